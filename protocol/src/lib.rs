@@ -7,6 +7,9 @@
 pub mod wire;
 
 #[cfg(feature = "messages")]
+#[doc(hidden)]
+pub mod bridge;
+#[cfg(feature = "messages")]
 pub mod fence;
 #[cfg(feature = "messages")]
 mod hash;

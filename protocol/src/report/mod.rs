@@ -3,6 +3,7 @@
 //! Whatever these functions are given stays text: it becomes neither markup nor a message.
 
 mod logs;
+mod trigger;
 mod words;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -10,6 +11,7 @@ use std::{collections::BTreeMap, time::Duration};
 pub use logs::{Kept, Stream, logs, logs_in};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use trigger::{opens_thread_of, trigger_thread};
 pub use words::rounded;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{env, fs, path::Path};
 
-use ocx_node::fossil::artifact::{self, Thread};
+use ocx_fossil::artifact::{self, Thread};
 
 /// The node that the examples name.
 pub const NODE: &str = "lab-1";

@@ -2,7 +2,7 @@
 #![no_main]
 
 use ocx_fuzz::{HASH, sealed};
-use ocx_node::fossil::artifact::{self, Artifact, Post, is_hash};
+use ocx_fossil::artifact::{self, Artifact, Post, is_hash};
 
 libfuzzer_sys::fuzz_target!(init: seed(), |cards: &[u8]| {
     check(cards);

@@ -2,7 +2,7 @@
 #![no_main]
 
 use ocx_fuzz::HASH;
-use ocx_node::fossil::{artifact::is_hash, pages};
+use ocx_fossil::{artifact::is_hash, pages};
 
 libfuzzer_sys::fuzz_target!(init: seed(), |page: &[u8]| check(&String::from_utf8_lossy(page)));
 

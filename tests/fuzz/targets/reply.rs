@@ -4,8 +4,8 @@
 use std::io::Write;
 
 use ocx_fuzz::HASH;
-use ocx_node::fossil::artifact::{hash_of, is_hash};
-use ocx_node::fossil::cards::Reader;
+use ocx_fossil::artifact::{hash_of, is_hash};
+use ocx_fossil::cards::Reader;
 
 libfuzzer_sys::fuzz_target!(init: seed(), |reply: &[u8]| {
     let whole = read(reply, usize::MAX);

@@ -1,0 +1,59 @@
+//! The server that the enclosing Fossil checkout syncs with.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
+
+use ocx_fossil::url::BaseUrl;
+
+/// A checkout's default remote.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Remote {
+    pub url: BaseUrl,
+    pub login: Option<String>,
+}
+
+/// `None` outside a checkout, and if its remote is not on the web.
+pub fn remote() -> Result<Option<Remote>> {
+    let Ok(here) = std::env::current_dir() else { return Ok(None) };
+    let marks = here.ancestors().flat_map(|dir| [dir.join(".fslckout"), dir.join("_FOSSIL_")]);
+    if !marks.into_iter().any(|mark| mark.is_file()) {
+        return Ok(None);
+    }
+    let ask = || {
+        let output = Command::new("fossil").arg("remote").stdin(Stdio::null()).output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+        Ok(parse(String::from_utf8_lossy(&output.stdout).trim()))
+    };
+    ask().context("`fossil remote` does not name this checkout's server; give --server URL")
+}
+
+fn parse(remote: &str) -> Option<Remote> {
+    let (scheme, rest) = remote.split_once("://")?;
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let (credentials, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let login = credentials.split(':').next().filter(|login| !login.is_empty());
+    Some(Remote {
+        url: format!("{scheme}://{host}{path}").parse().ok()?,
+        login: login.map(|login| percent_decode_str(login).decode_utf8_lossy().into_owned()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_gives_its_address_and_login_but_not_its_password() {
+        let Remote { url, login } = parse("https://a%2Bb:secret@example.org/demo/").unwrap();
+        assert_eq!((url.as_str(), login.as_deref()), ("https://example.org/demo", Some("a+b")));
+    }
+
+    #[test]
+    fn only_a_web_address_is_a_server() {
+        for remote in ["off", "ssh://ann@example.org/demo.fossil", "file:///srv/demo.fossil"] {
+            assert_eq!(parse(remote), None, "{remote}");
+        }
+    }
+}

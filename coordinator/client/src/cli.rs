@@ -1,0 +1,99 @@
+//! The command line of `ocx2`.
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use clap::{Parser, Subcommand};
+
+use crate::program::block_on;
+use crate::{check, create, login, patterns, post, runs, stop, terminal, watch};
+
+/// Starts, follows and stops runs on OCX nodes, through a Fossil server
+#[derive(Debug, Parser)]
+#[command(name = "ocx2", version)]
+pub struct Cli {
+    /// The project's address; by default the checkout's remote, or the only server logged in to
+    // Not a `BaseUrl`: clap would repeat a refused value, and with it any password it holds.
+    #[arg(long, global = true, env = "OCX_SERVER", hide_env_values = true, value_name = "URL")]
+    server: Option<String>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Log in to a Fossil server
+    Login(login::Login),
+    /// Forget a server's login, and the patterns accepted there
+    Logout,
+    /// Post a run made from a pattern
+    Create(create::Create),
+    /// Follow a run to its end, print its logs and exit with its code
+    Watch(watch::Watch),
+    /// List recent runs and their state
+    Runs(runs::Runs),
+    /// End a run
+    Stop(stop::Stop),
+    /// Say something in a thread; inside a run, in the run's own
+    Post(post::Post),
+    /// Validate posts, runs or patterns, with no server
+    Check(check::Check),
+    /// List, show and store the project's patterns
+    #[command(subcommand)]
+    Pattern(patterns::Command),
+}
+
+impl Cli {
+    /// Does the command.
+    pub fn run(self) -> Result<ExitCode> {
+        let gives_a_runs_code = match &self.command {
+            Command::Create(create) => create.wait,
+            command => matches!(command, Command::Watch(_)),
+        };
+        match self.dispatch() {
+            Err(error) if gives_a_runs_code => {
+                terminal::tell(format_args!("ocx2: {error:#}"));
+                Ok(watch::OWN_FAILURE.into())
+            }
+            // An error may repeat what the server or another user wrote.
+            Err(error) if !is_broken_pipe(&error) => {
+                Err(anyhow!(terminal::harmless(&format!("{error:#}"))))
+            }
+            result => result,
+        }
+    }
+
+    fn dispatch(self) -> Result<ExitCode> {
+        let server = self.server.as_deref().filter(|server| !server.is_empty());
+        match self.command {
+            Command::Create(create) => return block_on(create.run(server)),
+            Command::Watch(watch) => return block_on(watch.run(server)),
+            Command::Check(check) => return check.run(),
+            Command::Login(login) => block_on(login.run(server))?,
+            Command::Logout => login::log_out(server)?,
+            Command::Runs(runs) => return block_on(runs.run(server)),
+            Command::Stop(stop) => block_on(stop.run(server))?,
+            Command::Pattern(command) => block_on(command.run(server))?,
+            Command::Post(post) => match std::env::var("OCX_RUN") {
+                Ok(run) if !run.is_empty() => post.relay(&run)?,
+                _ => block_on(post.run(server))?,
+            },
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_options_do_not_contradict_each_other() {
+        super::Cli::command().debug_assert();
+    }
+}

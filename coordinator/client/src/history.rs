@@ -1,0 +1,186 @@
+//! The runs in a thread, and what its later posts say about each.
+
+use anyhow::{Result, bail};
+use ocx_protocol::order::{nodes_named, orders_for};
+use ocx_protocol::report::{Exit, Kept, Reason, Report, Stream, logs_in, reports_in};
+use ocx_protocol::run::Run;
+use ocx_protocol::short_hash;
+
+use super::reference::Reference;
+use super::site::{Conversation, Post};
+use super::terminal::one_line;
+use super::trust::Trust;
+use ocx_fossil::artifact::Thread;
+
+/// Each node in a post costs a pass over all of it.
+const MAX_NODES: usize = 64;
+
+/// Names one run on the command line.
+#[derive(Debug, clap::Args)]
+pub struct Which {
+    /// The run's id or its start; or the address or id of its post, thread or ticket
+    pub run: Reference,
+    /// The node, if the post holds runs for several
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+}
+
+impl Which {
+    /// The run in the post that was named, else the thread's only run, else its only live one.
+    pub async fn find(&self, trust: &Trust<'_>) -> Result<(History, Conversation)> {
+        let prefix = &self.run.prefix;
+        let conversation = trust.site.find(prefix).await?;
+        let mut histories = History::all_in(&conversation, trust).await?;
+        histories.retain(|history| self.node.as_ref().is_none_or(|node| *node == history.node));
+        let preferences: [&dyn Fn(&History) -> bool; 2] =
+            [&|history| history.post.is(prefix), &|history| history.end().is_none()];
+        for preferred in preferences {
+            if histories.iter().any(preferred) {
+                histories.retain(preferred);
+            }
+        }
+        let line = |it: &History| {
+            format!("\n  {}  {}  {}", short_hash(&it.post.hash), one_line(&it.node, 40), it.state())
+        };
+        match (histories.len(), &self.node) {
+            (0, None) => bail!("there is no run in the thread of {prefix}"),
+            (0, Some(node)) => bail!("there is no run for {node} in the thread of {prefix}"),
+            (1, _) => Ok((histories.remove(0), conversation)),
+            _ => bail!(
+                "{prefix} could mean any of these runs; give one's id, or --node:{}",
+                histories.iter().map(line).collect::<String>()
+            ),
+        }
+    }
+}
+
+/// What one post adds to a history.
+pub enum Event {
+    Report(Report),
+    Log {
+        turn: Option<u64>,
+        stream: Stream,
+        kept: Kept,
+    },
+    /// A report or log that does not count, since the node did not post it.
+    Imitation,
+    /// Words, from the node or from anyone.
+    Words,
+}
+
+/// One run on one node.
+#[derive(Clone, Debug)]
+pub struct History {
+    pub thread: Thread,
+    /// The post that holds it, whose hash is its id.
+    pub post: Post,
+    pub node: String,
+    /// `None` if it is not valid.
+    pub run: Option<Run>,
+    /// The node's reports so far.
+    reports: Vec<Report>,
+}
+
+impl History {
+    /// A run that has just been posted.
+    pub fn new(thread: Thread, post: Post, run: Run) -> Self {
+        Self { thread, post, node: run.node.clone(), run: Some(run), reports: Vec::new() }
+    }
+
+    /// Every run in `conversation`, oldest first, with its reports.
+    pub async fn all_in(conversation: &Conversation, trust: &Trust<'_>) -> Result<Vec<Self>> {
+        let reports: Vec<_> = conversation.posts.iter().map(|it| reports_in(&it.text)).collect();
+        let mut histories = Vec::new();
+        for (index, post) in conversation.posts.iter().enumerate() {
+            for node in nodes_named(&post.text).into_iter().take(MAX_NODES) {
+                let Some(run) = orders_for(&post.text, &node).run else { continue };
+                let (thread, post) = (conversation.thread.clone(), post.clone());
+                let mut history = Self { thread, post, node, run: run.ok(), reports: Vec::new() };
+                for (later, reports) in conversation.posts.iter().zip(&reports).skip(index + 1) {
+                    if reports.iter().any(|it| it.run.starts_with(&history.post.hash)) {
+                        history.read(later, trust).await?;
+                    }
+                }
+                histories.push(history);
+            }
+        }
+        Ok(histories)
+    }
+
+    /// The same run, with nothing read yet.
+    pub fn rewound(self) -> Self {
+        Self { reports: Vec::new(), ..self }
+    }
+
+    /// Takes in a later post of the thread. `None` if it is about another run, or follows the end.
+    pub async fn read(&mut self, post: &Post, trust: &Trust<'_>) -> Result<Option<Event>> {
+        if self.end().is_some() {
+            return Ok(None);
+        }
+        let (reports, log) = (reports_in(&post.text), logs_in(&post.text));
+        if reports.is_empty() && log.is_none() {
+            return Ok(nodes_named(&post.text).is_empty().then_some(Event::Words));
+        }
+        let id = &self.post.hash;
+        let report = reports.into_iter().find(|it| it.node == self.node && it.run.starts_with(id));
+        let log = log.filter(|(run, ..)| run == short_hash(id));
+        if report.is_none() && (log.is_none() || self.is_another_nodes(post)) {
+            return Ok(None);
+        }
+        if !trust.is_from(&self.node, post).await? {
+            return Ok(Some(Event::Imitation));
+        }
+        if let Some((_, turn, stream, kept)) = log {
+            return Ok(Some(Event::Log { turn, stream, kept }));
+        }
+        Ok(report.map(|posted| {
+            // The page may have shown only the start of the hash.
+            self.post.hash = posted.run;
+            self.reports.push(posted.report.clone());
+            Event::Report(posted.report)
+        }))
+    }
+
+    /// Logs do not name their node, and one post may hold runs for several.
+    fn is_another_nodes(&self, post: &Post) -> bool {
+        post.author != self.node && nodes_named(&self.post.text).contains(&post.author)
+    }
+
+    /// Why it ended, if it has.
+    pub fn end(&self) -> Option<&Reason> {
+        match self.reports.last()? {
+            Report::Ended(reason) => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// Whether the node has answered at all.
+    pub fn is_answered(&self) -> bool {
+        !self.reports.is_empty()
+    }
+
+    /// Where it stands, in a word.
+    pub fn state(&self) -> &'static str {
+        match self.reports.last() {
+            None if self.post.held => "held",
+            None => "posted",
+            Some(Report::Queued) => "queued",
+            Some(Report::Started { .. }) => "running",
+            Some(Report::Ended(Reason::Exited(Exit::Code(0)))) => "passed",
+            Some(Report::Ended(Reason::Exited(_))) => "failed",
+            Some(Report::Ended(Reason::Stopped { .. })) => "stopped",
+            Some(Report::Ended(Reason::Budget { .. })) => "budget",
+            Some(Report::Ended(Reason::Refused { .. })) => "refused",
+            Some(Report::Ended(Reason::Failed { .. })) => "error",
+            Some(Report::Ended(Reason::Lost { .. })) => "lost",
+        }
+    }
+
+    /// The check-in that its checkout resolved to.
+    pub fn checkin(&self) -> Option<&str> {
+        self.reports.iter().find_map(|report| match report {
+            Report::Started { values } => values.get("checkin").map(String::as_str),
+            _ => None,
+        })
+    }
+}

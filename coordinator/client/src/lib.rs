@@ -1,0 +1,27 @@
+//! `ocx2`, and what runs inside a jail. This crate is part of OCX, and no interface for other programs.
+//!
+//! [`site`] is the Fossil server as one login sees it, and `history` reads runs out of its threads.
+//! Each command has a file of its own, and prints through [`terminal`].
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "the few items that ocx-node reads have docs")]
+
+pub mod account;
+pub mod bridge;
+mod check;
+mod checkout;
+pub mod cli;
+mod create;
+mod history;
+mod login;
+pub mod patterns;
+mod post;
+pub mod program;
+mod reference;
+pub mod relay;
+mod runs;
+pub mod site;
+pub mod sockets;
+mod stop;
+pub mod terminal;
+mod trust;
+mod watch;

@@ -1,0 +1,97 @@
+//! Reading and writing the forum.
+
+use anyhow::{Context, Result, bail};
+use hyper::StatusCode;
+
+use super::html::{self, between, hex_after};
+use super::{Conversation, Post, Right, Site};
+use ocx_fossil::artifact::Thread;
+
+const READ: Right = Right("read the forum", "the capability 2");
+const WRITE: Right = Right("post in the forum", "the capability 4, or 3 to post under moderation");
+const MARKDOWN: (&str, &str) = ("mimetype", "text/x-markdown");
+
+impl Site {
+    /// The thread of the post that `prefix` names.
+    pub(super) async fn forum_thread(&self, prefix: &str) -> Result<Option<Conversation>> {
+        // By date, unformatted, with the versions that edits replaced, and with no post selected,
+        // since a selected one has no link that gives its hash.
+        let page = self.request(&format!("/forumthread/{prefix}?t=c&unf&hist"), &[], READ).await?;
+        match (page.status, conversation(&page.text)) {
+            (StatusCode::OK, Some(conversation)) => Ok(Some(conversation)),
+            _ if page.text.contains("Ambiguous Artifact") => {
+                bail!("several posts start with {prefix}; give more digits")
+            }
+            (StatusCode::OK | StatusCode::NOT_FOUND, _) => Ok(None),
+            _ => Err(self.unexpected(&page)),
+        }
+    }
+
+    /// The `count` threads with the latest posts, each named by one of them.
+    pub async fn recent_threads(&self, count: usize) -> Result<Vec<Thread>> {
+        let page = self.request(&format!("/forum?n={count}"), &[], READ).await?;
+        let rows = page.text.split(" ago</td>").skip(1);
+        Ok(rows
+            .filter_map(|row| Some(Thread::Forum(hex_after(row, "/forumpost/")?.into())))
+            .collect())
+    }
+
+    pub(super) async fn forum_start(&self, title: &str, text: &str) -> Result<Post> {
+        self.forum_post("/forume1", &[("title", title), MARKDOWN, ("content", text)]).await
+    }
+
+    pub(super) async fn forum_reply(&self, parent: &str, text: &str) -> Result<Post> {
+        let form = format!("/forume2?fpid={parent}&reply=1");
+        self.forum_post(&form, &[MARKDOWN, ("content", text)]).await
+    }
+
+    /// The form answers with ten digits of the hash, and the thread's page has the rest.
+    async fn forum_post(&self, form: &str, fields: &[(&str, &str)]) -> Result<Post> {
+        let prefix = self.submit(form, fields, WRITE).await?;
+        let made = || format!("the post was made, as {prefix}, but cannot be read back");
+        let thread = self.forum_thread(&prefix).await.with_context(made)?;
+        thread.as_ref().and_then(|thread| thread.post(&prefix)).cloned().with_context(made)
+    }
+}
+
+fn conversation(page: &str) -> Option<Conversation> {
+    let mut root = None;
+    let mut posts: Vec<(&str, Post)> = Vec::new();
+    for markup in page.split("<div id='forum").skip(1) {
+        let Some((number, post)) = post(markup) else { continue };
+        if let Some((edited, _)) = number.split_once('.') {
+            if let Some((_, original)) = posts.iter_mut().find(|(number, _)| *number == edited) {
+                original.edits.push(post.hash);
+            }
+            continue;
+        }
+        if markup.split_once("<h3").is_some_and(|(above, _)| above.contains("<h1>")) {
+            root.get_or_insert_with(|| post.hash.clone());
+        }
+        posts.push((number, post));
+    }
+    // A reply that is dated before the first post hides it; any post names the thread as well.
+    let root = root.or_else(|| Some(posts.first()?.1.hash.clone()))?;
+    let posts = posts.into_iter().map(|(_, post)| post).collect();
+    Some(Conversation { thread: Thread::Forum(root), posts })
+}
+
+/// One version of a post, with its number in the thread: `2`, or `2.1` for an edit.
+fn post(markup: &str) -> Option<(&str, Post)> {
+    let (heading, body) = markup.split_once("<h3 class='forumPostHdr'>(")?.1.split_once("</h3>")?;
+    let (number, heading) = heading.split_once(')')?;
+    // People choose the name before the first link, which holds the login.
+    let (author, rest) = heading.split_once("<a ")?.1.split_once('>')?.1.split_once("</a>")?;
+    let (_, own_link) = rest.split_once("[link]")?.0.rsplit_once("<a ")?;
+    let whole_hash = hex_after(body, "name=\"fpid\" value=\"");
+    let text = between(body, "<pre class='textPlain'>\n", "\n</pre>").unwrap_or_default();
+    let post = Post {
+        hash: whole_hash.or(hex_after(own_link, "/forumpost/"))?.to_owned(),
+        author: html::text(author),
+        date: html::date(rest.split_once(" on ")?.1),
+        text: html::text(text),
+        edits: Vec::new(),
+        held: body.contains("name=\"reject\"") || body.contains("class=\"modpending\""),
+    };
+    Some((number, post))
+}

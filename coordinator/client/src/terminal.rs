@@ -1,0 +1,116 @@
+//! All that `ocx2` prints and asks. Nothing printed here can steer a terminal.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ocx_protocol::sizes::MAX_POST;
+
+/// `text` with controls and reordering marks spelled as in JSON, so that JSON keeps its meaning.
+pub fn harmless(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if reorders_text(c) || c.is_control() && !matches!(c, '\n' | '\t') {
+            safe += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// `text` on one line of at most `width` characters.
+pub fn one_line(text: &str, width: usize) -> String {
+    let line = harmless(&text.split_whitespace().collect::<Vec<_>>().join(" "));
+    if line.chars().count() <= width {
+        return line;
+    }
+    line.chars().take(width - 1).chain(['…']).collect()
+}
+
+/// Prints a line of the result.
+pub fn print(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", harmless(&line.to_string()))
+}
+
+/// Prints a line of progress or advice, if anyone still reads.
+pub fn tell(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", harmless(&line.to_string()));
+}
+
+/// Prints rows in columns, under their heading.
+pub fn table<const N: usize>(heading: [&str; N], rows: Vec<[String; N]>) -> io::Result<()> {
+    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        print(cells.collect::<String>().trim_end())
+    })
+}
+
+/// Whether there is a person to ask.
+pub fn is_attended() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Asks for a line.
+pub fn ask(question: &str) -> Result<String> {
+    eprint!("{} ", harmless(question));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(answer.trim().to_owned())
+}
+
+/// The bytes of a file, or of standard input for `-`. No post is longer, so neither may this be.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(MAX_POST as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= MAX_POST, "it is over 1 MiB, and a node reads no longer post");
+        Ok(bytes)
+    };
+    read().with_context(|| format!("cannot use {}", name_of(path)))
+}
+
+/// As [`read_bytes`], for text.
+pub fn read_text(path: &Path) -> Result<String> {
+    let problem = match String::from_utf8(read_bytes(path)?) {
+        Ok(text) if !text.contains('\0') => return Ok(text),
+        Ok(_) => "it holds a NUL byte, where Fossil would cut it; save it as plain UTF-8",
+        Err(_) => "it is not UTF-8; save it as that",
+    };
+    Err(anyhow!(problem).context(format!("cannot use {}", name_of(path))))
+}
+
+/// What messages call a file.
+pub fn name_of(path: &Path) -> String {
+    if path == "-" { "standard input".into() } else { path.display().to_string() }
+}
+
+/// Whether `c` makes text read in another order, or on other lines, than it was written.
+pub fn reorders_text(c: char) -> bool {
+    matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_spelled_out_and_lines_and_tabs_stay() {
+        let shown = harmless("a\u{1b}[2J\u{9b}\u{202e}\rb\r\n\tü");
+        assert_eq!(shown, "a\\u001b[2J\\u009b\\u202e\\u000db\n\tü");
+    }
+
+    #[test]
+    fn json_means_the_same_afterwards() {
+        let value = serde_json::json!({"text": "\\\u{7f}\u{85}\u{2066}\r\n"});
+        assert_eq!(harmless(&value.to_string()).parse::<serde_json::Value>().unwrap(), value);
+    }
+}

@@ -1,0 +1,57 @@
+//! Whether a post is a node's. Anyone can type an `ended`, and whoever may push can sign it with
+//! any name; only an admin is shown who really sent it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use anyhow::Result;
+use tokio::sync::OnceCell;
+
+use super::site::{Post, Site};
+use ocx_fossil::Fault;
+use ocx_fossil::users::Users;
+
+/// Checks as much as the login can, and remembers what it found.
+pub struct Trust<'a> {
+    pub site: &'a Site,
+    /// `None` for a login that is not an admin.
+    users: OnceCell<Option<Users>>,
+    /// For each post, whether its author sent it.
+    genuine: RefCell<HashMap<String, bool>>,
+}
+
+impl<'a> Trust<'a> {
+    pub fn new(site: &'a Site) -> Self {
+        Self { site, users: OnceCell::new(), genuine: RefCell::default() }
+    }
+
+    /// Whether the login holds admin or setup.
+    pub async fn is_admin(&self) -> Result<bool> {
+        Ok(self.users().await?.is_some())
+    }
+
+    /// Whether `post` counts as the word of `node`.
+    pub async fn is_from(&self, node: &str, post: &Post) -> Result<bool> {
+        let login = self.site.account.node_logins.get(node).map_or(node, String::as_str);
+        let Some(users) = self.users().await? else { return Ok(post.author == login) };
+        let author = &post.author;
+        if !(author == login && users.is_admin(author) || users.is_node(author)) {
+            return Ok(false);
+        }
+        if let Some(known) = self.genuine.borrow().get(&post.hash) {
+            return Ok(*known);
+        }
+        let receipt = self.site.web.receipt(&post.hash).await?;
+        let genuine = receipt.is_some_and(|it| it.only_a_post && it.sender == *author);
+        self.genuine.borrow_mut().insert(post.hash.clone(), genuine);
+        Ok(genuine)
+    }
+
+    async fn users(&self) -> Result<Option<&Users>> {
+        let ask = async || match self.site.web.users().await {
+            Err(Fault::NotAdmin { .. }) => Ok(None),
+            users => users.map(Some),
+        };
+        Ok(self.users.get_or_try_init(ask).await?.as_ref())
+    }
+}

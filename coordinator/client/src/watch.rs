@@ -1,0 +1,241 @@
+//! `ocx2 watch`: following a run to its end.
+
+use std::collections::HashSet;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+use ocx_protocol::report::{Exit, Kept, Reason, Stream};
+use ocx_protocol::short_hash;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::history::{Event, History, Which};
+use super::site::Post;
+use super::terminal::{self, one_line, tell};
+use super::trust::Trust;
+use ocx_fossil::Fault;
+
+/// The exit code when `ocx2` itself fails, since 1 may be the run's.
+pub const OWN_FAILURE: u8 = 125;
+const INTERRUPTED: u8 = 130;
+
+/// The pause between looks grows from the one to the other while nothing happens.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(150);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// How long a node may be silent before the user is told what could be wrong.
+const SILENCE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, clap::Args)]
+pub struct Watch {
+    #[command(flatten)]
+    which: Which,
+    /// Print a line of JSON for each event
+    #[arg(long)]
+    json: bool,
+}
+
+impl Watch {
+    pub async fn run(self, server: Option<&str>) -> Result<ExitCode> {
+        let site = self.which.run.site(server).await?;
+        let trust = Trust::new(&site);
+        let (history, _) = self.which.find(&trust).await?;
+        follow(history.rewound(), &trust, self.json).await
+    }
+}
+
+/// Prints the history from its start, and gives the code to exit with.
+pub async fn follow(mut history: History, trust: &Trust<'_>, json: bool) -> Result<ExitCode> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let address = trust.site.address(&history.thread, &history.post.hash);
+    if json {
+        let (run, node) = (&history.post.hash, &history.node);
+        show(json!({"kind": "posted", "run": run, "node": node, "url": address}));
+    }
+    let (id, node) = (short_hash(&history.post.hash).to_owned(), one_line(&history.node, 64));
+    tell(format_args!("Run {id} for {node}: {address}"));
+    let print = |history: &History, post: &Post, event| {
+        if json { show(as_json(post, event)) } else { narrate(history, post, event) }
+    };
+    tokio::select! {
+        reason = until_ended(&mut history, trust, print) => Ok(exit_code(&reason?).into()),
+        _ = interrupt.recv() => {
+            tell(format_args!(
+                "\nThe run goes on.\n  To end it:    ocx2 stop {id}\n  To follow it: ocx2 watch {id}"
+            ));
+            Ok(INTERRUPTED.into())
+        }
+    }
+}
+
+/// Hands over each event once. A server that is away is waited for, as the run goes on without it.
+pub async fn until_ended(
+    history: &mut History,
+    trust: &Trust<'_>,
+    mut on_event: impl FnMut(&History, &Post, Event),
+) -> Result<Reason> {
+    let mut seen = HashSet::new();
+    let (mut pause, mut is_away, mut silent_since) = (SHORTEST_PAUSE, false, Some(Instant::now()));
+    loop {
+        let look = async {
+            let conversation = trust.site.read(&history.thread).await?;
+            let posts = conversation.context("the run's thread is gone from the server")?.posts;
+            // Fossil hides a thread's first post once a reply is dated before it.
+            let own = posts.iter().position(|post| post.is(&history.post.hash));
+            for post in &posts[own.map_or(0, |index| index + 1)..] {
+                // An edit shortens the hash on the page, and a held post has no text yet.
+                let key = short_hash(&post.hash).to_owned();
+                if seen.contains(&key) || post.text.is_empty() {
+                    continue;
+                }
+                if let Some(event) = history.read(post, trust).await? {
+                    on_event(history, post, event);
+                }
+                seen.insert(key);
+                pause = SHORTEST_PAUSE;
+            }
+            anyhow::Ok(())
+        };
+        match look.await {
+            Ok(()) => is_away = false,
+            Err(error) if !error.is::<Fault>() => return Err(error),
+            Err(_) if is_away => {}
+            Err(error) => {
+                tell(format_args!("{error:#}; trying again"));
+                is_away = true;
+            }
+        }
+        if let Some(reason) = history.end() {
+            return Ok(reason.clone());
+        }
+        if silent_since.take_if(|since| since.elapsed() > SILENCE).is_some()
+            && !history.is_answered()
+        {
+            tell(format_args!(
+                "No answer yet. {} may be preparing the workspace; or it is down, has another name \
+                 or cannot see the post until a moderator approves it.",
+                one_line(&history.node, 64)
+            ));
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 5 / 4).min(LONGEST_PAUSE);
+    }
+}
+
+fn exit_code(reason: &Reason) -> u8 {
+    match reason {
+        Reason::Exited(Exit::Code(code)) => u8::try_from(*code).unwrap_or(u8::MAX),
+        Reason::Exited(Exit::Signal(name)) => {
+            // A real-time signal has a number for a name.
+            let number = name.strip_prefix("SIG").and_then(|number| number.parse().ok());
+            128u8.saturating_add(number.unwrap_or(name.parse::<Signal>().map_or(0, |it| it as u8)))
+        }
+        Reason::Stopped { .. } => 120,
+        Reason::Refused { .. } => 121,
+        Reason::Failed { .. } => 122,
+        Reason::Lost { .. } => 123,
+        Reason::Budget { .. } => 124,
+    }
+}
+
+/// A reader that has had enough, such as `head`, must not change the exit code.
+fn show(line: impl std::fmt::Display) {
+    let _ = terminal::print(line);
+}
+
+fn as_json(post: &Post, event: Event) -> Value {
+    let mut line = match event {
+        Event::Report(report) => json!(report),
+        Event::Log { turn, stream, kept: Kept { head, left_out, tail } } => json!({
+            "kind": "log", "stream": stream, "turn": turn,
+            "head": head, "left_out": left_out, "tail": tail,
+        }),
+        Event::Imitation => json!({"kind": "ignored"}),
+        Event::Words => json!({"kind": "post", "text": post.text}),
+    };
+    line["post"] = post.hash.as_str().into();
+    line["from"] = post.author.as_str().into();
+    line
+}
+
+fn narrate(history: &History, post: &Post, event: Event) {
+    let (author, node) = (one_line(&post.author, 64), one_line(&history.node, 64));
+    match event {
+        Event::Report(_) => tell(words_of(&post.text)),
+        Event::Log { stream, kept: Kept { head, left_out, tail }, .. } => {
+            let gap = (left_out > 0).then(|| format!("[{left_out} bytes left out]"));
+            for part in [head, gap.unwrap_or_default(), tail].iter().filter(|it| !it.is_empty()) {
+                let part = part.strip_suffix('\n').unwrap_or(part);
+                if stream == Stream::Stdout { show(part) } else { tell(part) }
+            }
+        }
+        Event::Imitation if author == node => {
+            tell(format_args!("Ignored a report in the name of {node}, which did not send it."));
+        }
+        Event::Imitation => tell(format_args!(
+            "Ignored a report by {author}. If you know that to be the login of the node {node}, \
+             say so with ocx2 login --node-login."
+        )),
+        Event::Words => {
+            // Indented, so that nobody's words pass for the node's or for someone else's.
+            let said = format!("{author}:\n  {}", post.text.trim().replace('\n', "\n  "));
+            let is_session = history.run.as_ref().is_some_and(|run| run.process.session);
+            if is_session { show(said) } else { tell(said) }
+        }
+    }
+}
+
+/// The lines for people above a report's block, without the little Markdown that a node writes.
+fn words_of(report: &str) -> String {
+    let words = report.split("\n\n```json").next().unwrap_or(report).replace("\n\n", "\n");
+    let mut plain = String::new();
+    let mut chars = words.chars();
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => plain.extend(chars.next()),
+            '*' | '[' => {}
+            ']' => {
+                // A link within the server, such as a check-in's, is of no use without a browser.
+                let address: String = chars.by_ref().skip(1).take_while(|c| *c != ')').collect();
+                if !address.starts_with('/') {
+                    plain += &format!(": {address}");
+                }
+            }
+            _ => plain.push(c),
+        }
+    }
+    plain
+}
+
+#[cfg(test)]
+mod tests {
+    use ocx_protocol::report;
+
+    use super::*;
+
+    #[test]
+    fn a_reports_words_lose_their_markup_and_nothing_else() {
+        let values = [("checkin".to_owned(), "ab".repeat(32))].into();
+        let post = report::started("lab_1", "run", &values, &["a[0] is *forked*".into()]);
+        assert_eq!(words_of(&post), "Started on lab_1 at check-in abababababab.\na[0] is *forked*");
+        let linked = report::with_link(&post, "Live log", "https://ci.example.org/r/1");
+        assert!(words_of(&linked).contains("ab. Live log: https://ci.example.org/r/1\n"));
+    }
+
+    #[test]
+    fn no_end_but_exit_0_gives_0_and_each_has_a_code_of_its_own() {
+        let text = String::new;
+        let codes = [
+            Reason::Exited(Exit::Code(256)),
+            Reason::Exited(Exit::Signal("SIGSEGV".into())),
+            Reason::Exited(Exit::Signal("SIG64".into())),
+            Reason::Stopped { by: text() },
+            Reason::Refused { why: text() },
+            Reason::Failed { why: text() },
+            Reason::Lost { why: text() },
+            Reason::Budget { limit: text() },
+        ];
+        assert_eq!(codes.map(|it| exit_code(&it)), [255, 139, 192, 120, 121, 122, 123, 124]);
+    }
+}

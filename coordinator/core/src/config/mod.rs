@@ -1,0 +1,349 @@
+//! `node.toml`: what the operator lets this node do.
+
+mod service;
+mod trigger;
+mod web;
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+use ocx_protocol::units::{Size, Span};
+use serde::Deserialize;
+
+pub use self::service::ServiceConfig;
+pub use self::trigger::{Branches, TriggerConfig};
+pub use self::web::{Listen, MetricsConfig, WebConfig};
+use crate::egress::Host;
+use crate::paths::{Absolute, Paths};
+use ocx_fossil::url::BaseUrl;
+
+/// The whole file. `docs/configuration.md` describes each key.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// What messages call this node.
+    pub name: String,
+    /// Where it keeps everything.
+    pub state: Absolute,
+    /// The jailer's socket.
+    pub jailer: Absolute,
+    /// Whether an admin's run may go without a sandbox.
+    pub unconfined: bool,
+    /// How many runs may prepare or execute at once.
+    pub max_processes: NonZeroU32,
+    /// `$$release$$`.
+    pub release: Absolute,
+    /// How long a workspace outlasts its run.
+    pub keep_workspaces: Span,
+    /// How long a full log and kept files outlast their run.
+    pub keep_logs: Span,
+    /// The Fossil program; by default the one on `PATH`.
+    pub fossil: Option<Absolute>,
+    /// Host paths that every jail gets.
+    pub always_read_only: Vec<Absolute>,
+    /// The time limit of each workspace step.
+    pub step_wall: Span,
+    /// The size at which a run's full log stops growing.
+    pub max_log: Size,
+    /// The most that is kept of one run's `keep.files`.
+    pub max_kept_files: Size,
+    /// The most that one user's caches may take together.
+    pub max_cache: Size,
+    /// Below this much free space the largest run is ended and new ones wait.
+    pub min_free_disk: Size,
+    /// Answers to a sender without the right.
+    pub refusals_per_hour: u32,
+    /// How many posts a run may send at once.
+    pub posts_burst: u32,
+    /// How many it may send over time.
+    pub posts_per_hour: u32,
+    /// Deliveries in a row from other runs before a session pauses.
+    pub pause_after: u32,
+    /// Default and greatest limits.
+    pub limits: LimitsConfig,
+    /// The web page.
+    pub web: Option<WebConfig>,
+    /// Metrics and the health route.
+    pub metrics: Option<MetricsConfig>,
+    /// The projects served, by their names on this node.
+    pub project: BTreeMap<String, ProjectConfig>,
+}
+
+/// `[limits.default]` and `[limits.max]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LimitsConfig {
+    /// For a run that names none.
+    pub default: Bounds,
+    /// The most that a run may name.
+    pub max: Bounds,
+}
+
+/// One value for each limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bounds {
+    /// Time since `started`.
+    pub wall: Option<Span>,
+    /// Memory.
+    pub memory: Option<Size>,
+    /// Processes and threads.
+    pub pids: Option<NonZeroU64>,
+    /// Cores' worth of processor time.
+    pub cpus: Option<f64>,
+}
+
+/// `[project.NAME]`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProjectConfig {
+    /// The repository's address.
+    pub url: BaseUrl,
+    /// The node's own login there, which holds admin.
+    pub login: String,
+    /// The file that holds its password.
+    pub password_file: PathBuf,
+    /// The authority that signed the server's certificate, if the system does not know it.
+    pub ca_file: Option<Absolute>,
+    /// How often an idle node looks for news.
+    #[serde(default = "one_second")]
+    pub poll: Span,
+    /// Each allowed `process.user`.
+    #[serde(default)]
+    pub user: BTreeMap<String, UserConfig>,
+    /// Runs that the node posts itself.
+    #[serde(default)]
+    pub trigger: BTreeMap<String, TriggerConfig>,
+}
+
+/// `[project.NAME.user.USER]`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserConfig {
+    /// Logins that may start its runs, beside admins.
+    pub started_by: Vec<String>,
+    /// So may whoever holds all of these letters.
+    pub started_by_capabilities: String,
+    /// Whose posts its sessions may hear.
+    pub steered_by: Vec<String>,
+    /// Whether its runs may share the host's network.
+    pub network: bool,
+    /// What its runs may name in `network.allow`.
+    pub allow_hosts: Vec<Host>,
+    /// The file of each secret that its runs may ask for.
+    pub secrets: BTreeMap<String, PathBuf>,
+    /// The services that its runs may ask for.
+    pub service: BTreeMap<String, ServiceConfig>,
+    /// The homes that its runs may ask for.
+    pub homes: Vec<Absolute>,
+    /// The branches whose runs may save its caches.
+    pub cache_branches: Branches,
+}
+
+fn one_second() -> Span {
+    Span(Duration::from_secs(1))
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            state: Absolute::known("/var/lib/ocx"),
+            jailer: Absolute::known("/run/ocx-jailer.sock"),
+            unconfined: false,
+            max_processes: NonZeroU32::MIN.saturating_add(3),
+            release: Absolute::known("/usr/lib/ocx/bin"),
+            keep_workspaces: Span(Duration::from_hours(24)),
+            keep_logs: Span(Duration::from_hours(7 * 24)),
+            fossil: None,
+            always_read_only: ["/etc/alternatives", "/etc/ld.so.cache"].map(Absolute::known).into(),
+            step_wall: Span(Duration::from_mins(15)),
+            max_log: Size(128 << 20),
+            max_kept_files: Size(512 << 20),
+            max_cache: Size(4 << 30),
+            min_free_disk: Size(256 << 20),
+            refusals_per_hour: 10,
+            posts_burst: 20,
+            posts_per_hour: 120,
+            pause_after: 8,
+            limits: LimitsConfig::default(),
+            web: None,
+            metrics: None,
+            project: BTreeMap::new(),
+        }
+    }
+}
+
+impl Default for UserConfig {
+    fn default() -> Self {
+        Self {
+            started_by: Vec::new(),
+            started_by_capabilities: String::new(),
+            steered_by: vec!["*".to_owned()],
+            network: false,
+            allow_hosts: Vec::new(),
+            secrets: BTreeMap::new(),
+            service: BTreeMap::new(),
+            homes: Vec::new(),
+            cache_branches: Branches::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Parses and checks. An error is what follows the file's name: `:LINE: KEY: why`, or `: why`.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let located = |error: &toml::de::Error, key: &str| {
+            let before = text.get(..error.span().unwrap_or_default().start).unwrap_or_default();
+            format!(":{}: {key}{}", before.matches('\n').count() + 1, error.message())
+        };
+        let document = toml::Deserializer::parse(text).map_err(|error| located(&error, ""))?;
+        let config: Self = serde_path_to_error::deserialize(document)
+            .map_err(|error| located(error.inner(), &format!("{}: ", error.path())))?;
+        config.check().map_err(|why| format!(": {why}"))?;
+        Ok(config)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        ensure!(!self.name.is_empty(), "name: missing; add a line such as name = \"lab-1\"");
+        check_name("name", &self.name)?;
+        ensure!(
+            !self.unconfined || self.project.len() <= 1,
+            "unconfined: such a run can read every project's password, and this node has {} \
+             projects; give each its own node",
+            self.project.len()
+        );
+        ensure!(!self.step_wall.0.is_zero(), "step_wall: is zero; write a time such as \"15m\"");
+        self.limits.check()?;
+        self.web.iter().try_for_each(|web| web::check(web, self.metrics.as_ref()))?;
+        for (name, project) in &self.project {
+            check_name("project", name)?;
+            ensure!(
+                !project.login.is_empty() && !project.login.contains(char::is_whitespace),
+                "project.{name}.login: {:?} is empty or holds white space, so it has no receipts",
+                project.login
+            );
+            ensure!(
+                project.poll.0 >= Duration::from_millis(100),
+                "project.{name}.poll: {} is too often for the server; the least is \"100ms\"",
+                project.poll
+            );
+            project
+                .trigger
+                .keys()
+                .try_for_each(|it| check_name(&format!("project.{name}.trigger"), it))?;
+            for (user, allowed) in &project.user {
+                let letters = &allowed.started_by_capabilities;
+                ensure!(
+                    letters.bytes().all(|letter| letter.is_ascii_alphanumeric()),
+                    "project.{name}.user.{user}.started_by_capabilities: {letters:?} is not a run \
+                     of Fossil's capability letters, such as \"i\""
+                );
+                ensure!(
+                    !allowed.started_by.iter().any(|login| login == "*"),
+                    "project.{name}.user.{user}.started_by: \"*\" is not a login; list logins, or \
+                     set started_by_capabilities"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The places below `state`.
+    pub fn paths(&self) -> Paths {
+        Paths::new(&self.state)
+    }
+}
+
+impl LimitsConfig {
+    /// The longest `wall` that a run may name.
+    pub fn max_wall(&self) -> Span {
+        self.max.wall.unwrap_or(Span(Duration::from_hours(24)))
+    }
+
+    /// The `wall` of a run that names none.
+    pub fn default_wall(&self) -> Span {
+        self.default.wall.unwrap_or(Span(Duration::from_hours(1)).min(self.max_wall()))
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        fn above<T: PartialOrd>(default: Option<T>, max: Option<T>) -> bool {
+            default.zip(max).is_some_and(|(default, max)| default > max)
+        }
+        let Self { default, max } = self;
+        for (name, wrong) in [
+            ("wall", above(default.wall, Some(self.max_wall()))),
+            ("memory", above(default.memory, max.memory)),
+            ("pids", above(default.pids, max.pids)),
+            ("cpus", above(default.cpus, max.cpus)),
+        ] {
+            ensure!(!wrong, "limits.default.{name}: is above limits.max.{name}; raise that too");
+        }
+        for (table, bounds) in [("default", default), ("max", max)] {
+            let zero = bounds.wall.is_some_and(|wall| wall.0.is_zero())
+                || bounds.memory == Some(Size(0))
+                || bounds.cpus.is_some_and(|cpus| !cpus.is_finite() || cpus <= 0.0);
+            ensure!(!zero, "limits.{table}: a limit is not above zero; leave it out to have none");
+        }
+        Ok(())
+    }
+}
+
+/// Names of nodes, projects and triggers go into paths, posts and tags.
+fn check_name(key: &str, name: &str) -> anyhow::Result<()> {
+    ensure!(
+        ocx_protocol::run::is_plain_name(name),
+        "{key}: {name:?} is not a name; use up to 64 letters, digits, `-`, `_` and `.`, starting \
+         with a letter or digit"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PROJECT: &str = "[project.demo]\nurl = 'http://x'\nlogin = 'n'\npassword_file = '/p'\n";
+
+    fn error(text: &str) -> String {
+        Config::parse(text).unwrap_err()
+    }
+
+    #[test]
+    fn a_name_is_enough() {
+        let config = Config::parse("name = 'lab-1'").unwrap();
+        assert_eq!(config.max_processes.get(), 4);
+        assert_eq!(config.limits.default_wall().to_string(), "1h");
+    }
+
+    #[test]
+    fn the_packaged_file_parses_and_its_comments_give_the_defaults() {
+        let text = include_str!("../../../../packaging/node.toml");
+        let plain = Config::parse(text).unwrap();
+        let top = text.split("\n#[").next().unwrap().replace("\n#fossil", "\n# fossil");
+        let uncommented = top.lines().filter(|line| !line.starts_with("# ") && *line != "#");
+        let uncommented: Vec<_> = uncommented.map(|line| line.trim_start_matches('#')).collect();
+        assert!(uncommented.len() > 10);
+        assert_eq!(Config::parse(&uncommented.join("\n")).unwrap(), plain);
+    }
+
+    #[test]
+    fn an_error_names_the_line_and_the_key() {
+        let text = format!("name = 'a'\n{PROJECT}[project.demo.user.b]\nnetwrok = true\n");
+        assert!(error(&text).starts_with(":7: project.demo.user.b.netwrok: unknown field"));
+        assert!(error("name = 'a'\nstate = 'var'").starts_with(":2: state: \"var\" is not"));
+        assert!(error("name = 'a'\nstep_wall = 5").starts_with(":2: step_wall: "));
+        assert!(error("\nname = a b").starts_with(":2: "));
+    }
+
+    #[test]
+    fn keys_that_contradict_each_other_are_refused() {
+        let two = format!("{PROJECT}{}", PROJECT.replace("demo", "other"));
+        assert!(error(&format!("name = 'a'\nunconfined = true\n{two}")).contains("2 projects"));
+        assert!(error("name = 'a'\nlimits.default.wall = '25h'").contains("limits.max.wall"));
+        assert!(error("").contains("name: missing"));
+    }
+}

@@ -1,0 +1,115 @@
+//! `[project.NAME.trigger.NAME]`: runs that the node posts itself.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use globset::{Glob, GlobSet};
+use ocx_protocol::pattern::Pattern;
+use ocx_protocol::run::{Run, Step};
+use serde::Deserialize;
+
+/// One trigger.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TriggerConfig {
+    /// The branches that it checks.
+    pub branches: Branches,
+    /// When it checks them; without this, at each new check-in.
+    pub schedule: Option<Schedule>,
+    /// The file that holds the run's fields.
+    pub pattern: PathBuf,
+    /// What that file held when the configuration was read.
+    #[serde(skip)]
+    pub run: Run,
+}
+
+impl TriggerConfig {
+    /// Takes the pattern's text. The node's name and the checkout's `of` may be left out of it.
+    pub fn set_pattern(&mut self, text: &str, node: &str) -> Result<()> {
+        let mut pattern = Pattern::read(text).map_err(|refusal| match refusal.line {
+            Some(line) => anyhow!("line {line}: {refusal}"),
+            None => refusal.into(),
+        })?;
+        pattern.set("node", node.into())?;
+        if pattern.fields().get("objective").is_none() {
+            pattern.set("objective", "Check".into())?;
+        }
+        pattern.set_checkout("trunk")?;
+        self.run = pattern.to_run()?;
+        ensure!(
+            !self.run.process.session,
+            "process.session: a session never passes or fails; leave it out"
+        );
+        Ok(())
+    }
+
+    /// The run that checks `checkin`.
+    pub fn run_for(&self, branch: &str, checkin: &str) -> Run {
+        let mut run = self.run.clone();
+        run.objective =
+            format!("{} ({branch:.100} at {checkin:.12})", run.objective.trim_end_matches('.'));
+        for step in &mut run.workspace {
+            if let Step::Checkout { of, .. } = step {
+                checkin.clone_into(of);
+            }
+        }
+        run
+    }
+}
+
+/// Globs of branch names, in which `*` matches a slash too.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Branches(Vec<String>, GlobSet);
+
+impl Branches {
+    /// Whether any glob matches `branch`.
+    pub fn hold(&self, branch: &str) -> bool {
+        self.1.is_match(branch)
+    }
+}
+
+impl TryFrom<Vec<String>> for Branches {
+    type Error = globset::Error;
+
+    fn try_from(globs: Vec<String>) -> Result<Self, globset::Error> {
+        let set =
+            GlobSet::new(globs.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?)?;
+        Ok(Self(globs, set))
+    }
+}
+
+impl PartialEq for Branches {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+/// A cron expression, in the host's time zone.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Schedule(Box<croner::Cron>);
+
+impl Schedule {
+    /// The first time after `date`; both in Unix milliseconds.
+    pub fn next_after(&self, date: i64) -> Option<i64> {
+        let second = jiff::Timestamp::from_second(date.div_euclid(1000)).ok()?;
+        let next = self
+            .0
+            .find_next_occurrence(&second.to_zoned_datetime(jiff::tz::TimeZone::system()), false);
+        Some(next.ok()?.timestamp().as_millisecond())
+    }
+}
+
+impl TryFrom<String> for Schedule {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let wrong = |why: &dyn std::fmt::Display| {
+            format!("{text:?} is not a schedule like \"0 3 * * *\": {why}")
+        };
+        let schedule = Self(Box::new(text.parse().map_err(|why| wrong(&why))?));
+        // Any fixed date will do: the calendar repeats.
+        schedule.next_after(0).map(|_| schedule).ok_or_else(|| wrong(&"that time never comes"))
+    }
+}

@@ -1,0 +1,94 @@
+//! The ways out of a command's jail: which sockets it gets, and how it is told of them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ocx_protocol::run::Network;
+
+use super::command::Command;
+use super::egress::Host;
+use super::plan::Plan;
+use crate::config::Config;
+use ocx_protocol::bridge::Endpoint;
+
+/// The socket that `ocx2 post` talks to.
+pub const POST_SOCKET: &str = "socket";
+/// The socket of the proxy.
+pub const PROXY_SOCKET: &str = "proxy";
+/// The proxy's port on a private loopback; the services' follow. Linux gives out none this high.
+const PROXY_PORT: u16 = 61000;
+const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+
+/// One of a command's services, as its jail sees it.
+#[derive(Clone, Debug)]
+pub struct ServiceEndpoint {
+    /// The service's name.
+    pub name: String,
+    /// The name of its socket.
+    pub socket: String,
+    /// Its port on a private loopback.
+    pub port: u16,
+}
+
+/// The command's services.
+pub fn services(command: &Command) -> impl Iterator<Item = ServiceEndpoint> {
+    (PROXY_PORT + 1..).zip(command.services.keys()).map(|(port, name)| ServiceEndpoint {
+        name: name.clone(),
+        socket: format!("service-{}", port - PROXY_PORT),
+        port,
+    })
+}
+
+/// The hosts that the command asks the proxy for; `None` if it has no proxy.
+pub fn asked_hosts(command: &Command) -> Option<Vec<Host>> {
+    let Network::Allow(hosts) = &command.network else { return None };
+    Some(hosts.iter().filter_map(|host| host.clone().try_into().ok()).collect())
+}
+
+/// The project's server, if the run has a login there.
+pub fn own_server(config: &Config, plan: &Plan) -> Option<Host> {
+    let (name, port) = config.project.get(&plan.project).filter(|_| plan.has_login())?.url.host();
+    Some(Host::new(&name, port))
+}
+
+/// Whether the run's clone speaks plain HTTP to the proxy, which adds the TLS. Through any proxy,
+/// Fossil cannot itself reach an `https` address with a port: it takes the port for part of the name.
+pub fn proxy_adds_tls(config: &Config, plan: &Plan) -> bool {
+    let url = config.project.get(&plan.project).map(|project| &project.url);
+    let has_proxy = asked_hosts(&Command::process(&plan.run)).is_some();
+    has_proxy && plan.has_login() && url.is_some_and(|url| url.is_https() && url.host().1 != 443)
+}
+
+/// What a service's paths start with. On the host's loopback anyone could connect, so there it is a secret.
+pub fn service_prefix(command: &Command, token: &str) -> String {
+    if command.network == Network::Host { format!("/{token}") } else { String::new() }
+}
+
+/// What the bridge must listen on, given where the command sees its sockets.
+pub fn of(command: &Command, sockets: &Path, token: &str) -> Vec<Endpoint> {
+    let mut endpoints =
+        Vec::from_iter(services(command).map(|ServiceEndpoint { name, socket, port }| Endpoint {
+            socket: sockets.join(socket),
+            port: if command.network == Network::Host { 0 } else { port },
+            variables: vec![command.services[&name].clone()],
+            path: service_prefix(command, token),
+        }));
+    if asked_hosts(command).is_some() {
+        let variables = PROXY_VARIABLES.map(str::to_owned).into();
+        endpoints.push(Endpoint {
+            socket: sockets.join(PROXY_SOCKET),
+            port: PROXY_PORT,
+            variables,
+            path: String::new(),
+        });
+    }
+    endpoints
+}
+
+/// Keeps a program's own loopback servers from the proxy, unless that would hide an allowed host.
+pub fn no_proxy(config: &Config, plan: &Plan, command: &Command) -> BTreeMap<String, String> {
+    let hosts = asked_hosts(command).map(|hosts| hosts.into_iter().chain(own_server(config, plan)));
+    let wanted = hosts.is_some_and(|mut hosts| !hosts.any(|host| host.is_loopback()));
+    let names = ["no_proxy", "NO_PROXY"].into_iter().filter(|_| wanted);
+    names.map(|name| (name.to_owned(), "localhost,127.0.0.1,::1".to_owned())).collect()
+}

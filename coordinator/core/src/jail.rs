@@ -1,0 +1,295 @@
+//! The jails that a plan needs, as requests to the jailer, and the jailer's refusals in the
+//! message's own terms.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use ocx_protocol::Refusal;
+use ocx_protocol::run::{Network, Sandbox};
+use ocx_protocol::wire::{self, File, Home, Jail, Tree};
+use serde::{Deserialize, Serialize};
+
+use super::command::Command;
+use super::endpoints::{self, POST_SOCKET};
+use super::plan::Plan;
+use crate::config::Config;
+use ocx_protocol::bridge;
+
+/// Where a jail sees its run's sockets.
+pub const SOCKETS: &str = "/run/ocx";
+/// How long after the node's own deadline the jailer's falls, so that it acts only if the node does not.
+const BACKSTOP: Duration = Duration::from_secs(30);
+/// What the node's own helper programs need of the host.
+pub const SYSTEM: [&str; 4] = ["/usr", "/bin", "/lib", "/lib64"];
+
+/// A jail to ask for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted {
+    /// The request.
+    pub jail: Jail,
+    /// Fields of its limits that are only the node's defaults, and may go if they cannot be had.
+    pub optional: Vec<String>,
+}
+
+/// What the node reads or derives for one command.
+#[derive(Clone, Debug, Default)]
+pub struct Credentials {
+    /// Its secrets, by name.
+    pub secrets: BTreeMap<String, String>,
+    /// What guards its services if it shares the host's loopback.
+    pub token: String,
+}
+
+/// The arguments that start a command.
+pub fn arguments(config: &Config, command: &Command) -> Vec<String> {
+    let bridge = [config.release.join("ocx2").display().to_string(), "bridge".to_owned()];
+    bridge.into_iter().filter(|_| command.is_bridged()).chain(command.arguments.clone()).collect()
+}
+
+/// The whole environment of a command.
+pub fn environment(
+    config: &Config,
+    plan: &Plan,
+    command: &Command,
+    given: &Credentials,
+) -> BTreeMap<String, String> {
+    let sockets = match plan.run.sandbox {
+        Some(_) => SOCKETS.into(),
+        None => config.paths().sockets(&plan.id),
+    };
+    let mut env = endpoints::no_proxy(config, plan, command);
+    env.extend(command.env.clone().into_iter().chain(given.secrets.clone()));
+    if command.is_bridged() {
+        let endpoints = endpoints::of(command, &sockets, &given.token);
+        env.insert(bridge::ENDPOINTS.into(), serde_json::json!(endpoints).to_string());
+    }
+    env.insert("OCX_RUN".into(), plan.id.clone());
+    env.insert("OCX_NODE".into(), config.name.clone());
+    env.insert("OCX_SOCKET".into(), sockets.join(POST_SOCKET).display().to_string());
+    env
+}
+
+/// The jail of a command that has `time` to run; `None` if the run is unconfined.
+pub fn for_command(
+    config: &Config,
+    plan: &Plan,
+    command: &Command,
+    given: &Credentials,
+    time: Duration,
+) -> Option<Wanted> {
+    let sandbox = plan.run.sandbox.as_ref()?;
+    let inside =
+        |path: &&String| plan.workspace().is_some_and(|top| Path::new(path).starts_with(top));
+    let (own, host): (Vec<&String>, _) = sandbox.read_only.iter().partition(inside);
+    let writable = sandbox.read_write.iter().map(|path| same_place(path, true));
+    let mut trees: Vec<Tree> =
+        writable.chain(own.iter().map(|path| same_place(path, false))).collect();
+    for (name, at) in plan.caches() {
+        let source = config.paths().copies(&plan.id).join(name).display().to_string();
+        trees.push(Tree { source, at: at.to_owned(), writable: true });
+    }
+    if command.posts || command.is_bridged() {
+        let source = config.paths().sockets(&plan.id).display().to_string();
+        trees.push(Tree { source, at: SOCKETS.into(), writable: false });
+    }
+    let mut files: Vec<File> =
+        sandbox.files.iter().map(|it| File { at: it.at.clone(), text: it.text.clone() }).collect();
+    let supplied = |path: &str| {
+        sandbox.files.iter().any(|file| Path::new(&file.at).starts_with(path))
+            || host.iter().any(|shown| Path::new(path).starts_with(shown))
+    };
+    files.extend(accounts(plan, sandbox).into_iter().filter(|file| !supplied(&file.at)));
+    let always = config.always_read_only.iter().map(|path| path.as_str());
+    let always = always.chain(command.is_bridged().then_some(config.release.as_str()));
+    let always = always.filter(|path| !supplied(path)).map(str::to_owned);
+    let jail = Jail {
+        label: plan.id.clone(),
+        uid: sandbox.uid,
+        gid: sandbox.gid,
+        capabilities: sandbox.capabilities.clone(),
+        network: command.network == Network::Host,
+        read_only: host.iter().copied().cloned().chain(always).collect(),
+        trees,
+        homes: Vec::new(),
+        files,
+        proc: sandbox.proc.clone(),
+        dev: sandbox.dev.clone(),
+        tmp: sandbox.tmp.clone(),
+        limits: wire::Limits::default(),
+        command: arguments(config, command),
+        env: environment(config, plan, command, given)
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect(),
+        cwd: command.cwd.clone(),
+    };
+    Some(limited(config, plan.run.limits, jail, time))
+}
+
+/// The jail in which `fossil` opens the checkout; `None` if the run has no such step.
+pub fn for_checkout(config: &Config, plan: &Plan, fossil: &Path) -> Option<Wanted> {
+    let [clone, checkin, tree] = ["clone", "checkin", "tree"].map(|name| plan.values.get(name));
+    let program = fossil.display().to_string();
+    let command = [&program, "open", clone?, checkin?, "--nosync", "--force"];
+    let mut wanted = for_helper(config, plan, &command)?;
+    wanted.jail.cwd = tree?.clone();
+    wanted.jail.env.extend(["FOSSIL_HOME=/tmp".into(), format!("USER={}", plan.run.process.user)]);
+    wanted.jail.read_only.extend(fossil_prefix(fossil));
+    Some(wanted)
+}
+
+/// What a jail must be shown, beside [`SYSTEM`], to run `fossil`. Below a prefix of its own, Fossil
+/// may need that prefix's libraries.
+pub fn fossil_prefix(fossil: &Path) -> Option<String> {
+    let prefix = fossil.parent().filter(|it| it.ends_with("bin")).and_then(Path::parent);
+    (!fossil.starts_with("/usr")).then(|| prefix.unwrap_or(fossil).display().to_string())
+}
+
+/// The jail that copies the run's homes; `None` if it has none. The shell gets paths only as
+/// arguments, in pairs.
+pub fn for_homes(config: &Config, plan: &Plan) -> Option<Wanted> {
+    const COPY: &str = "while [ $# -gt 0 ]; do rm -rf -- \"$2\" && \
+        cp -RPT --preserve=mode,timestamps -- \"$1\" \"$2\" && chmod -R u+w -- \"$2\" || exit; \
+        shift 2; done";
+    let homes = plan.homes();
+    let mut wanted = for_helper(config, plan, &["sh", "-c", COPY, "homes"])?;
+    for (index, (source, copy)) in homes.iter().enumerate() {
+        let at = format!("/ocx-homes/{index}");
+        wanted.jail.command.extend([at.clone(), copy.clone()]);
+        wanted.jail.homes.push(Home { source: (*source).to_owned(), at });
+    }
+    (!homes.is_empty()).then_some(wanted)
+}
+
+/// The jail that fills the run's copy of the cache `name`.
+pub fn for_cache(config: &Config, plan: &Plan, name: &str) -> Option<Wanted> {
+    let command = [
+        "cp",
+        "-RPT",
+        "--preserve=mode,timestamps,links",
+        "--reflink=auto",
+        "/ocx-cache",
+        "/ocx-copy",
+    ];
+    let (mut wanted, paths) = (for_helper(config, plan, &command)?, config.paths());
+    let tree = |directory: std::path::PathBuf, at: &str, writable| Tree {
+        source: directory.join(name).display().to_string(),
+        at: at.to_owned(),
+        writable,
+    };
+    wanted.jail.trees = vec![
+        tree(paths.caches(&plan.project, &plan.run.process.user), "/ocx-cache", false),
+        tree(paths.copies(&plan.id), "/ocx-copy", true),
+    ];
+    Some(wanted)
+}
+
+/// A jail of the node's own choosing: the workspace, the system's programs and no network.
+fn for_helper(config: &Config, plan: &Plan, command: &[&str]) -> Option<Wanted> {
+    let always = config.always_read_only.iter().map(|path| path.as_str());
+    let jail = Jail {
+        label: format!("{} step", plan.id),
+        uid: 1000,
+        gid: 1000,
+        read_only: SYSTEM.into_iter().chain(always).map(str::to_owned).collect(),
+        trees: vec![same_place(plan.workspace()?, true)],
+        proc: Some("/proc".into()),
+        dev: Some("/dev".into()),
+        tmp: Some("/tmp".into()),
+        command: command.iter().map(|&word| word.to_owned()).collect(),
+        env: vec!["PATH=/usr/bin:/bin".into()],
+        cwd: "/".into(),
+        ..Jail::default()
+    };
+    Some(limited(config, Default::default(), jail, config.step_wall.0))
+}
+
+fn same_place(path: &str, writable: bool) -> Tree {
+    Tree { source: path.to_owned(), at: path.to_owned(), writable }
+}
+
+/// Without these three files, `whoami` and `localhost` fail.
+fn accounts(plan: &Plan, sandbox: &Sandbox) -> [File; 3] {
+    let (Sandbox { uid, gid, .. }, user) = (sandbox, &plan.run.process.user);
+    let home = plan.run.process.env.get("HOME").filter(|home| !home.contains([':', '\n']));
+    let home = home.map_or("/", String::as_str);
+    let passwd =
+        format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
+    [
+        ("/etc/passwd", passwd),
+        ("/etc/group", format!("{user}:x:{gid}:\nnogroup:x:65534:\n")),
+        ("/etc/hosts", format!("127.0.0.1 localhost {}\n::1 localhost\n", wire::HOSTNAME)),
+    ]
+    .map(|(at, text)| File { at: at.to_owned(), text })
+}
+
+/// `jail` for `time`, under the limits that a run names, or else the node's.
+pub fn limited(
+    config: &Config,
+    named: ocx_protocol::run::Limits,
+    mut jail: Jail,
+    time: Duration,
+) -> Wanted {
+    let (default, max) = (config.limits.default, config.limits.max);
+    let thousandths = |cpus: f64| {
+        let time = Duration::try_from_secs_f64(cpus).unwrap_or(Duration::MAX);
+        u64::try_from(time.as_micros().div_ceil(1000)).unwrap_or(u64::MAX)
+    };
+    jail.limits = wire::Limits {
+        seconds: Some((time + BACKSTOP).as_secs()),
+        memory: named.memory.or(default.memory).or(max.memory).map(|size| size.0),
+        pids: named.pids.or(default.pids.or(max.pids).map(Into::into)),
+        millicpus: named.cpus.or(default.cpus).or(max.cpus).map(thousandths),
+    };
+    let optional = [
+        ("limits.memory", named.memory.is_none()),
+        ("limits.pids", named.pids.is_none()),
+        ("limits.millicpus", named.cpus.is_none()),
+    ];
+    let optional = optional.into_iter().filter(|it| it.1).map(|it| it.0.to_owned()).collect();
+    Wanted { jail, optional }
+}
+
+/// Names the field of the message that a refusal of the jailer's is about.
+pub fn refusal(
+    plan: &Plan,
+    command: &Command,
+    jail: &Jail,
+    field: &str,
+    index: Option<u32>,
+    why: &str,
+) -> Refusal {
+    let sandbox = plan.run.sandbox.clone().unwrap_or_default();
+    let index = index.and_then(|index| usize::try_from(index).ok());
+    let at = index.map(|index| format!("[{index}]")).unwrap_or_default();
+    let listed = |path: &String| {
+        [("read_only", &sandbox.read_only), ("read_write", &sandbox.read_write)].iter().find_map(
+            |(name, list)| {
+                Some(format!("sandbox.{name}[{}]", list.iter().position(|it| it == path)?))
+            },
+        )
+    };
+    let field = match field {
+        "read_only" => index.and_then(|index| listed(jail.read_only.get(index)?)),
+        "trees" => index.and_then(|index| jail.trees.get(index)).and_then(|tree| {
+            let is_cache = plan.caches().any(|(_, at)| at == tree.at);
+            listed(&tree.source).or(is_cache.then(|| "workspace".into()))
+        }),
+        "network" => Some(command.network_field()),
+        "files" if index >= Some(sandbox.files.len()) => None,
+        "limits.seconds" => Some("limits.wall".into()),
+        "limits.millicpus" => Some("limits.cpus".into()),
+        "limits.memory" | "limits.pids" => Some(field.into()),
+        "command" | "cwd" => Some(format!("{}.{field}{at}", command.field)),
+        "env" => Some(format!("{}.env", command.field)),
+        "request" => Some("sandbox".into()),
+        _ => Some(format!("sandbox.{field}{at}")),
+    };
+    match field {
+        Some(field) => Refusal::new(field, why),
+        None => {
+            Refusal::new("node", format!("its jailer refuses what the node itself needs: {why}"))
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Every decision, as pure functions: who is obeyed, what a run may have, and what happens next.
+//! This crate is part of OCX, and no interface for other programs.
+#![forbid(unsafe_code)]
+
+pub mod allowance;
+pub mod authority;
+pub mod command;
+pub mod config;
+pub mod egress;
+pub mod endpoints;
+pub mod jail;
+pub mod machine;
+pub mod paths;
+pub mod plan;
+pub mod time;
+pub mod tokens;

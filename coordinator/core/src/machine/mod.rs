@@ -1,0 +1,318 @@
+//! The life of one run. An event and the time go in; a new state and effects come out.
+//!
+//! The state is stored before any effect is performed. That gives the promise: a process is
+//! launched only on entering `Running`, after which a restart only ever attaches to it; `started`
+//! is said only on leaving `Preparing`, and `ended` only on entering `Ended`.
+
+mod step;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use ocx_protocol::report::{Exit, Kept, Reason, Stream};
+use ocx_protocol::run::{Deliveries, When};
+use ocx_protocol::units::Span;
+use serde::{Deserialize, Serialize};
+
+use crate::time::{Tick, millis};
+
+/// The most posts that a session holds for later.
+pub const MAX_WAITING: usize = 1000;
+
+/// What a run's message and the configuration fixed when it was admitted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rules {
+    /// How posts reach a session; `None` for a single process.
+    pub session: Option<Deliveries>,
+    /// The time from `started`.
+    pub wall: Span,
+    /// The time of one process.
+    pub turn_wall: Option<Span>,
+    /// The time with nothing to do.
+    pub idle: Option<Span>,
+    /// How many turns: one for the objective, and one for each post.
+    pub max_turns: Option<u64>,
+    /// Deliveries in a row from other runs before a pause.
+    pub pause_after: u32,
+    /// When standard output is posted.
+    pub stdout_when: Option<When>,
+    /// When standard error is posted.
+    pub stderr_when: Option<When>,
+    /// Whether its process goes on without the coordinator.
+    pub outlives_node: bool,
+    /// Whether there is work before `ended`: a login or homes to remove, files or caches to keep.
+    pub needs_clean_up: bool,
+}
+
+/// Where a run is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Waiting for the jailer's consent, its login and a fresh mirror. It takes no place yet.
+    Checking,
+    /// Waiting for a place.
+    Waiting,
+    /// Its workspace is being made.
+    Preparing,
+    /// A process runs, or may.
+    Running {
+        /// The process's number, from 1.
+        turn: u64,
+        /// When its time is up.
+        deadline: Tick,
+        /// The limit that gives that deadline.
+        limit: String,
+    },
+    /// A session between processes.
+    Idle,
+    /// Its login and homes are being removed, and its files and caches kept.
+    Ending(Reason),
+    /// `ended` has been said.
+    Ended(Reason),
+}
+
+/// A post that a session has heard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Heard {
+    /// Its hash.
+    pub post: String,
+    /// Whether another run wrote it.
+    pub from_run: bool,
+}
+
+/// How a process ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    /// By itself, or by a stop.
+    Exited(Exit),
+    /// At its deadline.
+    TimedOut,
+    /// At this limit of the jailer's.
+    Limit(String),
+    /// It could not be started.
+    Failed(String),
+    /// It died with the node.
+    Lost(String),
+}
+
+/// How a process ended, and what it printed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// How it ended.
+    pub end: End,
+    /// The ends of its standard output.
+    pub stdout: Kept,
+    /// The ends of its standard error.
+    pub stderr: Kept,
+}
+
+impl Outcome {
+    /// The end of what it printed, standard error last, on one line.
+    pub fn last_words(&self) -> String {
+        let lines = [&self.stdout, &self.stderr]
+            .into_iter()
+            .flat_map(|it| it.head.lines().chain(it.tail.lines()));
+        lines.map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" / ")
+    }
+}
+
+impl From<End> for Outcome {
+    fn from(end: End) -> Self {
+        Self { end, stdout: Kept::default(), stderr: Kept::default() }
+    }
+}
+
+/// Something that happened to a run. One that does not fit the phase is late or repeated, and ignored.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The jailer allows it, and its login is about to be made.
+    Allowed,
+    /// All that needs the network is done.
+    Checked,
+    /// The jailer does not allow it.
+    Refused(String),
+    /// It cannot start yet, for this reason.
+    Delayed(String),
+    /// A place is free.
+    GotSlot,
+    /// Its workspace is ready.
+    Prepared {
+        /// Its `$$values$$`.
+        values: BTreeMap<String, String>,
+        /// What `started` should mention.
+        notes: Vec<String>,
+    },
+    /// Making its workspace failed, or was interrupted.
+    NotPrepared(String),
+    /// Making its workspace met a fault of the node's that may pass.
+    Postponed(String),
+    /// The process of this turn is gone.
+    Finished(u64, Outcome),
+    /// Its process has posted in the thread.
+    Posted,
+    /// A post for its session.
+    Heard(Heard),
+    /// It must end: a stop, or a limit that the node watches.
+    End(Reason),
+    /// Its login and homes are gone.
+    CleanedUp,
+    /// The time that [`State::wake`] gave has come.
+    Woke,
+    /// The operator is stopping the coordinator.
+    ShuttingDown,
+    /// A new coordinator has taken over.
+    Restarted,
+}
+
+/// A post to write.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Say {
+    /// `queued`, and why.
+    Queued(String),
+    /// `started`, with values and notes.
+    Started(BTreeMap<String, String>, Vec<String>),
+    /// Kept logs. Only a session numbers its turns.
+    Logs(Option<u64>, Stream, Kept),
+    /// Plain words.
+    Note(String),
+    /// Plain words about files that can be downloaded.
+    Files(String),
+    /// `ended`, with the time since `started`.
+    Ended(Reason, Option<Duration>),
+}
+
+/// Work for the shell, to be done once the state is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Answer with `Checked` or `Refused`.
+    Check,
+    /// Answer with `Prepared`, `NotPrepared` or `Postponed`.
+    Prepare,
+    /// Start this turn's process, and answer with `Finished`.
+    Launch(u64),
+    /// Find this turn's process without ever starting it, and answer with `Finished`.
+    Attach(u64),
+    /// The running process has more input.
+    Feed,
+    /// Cut the preparation or the process short.
+    Interrupt,
+    /// Answer with `CleanedUp`.
+    CleanUp,
+}
+
+/// What follows from an event.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Put a post in the outbox.
+    Say(Say),
+    /// Make a heard post the input of this turn.
+    Deliver(String, u64),
+    /// Have the shell do something.
+    Do(Work),
+}
+
+/// A run's state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// What it may do.
+    pub rules: Rules,
+    /// Where it is.
+    pub phase: Phase,
+    /// When `started` was said.
+    pub started: Option<Tick>,
+    /// Why it will end, once what it is doing has been cut short.
+    pub ending: Option<Reason>,
+    /// How many turns it has had.
+    pub turns: u64,
+    said_queued: bool,
+    /// Whether anything may have been made for it.
+    touched: bool,
+    /// Whether the node's shutdown is ending its process.
+    shut_down: bool,
+    /// Whether the present process has posted.
+    posted: bool,
+    waiting: VecDeque<Heard>,
+    overflowed: bool,
+    /// Deliveries in a row from other runs.
+    streak: u32,
+    paused: bool,
+    /// When it last had something to do.
+    busy_at: Tick,
+}
+
+impl State {
+    /// A run that was just admitted. It needs [`Work::Check`].
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            phase: Phase::Checking,
+            started: None,
+            ending: None,
+            turns: 0,
+            said_queued: false,
+            touched: false,
+            shut_down: false,
+            posted: false,
+            waiting: VecDeque::new(),
+            overflowed: false,
+            streak: 0,
+            paused: false,
+            busy_at: 0,
+        }
+    }
+
+    /// Whether it counts against `max_processes`.
+    pub fn holds_slot(&self) -> bool {
+        matches!(self.phase, Phase::Preparing | Phase::Running { .. })
+    }
+
+    /// Whether it would use [`Event::GotSlot`].
+    pub fn wants_slot(&self) -> bool {
+        self.phase == Phase::Waiting || self.phase == Phase::Idle && self.can_deliver()
+    }
+
+    /// Whether it is a session that would keep another post.
+    pub fn listens(&self) -> bool {
+        let over =
+            self.ending.is_some() || matches!(self.phase, Phase::Ending(_) | Phase::Ended(_));
+        self.rules.session.is_some() && !over
+    }
+
+    /// Whether `post` is waiting to be delivered.
+    pub fn holds(&self, post: &str) -> bool {
+        self.waiting.iter().any(|heard| heard.post == post)
+    }
+
+    /// When it needs [`Event::Woke`]. A process's own deadline is its keeper's business.
+    pub fn wake(&self) -> Option<Tick> {
+        self.next_limit().map(|(at, _)| at)
+    }
+
+    fn can_deliver(&self) -> bool {
+        let a_person_waits = self.waiting.iter().any(|heard| !heard.from_run);
+        a_person_waits || !self.waiting.is_empty() && self.streak < self.rules.pause_after
+    }
+
+    fn wall_at(&self) -> Tick {
+        self.started.unwrap_or_default() + millis(self.rules.wall.0)
+    }
+
+    fn next_limit(&self) -> Option<(Tick, &'static str)> {
+        let idle = self.rules.idle.filter(|_| !self.can_deliver());
+        let idle = idle.map(|idle| (self.busy_at + millis(idle.0), "idle"));
+        match self.phase {
+            Phase::Idle => idle.into_iter().chain([(self.wall_at(), "wall")]).min(),
+            Phase::Running { .. } if self.feeds_input() => idle,
+            _ => None,
+        }
+    }
+
+    fn feeds_input(&self) -> bool {
+        self.rules.session == Some(Deliveries::Input) && self.ending.is_none() && !self.shut_down
+    }
+
+    fn out_of_turns(&self) -> bool {
+        self.rules.max_turns.is_some_and(|max| self.turns >= max)
+    }
+}

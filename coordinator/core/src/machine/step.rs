@@ -1,0 +1,278 @@
+//! What each event does to a run in each phase.
+
+use ocx_protocol::report::{Exit, Kept, Reason, Stream};
+use ocx_protocol::run::{Deliveries, When};
+
+use super::{Effect, End, Event, Heard, MAX_WAITING, Outcome, Phase, Say, State, Work};
+use crate::time::{Tick, between, millis};
+
+/// One event's application.
+struct Step<'a> {
+    state: &'a mut State,
+    now: Tick,
+    effects: Vec<Effect>,
+}
+
+impl State {
+    /// Applies an event.
+    pub fn step(&mut self, event: Event, now: Tick) -> Vec<Effect> {
+        let mut step = Step { state: self, now, effects: Vec::new() };
+        step.apply(event);
+        step.effects
+    }
+}
+
+impl Step<'_> {
+    fn apply(&mut self, event: Event) {
+        use Phase::{Checking, Ended, Ending, Idle, Preparing, Running, Waiting};
+        match (event, self.state.phase.clone()) {
+            (Event::Allowed, Checking) => self.state.touched = true,
+            (Event::Checked, Checking) => self.state.phase = Waiting,
+            (Event::Refused(why), Checking) => self.end(Reason::Refused { why }),
+            (Event::Delayed(why), Checking | Waiting) => self.say_queued(why),
+            (Event::GotSlot, Waiting) => {
+                (self.state.phase, self.state.touched) = (Preparing, true);
+                self.work(Work::Prepare);
+            }
+            (Event::GotSlot, Idle) => self.next_turn(),
+
+            (Event::Prepared { .. } | Event::Postponed(_) | Event::Restarted, Preparing)
+                if self.state.ending.is_some() =>
+            {
+                self.end(Reason::Failed { why: String::new() });
+            }
+            (Event::Prepared { values, notes }, Preparing) => {
+                self.state.started = Some(self.now);
+                self.say(Say::Started(values, notes));
+                self.launch();
+            }
+            (Event::NotPrepared(why), Preparing) => self.end(Reason::Failed { why }),
+            (Event::Postponed(why), Preparing) => {
+                self.say_queued(why);
+                self.check_again();
+            }
+
+            (Event::Finished(finished, outcome), Running { turn, limit, .. }) if finished == turn => {
+                self.finish(turn, limit, outcome);
+            }
+            (Event::Posted, Running { .. }) => self.state.posted = true,
+            (Event::Heard(heard), _) if self.state.listens() => self.hear(heard),
+
+            (Event::End(reason), Checking | Waiting | Idle | Preparing | Running { .. }) => {
+                self.cut_short(reason);
+            }
+            (Event::Woke, _) => _ = self.end_at_limit(),
+            (Event::CleanedUp, Ending(reason)) => self.say_ended(reason),
+
+            (Event::ShuttingDown, Checking | Waiting | Preparing) => {
+                self.say_queued("the node is shutting down; the run starts when it is back".into());
+            }
+            (Event::ShuttingDown, Running { .. }) if !self.state.rules.outlives_node => {
+                self.state.shut_down = true;
+                self.work(Work::Interrupt);
+            }
+            (Event::ShuttingDown, Running { .. } | Idle) => self.note(
+                "the node is shutting down. The run goes on, and is answered when the node is back.",
+            ),
+
+            (Event::Restarted, Checking | Waiting | Preparing) => self.check_again(),
+            (Event::Restarted, Running { turn, .. }) => {
+                self.work(Work::Attach(turn));
+                if self.state.ending.is_some() {
+                    self.work(Work::Interrupt);
+                }
+            }
+            (Event::Restarted, Ending(_)) => self.work(Work::CleanUp),
+            (Event::Restarted, Idle | Ended(_)) => {}
+
+            (
+                Event::Allowed
+                | Event::Checked
+                | Event::Refused(_)
+                | Event::Delayed(_)
+                | Event::GotSlot
+                | Event::Prepared { .. }
+                | Event::NotPrepared(_)
+                | Event::Postponed(_)
+                | Event::Finished(..)
+                | Event::Posted
+                | Event::Heard(_)
+                | Event::End(_)
+                | Event::CleanedUp
+                | Event::ShuttingDown,
+                _,
+            ) => {}
+        }
+    }
+
+    fn say(&mut self, say: Say) {
+        self.effects.push(Effect::Say(say));
+    }
+
+    fn note(&mut self, text: &str) {
+        self.say(Say::Note(text.to_owned()));
+    }
+
+    fn work(&mut self, work: Work) {
+        self.effects.push(Effect::Do(work));
+    }
+
+    fn say_queued(&mut self, why: String) {
+        if !std::mem::replace(&mut self.state.said_queued, true) {
+            self.say(Say::Queued(why));
+        }
+    }
+
+    fn check_again(&mut self) {
+        self.state.phase = Phase::Checking;
+        self.work(Work::Check);
+    }
+
+    fn launch(&mut self) {
+        let state = &mut *self.state;
+        state.turns += 1;
+        (state.posted, state.shut_down, state.busy_at) = (false, false, self.now);
+        let (deadline, limit) = match state.rules.turn_wall.map(|it| self.now + millis(it.0)) {
+            Some(deadline) if deadline < state.wall_at() => (deadline, "turn_wall"),
+            _ => (state.wall_at(), "wall"),
+        };
+        let turn = state.turns;
+        state.phase = Phase::Running { turn, deadline, limit: limit.to_owned() };
+        self.work(Work::Launch(turn));
+        self.go_on();
+    }
+
+    fn next_turn(&mut self) {
+        if !self.end_at_limit() && self.deliver(self.state.turns + 1) {
+            self.launch();
+        }
+    }
+
+    fn deliver(&mut self, turn: u64) -> bool {
+        let state = &mut *self.state;
+        let Some(heard) = state.can_deliver().then(|| state.waiting.pop_front()).flatten() else {
+            return false;
+        };
+        state.streak = if heard.from_run { state.streak.saturating_add(1) } else { 0 };
+        (state.paused, state.overflowed, state.busy_at) = (false, false, self.now);
+        self.effects.push(Effect::Deliver(heard.post, turn));
+        true
+    }
+
+    fn hear(&mut self, heard: Heard) {
+        // The last place is kept for a person, who alone can end a pause.
+        if self.state.waiting.len() + usize::from(heard.from_run) < MAX_WAITING {
+            self.state.waiting.push_back(heard);
+            self.go_on();
+        } else if !std::mem::replace(&mut self.state.overflowed, true) {
+            self.note(&format!("{MAX_WAITING} posts are waiting, so newer ones are not heard."));
+        }
+    }
+
+    /// Feeds a process whose input stays open, and says when a session has paused.
+    fn go_on(&mut self) {
+        match self.state.phase {
+            Phase::Running { turn, .. } if self.state.feeds_input() => {
+                while self.state.can_deliver() {
+                    if self.state.out_of_turns() {
+                        return self.cut_short(budget("max_turns"));
+                    }
+                    self.deliver(turn);
+                    self.state.turns += 1;
+                    self.work(Work::Feed);
+                }
+            }
+            Phase::Idle => {}
+            _ => return,
+        }
+        let held = !self.state.waiting.is_empty() && !self.state.can_deliver();
+        if held && !std::mem::replace(&mut self.state.paused, true) {
+            let count = self.state.streak;
+            self.note(&format!(
+                "paused after {count} posts in a row from other runs. It goes on when a person posts."
+            ));
+        }
+    }
+
+    fn finish(&mut self, turn: u64, limit: String, outcome: Outcome) {
+        let Outcome { mut end, stdout, stderr } = outcome;
+        // Exit 0 too: a process may answer SIGTERM with that, and its work has not passed.
+        if self.state.shut_down {
+            end = End::Lost("the node's operator shut it down".into());
+        }
+        let rules = self.state.rules.clone();
+        let stopped = self.state.ending.is_some();
+        let failed = stopped || end != End::Exited(Exit::Code(0));
+        let silent = rules.session.is_some() && !self.state.posted && rules.stdout_when.is_none();
+        let mut answered = self.state.posted;
+        let stdout_when =
+            rules.stdout_when.unwrap_or(if silent { When::Always } else { When::Failure });
+        let stderr_when = rules.stderr_when.unwrap_or(When::Always);
+        for (stream, when, kept) in
+            [(Stream::Stdout, stdout_when, stdout), (Stream::Stderr, stderr_when, stderr)]
+        {
+            if (when == When::Always || when == When::Failure && failed) && kept != Kept::default()
+            {
+                answered = true;
+                self.say(Say::Logs(rules.session.map(|_| turn), stream, kept));
+            }
+        }
+        let goes_on = rules.session == Some(Deliveries::Start) && !stopped;
+        match end {
+            End::Exited(exit) if goes_on => match exit {
+                Exit::Code(0) if answered || !silent => {}
+                Exit::Code(0) => self.note(&format!("turn {turn} ended without a word.")),
+                Exit::Code(code) => self.note(&format!("turn {turn} exited with code {code}.")),
+                Exit::Signal(signal) => self.note(&format!("turn {turn} was killed by {signal}.")),
+            },
+            End::Lost(why) if goes_on => self.note(&format!(
+                "turn {turn} was lost: {why}. The session goes on with the next post."
+            )),
+            End::Exited(exit) => return self.end(Reason::Exited(exit)),
+            End::Lost(why) => return self.end(Reason::Lost { why }),
+            End::TimedOut => return self.end(Reason::Budget { limit }),
+            End::Limit(limit) => return self.end(Reason::Budget { limit }),
+            End::Failed(why) => return self.end(Reason::Failed { why }),
+        }
+        if self.state.out_of_turns() {
+            return self.end(budget("max_turns"));
+        }
+        (self.state.phase, self.state.busy_at) = (Phase::Idle, self.now);
+        self.go_on();
+    }
+
+    fn end_at_limit(&mut self) -> bool {
+        let due = self.state.next_limit().filter(|(at, _)| *at <= self.now);
+        due.map(|(_, limit)| self.cut_short(budget(limit))).is_some()
+    }
+
+    fn cut_short(&mut self, reason: Reason) {
+        if !self.state.holds_slot() {
+            self.end(reason);
+        } else if self.state.ending.is_none() {
+            self.state.ending = Some(reason);
+            self.work(Work::Interrupt);
+        }
+    }
+
+    /// Ends the run, for the reason that cut it short if there was one.
+    fn end(&mut self, otherwise: Reason) {
+        let reason = self.state.ending.take().unwrap_or(otherwise);
+        self.state.waiting.clear();
+        if self.state.touched && self.state.rules.needs_clean_up {
+            self.state.phase = Phase::Ending(reason);
+            self.work(Work::CleanUp);
+        } else {
+            self.say_ended(reason);
+        }
+    }
+
+    fn say_ended(&mut self, reason: Reason) {
+        self.state.phase = Phase::Ended(reason.clone());
+        self.say(Say::Ended(reason, self.state.started.map(|at| between(at, self.now))));
+    }
+}
+
+fn budget(limit: &str) -> Reason {
+    Reason::Budget { limit: limit.to_owned() }
+}

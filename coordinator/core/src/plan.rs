@@ -1,0 +1,232 @@
+//! What a run comes to on this node, or why the configuration does not allow it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobSet};
+use ocx_protocol::run::{Network, Run, Sandbox, Step};
+use ocx_protocol::values::{Context, Resolved, resolve};
+use ocx_protocol::{Refusal, quoted};
+
+use super::command::Command;
+use super::endpoints;
+use super::machine::Rules;
+use crate::config::{Config, UserConfig};
+
+/// A run whose values are replaced.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The run's id.
+    pub id: String,
+    /// Its project's name.
+    pub project: String,
+    /// Its message.
+    pub run: Run,
+    /// Its `$$values$$`.
+    pub values: BTreeMap<String, String>,
+}
+
+impl Plan {
+    /// Replaces the values of `run`. Until its checkout is done, `checkin` is unknown.
+    pub fn resolve(
+        config: &Config,
+        project: &str,
+        id: &str,
+        run: &Run,
+        checkin: Option<&str>,
+    ) -> Result<Self, Refusal> {
+        let context = Context {
+            root: config.paths().work().display().to_string(),
+            project: project.to_owned(),
+            run: id.to_owned(),
+            release: config.release.as_str().to_owned(),
+            checkin: checkin.map(str::to_owned),
+        };
+        let Resolved { run, values } = resolve(run, &context)?;
+        Ok(Self { id: id.to_owned(), project: project.to_owned(), run, values })
+    }
+
+    /// The plan, if the configuration allows it.
+    pub fn allowed(self, config: &Config) -> Result<Self, Refusal> {
+        let run = &self.run;
+        let Some(user) = self.user(config) else {
+            let problem = format!("{} is not a user of this node", quoted(&run.process.user));
+            return Err(Refusal::new("process.user", problem));
+        };
+        match &run.sandbox {
+            Some(sandbox) => check_homes(sandbox, &run.process.user, user)?,
+            None => check_unconfined(config, run)?,
+        }
+        Command::all(run).try_for_each(|command| check_command(run, &command, user))?;
+        check_limits(config, run)?;
+        self.kept_globs()?;
+        Ok(self)
+    }
+
+    /// What the configuration grants the run's user.
+    pub fn user<'c>(&self, config: &'c Config) -> Option<&'c UserConfig> {
+        config.project.get(&self.project)?.user.get(&self.run.process.user)
+    }
+
+    /// The path of the `directory` step.
+    pub fn workspace(&self) -> Option<&str> {
+        self.values.get("workspace").map(String::as_str)
+    }
+
+    /// Whether the run gets a login of its own.
+    pub fn has_login(&self) -> bool {
+        let closed = self.run.sandbox.as_ref().is_some_and(|it| it.network == Network::Closed);
+        self.run.workspace.contains(&Step::Password) && !closed
+    }
+
+    /// Each home on the host, with the path of its copy.
+    pub fn homes(&self) -> Vec<(&str, String)> {
+        let homes = self.run.sandbox.iter().flat_map(|sandbox| &sandbox.homes);
+        let copy = |source: &str| {
+            let copy =
+                Path::new(self.run.process.env.get("HOME")?).join(Path::new(source).file_name()?);
+            Some(copy.components().collect::<PathBuf>().display().to_string())
+        };
+        homes.filter_map(|source| Some((source.as_str(), copy(source)?))).collect()
+    }
+
+    /// The name of each cache, with its path in the jails.
+    pub fn caches(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.run.workspace.iter().filter_map(|step| match step {
+            Step::Cache { name, at } => Some((name.as_str(), at.as_str())),
+            _ => None,
+        })
+    }
+
+    /// `keep.files`, as globs of paths relative to the workspace.
+    pub fn kept_globs(&self) -> Result<GlobSet, Refusal> {
+        let (process, mut globs) = (&self.run.process, Vec::new());
+        let wrong = |at: &str, why: globset::Error| {
+            Refusal::new(
+                format!("process.keep.files{at}"),
+                format!("{}; write a glob such as \"out/**/*.deb\"", why.kind()),
+            )
+        };
+        for (index, glob) in process.keep.files.iter().enumerate() {
+            let whole: PathBuf = Path::new(&process.cwd).join(glob).components().collect();
+            let inside = whole.strip_prefix(self.workspace().unwrap_or("/")).unwrap_or(&whole);
+            let glob = GlobBuilder::new(&inside.to_string_lossy()).literal_separator(true).build();
+            globs.push(glob.map_err(|why| wrong(&format!("[{index}]"), why))?);
+        }
+        GlobSet::new(globs).map_err(|why| wrong("", why))
+    }
+
+    /// What the state machine needs to know.
+    pub fn rules(&self, config: &Config) -> Rules {
+        let Run { limits, process, sandbox, .. } = &self.run;
+        Rules {
+            session: process.session.then_some(process.deliveries),
+            wall: limits.wall.unwrap_or(config.limits.default_wall()),
+            turn_wall: limits.turn_wall,
+            idle: limits.idle,
+            max_turns: limits.max_turns,
+            pause_after: config.pause_after,
+            stdout_when: process.keep.stdout_when,
+            stderr_when: process.keep.stderr_when,
+            outlives_node: sandbox.as_ref().is_some_and(|sandbox| !sandbox.ends_with_node),
+            needs_clean_up: self.has_login()
+                || !self.homes().is_empty()
+                || self.caches().next().is_some()
+                || !process.keep.files.is_empty(),
+        }
+    }
+}
+
+fn check_command(run: &Run, command: &Command, user: &UserConfig) -> Result<(), Refusal> {
+    let name = quoted(&run.process.user);
+    if command.network == Network::Host && !user.network && run.sandbox.is_some() {
+        let problem = format!(
+            "true, but this node does not give {name} the host's network; use false or a list of \
+             hosts, or ask its operator to set network = true for that user"
+        );
+        return Err(Refusal::new(command.network_field(), problem));
+    }
+    let lacks = |field: String, found: &dyn Display, key: &str| {
+        let found = quoted(&found.to_string());
+        Refusal::new(
+            field,
+            format!(
+                "{found} is not in the {key} that this node gives {name}; ask its operator to add it"
+            ),
+        )
+    };
+    for (index, host) in endpoints::asked_hosts(command).iter().flatten().enumerate() {
+        if !user.allow_hosts.iter().any(|granted| granted.covers(host)) {
+            return Err(lacks(
+                format!("{}.allow[{index}]", command.network_field()),
+                host,
+                "allow_hosts",
+            ));
+        }
+    }
+    if let Some((index, secret)) =
+        command.secrets.iter().enumerate().find(|(_, it)| !user.secrets.contains_key(*it))
+    {
+        return Err(lacks(format!("{}.secrets[{index}]", command.field), secret, "secrets"));
+    }
+    match command.services.keys().find(|service| !user.service.contains_key(*service)) {
+        Some(service) => Err(lacks(format!("{}.services", command.field), service, "services")),
+        None => Ok(()),
+    }
+}
+
+fn check_homes(sandbox: &Sandbox, name: &str, user: &UserConfig) -> Result<(), Refusal> {
+    for (index, home) in sandbox.homes.iter().enumerate() {
+        if !user.homes.iter().any(|allowed| allowed.as_str() == home) {
+            let problem = format!(
+                "{} is not among the homes that this node gives {}; ask its operator to list it",
+                quoted(home),
+                quoted(name)
+            );
+            return Err(Refusal::new(format!("sandbox.homes[{index}]"), problem));
+        }
+    }
+    Ok(())
+}
+
+fn check_unconfined(config: &Config, run: &Run) -> Result<(), Refusal> {
+    if !config.unconfined {
+        let problem =
+            format!("missing, and {} runs nothing unconfined; add a sandbox", config.name);
+        return Err(Refusal::new("sandbox", problem));
+    }
+    let limits = &run.limits;
+    for (field, named) in [
+        ("limits.memory", limits.memory.is_some()),
+        ("limits.pids", limits.pids.is_some()),
+        ("limits.cpus", limits.cpus.is_some()),
+    ] {
+        if named {
+            let problem = "cannot be enforced on an unconfined run; add a sandbox, or leave it out";
+            return Err(Refusal::new(field, problem));
+        }
+    }
+    Ok(())
+}
+
+fn check_limits(config: &Config, run: &Run) -> Result<(), Refusal> {
+    fn within<T: PartialOrd + Display>(
+        field: &str,
+        named: Option<T>,
+        max: Option<T>,
+    ) -> Result<(), Refusal> {
+        match named.zip(max) {
+            Some((named, max)) if named > max => Err(Refusal::new(
+                field,
+                format!("{named} is above this node's ceiling; ask for {max} or less"),
+            )),
+            _ => Ok(()),
+        }
+    }
+    let (named, max) = (&run.limits, &config.limits.max);
+    within("limits.wall", named.wall, Some(config.limits.max_wall()))?;
+    within("limits.memory", named.memory, max.memory)?;
+    within("limits.pids", named.pids, max.pids.map(Into::into))?;
+    within("limits.cpus", named.cpus, max.cpus)
+}

@@ -1,0 +1,73 @@
+//! What can go wrong between a client and its server.
+
+use std::time::Duration;
+
+/// Why the server did not give what was asked. Each text is `what happened: detail`, and the part
+/// before the colon is the same for as long as the cause is.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// No connection, or one that broke.
+    #[error("cannot reach {url}: {cause}")]
+    Unreachable {
+        /// The server's address.
+        url: String,
+        /// The system's or TLS's error.
+        cause: String,
+    },
+    /// The server took the connection and went quiet.
+    #[error("cannot reach {url}: no answer in {} s", .waited.as_secs())]
+    Stalled {
+        /// The server's address.
+        url: String,
+        /// How long nothing came.
+        waited: Duration,
+    },
+    /// Redirects are never followed: they would carry the login elsewhere.
+    #[error("{url} redirects to {to:?}: use the address that Fossil is served at")]
+    Redirected {
+        /// The server's address.
+        url: String,
+        /// The `Location` header.
+        to: String,
+    },
+    /// An answer that Fossil would not give.
+    #[error("{url} does not answer as a Fossil repository: {found}")]
+    Unexpected {
+        /// The server's address.
+        url: String,
+        /// What came instead.
+        found: String,
+    },
+    /// A page longer than anyone needs to read.
+    #[error("{url} sent too long a page: over {limit} bytes")]
+    TooLong {
+        /// The server's address.
+        url: String,
+        /// How much was read.
+        limit: usize,
+    },
+    /// The login or its password is wrong.
+    #[error("{url} refuses the password of {login:?}")]
+    Password {
+        /// The server's address.
+        url: String,
+        /// The login that was tried.
+        login: String,
+    },
+    /// A page for admins was withheld.
+    #[error("{login:?} does not hold admin on {url}: give that login the capability `a`")]
+    NotAdmin {
+        /// The server's address.
+        url: String,
+        /// The login that was tried.
+        login: String,
+    },
+    /// An `error` card.
+    #[error("{url} refuses to sync: {text:?}")]
+    Refused {
+        /// The server's address.
+        url: String,
+        /// The card's text.
+        text: String,
+    },
+}

@@ -1,0 +1,209 @@
+//! HTTP and HTTPS to one server, with a time-out on every wait and no redirects.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::Context;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{self, HeaderName};
+use hyper::{HeaderMap, Method, Request, StatusCode};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use super::Fault;
+use super::url::BaseUrl;
+
+/// How long one kind of request may stay silent. It doubles after each time-out, since Fossil says
+/// nothing while it compresses a large file, and falls back after an answer.
+#[derive(Debug, Default)]
+pub struct Timeout(AtomicU64);
+
+impl Timeout {
+    fn wait(&self) -> Duration {
+        Duration::from_secs(15 << self.0.load(Ordering::Relaxed).min(5))
+    }
+}
+
+/// A connector that trusts `ca_file` alone if there is one, and else the system's authorities.
+/// They are read only for an `https` address.
+pub fn connector(
+    url: &BaseUrl,
+    ca_file: Option<&Path>,
+) -> anyhow::Result<HttpsConnector<HttpConnector>> {
+    let mut roots = rustls::RootCertStore::empty();
+    if url.is_https() {
+        let certificates = match ca_file {
+            Some(path) => CertificateDer::pem_file_iter(path)
+                .and_then(Iterator::collect)
+                .with_context(|| format!("cannot read ca_file {}", path.display()))?,
+            None => rustls_native_certs::load_native_certs().certs,
+        };
+        roots.add_parsable_certificates(certificates);
+        anyhow::ensure!(
+            !roots.is_empty(),
+            "no certificate authority to check {url} with: install ca-certificates, or set ca_file \
+             to a PEM file"
+        );
+    }
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(Duration::from_secs(30)));
+    let builder = HttpsConnectorBuilder::new().with_tls_config(tls);
+    Ok(builder.https_or_http().enable_http1().wrap_connector(tcp))
+}
+
+/// One server.
+#[derive(Clone, Debug)]
+pub struct Http {
+    url: BaseUrl,
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+}
+
+impl Http {
+    /// Connects to nothing yet.
+    pub fn new(url: BaseUrl, ca_file: Option<&Path>) -> anyhow::Result<Self> {
+        let client = Client::builder(TokioExecutor::new())
+            .http1_max_buf_size(64 * 1024)
+            .build(connector(&url, ca_file)?);
+        Ok(Self { url, client })
+    }
+
+    /// The server's address.
+    pub fn url(&self) -> &BaseUrl {
+        &self.url
+    }
+
+    /// Sends a GET, or a POST if there is a body, to `path` below the server's address.
+    pub async fn send(
+        &self,
+        path: &str,
+        headers: &[(HeaderName, &str)],
+        body: Option<Vec<u8>>,
+        timeout: &Timeout,
+    ) -> Result<Answer<'_>, Fault> {
+        let mut request = Request::builder()
+            .method(if body.is_some() { Method::POST } else { Method::GET })
+            .uri(format!("{}{path}", self.url))
+            .header(header::USER_AGENT, concat!("ocx/", env!("CARGO_PKG_VERSION")));
+        for (name, value) in headers {
+            request = request.header(name, *value);
+        }
+        let request = request
+            .body(Full::from(body.unwrap_or_default()))
+            .map_err(|cause| self.unreachable(&cause))?;
+        let wait = timeout.wait();
+        let Ok(sent) = tokio::time::timeout(wait, self.client.request(request)).await else {
+            timeout.0.fetch_add(1, Ordering::Relaxed);
+            return Err(self.stalled(wait));
+        };
+        timeout.0.store(0, Ordering::Relaxed);
+        let (head, body) = sent.map_err(|cause| self.unreachable(&cause))?.into_parts();
+        Ok(Answer { http: self, status: head.status, headers: head.headers, body, wait })
+    }
+
+    /// A fault for an answer that Fossil would not give.
+    pub fn unexpected(&self, found: impl fmt::Display) -> Fault {
+        Fault::Unexpected { url: self.url.to_string(), found: found.to_string() }
+    }
+
+    fn stalled(&self, waited: Duration) -> Fault {
+        Fault::Stalled { url: self.url.to_string(), waited }
+    }
+
+    fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Fault {
+        let root = std::iter::successors(Some(error), |error| error.source()).last();
+        Fault::Unreachable { url: self.url.to_string(), cause: root.unwrap_or(error).to_string() }
+    }
+}
+
+/// An answer whose body has not been read yet.
+#[derive(Debug)]
+pub struct Answer<'a> {
+    http: &'a Http,
+    /// The status.
+    pub status: StatusCode,
+    /// The headers.
+    pub headers: HeaderMap,
+    body: Incoming,
+    wait: Duration,
+}
+
+impl Answer<'_> {
+    /// A header's text; empty if it is missing.
+    pub fn header(&self, name: HeaderName) -> &str {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    /// The fault to report when this status is not the one wanted.
+    pub fn fault(&self) -> Fault {
+        let url = self.http.url.to_string();
+        if self.status.is_redirection() {
+            Fault::Redirected { url, to: self.header(header::LOCATION).to_owned() }
+        } else if self.status.is_server_error() {
+            Fault::Unreachable { url, cause: format!("HTTP {}", self.status) }
+        } else {
+            self.http.unexpected(format_args!("HTTP {}", self.status))
+        }
+    }
+
+    /// The next piece of the body.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Fault> {
+        match tokio::time::timeout(self.wait, self.body.frame()).await {
+            Err(_) => Err(self.http.stalled(self.wait)),
+            Ok(None) => Ok(None),
+            Ok(Some(Err(cause))) => Err(self.http.unreachable(&cause)),
+            Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
+        }
+    }
+
+    /// The whole body, if it is no longer than `limit`.
+    pub async fn bytes(mut self, limit: usize) -> Result<Vec<u8>, Fault> {
+        let mut bytes = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if bytes.len() + chunk.len() > limit {
+                return Err(Fault::TooLong { url: self.http.url.to_string(), limit });
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    }
+
+    /// The whole body as text.
+    pub async fn text(self, limit: usize) -> Result<String, Fault> {
+        Ok(String::from_utf8_lossy(&self.bytes(limit).await?).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_keeps_its_sub_path_and_loses_its_final_slash() {
+        let url: BaseUrl = "https://example.org:8443/code/demo/".parse().unwrap();
+        assert_eq!(url.as_str(), "https://example.org:8443/code/demo");
+        assert_eq!(url.with_credentials("a%2Bb"), "https://a%2Bb@example.org:8443/code/demo");
+    }
+
+    #[test]
+    fn other_addresses_are_refused_without_repeating_a_password() {
+        for bad in ["example.org/demo", "ssh://example.org/demo", "http://example.org/?a=b", ""] {
+            assert!(bad.parse::<BaseUrl>().is_err(), "{bad}");
+        }
+        let error = "http://ann:hunter2@example.org".parse::<BaseUrl>().unwrap_err();
+        assert!(!error.contains("hunter2"));
+    }
+}

@@ -1,0 +1,30 @@
+//! A client of a stock Fossil server: its sync protocol, its artifacts, a few of its web pages, and
+//! the SQL that reads a repository. This crate is part of OCX, and no interface for other programs.
+#![forbid(unsafe_code)]
+
+pub mod artifact;
+pub mod cards;
+mod fault;
+#[cfg(feature = "client")]
+pub mod http;
+pub mod pages;
+#[cfg(feature = "client")]
+pub mod sync;
+pub mod url;
+pub mod users;
+#[cfg(feature = "client")]
+pub mod web;
+
+pub use fault::Fault;
+
+/// Property tests give the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,208 @@
+//! Signed requests in Fossil's sync protocol: pulling, pushing and changing user rows.
+
+use std::io::Write;
+
+use flate2::write::{ZlibDecoder, ZlibEncoder};
+use hyper::{StatusCode, header};
+use secrecy::{ExposeSecret, SecretString};
+use sha1::{Digest, Sha1};
+
+use super::Fault;
+use super::artifact::{escape, hash_of};
+use super::cards::{Reader, Reply, UserRow};
+use super::http::{Http, Timeout};
+
+const CONTENT_TYPE: &str = "application/x-fossil";
+/// Without this line the server withholds SHA3 artifacts.
+const VERSION: &str = "pragma client-version 22100 20230226 192424\n";
+
+/// A login's standing with one project.
+#[derive(Debug)]
+pub struct Sync {
+    http: Http,
+    project_code: String,
+    login: String,
+    secret: SecretString,
+    pulls: Timeout,
+    pushes: Timeout,
+}
+
+impl Sync {
+    /// Learns the project's code, which every signature needs. The password is not tried yet.
+    pub async fn connect(http: Http, login: &str, password: &SecretString) -> Result<Self, Fault> {
+        let project_code = project_code(&http).await?;
+        let secret = stored_password(&project_code, login, password).into();
+        let (pulls, pushes) = Default::default();
+        Ok(Self { http, project_code, login: login.to_owned(), secret, pulls, pushes })
+    }
+
+    /// The code that every clone of the project shares.
+    pub fn project_code(&self) -> &str {
+        &self.project_code
+    }
+
+    /// Asks for `wanted`, and for the names of what is not in a cluster.
+    pub async fn pull(&self, wanted: &[String]) -> Result<Reply, Fault> {
+        let mut cards = format!("pull 0 {}\n", self.project_code);
+        cards.extend(wanted.iter().map(|hash| format!("gimme {hash}\n")));
+        self.signed(cards.as_bytes(), None, &self.pulls).await
+    }
+
+    /// Asks for the name of every public artifact.
+    pub async fn catalog(&self) -> Result<Reply, Fault> {
+        let cards = format!("pragma send-catalog\npull 0 {}\n", self.project_code);
+        self.signed(cards.as_bytes(), None, &self.pulls).await
+    }
+
+    /// Gives the server these artifacts. Giving one again changes nothing.
+    pub async fn push(&self, artifacts: &[Vec<u8>]) -> Result<(), Fault> {
+        let cards = push_cards(&self.project_code, artifacts);
+        self.signed(&cards, None, &self.pushes).await.map(drop)
+    }
+
+    /// Whether the server knows of an artifact that it has not been given, as in the middle of a push.
+    pub async fn awaits_anything(&self) -> Result<bool, Fault> {
+        let cards = format!("push 0 {}\n", self.project_code);
+        Ok(self.signed(cards.as_bytes(), None, &self.pushes).await?.awaits)
+    }
+
+    /// Sets these columns of a user, who is made if missing, unless the row has been changed at or
+    /// after `mtime`. Returns the row's time if it does not hold them afterwards.
+    pub async fn offer_user(
+        &self,
+        login: &str,
+        fields: &[(&str, &str)],
+        mtime: i64,
+    ) -> Result<Result<(), i64>, Fault> {
+        let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
+        let mut record = format!("{mtime} {}", quoted(login));
+        record.extend(fields.iter().map(|(name, value)| format!(" {name} {}", quoted(value))));
+        let cards = format!("config /user {}\n{record}\nreqconfig /user\n", record.len());
+        let reply = self.signed(cards.as_bytes(), Some(login), &self.pushes).await?;
+        let UserRow { mtime, fields: stored } = reply.user.unwrap_or_default();
+        let holds =
+            |(name, value): &(&str, &str)| stored.iter().any(|(n, v)| n == name && v == value);
+        Ok(if fields.iter().all(holds) { Ok(()) } else { Err(mtime) })
+    }
+
+    /// Sets these columns of a user, at `mtime` or just after the row's last change.
+    pub async fn set_user(
+        &self,
+        login: &str,
+        fields: &[(&str, &str)],
+        mtime: i64,
+    ) -> Result<(), Fault> {
+        let Err(stored) = self.offer_user(login, fields, mtime).await? else { return Ok(()) };
+        let again = self.offer_user(login, fields, mtime.max(stored).saturating_add(1)).await?;
+        again.map_err(|_| self.refused(format!("the user {login} cannot be changed")))
+    }
+
+    async fn signed(
+        &self,
+        cards: &[u8],
+        about: Option<&str>,
+        timeout: &Timeout,
+    ) -> Result<Reply, Fault> {
+        // The server keeps nonces in a unique column, so no two messages may be equal.
+        let body = [format!("{VERSION}# {:032x}\n", fastrand::u128(..)).as_bytes(), cards].concat();
+        let nonce = hex::encode(Sha1::digest(&body));
+        let signature = hex::encode(Sha1::digest(nonce.clone() + self.secret.expose_secret()));
+        let login = format!("login {} {nonce} {signature}\n", escape(&self.login));
+        let message = [login.as_bytes(), &body].concat();
+        let reply = exchange(&self.http, &message, None, about, timeout).await?;
+        match &reply.error {
+            Some(text) if text == "login failed" => {
+                Err(Fault::Password { url: self.http.url().to_string(), login: self.login.clone() })
+            }
+            Some(text) => Err(self.refused(text.chars().take(200).collect())),
+            None if reply.time.is_none() => {
+                Err(self.http.unexpected("a sync reply that breaks off"))
+            }
+            None => Ok(reply),
+        }
+    }
+
+    fn refused(&self, text: String) -> Fault {
+        Fault::Refused { url: self.http.url().to_string(), text }
+    }
+}
+
+/// Gives the server these artifacts on the strength of a web session, which needs no password.
+pub async fn push_in_session(
+    http: &Http,
+    cookie: &SecretString,
+    artifacts: &[Vec<u8>],
+) -> Result<(), Fault> {
+    let cards = push_cards(&project_code(http).await?, artifacts);
+    let message = [VERSION.as_bytes(), &cards].concat();
+    let reply = exchange(http, &message, Some(cookie), None, &Timeout::default()).await?;
+    match reply.error {
+        Some(text) => Err(Fault::Refused { url: http.url().to_string(), text }),
+        None => reply.time.map(drop).ok_or_else(|| http.unexpected("a sync reply that breaks off")),
+    }
+}
+
+async fn project_code(http: &Http) -> Result<String, Fault> {
+    let ask = format!("{VERSION}clone 3 999999999\n");
+    let reply = exchange(http, ask.as_bytes(), None, None, &Timeout::default()).await?;
+    reply.project_code.ok_or_else(|| http.unexpected("no project code"))
+}
+
+fn push_cards(project_code: &str, artifacts: &[Vec<u8>]) -> Vec<u8> {
+    let mut cards = format!("push 0 {project_code}\n").into_bytes();
+    for bytes in artifacts {
+        cards.extend(format!("file {} {}\n", hash_of(bytes), bytes.len()).bytes());
+        cards.extend(bytes);
+    }
+    cards
+}
+
+/// What a server stores in place of a password. It is enough to sync with.
+pub fn stored_password(project_code: &str, login: &str, password: &SecretString) -> String {
+    hex::encode(Sha1::digest(format!("{project_code}/{login}/{}", password.expose_secret())))
+}
+
+/// Both ways, a message is its length in four bytes and then a zlib stream.
+async fn exchange(
+    http: &Http,
+    message: &[u8],
+    cookie: Option<&SecretString>,
+    about: Option<&str>,
+    timeout: &Timeout,
+) -> Result<Reply, Fault> {
+    let garbled = |cause: std::io::Error| http.unexpected(cause);
+    let length = u32::try_from(message.len()).unwrap_or(u32::MAX).to_be_bytes();
+    let mut packed = ZlibEncoder::new(length.to_vec(), flate2::Compression::fast());
+    let body = packed.write_all(message).and_then(|()| packed.finish()).map_err(garbled)?;
+    let mut headers = vec![(header::CONTENT_TYPE, CONTENT_TYPE)];
+    headers.extend(cookie.map(|cookie| (header::COOKIE, cookie.expose_secret())));
+    let mut answer = http.send("/xfer", &headers, Some(body), timeout).await?;
+    if answer.status != StatusCode::OK {
+        return Err(answer.fault());
+    }
+    let mut reader = Reader::new(about);
+    let kind = answer.header(header::CONTENT_TYPE).split(';').next().unwrap_or_default();
+    match kind {
+        CONTENT_TYPE => {
+            let mut inflater = ZlibDecoder::new(&mut reader);
+            let mut length_left = length.len();
+            while let Some(chunk) = answer.chunk().await? {
+                let skipped = length_left.min(chunk.len());
+                length_left -= skipped;
+                // A byte may inflate to a thousand, so other tasks get a turn between pieces.
+                for piece in chunk[skipped..].chunks(8192) {
+                    inflater.write_all(piece).map_err(garbled)?;
+                    tokio::task::yield_now().await;
+                }
+            }
+            inflater.finish().map_err(garbled)?;
+        }
+        "application/x-fossil-uncompressed" => {
+            while let Some(chunk) = answer.chunk().await? {
+                reader.write_all(&chunk).map_err(garbled)?;
+            }
+        }
+        other => return Err(http.unexpected(format_args!("a sync reply of type {other:?}"))),
+    }
+    Ok(reader.finish())
+}

@@ -1,0 +1,160 @@
+//! A logged-in web session. Everything here but the login only reads, so it does not hold the write lock.
+
+use hyper::{StatusCode, header};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::Fault;
+use super::http::{Answer, Http, Timeout};
+use super::pages::{self, Item, Receipt};
+use super::users::Users;
+
+const MAX_PAGE: usize = 8 << 20;
+/// About 200,000 logins.
+const MAX_USER_LIST: usize = 64 << 20;
+
+/// One login's cookie. It is never renewed behind the caller's back: see [`Web::receipt`].
+#[derive(Debug)]
+pub struct Web {
+    http: Http,
+    login: String,
+    cookie: SecretString,
+    timeout: Timeout,
+}
+
+impl Web {
+    /// Logs in through the form.
+    pub async fn log_in(http: Http, login: &str, password: &SecretString) -> Result<Self, Fault> {
+        let mut web = Self::resume(http, login, SecretString::default());
+        let answer = web.submit("/login", &[("u", login), ("p", password.expose_secret())]).await?;
+        let cookies = answer.headers.get_all(header::SET_COOKIE).iter();
+        let cookie = cookies
+            .filter_map(|cookie| cookie.to_str().ok()?.split(';').next())
+            .find(|cookie| cookie.starts_with("fossil-"));
+        web.cookie = match (answer.status, cookie) {
+            (StatusCode::FOUND, Some(cookie)) => cookie.into(),
+            (StatusCode::UNAUTHORIZED | StatusCode::OK, _) => {
+                return Err(Fault::Password {
+                    url: web.http.url().to_string(),
+                    login: login.into(),
+                });
+            }
+            _ => return Err(answer.fault()),
+        };
+        Ok(web)
+    }
+
+    /// A session from a cookie that an earlier login gave.
+    pub fn resume(http: Http, login: &str, cookie: SecretString) -> Self {
+        Self { http, login: login.to_owned(), cookie, timeout: Timeout::default() }
+    }
+
+    /// Whether the server shows its admin pages to this host with no login, as it does to loopback
+    /// under `--localauth`.
+    pub async fn admits_strangers(http: &Http) -> Result<bool, Fault> {
+        let stranger = Self::resume(http.clone(), "nobody", SecretString::default());
+        match stranger.users().await {
+            Err(fault @ (Fault::Unreachable { .. } | Fault::Stalled { .. })) => Err(fault),
+            users => Ok(users.is_ok()),
+        }
+    }
+
+    /// Whether the login form is where it should be. Fossil takes a sync at any of its pages, so
+    /// only this tells a repository's address from that of a page in it.
+    pub async fn finds_login(http: &Http) -> Result<bool, Fault> {
+        let answer = http.send("/login", &[], None, &Timeout::default()).await?;
+        Ok(answer.text(MAX_PAGE).await?.contains("type=\"password\""))
+    }
+
+    /// The session's cookie, as `name=value`.
+    pub fn cookie(&self) -> &SecretString {
+        &self.cookie
+    }
+
+    /// Asks for a page.
+    pub async fn get(&self, path: &str) -> Result<Answer<'_>, Fault> {
+        let headers = [(header::COOKIE, self.cookie.expose_secret())];
+        self.http.send(path, &headers, None, &self.timeout).await
+    }
+
+    /// Submits a form.
+    pub async fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Result<Answer<'_>, Fault> {
+        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let referer = format!("{}{path}", self.http.url());
+        let headers = [
+            (header::COOKIE, self.cookie.expose_secret()),
+            (header::REFERER, &referer),
+            (header::CONTENT_TYPE, "application/x-www-form-urlencoded"),
+        ];
+        self.http.send(path, &headers, Some(body.into_bytes()), &self.timeout).await
+    }
+
+    /// The newest entries of the timeline; `None` if the server will not show them.
+    pub async fn feed(&self) -> Result<Option<Vec<Item>>, Fault> {
+        let answer = self.get("/timeline.rss?n=20").await?;
+        if answer.status.is_server_error() {
+            return Err(answer.fault());
+        }
+        // Other people decide how long the feed is, so a long one is no fault.
+        match answer.text(MAX_PAGE).await {
+            Ok(page) => Ok(pages::feed(&page)),
+            Err(Fault::TooLong { .. }) => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// The receipt of an artifact; `None` if the server shows none.
+    ///
+    /// A reader who is not an admin is shown no receipt, but is shown a title that imitates one. So
+    /// the result means nothing until [`Web::users`] has succeeded after it in the same session.
+    pub async fn receipt(&self, hash: &str) -> Result<Option<Receipt>, Fault> {
+        let answer = self.get(&format!("/whatis/{hash}")).await?;
+        let status = answer.status;
+        if !matches!(status, StatusCode::OK | StatusCode::BAD_REQUEST) {
+            return Err(self.withheld(&answer));
+        }
+        let page = match answer.text(MAX_PAGE).await {
+            // Only a file in very many check-ins has such a page.
+            Err(Fault::TooLong { .. }) => return Ok(None),
+            page => page?,
+        };
+        // A locked database gives 400 too, and a proxy's own page may come with 200.
+        if status == StatusCode::OK && page.contains("<h2>Artifact") {
+            Ok(pages::receipt(&page))
+        } else if status == StatusCode::BAD_REQUEST && pages::is_lasting_error(&page) {
+            Ok(None)
+        } else {
+            Err(self.http.unexpected(format_args!("HTTP {status} for /whatis")))
+        }
+    }
+
+    /// Every login with its capabilities, as they are now.
+    pub async fn users(&self) -> Result<Users, Fault> {
+        let users = pages::users(&self.admin_page("/setup_ulist", MAX_USER_LIST).await?);
+        if !users.0.contains_key(&self.login) {
+            return Err(self.http.unexpected("a user list without the node's own login"));
+        }
+        Ok(users)
+    }
+
+    /// How many seconds the times in receipts are ahead of UTC.
+    pub async fn zone(&self) -> Result<i64, Fault> {
+        let zone = pages::zone(&self.admin_page("/setup_timeline", MAX_PAGE).await?);
+        zone.ok_or_else(|| self.http.unexpected("no time zone on /setup_timeline"))
+    }
+
+    async fn admin_page(&self, path: &str, limit: usize) -> Result<String, Fault> {
+        let answer = self.get(path).await?;
+        if answer.status != StatusCode::OK {
+            return Err(self.withheld(&answer));
+        }
+        answer.text(limit).await
+    }
+
+    fn withheld(&self, answer: &Answer<'_>) -> Fault {
+        if answer.header(header::LOCATION).contains("/login") {
+            Fault::NotAdmin { url: self.http.url().to_string(), login: self.login.clone() }
+        } else {
+            answer.fault()
+        }
+    }
+}

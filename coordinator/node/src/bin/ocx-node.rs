@@ -1,0 +1,7 @@
+//! The coordinator.
+
+use clap::Parser;
+
+fn main() -> std::process::ExitCode {
+    ocx_client::program::exit("ocx-node", ocx_node::cli::Cli::parse().run())
+}

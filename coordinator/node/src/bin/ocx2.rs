@@ -1,0 +1,8 @@
+//! The client.
+
+use clap::Parser;
+
+fn main() -> std::process::ExitCode {
+    let client = || ocx_client::program::exit("ocx2", ocx_client::cli::Cli::parse().run());
+    ocx_client::bridge::main().unwrap_or_else(client)
+}

@@ -1,0 +1,81 @@
+//! The user of this host that the node runs as.
+
+use std::ffi::CString;
+use std::fmt;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::unistd::{self, Gid, Uid, User};
+
+use ocx_core::config::Config;
+
+/// The user that the package makes.
+const PACKAGED: &str = "ocx";
+
+/// A user who is not root, with or without an entry in the user database.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub uid: Uid,
+    pub gid: Gid,
+    pub name: Option<String>,
+}
+
+impl Account {
+    /// The one `named`, by name or uid. Else the caller; or for root the owner of the state
+    /// directory, then that of the jailer's socket, then the package's user.
+    pub fn find(named: Option<&str>, config: &Config) -> Result<Self> {
+        let caller = unistd::geteuid();
+        let mut owners = [&config.state, &config.jailer].into_iter().flat_map(|it| it.metadata());
+        let uid = match (named, owners.find(|it| it.uid() != 0)) {
+            (Some(named), _) => uid_of(named)?,
+            (None, _) if !caller.is_root() => caller,
+            (None, Some(found)) => found.uid().into(),
+            (None, None) => uid_of(PACKAGED)?,
+        };
+        ensure!(!uid.is_root(), "a node does not run as root; give --owner an ordinary user");
+        ensure!(caller.is_root() || caller == uid, "only root can act for another user; use sudo");
+        let user = User::from_uid(uid)?;
+        let state = config.state.metadata().ok().filter(|it| it.uid() == uid.as_raw());
+        let gid = match &user {
+            _ if caller == uid => unistd::getegid(),
+            Some(user) => user.gid,
+            None => state.map_or(uid.as_raw(), |it| it.gid()).into(),
+        };
+        Ok(Self { uid, gid, name: user.map(|user| user.name) })
+    }
+
+    /// Gives up root for good, if the caller is root, and takes this user's ids and groups.
+    pub fn assume(&self) -> Result<()> {
+        let Self { uid, gid, .. } = *self;
+        let assume = || {
+            match &self.name {
+                Some(name) => unistd::initgroups(&CString::new(name.as_str())?, gid)?,
+                None => unistd::setgroups(&[])?,
+            }
+            unistd::setresgid(gid, gid, gid)?;
+            anyhow::Ok(unistd::setresuid(uid, uid, uid)?)
+        };
+        if unistd::geteuid().is_root() {
+            assume().with_context(|| format!("cannot become the user {self}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// The name or else the uid, as `chown` takes it.
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name.clone().unwrap_or_else(|| self.uid.to_string()))
+    }
+}
+
+fn uid_of(name: &str) -> Result<Uid> {
+    let found = User::from_name(name)?.map(|user| user.uid);
+    found.or_else(|| name.parse::<u32>().ok().map(Uid::from)).ok_or_else(|| {
+        anyhow!(
+            "this host has no user {name:?} for the node to run as; name another with --owner, or \
+             make it: useradd --system --user-group --home-dir /nonexistent --shell \
+             /usr/sbin/nologin {name}"
+        )
+    })
+}

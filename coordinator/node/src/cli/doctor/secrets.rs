@@ -1,0 +1,105 @@
+//! The files of passwords, secrets and keys that the configuration names.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::Doctor;
+use super::report::{Finding, failure, warning};
+use super::server::CA_FILE_FIX;
+use crate::config::{read_secret, read_text};
+use ocx_core::config::Config;
+use ocx_fossil::http::connector;
+
+/// Each such file.
+#[derive(Debug)]
+pub struct Secrets(Vec<Secret>);
+
+#[derive(Debug)]
+struct Secret {
+    /// The name of its check.
+    name: String,
+    path: PathBuf,
+    /// What the caller, who may be root, read in a file that systemd may hand to the node.
+    as_credential: Option<SecretString>,
+}
+
+impl Secrets {
+    /// Lists the files of `config`, which was loaded from `path`. Call this before giving up root.
+    pub fn read(path: &Path, config: &Config) -> Result<Self> {
+        let written = Config::parse(&read_text(path)?).map_err(|why| anyhow!(why))?;
+        let both = files(config).into_iter().zip(files(&written));
+        let secrets = both.map(|((name, path), (_, written))| Secret {
+            name,
+            path: path.to_owned(),
+            as_credential: written.is_relative().then(|| read_secret(path).ok()).flatten(),
+        });
+        Ok(Self(secrets.collect()))
+    }
+
+    /// What the node would find in one of the files.
+    pub fn get(&self, path: &Path) -> Option<SecretString> {
+        let credential = || self.0.iter().find(|it| it.path == path)?.as_credential.clone();
+        read_secret(path).ok().or_else(credential)
+    }
+
+    /// Checks that the node's user can read each, and that other users cannot.
+    pub fn check(&self, doctor: &Doctor) {
+        for secret in &self.0 {
+            doctor.report.add(&secret.name, secret.check(doctor));
+        }
+        for (table, user) in doctor.users() {
+            for (name, service) in user.service.iter().filter(|(_, it)| it.url.is_https()) {
+                // This only reads the file: a service is sent nothing.
+                let read = connector(&service.url, service.ca_file.as_deref())
+                    .map(|_| "its certificate authorities can be read".into())
+                    .map_err(|it| failure(it, CA_FILE_FIX));
+                doctor.report.add(&format!("{table}.service.{name}"), read);
+            }
+        }
+    }
+}
+
+impl Secret {
+    fn check(&self, doctor: &Doctor) -> Finding {
+        let (account, file) = (doctor.account, self.path.display());
+        let own = format!("chown {account} {file} && chmod 600 {file}");
+        let text = read_secret(&self.path).map_err(|error| match self.as_credential {
+            Some(_) => warning(
+                format!("{account} cannot read {file}, so the node must get it from systemd"),
+                format!("none if its unit has LoadCredential= for it; else {own}"),
+            ),
+            None => failure(error, format!("write it, in UTF-8, if it is missing; then {own}")),
+        })?;
+        if text.expose_secret().is_empty() {
+            return Err(failure(format!("{file} is empty"), "put the secret in it, on one line"));
+        }
+        let others_may = |path: &Path, bit| path.metadata().is_ok_and(|it| it.mode() & bit != 0);
+        if others_may(&self.path, 0o4)
+            && self.path.ancestors().skip(1).all(|it| others_may(it, 0o1))
+        {
+            return Err(failure(format!("every user of this host can read {file}"), own));
+        }
+        Ok(format!("{account} can read {file}"))
+    }
+}
+
+fn files(config: &Config) -> Vec<(String, &Path)> {
+    let mut files = Vec::new();
+    for (name, project) in &config.project {
+        files.push((format!("{name} password"), project.password_file.as_path()));
+        for (user, allowed) in &project.user {
+            for (secret, file) in &allowed.secrets {
+                files.push((format!("{name} secret {secret} of {user}"), file));
+            }
+            for (service, it) in &allowed.service {
+                files.push((format!("{name} key {service} of {user}"), &it.key_file));
+            }
+        }
+    }
+    let token = config.web.as_ref().and_then(|web| web.token_file.as_deref());
+    files.extend(token.map(|file| ("web token".to_owned(), file)));
+    files
+}

@@ -1,0 +1,43 @@
+//! The questions that `init` asks, unless its flags answer them.
+
+use anyhow::{Context, Result, ensure};
+use secrecy::SecretString;
+
+use super::Options;
+use ocx_client::terminal::{ask, is_attended, read_text};
+use ocx_fossil::url::BaseUrl;
+
+/// An admin's login and password.
+pub fn admin(options: &Options, url: &BaseUrl) -> Result<(String, SecretString)> {
+    if let (Some(login), Some(file)) = (&options.admin, &options.admin_password_file) {
+        let text = read_text(file)?;
+        let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        return Ok((login.clone(), password.into()));
+    }
+    ensure!(
+        is_attended(),
+        "an admin must make the node's login, and there is no terminal to ask on; give --admin \
+         LOGIN and --admin-password-file FILE"
+    );
+    eprintln!("An admin of {url} must make the node's login. The admin's password is not stored.");
+    let login = match &options.admin {
+        Some(login) => login.clone(),
+        None => ask("Admin's login:")?,
+    };
+    ensure!(!login.is_empty(), "no login was given; nothing has changed");
+    let password = rpassword::prompt_password(format!("Password of {login}: "));
+    Ok((login, password.context("cannot read the password from the terminal")?.into()))
+}
+
+/// Whether to add these pages to the wiki.
+pub fn patterns(options: &Options, pages: &str) -> Result<bool> {
+    if options.patterns {
+        return Ok(true);
+    }
+    if !is_attended() || options.admin_password_file.is_some() {
+        say!("Left the wiki alone; --patterns adds {pages}.");
+        return Ok(false);
+    }
+    let answer = ask(&format!("Add {pages} to the wiki, as patterns to start runs from? [Y/n]"))?;
+    Ok(matches!(&*answer.to_lowercase(), "" | "y" | "yes"))
+}

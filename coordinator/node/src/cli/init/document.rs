@@ -1,0 +1,260 @@
+//! Editing `node.toml` in memory, with its comments and order kept.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use toml_edit::{DocumentMut, Item, Table, Value};
+
+use super::Options;
+use crate::config::read_text;
+use ocx_core::config::{Config, ProjectConfig};
+use ocx_fossil::url::BaseUrl;
+
+/// What a new file starts from.
+const PACKAGED: &str = include_str!("../../../../../packaging/node.toml");
+/// The process user of a project that is given none.
+pub const DEFAULT_USER: &str = "builder";
+
+/// The configuration as it will be.
+#[derive(Debug)]
+pub struct Draft {
+    /// The file's new text, if it changes.
+    pub text: Option<String>,
+    /// What that text says.
+    pub config: Config,
+    /// The project's name.
+    pub name: String,
+    /// Whether the project was not there before.
+    pub is_new: bool,
+    /// The process users that the server must have.
+    pub users: Vec<String>,
+}
+
+impl Draft {
+    /// Reads `path` if it exists, and adds or updates the project at `url`.
+    pub fn new(path: &Path, url: &BaseUrl, options: &Options) -> Result<Self> {
+        let found = path.try_exists().unwrap_or(true).then(|| read_text(path)).transpose()?;
+        let text = found.as_deref().filter(|it| !it.trim().is_empty()).unwrap_or(PACKAGED);
+        let old = Config::parse(text).map_err(|why| anyhow!("{}{why}", path.display()))?;
+        let mut document = Document(text.parse()?);
+        let untouched = document.0.to_string();
+
+        document.set_node(&old, options)?;
+        let name = project_name(&old, url, options.project.as_deref())?;
+        let users = document.set_project(&old, &name, url, path, options)?;
+
+        let edited = document.0.to_string();
+        let mut config = Config::parse(&edited).map_err(|why| {
+            anyhow!("nothing has changed, since the result would be wrong: {}{why}", path.display())
+        })?;
+        for project in config.project.values_mut() {
+            project.password_file = path.with_file_name("").join(&project.password_file);
+        }
+        let text = (found.as_deref() != Some(text) || edited != untouched).then_some(edited);
+        Ok(Self { text, config, is_new: !old.project.contains_key(&name), name, users })
+    }
+
+    /// The project's table.
+    pub fn project(&self) -> &ProjectConfig {
+        &self.config.project[&self.name]
+    }
+}
+
+struct Document(DocumentMut);
+
+impl Document {
+    fn set_node(&mut self, old: &Config, options: &Options) -> Result<()> {
+        let state = options.state.as_deref().map(absolute).transpose()?;
+        let renamed = options.name.as_ref().is_some_and(|name| *name != old.name);
+        let moved = state.as_ref().is_some_and(|state| Path::new(state) != &*old.state);
+        ensure!(
+            old.project.is_empty() || !renamed && !moved,
+            "this file is the node {}'s, with its state in {}; leave out --name and --state to add \
+             a project to it, or give a second node a --config of its own",
+            old.name,
+            old.state.display()
+        );
+        if let Some(name) = &options.name {
+            self.set(&[], "name", name)?;
+        }
+        let release = options.release.clone().or_else(|| {
+            (!self.0.contains_key("release") && !old.release.join("ocx2").exists())
+                .then(own_release)?
+        });
+        for (key, path) in [
+            ("state", &options.state),
+            ("jailer", &options.jailer),
+            ("release", &release),
+            ("fossil", &options.fossil),
+        ] {
+            path.iter().try_for_each(|path| self.set(&[], key, &absolute(path)?))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the process users that were asked for, or else those that the project has.
+    fn set_project(
+        &mut self,
+        old: &Config,
+        name: &str,
+        url: &BaseUrl,
+        path: &Path,
+        options: &Options,
+    ) -> Result<Vec<String>> {
+        let (table, known) = (["project", name], old.project.get(name));
+        let login = options.login.as_ref().or(known.map(|it| &it.login));
+        let login = login.or(options.name.as_ref()).unwrap_or(&old.name);
+        if let Some(known) = known {
+            ensure!(
+                known.login == *login,
+                "project.{name} has the login {:?}; leave out --login, or change it in {}",
+                known.login,
+                path.display()
+            );
+        } else {
+            ensure!(!login.contains('+'), "--login: OCX keeps `+` for the logins that it derives");
+            let file = path.with_file_name(format!("{name}.password"));
+            self.set(&table, "url", url.as_str())?;
+            self.set(&table, "login", login)?;
+            self.set(&table, "password_file", &absolute(&file)?)?;
+        }
+        if let Some(file) = &options.ca_file {
+            self.set(&table, "ca_file", &absolute(file)?)?;
+        }
+        let mut users = options.user.clone();
+        if users.is_empty() {
+            users.extend(known.iter().flat_map(|it| it.user.keys().cloned()));
+        }
+        if users.is_empty() {
+            users.push(DEFAULT_USER.into());
+        }
+        for user in &users {
+            let process = ocx_protocol::run::Process { user: user.clone(), ..Default::default() };
+            process.check_user()?;
+            ensure!(user != login, "{user:?} is the node's own login; give --user another name");
+            self.table(&["project", name, "user", user])?;
+        }
+        Ok(users)
+    }
+
+    /// Sets a string, and keeps any comment on its line.
+    fn set(&mut self, table: &[&str], key: &str, text: &str) -> Result<()> {
+        let table = self.table(table)?.as_table_like_mut().context("not a table")?;
+        match table.get_mut(key).and_then(Item::as_value_mut) {
+            Some(value) if value.as_str() == Some(text) => {}
+            Some(value) => {
+                let decor = value.decor().clone();
+                *value = Value::from(text);
+                *value.decor_mut() = decor;
+            }
+            None => drop(table.insert(key, toml_edit::value(text))),
+        }
+        Ok(())
+    }
+
+    /// The table at `path`. A missing one goes at the very end, below the file's last comments:
+    /// a top-level key that is commented out there must stay a top-level key.
+    fn table(&mut self, path: &[&str]) -> Result<&mut Item> {
+        let mut new = Table::new();
+        if path.iter().try_fold(self.0.as_item(), |item, key| item.get(key)).is_none() {
+            let comments = self.0.trailing().as_str().unwrap_or_default().trim_end();
+            let gap = if comments.is_empty() { "\n" } else { "\n\n" };
+            new.decor_mut().set_prefix(format!("{comments}{gap}"));
+            new.set_position(Some(isize::MAX));
+            self.0.set_trailing("");
+        }
+        let mut parent = Table::new();
+        parent.set_implicit(true);
+        let mut item = self.0.as_item_mut();
+        for (depth, key) in (1..).zip(path) {
+            let table = item.as_table_like_mut().context("not a table")?;
+            if !table.contains_key(key) {
+                table.insert(key, if depth == path.len() { &new } else { &parent }.clone().into());
+            }
+            item = table.get_mut(key).context("not a table")?;
+        }
+        Ok(item)
+    }
+}
+
+/// The name that `url` has or is to get.
+fn project_name(old: &Config, url: &BaseUrl, named: Option<&str>) -> Result<String> {
+    if let Some((name, _)) = old.project.iter().find(|(_, project)| project.url == *url) {
+        ensure!(
+            named.is_none_or(|named| named == name),
+            "{url} is already served as project.{name}; leave out --project"
+        );
+        return Ok(name.clone());
+    }
+    if let Some(name) = named {
+        ensure!(
+            !old.project.contains_key(name),
+            "project.{name} has another address; give --project a new name, or correct its url in \
+             the configuration"
+        );
+        return Ok(name.to_owned());
+    }
+    let last = url.as_str().rsplit('/').next().unwrap_or_default();
+    let last = last.split(':').next().unwrap_or_default().trim_end_matches(".fossil");
+    let words = last.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    let mut stem = words.collect::<Vec<_>>().join("-");
+    stem.truncate(60);
+    if !stem.contains(|c: char| c.is_ascii_alphabetic()) {
+        stem = "project".into();
+    }
+    let mut names = std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}-{n}")));
+    Ok(names.find(|name| !old.project.contains_key(name)).unwrap_or_default())
+}
+
+/// This program's directory, if `ocx2` is there too and the default policy lets jails see it.
+fn own_release() -> Option<PathBuf> {
+    let directory = std::env::current_exe().ok()?.parent()?.to_owned();
+    (directory.starts_with("/usr") && directory.join("ocx2").exists()).then_some(directory)
+}
+
+fn absolute(path: &Path) -> Result<String> {
+    let whole = std::path::absolute(path)?;
+    // The configuration takes no `..`, and only the file system knows where one leads.
+    let climbs = whole.iter().any(|part| part == "..");
+    let whole = if climbs { whole.canonicalize().unwrap_or(whole) } else { whole };
+    whole.into_os_string().into_string().map_err(|path| anyhow!("{path:?} is not UTF-8; rename it"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_project_is_named_after_the_end_of_its_address() {
+        let old =
+            "name = 'a'\nproject.demo = { url = 'http://x', login = 'n', password_file = 'p' }";
+        let old = Config::parse(old).unwrap();
+        for (url, name) in [
+            ("http://x/", "demo"),
+            ("https://example.org/code/tools.fossil/", "tools"),
+            ("https://code.example.org:8443", "code-example-org"),
+            ("http://127.0.0.1:8080", "project"),
+            ("http://[::1]:8080", "project"),
+            ("https://example.org/demo", "demo-2"),
+        ] {
+            assert_eq!(project_name(&old, &url.parse().unwrap(), None).unwrap(), name);
+        }
+    }
+
+    #[test]
+    fn a_user_can_be_added_however_the_project_is_written() {
+        let keys = ["url = 'http://x'", "login = 'n'", "password_file = 'p'"];
+        for project in [
+            format!("[project.p]\n{}\n[limits.max]\nwall = '2h'", keys.join("\n")),
+            format!("[project.p]\n{}\nuser.old = {{}}", keys.join("\n")),
+            format!("[project.p]\n{}\nuser = {{ old = {{}} }}", keys.join("\n")),
+            format!("project.p = {{ {} }}", keys.join(", ")),
+            format!("project.p.{}", keys.join("\nproject.p.")),
+        ] {
+            let mut document = Document(format!("name = 'a'\n{project}\n").parse().unwrap());
+            document.table(&["project", "p", "user", "a.b"]).unwrap();
+            let config = Config::parse(&document.0.to_string()).unwrap();
+            assert!(config.project["p"].user.contains_key("a.b"), "{}", document.0);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The command line of `ocx-node`.
+
+mod account;
+mod doctor;
+mod init;
+mod watch;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::config::DEFAULT_PATH;
+use crate::control::{self, Request};
+use ocx_client::program::block_on;
+
+/// Runs what is posted in a Fossil forum or ticket, in a jail, and answers there
+#[derive(Debug, Parser)]
+#[command(name = "ocx-node", version)]
+pub struct Cli {
+    /// The configuration file
+    #[arg(long, global = true, value_name = "FILE", default_value = DEFAULT_PATH)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Serve the configured projects until SIGTERM; SIGHUP reloads
+    Serve {
+        /// The least important messages to log: error, warn, info or debug
+        #[arg(long, env = "OCX_LOG", value_name = "LEVEL", default_value = "info")]
+        log: tracing::Level,
+    },
+    /// Connect this node to a Fossil project: make its login, and write its configuration
+    Init(Box<init::Options>),
+    /// Check the host, the jailer and each server, and say how to fix what is wrong
+    Doctor(doctor::Options),
+    /// Show live and recent runs, and anything that is wrong
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a run's full log
+    Logs {
+        /// Keep printing until the run ends
+        #[arg(short, long)]
+        follow: bool,
+        /// The run's id, or the start of it
+        run: String,
+    },
+    /// Stop a run, as a stop in its thread would
+    Stop {
+        /// The run's id, or the start of it
+        run: String,
+    },
+    /// Start nothing more, and wait until no process is running
+    Drain {
+        /// Start runs again; so does a restart
+        #[arg(long)]
+        resume: bool,
+        /// Return at once
+        #[arg(long, conflicts_with = "resume")]
+        no_wait: bool,
+    },
+    /// Read the configuration again; a bad one changes nothing
+    Reload,
+    /// Look after one process; the node starts this itself
+    #[command(hide = true)]
+    Keeper,
+}
+
+impl Cli {
+    /// Does the command.
+    pub fn run(self) -> Result<ExitCode> {
+        let config = || crate::config::locate(&self.config);
+        match self.command {
+            Command::Serve { log } => {
+                log_to_stderr(log);
+                crate::node::serve(&self.config)?;
+            }
+            Command::Init(options) => block_on(init::run(&self.config, &options))?,
+            Command::Doctor(options) => return doctor::run(&self.config, &options),
+            Command::Keeper => crate::keeper::run()?,
+            Command::Status { json } => watch::status(&config()?, json)?,
+            Command::Logs { follow, run } => watch::logs(&config()?, &run, follow)?,
+            Command::Stop { run } => watch::stop(&config()?, &run)?,
+            Command::Drain { resume, no_wait } => watch::drain(&config()?, !resume, !no_wait)?,
+            Command::Reload => drop(control::ask(&config()?, &Request::Reload)?),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// What may be wrong with a password that was refused. Spaces can be part of one, so none is dropped.
+fn password_hint(password: &SecretString) -> &'static str {
+    match password.expose_secret() {
+        "" => " (it is empty)",
+        text if text.trim() != text => " (it starts or ends with white space, which counts)",
+        _ => "",
+    }
+}
+
+fn log_to_stderr(level: tracing::Level) {
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .with_target(false);
+    // The journal dates each line itself.
+    if std::env::var_os("JOURNAL_STREAM").is_some() && !std::io::stderr().is_terminal() {
+        log.without_time().init();
+    } else {
+        log.init();
+    }
+}

@@ -1,0 +1,112 @@
+//! Reading `node.toml`, and the files that it names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ocx_core::config::{Config, ProjectConfig, WebConfig};
+use ocx_core::paths::Absolute;
+use ocx_core::plan::Plan;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+/// Where the configuration is unless `--config` says otherwise.
+pub const DEFAULT_PATH: &str = "/etc/ocx/node.toml";
+/// Nothing slows down a guesser, so the token has to be beyond guessing.
+const SHORTEST_TOKEN: usize = 20;
+
+/// Reads and checks the file. An error names the file, and the line and key where it can.
+pub fn load(path: &Path) -> Result<Config> {
+    let text = read_text(path)?;
+    let mut config = Config::parse(&text).map_err(|why| anyhow!("{}{why}", path.display()))?;
+    let beside = std::path::absolute(path)?.with_file_name("");
+    let credentials =
+        std::env::var_os("CREDENTIALS_DIRECTORY").map_or(beside.clone(), PathBuf::from);
+    if let Some(file) = config.web.as_mut().and_then(|web| web.token_file.as_mut()) {
+        *file = credentials.join(&file);
+    }
+    for project in config.project.values_mut() {
+        let of_users = project.user.values_mut().flat_map(|user| {
+            user.secrets.values_mut().chain(user.service.values_mut().map(|it| &mut it.key_file))
+        });
+        for file in of_users.chain([&mut project.password_file]) {
+            *file = credentials.join(&file);
+        }
+        for trigger in project.trigger.values_mut() {
+            trigger.pattern = beside.join(&trigger.pattern);
+            let read = trigger.set_pattern(&read_text(&trigger.pattern)?, &config.name);
+            read.with_context(|| trigger.pattern.display().to_string())?;
+        }
+    }
+    check_patterns(&config)?;
+    Ok(config)
+}
+
+/// Enough to find a running node, even if the file has gained a mistake since that read it.
+pub fn locate(path: &Path) -> Result<Config> {
+    #[derive(Deserialize)]
+    struct Located {
+        state: Option<Absolute>,
+    }
+    load(path).or_else(|error| {
+        let located = read_text(path).ok().and_then(|text| toml::from_str(&text).ok());
+        // Any other file that names no state may have mistyped it, and mean another node.
+        let usual = (path == Path::new(DEFAULT_PATH)).then(|| Config::default().state);
+        let state = located.and_then(|Located { state }| state.or(usual));
+        let Some(state) = state else { return Err(error) };
+        eprintln!("ocx-node: warning: {error:#}");
+        Ok(Config { state, ..Config::default() })
+    })
+}
+
+/// A trigger whose every run would be refused is an error now, and not at the next commit.
+fn check_patterns(config: &Config) -> Result<()> {
+    for (name, project) in &config.project {
+        for trigger in project.trigger.values() {
+            let plan = Plan::resolve(config, name, &"0".repeat(64), &trigger.run, None);
+            plan.and_then(|plan| plan.allowed(config))
+                .with_context(|| trigger.pattern.display().to_string())?;
+        }
+    }
+    Ok(())
+}
+
+/// The Fossil program, with links resolved so that a jail can be shown it.
+pub fn find_fossil(config: &Config) -> Result<PathBuf> {
+    let program = config.fossil.as_ref().map_or("fossil", Absolute::as_str);
+    let found = which::which(program).with_context(|| {
+        format!("cannot find {program}: install Fossil, or set `fossil` in the configuration")
+    })?;
+    Ok(found.canonicalize()?)
+}
+
+/// The file of authorities for Fossil's own client, if it is not to use the system's.
+pub fn authorities(project: &ProjectConfig) -> Option<String> {
+    let configured = project.ca_file.as_ref().map(|file| file.as_str().to_owned());
+    configured.or_else(|| std::env::var("SSL_CERT_FILE").ok())
+}
+
+/// The operator's token for the web page, as its file holds it now.
+pub fn read_token(web: &WebConfig) -> Result<Option<SecretString>> {
+    let Some(file) = &web.token_file else { return Ok(None) };
+    let token = read_secret(file).context("web.token_file")?;
+    let text = token.expose_secret();
+    ensure!(
+        text.len() >= SHORTEST_TOKEN && text.bytes().all(|byte| byte.is_ascii_graphic()),
+        "web.token_file: {} must hold one word of at least {SHORTEST_TOKEN} ASCII characters; \
+         `openssl rand -hex 20` makes one",
+        file.display()
+    );
+    Ok(Some(token))
+}
+
+/// A UTF-8 file that an operator wrote, without any byte order mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path);
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// A password or key from a file of its own. The line's end is no part of it.
+pub fn read_secret(path: &Path) -> Result<SecretString> {
+    Ok(read_text(path)?.trim_end_matches(['\r', '\n']).into())
+}

@@ -1,0 +1,118 @@
+//! The control socket: what the operator's commands ask of a running node, and what it answers.
+//!
+//! A connection carries one [`Request`] as a line of JSON, and gets a `Result` of [`Status`] back.
+//! The socket lies in the state directory, outside all that a jail can be shown.
+
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use ocx_protocol::report::Reason;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{Hold, Record};
+use ocx_core::config::Config;
+use ocx_core::machine::Phase;
+use ocx_core::time::{Tick, between};
+
+/// A command. A run is named by its id or the start of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Show live and recent runs.
+    Status,
+    /// Show one run.
+    Run(String),
+    /// Stop one run.
+    Stop(String),
+    /// Start nothing more, or start again.
+    Drain(bool),
+    /// Read the configuration again.
+    Reload,
+}
+
+/// How a node is doing. `status --json` prints this.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// Its name.
+    pub name: String,
+    /// Whether every project's history is marked.
+    pub ready: bool,
+    /// Why it starts nothing.
+    pub holds: Vec<Hold>,
+    /// `max_processes`.
+    pub places: u32,
+    /// How many runs are preparing or have a process.
+    pub places_taken: u32,
+    /// Posts that have not reached their servers.
+    pub unsent: u32,
+    /// Free bytes in its state directory.
+    pub free_disk: u64,
+    /// What is wrong now.
+    pub troubles: Vec<String>,
+    /// Runs, oldest first.
+    pub runs: Vec<RunStatus>,
+}
+
+/// How a run is doing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunStatus {
+    /// Its id.
+    pub id: String,
+    /// Its project.
+    pub project: String,
+    /// Who sent it.
+    pub sender: String,
+    /// Its `process.user`.
+    pub user: String,
+    /// The start of its objective.
+    pub objective: String,
+    /// `queued`, `preparing`, `running`, `idle`, `ending`, or the reason of its end.
+    pub phase: String,
+    /// How it ended.
+    pub ended: Option<Reason>,
+    /// Milliseconds from `started` to its end, or to now.
+    pub millis: Option<u64>,
+    /// Its thread's page.
+    pub url: Option<String>,
+}
+
+impl RunStatus {
+    /// The status of `run` at `now`.
+    pub fn of(run: &Record, config: &Config, now: Tick) -> Self {
+        let took = run.state.started.map(|at| between(at, run.ended.unwrap_or(now)));
+        Self {
+            id: run.id.clone(),
+            project: run.project.clone(),
+            sender: run.sender.clone(),
+            user: run.user.clone(),
+            objective: run.objective.clone(),
+            phase: run.phase().to_owned(),
+            ended: if let Phase::Ended(reason) = &run.state.phase {
+                Some(reason.clone())
+            } else {
+                None
+            },
+            millis: took.and_then(|took| took.as_millis().try_into().ok()),
+            url: config.project.get(&run.project).map(|it| format!("{}/{}", it.url, run.thread)),
+        }
+    }
+}
+
+/// Asks the node that runs with this configuration.
+pub fn ask(config: &Config, request: &Request) -> Result<Status> {
+    let path = config.paths().control();
+    let mut stream = ocx_client::sockets::connect(&path).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => {
+            anyhow!("cannot open {}; run this as root or as the node's user", path.display())
+        }
+        _ => anyhow!("the node is not running: nothing answers at {} ({error})", path.display()),
+    })?;
+    stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+    writeln!(stream, "{}", serde_json::to_string(request)?)?;
+    let answer: Result<Status, String> = serde_json::from_reader(std::io::BufReader::new(stream))
+        .context("the node gave no answer")?;
+    answer.map_err(|why| anyhow!(why))
+}

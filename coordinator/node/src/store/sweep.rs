@@ -1,0 +1,51 @@
+//! What ended runs still have on disk, and ending a run that has too much there.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ocx_protocol::report::Reason;
+
+use super::{Record, Tx};
+use ocx_core::machine::Event;
+use ocx_core::time::millis;
+
+/// Something that outlasts its run for a while. They go in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leftover {
+    /// Its workspace, sockets and copies of caches.
+    Workspace = 0,
+    /// Its full log and kept files.
+    Log = 1,
+}
+
+/// Why an evicted run ends.
+pub fn out_of_disk() -> Reason {
+    Reason::Budget { limit: "disk".into() }
+}
+
+impl Tx<'_> {
+    /// Ends a run for the room that it takes. If this cannot be stored, it is done again before the
+    /// run's next event, so that what its process does without a workspace is not taken for its end.
+    pub fn evict(&mut self, id: &str) -> Result<()> {
+        self.gates.evicted.insert(id.to_owned());
+        self.apply(id, Event::End(out_of_disk()))
+    }
+
+    /// Every ended run that may still have something, oldest first.
+    pub fn unswept(&self) -> Result<Vec<Record>> {
+        self.records("SELECT record FROM run WHERE swept < 2 AND ended NOT NULL ORDER BY ended", [])
+    }
+
+    /// The oldest run that still has `what`, if it ended at least `age` ago.
+    pub fn next_to_sweep(&self, what: Leftover, age: Duration) -> Result<Option<Record>> {
+        let sql = "SELECT record FROM run WHERE swept < 2 AND swept = ? AND ended <= ?
+                   ORDER BY ended LIMIT 1";
+        Ok(self.records(sql, (what as u8, self.now.tick - millis(age)))?.pop())
+    }
+
+    /// Notes that `what` is gone.
+    pub fn swept(&mut self, id: &str, what: Leftover) -> Result<()> {
+        let sql = "UPDATE run SET swept = ?, workspace = NULL WHERE id = ?";
+        self.execute(sql, (what as u8 + 1, id)).map(drop)
+    }
+}

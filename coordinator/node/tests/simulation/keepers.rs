@@ -1,0 +1,110 @@
+//! A model of `keeper/`, with the process that it keeps.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use ocx_core::machine::{End, Outcome};
+use ocx_protocol::report::{Exit, Kept};
+
+use crate::executor::{Bell, NEVER};
+use crate::promises;
+use crate::world::World;
+
+#[derive(Default)]
+pub struct Keeper {
+    pub run: String,
+    pub turn: u64,
+    /// The hashes of the posts on its standard input.
+    pub read: RefCell<Vec<String>>,
+    pub alive: Cell<bool>,
+    /// What it has left on disk.
+    pub outcome: RefCell<Option<Outcome>>,
+    /// The task that follows it, in the coordinator that is attached.
+    pub follower: RefCell<Option<Bell>>,
+    outlives_node: bool,
+    last_input: Cell<i64>,
+    cut_short: RefCell<Option<End>>,
+    bell: Bell,
+}
+
+impl Keeper {
+    /// Starts a process that may take `time`.
+    pub fn launch(world: &Rc<World>, run: &str, turn: u64, time: i64, outlives: bool) -> Rc<Self> {
+        world.note("launches", format_args!("{run:.12} turn {turn}"));
+        promises::on_launch(world, run, turn);
+        let (run, alive) = (run.to_owned(), true.into());
+        let keeper = Rc::new(Self { run, turn, alive, outlives_node: outlives, ..Self::default() });
+        world.keepers.borrow_mut().push(keeper.clone());
+        world.tasks.spawn(keeper.clone().keep(world.clone(), world.tasks.now() + time));
+        keeper
+    }
+
+    pub fn find(world: &World, run: &str, turn: u64) -> Option<Rc<Self>> {
+        world.keepers.borrow().iter().rfind(|it| it.run == run && it.turn == turn).cloned()
+    }
+
+    async fn keep(self: Rc<Self>, world: Rc<World>, deadline: i64) {
+        let run = world.run(&self.run);
+        let hangs = matches!(run.limit, Some("wall" | "turn_wall")) && world.one_in(2);
+        let stays = run.session == Some("input") && !world.one_in(4);
+        let exits = if hangs || stays { NEVER } else { world.tasks.now() + world.roll(0..3000) };
+        if run.session.is_some() && world.one_in(2) {
+            world.tasks.spawn(self.clone().post(world.clone()));
+        }
+        let end = if world.tasks.wait(&self.bell, exits.min(deadline)).await {
+            world.tasks.sleep(world.pick(&[1, 1, 5000])).await;
+            let ends = [Exit::Signal("SIGTERM".into()), Exit::Code(0)].map(End::Exited);
+            self.cut_short.take().unwrap_or(world.pick(&ends))
+        } else if deadline <= exits {
+            End::TimedOut
+        } else if world.one_in(world.odds.get().jailer) {
+            let (why, limit) = (String::from("the jailer went down"), "memory".into());
+            world.pick(&[End::Lost(why.clone()), End::Failed(why), End::Limit(limit)])
+        } else {
+            End::Exited(Exit::Code(world.pick(&[0, 0, 1])))
+        };
+        let printed = || Kept { head: world.pick(&["", "", "", "a"]).into(), ..Kept::default() };
+        if self.alive.take() {
+            self.outcome.replace(Some(Outcome { end, stdout: printed(), stderr: printed() }));
+            self.follower.borrow().iter().for_each(Bell::ring);
+        }
+    }
+
+    /// `ocx2 post`, which works only while a coordinator listens.
+    async fn post(self: Rc<Self>, world: Rc<World>) {
+        world.tasks.sleep(world.roll(0..1000)).await;
+        let node = world.node.borrow().clone();
+        if let Some(node) = node.filter(|_| self.alive.get() && self.follower.borrow().is_some()) {
+            node.spawn(async move |node| node.relay(&self.run).await);
+        }
+    }
+
+    /// Takes an input line, unless its number has been passed.
+    pub fn input(&self, world: &World, number: i64, line: &str) {
+        if self.alive.get() && number > self.last_input.get() {
+            self.last_input.set(number);
+            let line: serde_json::Value = serde_json::from_str(line).unwrap();
+            let post = line["post"].as_str().unwrap();
+            world.note("deliveries", format_args!("{post:.12} to {:.12}", self.run));
+            promises::on_delivery(world, &self.run, post);
+            self.read.borrow_mut().push(post.to_owned());
+        }
+    }
+
+    pub fn stop(&self) {
+        self.bell.ring();
+    }
+
+    pub fn lose_coordinator(&self) {
+        self.follower.take();
+        if !self.outlives_node {
+            self.cut_short.replace(Some(End::Lost("the node went down".into())));
+            self.bell.ring();
+        }
+    }
+
+    /// Dies with its host, and leaves no outcome.
+    pub fn vanish(&self) {
+        self.alive.set(false);
+    }
+}

@@ -1,0 +1,102 @@
+//! A seeded simulation of the real state machine, store and outbox, in a model of all around them.
+//!
+//! `people` post to a `server`; the `shell` drives the store and starts `keepers`; `world` and `host`
+//! bring the faults; `promises` says what must hold all the same.
+//!
+//! `OCX_SIM_SCHEDULES` says how many schedules to play, and `OCX_SIM_SEED` the first one's seed. A
+//! single schedule prints each of its events. The script `run` plays 10,000, optimised.
+
+mod executor;
+mod host;
+mod keepers;
+mod people;
+mod promises;
+mod server;
+mod shell;
+mod world;
+
+use std::panic::catch_unwind;
+
+use promises::*;
+use shell::Bug;
+use world::{Schedule, Tally};
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+fn play(schedule: Schedule) -> Tally {
+    let played = catch_unwind(|| schedule.play()).unwrap_or(Err("nothing panics".into()));
+    played.unwrap_or_else(|broken| {
+        let Schedule { seed, crash_at, .. } = schedule;
+        let again = match crash_at {
+            Some(step) => format!("OCX_SIM_CRASH_AT={step} "),
+            None => String::new(),
+        };
+        panic!(
+            "seed {seed} breaks the promise that {broken}\nTo see how: OCX_SIM_SEED={seed} {again}\
+             OCX_SIM_SCHEDULES=1 cargo test -p ocx-node --test simulation every_schedule"
+        )
+    })
+}
+
+#[test]
+fn every_schedule_keeps_every_promise() {
+    let (first, count) = (setting("OCX_SIM_SEED", 0), setting("OCX_SIM_SCHEDULES", 200));
+    let crash_at = Some(setting("OCX_SIM_CRASH_AT", u64::MAX)).filter(|step| *step < u64::MAX);
+    let mut total = Tally::new();
+    for seed in first..first + count {
+        for (what, times) in play(Schedule { seed, crash_at, bug: None, trace: count == 1 }) {
+            *total.entry(what).or_default() += times;
+        }
+    }
+    println!("{count} schedules: {total:#?}");
+    let reached = "crashes, reboots, shutdowns, drains, outages, clock jumps, failed commits, \
+        lost requests, lost replies, late requests, repeated requests, deliveries, relayed posts, \
+        login changes, ended exited, ended stopped, ended budget, ended refused, ended failed, ended lost";
+    for what in reached.split(", ") {
+        assert!(count < 200 || total.contains_key(what), "no schedule has {what}");
+    }
+}
+
+#[test]
+fn a_crash_at_any_one_step_breaks_no_promise() {
+    for seed in 0..2 {
+        let schedule = Schedule { seed, ..Schedule::default() };
+        for step in 0..play(schedule)["steps"] {
+            let tally = play(Schedule { crash_at: Some(step), ..schedule });
+            assert!(tally.contains_key("crashes"), "seed {seed} has no step {step}");
+        }
+    }
+}
+
+#[test]
+fn a_seed_decides_everything() {
+    for seed in 0..20 {
+        let schedule = Schedule { seed, ..Schedule::default() };
+        assert_eq!(play(schedule), play(schedule));
+    }
+}
+
+#[test]
+fn each_planted_bug_breaks_its_promise() {
+    for (bug, promise) in [
+        (Bug::LaunchOnAttach, ONCE),
+        (Bug::LaunchBeforeCommit, ONCE),
+        (Bug::GiveUpOnAttach, NO_PROCESS),
+        (Bug::NoTakeOver, ANSWERED),
+        (Bug::NewDateOnPush, ONE_OF_EACH),
+        (Bug::ForgetBeforePush, ANSWERED),
+        (Bug::RenumberInput, DELIVERED_ONCE),
+        (Bug::DisableOnlyOnce, NO_LOGIN),
+        (Bug::OpenBeforeBacklog, BARRED),
+        (Bug::VerifyHalfFetched, IN_ORDER),
+    ] {
+        let caught = (0..2000).find(|&seed| {
+            let played = Schedule { seed, bug: Some(bug), ..Schedule::default() }.play();
+            played.is_err_and(|broken| broken.starts_with(promise))
+        });
+        println!("{bug:?} breaks {promise:?} at seed {caught:?}");
+        assert!(caught.is_some(), "{bug:?} goes unnoticed");
+    }
+}

@@ -1,0 +1,126 @@
+//! A model of a Fossil server: artifacts with their receipts, and user rows.
+
+use std::collections::BTreeMap;
+
+use ocx_fossil::artifact::{self, Artifact, Post};
+use ocx_fossil::pages::Receipt;
+use ocx_fossil::users::Users;
+use ocx_protocol::report::{Report, reports_in};
+
+use crate::executor::Bell;
+use crate::promises;
+use crate::world::World;
+
+/// The size of the timeline's feed and of a full reply, scaled down to the size of a schedule.
+const WINDOW: usize = 3;
+
+/// A post that has arrived.
+pub struct Arrival {
+    pub post: Post,
+    pub receipt: Receipt,
+    /// The run that the node wrote it about or for.
+    pub about: Option<String>,
+    pub report: Option<Report>,
+    /// Whether a session of another user should hear it.
+    pub audible: bool,
+}
+
+impl Arrival {
+    /// Its place in the protocol's order of arrival.
+    pub fn rank(&self) -> (i64, i64, &str) {
+        (self.receipt.time, self.post.date, &self.post.hash)
+    }
+}
+
+#[derive(Default)]
+pub struct Server {
+    pub arrivals: Vec<Arrival>,
+    /// Each run's login: when its row was changed, and whether it works.
+    pub logins: BTreeMap<String, (i64, bool)>,
+    /// Rings at each arrival, which spares the model node the looks that would show nothing.
+    pub news: Bell,
+}
+
+impl Server {
+    pub fn find(&self, hash: &str) -> Option<(usize, &Arrival)> {
+        self.arrivals.iter().enumerate().find(|(_, it)| it.post.hash == hash)
+    }
+
+    pub fn about(&self, run: &str) -> impl Iterator<Item = &Arrival> {
+        self.arrivals.iter().filter(move |it| it.about.as_deref() == Some(run))
+    }
+
+    pub fn has_ended(&self, run: &str) -> bool {
+        self.about(run).any(|it| matches!(it.report, Some(Report::Ended(_))))
+    }
+
+    pub fn login_works(&self, run: &str) -> bool {
+        self.logins.get(run).is_some_and(|(_, works)| *works)
+    }
+
+    pub fn catalog(&self) -> Vec<String> {
+        self.arrivals.iter().map(|it| it.post.hash.clone()).collect()
+    }
+
+    pub fn timeline(&self) -> Vec<String> {
+        self.arrivals.iter().rev().take(WINDOW).map(|it| it.post.hash.clone()).collect()
+    }
+
+    pub fn pull(&self, asked: &[String]) -> Vec<(String, Artifact)> {
+        let found = asked.iter().filter_map(|hash| self.find(hash)).take(WINDOW + asked.len() / 4);
+        found.map(|(_, it)| (it.post.hash.clone(), Artifact::Post(it.post.clone()))).collect()
+    }
+
+    /// A row changes only for a later time. An error is the time of a row that stays otherwise.
+    pub fn offer_login(&mut self, run: &str, works: bool, mtime: i64) -> Result<(), i64> {
+        let row = self.logins.entry(run.to_owned()).or_insert((mtime, works));
+        if mtime > row.0 {
+            *row = (mtime, works);
+        }
+        if row.1 == works { Ok(()) } else { Err(row.0) }
+    }
+}
+
+pub fn users() -> Users {
+    Users::from_iter([
+        ("node", "a", "ocx-node"),
+        ("boss", "s", ""),
+        ("alice", "4", ""),
+        ("mallory", "i4", ""),
+        ("builder", "gi", ""),
+        ("helper", "gi", ""),
+    ])
+}
+
+pub fn read(bytes: &[u8]) -> Post {
+    match artifact::read(&artifact::hash_of(bytes), bytes) {
+        Artifact::Post(post) => post,
+        _ => panic!("not a post: {}", String::from_utf8_lossy(bytes)),
+    }
+}
+
+/// Stores a post, unless the server has it.
+pub fn receive(world: &World, sender: &str, post: Post, audible: bool) {
+    if world.server.borrow().find(&post.hash).is_some() {
+        return;
+    }
+    let (hash, user) = (&post.hash, &post.user);
+    world.note("posts", format_args!("{hash:.12} by {user} from {sender}: {:?}", post.text));
+    let (mut about, mut report) = (None, None);
+    if sender == "node" {
+        // Logs, notes and what the model's processes post all begin by naming their run.
+        let heading = post.text.split(':').next().unwrap_or_default();
+        let named = |id: &String| heading.contains(&id[..12]) && !heading.contains("no run");
+        let posted = reports_in(&post.text).pop();
+        about = posted.as_ref().map(|it| it.run.clone());
+        about = about.or_else(|| world.asked.borrow().iter().map(|it| it.id.clone()).find(named));
+        report = posted.map(|it| it.report);
+    }
+    let time = world.server_date() / 1000;
+    let receipt = Receipt { sender: sender.into(), time, only_a_post: true };
+    let arrival = Arrival { post, receipt, about, report, audible };
+    promises::on_arrival(world, &arrival);
+    let mut server = world.server.borrow_mut();
+    server.arrivals.push(arrival);
+    server.news.ring();
+}

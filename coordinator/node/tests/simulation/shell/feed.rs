@@ -1,0 +1,167 @@
+//! The model's traffic with the server: `feed.rs`, `receipts.rs` and `project.rs` of `node/`.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use ocx_fossil::artifact;
+use ocx_node::store::BATCH;
+
+use super::{Bug, Node};
+use crate::executor::NEVER;
+use crate::server;
+use crate::world::PROJECT;
+
+const PULL_EVERY: i64 = 10_000;
+
+#[derive(Default)]
+struct Feed {
+    shown: Option<Vec<String>>,
+    pulled: Option<i64>,
+    open: bool,
+    /// How many artifacts the server had before the last whole fetch.
+    offered: usize,
+}
+
+impl Node {
+    /// Leaves out the looks and pulls that could find nothing. They would only hide a lost wake-up.
+    pub(super) async fn follow(self: Rc<Self>) {
+        let (world, mut feed) = (&self.world, Feed::default());
+        let news = world.server.borrow().news.clone();
+        loop {
+            if !self.until_done(async || self.turn(&mut feed).await).await {
+                // The node's own posts can crowd another out of the timeline.
+                let behind = world.server.borrow().arrivals.len() > feed.offered;
+                let next_pull = feed.pulled.filter(|_| behind).map_or(NEVER, |at| at + PULL_EVERY);
+                world.tasks.wait(&news, next_pull).await;
+                world.tasks.sleep(world.roll(0..1000)).await;
+            }
+        }
+    }
+
+    /// Returns whether more may wait.
+    async fn turn(&self, feed: &mut Feed) -> Result<bool> {
+        if self.world.has(Bug::OpenBeforeBacklog) {
+            self.open(feed, true).await?;
+        }
+        self.look(feed).await?;
+        let more = self.verify().await?;
+        self.open(feed, false).await?;
+        Ok(more)
+    }
+
+    async fn open(&self, feed: &mut Feed, regardless: bool) -> Result<()> {
+        if !feed.open {
+            let open = self.transact(|tx| {
+                if regardless || tx.is_caught_up(PROJECT)? {
+                    tx.set_open(PROJECT, true);
+                }
+                Ok(tx.is_open(PROJECT))
+            });
+            feed.open = open.await?;
+            self.to_check.ring();
+            self.to_time.ring();
+        }
+        Ok(())
+    }
+
+    async fn look(&self, feed: &mut Feed) -> Result<()> {
+        let world = &self.world;
+        let shown = world.request(|world| world.server.borrow().timeline()).await?;
+        let hashes = || shown.iter().map(String::as_str);
+        let news = feed.shown.as_ref() != Some(&shown)
+            && self.transact(|tx| Ok(!tx.unseen(PROJECT, hashes())?.is_empty())).await?;
+        if news || feed.pulled.is_none_or(|at| world.tasks.now() - at >= PULL_EVERY) {
+            if !world.has(Bug::VerifyHalfFetched) {
+                feed.pulled = None;
+            }
+            let offered = world.server.borrow().arrivals.len();
+            self.fetch(&shown).await?;
+            (feed.pulled, feed.offered) = (Some(world.tasks.now()), offered);
+        }
+        feed.shown = Some(shown);
+        Ok(())
+    }
+
+    async fn fetch(&self, hints: &[String]) -> Result<()> {
+        let ask = self.transact(|tx| {
+            let hinted = tx.unseen(PROJECT, hints.iter().map(String::as_str))?;
+            Ok(hinted.into_iter().map(str::to_owned).chain(tx.to_ask(PROJECT, true)?).collect())
+        });
+        let (mut asked, mut first): (Vec<String>, _) = (ask.await?, true);
+        while first || !asked.is_empty() {
+            let wanted = asked.clone();
+            let pull = self.world.request(move |world| {
+                let server = world.server.borrow();
+                (server.pull(&wanted), server.catalog(), world.server_date() / 1000 * 1000)
+            });
+            let (arrived, offered, stamp) = pull.await?;
+            let skew = stamp + 500 - self.now().date;
+            let take = self.transact(|tx| {
+                tx.set_skew(PROJECT, if skew.abs() < 1000 { 0 } else { skew });
+                tx.receive(PROJECT, &asked, &arrived)?;
+                if first {
+                    tx.want(PROJECT, offered.iter().map(String::as_str))?;
+                }
+                tx.to_ask(PROJECT, false)
+            });
+            (asked, first) = (take.await?, false);
+        }
+        Ok(())
+    }
+
+    async fn verify(&self) -> Result<bool> {
+        let world = &self.world;
+        // A real crowd has more than `BATCH` orders. The answer must be the same for any.
+        let crowded = world.one_in(4);
+        let users = if crowded { Some(world.request(|_| server::users()).await?) } else { None };
+        let Some(hashes) = self.transact(|tx| tx.rank(PROJECT, users.as_ref())).await? else {
+            return Ok(false);
+        };
+        let more = hashes.len() >= BATCH as usize;
+        let (mut receipts, mut fault) = (Vec::new(), None);
+        for hash in hashes {
+            let read = world.request(move |world| {
+                (hash.clone(), world.server.borrow().find(&hash).map(|(_, it)| it.receipt.clone()))
+            });
+            match read.await {
+                Ok(receipt) => receipts.push(receipt),
+                Err(error) => fault = Some(error),
+            }
+        }
+        let users = world.request(|_| server::users()).await?;
+        self.transact(|tx| tx.verify(PROJECT, &receipts, &users)).await?;
+        fault.map_or(Ok(more), Err)
+    }
+
+    pub(super) async fn push(self: Rc<Self>) {
+        loop {
+            if !self.until_done(async || self.push_some().await).await {
+                self.world.tasks.wait(&self.to_push, NEVER).await;
+            }
+        }
+    }
+
+    async fn push_some(&self) -> Result<bool> {
+        let (artifacts, last) = self.transact(|tx| tx.unsent(PROJECT)).await?;
+        if artifacts.is_empty() {
+            return Ok(false);
+        }
+        let mut posts = Vec::from_iter(artifacts.iter().map(|bytes| server::read(bytes)));
+        if self.world.has(Bug::NewDateOnPush) {
+            for (post, date) in posts.iter_mut().zip(self.world.server_date()..) {
+                let bytes = artifact::reply(&post.thread, &post.hash, &post.user, date, &post.text);
+                *post = server::read(&bytes);
+            }
+        }
+        if self.world.has(Bug::ForgetBeforePush) {
+            self.transact(|tx| tx.sent(PROJECT, last)).await?;
+        }
+        let push = self.world.request(move |world| {
+            for post in &posts {
+                server::receive(world, "node", post.clone(), post.user != "node");
+            }
+        });
+        push.await?;
+        self.transact(|tx| tx.sent(PROJECT, last)).await.map(|()| true)
+    }
+}

@@ -1,0 +1,163 @@
+//! The model's work on runs: `check.rs`, `workspace.rs`, `process.rs`, `posts.rs`, `janitor.rs` and
+//! `logins.rs` of `node/`.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use ocx_core::machine::{End, Event, Outcome, Phase};
+use ocx_node::store::Record;
+
+use super::{Bug, Interrupt, Node};
+use crate::executor::NEVER;
+use crate::keepers::Keeper;
+use crate::people::Fate;
+use crate::world::PROJECT;
+
+impl Node {
+    pub(super) async fn check_runs(self: Rc<Self>) {
+        let attempt = async || {
+            let checked = self.check_next().await;
+            if checked.is_err() {
+                let _ = self.transact(|tx| tx.delay_checks(PROJECT, "it keeps trying")).await;
+            }
+            checked
+        };
+        loop {
+            if !self.until_done(&attempt).await {
+                self.world.tasks.wait(&self.to_check, NEVER).await;
+            }
+        }
+    }
+
+    async fn check_next(&self) -> Result<bool> {
+        let Some(run) = self.transact(|tx| tx.next_to_check(PROJECT)).await? else {
+            return Ok(false);
+        };
+        let event = self.check(&run).await?;
+        self.transact(|tx| tx.apply(&run.id, event)).await.map(|()| true)
+    }
+
+    async fn check(&self, run: &Record) -> Result<Event> {
+        let world = &self.world;
+        ensure!(!world.one_in(world.odds.get().jailer), "the jailer is down");
+        if world.run(&run.id).fate == Fate::Forbidden {
+            return Ok(Event::Refused("policy forbids it".into()));
+        }
+        if run.has_login {
+            // The mirror's pull.
+            world.request(|_| ()).await?;
+            let wanted = self.transact(|tx| {
+                tx.apply(&run.id, Event::Allowed)?;
+                Ok(tx.known(&run.id)?.is_live())
+            });
+            if wanted.await? && self.offer_login(run, true, run.admitted / 1000).await?.is_err() {
+                return Ok(Event::Refused("someone else has changed the login".into()));
+            }
+        }
+        Ok(Event::Checked)
+    }
+
+    async fn offer_login(&self, run: &Record, works: bool, mtime: i64) -> Result<Result<(), i64>> {
+        self.world.note("login changes", format_args!("{:.12} {works} at {mtime}", run.id));
+        let id = run.id.clone();
+        self.world.request(move |it| it.server.borrow_mut().offer_login(&id, works, mtime)).await
+    }
+
+    pub(super) async fn prepare(&self, id: &str, interrupt: &Interrupt) {
+        let world = &self.world;
+        let until = world.tasks.now() + world.roll(0..world.pick(&[10, 1500]));
+        let event = if world.tasks.wait(&interrupt.bell, until).await && world.one_in(2) {
+            Event::NotPrepared("a step was stopped".into())
+        } else if world.one_in(world.odds.get().jailer) {
+            world.tasks.sleep(1000).await;
+            world.pick(&[Event::Postponed("no jailer".into()), Event::NotPrepared("no".into())])
+        } else {
+            if world.has(Bug::LaunchBeforeCommit) && !world.run(id).stopped {
+                Keeper::launch(world, id, 1, 1000, false);
+            }
+            Event::Prepared { values: BTreeMap::new(), notes: Vec::new() }
+        };
+        if !self.closing.get() {
+            self.tell(id, event).await;
+        }
+    }
+
+    pub(super) async fn keep(&self, id: &str, turn: u64, launch: bool, interrupt: &Interrupt) {
+        let world = &self.world;
+        let run = self.insist(|tx| tx.known(id)).await;
+        let found = Keeper::find(world, id, turn);
+        let launch = match world.schedule.bug {
+            Some(Bug::LaunchOnAttach) => !found.as_ref().is_some_and(|it| it.alive.get()),
+            Some(Bug::LaunchBeforeCommit) => launch && found.is_none(),
+            _ => launch,
+        };
+        let keeper = match run.state.phase {
+            _ if !launch => {
+                found.filter(|_| !world.has(Bug::GiveUpOnAttach)).ok_or(End::Lost("gone".into()))
+            }
+            Phase::Running { deadline, .. } if run.state.ending.is_none() => {
+                let time = (deadline - self.now().tick).max(0);
+                Ok(Keeper::launch(world, id, turn, time, run.state.rules.outlives_node))
+            }
+            _ => Err(End::Failed("it was stopped before it could start".into())),
+        };
+        let outcome = match keeper {
+            Ok(keeper) => self.follow_process(&run, &keeper, interrupt).await,
+            Err(end) => end.into(),
+        };
+        self.tell(id, Event::Finished(turn, outcome)).await;
+    }
+
+    async fn follow_process(
+        &self,
+        run: &Record,
+        keeper: &Keeper,
+        interrupt: &Interrupt,
+    ) -> Outcome {
+        let (world, mut sent) = (&self.world, 0);
+        keeper.follower.replace(Some(interrupt.bell.clone()));
+        loop {
+            if interrupt.stop.get() {
+                keeper.stop();
+            }
+            while run.state.rules.session.is_some()
+                && let Some((number, line)) =
+                    self.insist(|tx| tx.input(&run.id, keeper.turn, sent)).await
+            {
+                sent = number;
+                let number = if world.has(Bug::RenumberInput) { world.tasks.now() } else { number };
+                keeper.input(world, number, &line);
+            }
+            if !keeper.alive.get() {
+                return keeper.outcome.borrow().clone().unwrap_or(End::Lost("gone".into()).into());
+            }
+            world.tasks.wait(&interrupt.bell, NEVER).await;
+        }
+    }
+
+    pub async fn relay(&self, id: &str) {
+        if let Ok(Ok(_)) = self.transact(|tx| tx.relay(id, &format!("Words of {id:.12}"))).await {
+            self.world.note("relayed posts", format_args!("{id:.12}"));
+        }
+    }
+
+    pub(super) async fn clean_up(&self, id: &str) {
+        let run = self.insist(|tx| tx.known(id)).await;
+        let disable = async || {
+            let now = self.transact(|tx| Ok(tx.server_date(PROJECT) / 1000)).await?;
+            let later = now.max(run.admitted / 1000) + 1;
+            if let Err(stored) = self.offer_login(&run, false, later).await? {
+                let again = self.offer_login(&run, false, later.max(stored) + 1).await?;
+                ensure!(again.is_ok(), "the user cannot be changed");
+            }
+            Ok(())
+        };
+        if self.world.has(Bug::DisableOnlyOnce) {
+            let _ = disable().await;
+        } else {
+            self.until_done(disable).await;
+        }
+        self.tell(id, Event::CleanedUp).await;
+    }
+}
