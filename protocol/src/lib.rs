@@ -32,6 +32,8 @@ pub mod schema;
 #[cfg(feature = "messages")]
 pub mod sizes;
 #[cfg(feature = "messages")]
+pub mod state;
+#[cfg(feature = "messages")]
 pub mod units;
 #[cfg(feature = "messages")]
 pub mod values;

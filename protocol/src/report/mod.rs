@@ -3,6 +3,7 @@
 //! Whatever these functions are given stays text: it becomes neither markup nor a message.
 
 mod logs;
+mod steps;
 mod trigger;
 mod words;
 
@@ -11,6 +12,7 @@ use std::{collections::BTreeMap, time::Duration};
 pub use logs::{Kept, Stream, logs, logs_in};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use steps::{StepEnd, preparing, says_preparing};
 pub use trigger::{opens_thread_of, trigger_thread};
 pub use words::rounded;
 
@@ -50,8 +52,9 @@ pub enum Report {
 }
 
 /// Why a run ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "reason", rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Reason {
     /// The process ended by itself.
     Exited(Exit),
@@ -80,6 +83,13 @@ pub enum Reason {
         /// What the node knows of it.
         why: String,
     },
+}
+
+impl Reason {
+    /// The `reason` field, which `ocx-node status` also gives as an ended run's phase.
+    pub fn name(&self) -> &'static str {
+        self.into()
+    }
 }
 
 /// How a process ended.
@@ -168,12 +178,13 @@ pub fn note(run: Option<&str>, text: &str) -> String {
 
 /// The reports in a post. Unknown fields are passed over, and so is whatever is not a report.
 pub fn reports_in(text: &str) -> Vec<Posted> {
+    messages_in(text).filter_map(|message| Posted::deserialize(message).ok()).collect()
+}
+
+fn messages_in(text: &str) -> impl Iterator<Item = Value> {
     let messages =
         json_blocks(text).into_iter().filter_map(|block| serde_json::from_str(block.text).ok());
-    messages
-        .filter(|message: &Value| message["ocx"] == json::VERSION)
-        .filter_map(|message| Posted::deserialize(message).ok())
-        .collect()
+    messages.filter(|message: &Value| message["ocx"] == json::VERSION)
 }
 
 /// Markdown from inside a run, made safe to post: a `json` block that could be taken for a message

@@ -3,24 +3,24 @@
 use std::time::Duration;
 
 use super::{Exit, Reason};
-use crate::markdown::inline;
+use crate::{markdown::inline, state::State};
 
 pub(super) fn ending(node: &str, reason: &Reason, took: Option<Duration>) -> String {
     let after = took.map(|took| format!(" after {}", rounded(took))).unwrap_or_default();
     let place = format!("{after} on {}", inline(node));
+    let (first, rest) = State::of(reason).words().split_at(1);
+    let result = format!("**{}{rest}**", first.to_uppercase());
     match reason {
-        Reason::Exited(Exit::Code(0)) => format!("**Passed**: exit 0{place}."),
-        Reason::Exited(Exit::Code(code)) => format!("**Failed**: exit {code}{place}."),
+        Reason::Exited(Exit::Code(code)) => format!("{result}: exit {code}{place}."),
         Reason::Exited(Exit::Signal(signal)) => {
-            format!("**Failed**: killed by {}{place}.", inline(signal))
+            format!("{result}: killed by {}{place}.", inline(signal))
         }
-        Reason::Stopped { by } => format!("**Stopped** by {}{place}.", inline(by)),
+        Reason::Stopped { by } => format!("{result} by {}{place}.", inline(by)),
         Reason::Budget { limit } => {
-            format!("**Over budget**: reached its {} limit{place}.", inline(limit))
+            format!("{result}: reached its {} limit{place}.", inline(limit))
         }
-        Reason::Refused { why } => format!("**Refused** by {}{}", inline(node), because(why)),
-        Reason::Failed { why } => format!("**Could not run**{place}{}", because(why)),
-        Reason::Lost { why } => format!("**Lost**{place}{}", because(why)),
+        Reason::Refused { why } => format!("{result} by {}{}", inline(node), because(why)),
+        Reason::Failed { why } | Reason::Lost { why } => format!("{result}{place}{}", because(why)),
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hyper::StatusCode;
+use ocx_protocol::state::State;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -23,8 +24,6 @@ use ocx_core::config::Config;
 use ocx_core::time::between;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const LIVE_PHASES: [&str; 5] = ["queued", "preparing", "running", "idle", "ending"];
-const RESULTS: [&str; 7] = ["passed", "failed", "stopped", "budget", "refused", "error", "lost"];
 const SECONDS: [f64; 11] = [1., 5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14400.];
 
 type Labels = Vec<(&'static str, String)>;
@@ -62,7 +61,7 @@ impl Metrics {
         if let Some(took) = took {
             self.durations.get_or_create(&source).observe(took.as_secs_f64());
         }
-        self.ended.get_or_create(&and(source, "result", run.result())).inc();
+        self.ended.get_or_create(&and(source, "result", run.result().name())).inc();
     }
 
     /// A series that first appears with a count of one shows no increase, so each starts at zero.
@@ -70,8 +69,12 @@ impl Metrics {
         for (name, project) in &config.project {
             for trigger in project.trigger.keys().map(String::as_str).chain([""]) {
                 drop(self.durations.get_or_create(&source(name, trigger)));
-                for result in RESULTS {
-                    drop(self.ended.get_or_create(&and(source(name, trigger), "result", result)));
+                for result in State::RESULTS {
+                    drop(self.ended.get_or_create(&and(
+                        source(name, trigger),
+                        "result",
+                        result.name(),
+                    )));
                 }
             }
         }
@@ -124,7 +127,8 @@ fn measure(registry: &mut Registry, config: &Config, status: &Status) {
         .map(|(hold, word)| (vec![("reason", word.into())], status.holds.contains(&hold).into()));
     registry.register("held", "Whether new runs are held back", gauges(holds));
     let live = config.project.keys().flat_map(|project| {
-        LIVE_PHASES.map(|phase| {
+        State::LIVE.iter().map(|state| {
+            let phase = state.name();
             let runs = status.runs.iter().filter(|it| it.project == *project && it.phase == phase);
             (vec![("project", project.clone()), ("phase", phase.into())], runs.count())
         })

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
 
 use anyhow::{Context, Result};
-use ocx_protocol::report::{Exit, Reason};
+use ocx_protocol::report::Reason;
 use ocx_protocol::run::{self, Run};
+use ocx_protocol::state::State as RunState;
 use serde::{Deserialize, Serialize};
 
 use super::{Job, Tx};
@@ -116,31 +117,23 @@ impl Record {
         self.ended.is_none()
     }
 
-    /// Its phase in a word: for an ended run, the `reason`.
-    pub fn phase(&self) -> &'static str {
+    /// Where it is, or how it came out.
+    pub fn result(&self) -> RunState {
         match &self.state.phase {
-            Phase::Checking | Phase::Waiting => "queued",
-            Phase::Preparing => "preparing",
-            Phase::Running { .. } => "running",
-            Phase::Idle => "idle",
-            Phase::Ending(_) => "ending",
-            Phase::Ended(Reason::Exited(_)) => "exited",
-            Phase::Ended(Reason::Stopped { .. }) => "stopped",
-            Phase::Ended(Reason::Budget { .. }) => "budget",
-            Phase::Ended(Reason::Refused { .. }) => "refused",
-            Phase::Ended(Reason::Failed { .. }) => "failed",
-            Phase::Ended(Reason::Lost { .. }) => "lost",
+            Phase::Checking | Phase::Waiting => RunState::Queued,
+            Phase::Preparing => RunState::Preparing,
+            Phase::Running { .. } => RunState::Running,
+            Phase::Idle => RunState::Idle,
+            Phase::Ending(_) => RunState::Ending,
+            Phase::Ended(reason) => RunState::of(reason),
         }
     }
 
-    /// As [`Self::phase`], but an exit is `passed` or `failed`, and a run that could not be
-    /// carried out is an `error`.
-    pub fn result(&self) -> &'static str {
+    /// Its phase in a word, as `status` gives it: for an ended run, the `reason`.
+    pub fn phase(&self) -> &'static str {
         match &self.state.phase {
-            Phase::Ended(Reason::Exited(Exit::Code(0))) => "passed",
-            Phase::Ended(Reason::Exited(_)) => "failed",
-            Phase::Ended(Reason::Failed { .. }) => "error",
-            _ => self.phase(),
+            Phase::Ended(reason) => reason.name(),
+            _ => self.result().name(),
         }
     }
 }

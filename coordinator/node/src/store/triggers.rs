@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result};
-use ocx_protocol::report::{self, Exit, Reason};
+use ocx_protocol::report::{self, Reason};
 
 use super::{Record, Tx};
 use ocx_core::authority::Authority;
@@ -198,11 +198,7 @@ impl Tx<'_> {
     /// Tags the check-in of a trigger's run that has just ended. One that was stopped has no result.
     pub(super) fn tag_result(&mut self, run: &Record) -> Result<()> {
         let (Some(trigger), Some(checkin)) = (&run.trigger, &run.checkin) else { return Ok(()) };
-        let result = match &run.state.phase {
-            Phase::Ended(Reason::Exited(Exit::Code(0))) => "passed",
-            Phase::Ended(Reason::Stopped { .. }) => return Ok(()),
-            _ => "failed",
-        };
+        let Some(result) = run.result().in_tag() else { return Ok(()) };
         let user = artifact::escape(&self.login(&run.project)?);
         let cards = format!("T +ocx-{trigger} {checkin} {result}\\s{}\nU {user}\n", run.id);
         let hash = self.enqueue(&run.project, &artifact::seal(run.last_date, &cards))?;

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use ocx_protocol::report::rounded;
 
-use super::html::{View, badge, state_in_words, tone};
+use super::html::{View, badge, tone};
 use super::route::Query;
 use crate::store::{Numbered, Series};
 
@@ -41,7 +41,7 @@ pub fn card(view: &View, series: &Series, runs: &[Numbered]) -> Markup {
                     @let took = view.took(run).unwrap_or_default().as_millis();
                     @let height = (took * HEIGHT / top).clamp(LEAST, HEIGHT);
                     a href=(view.access.link(&run.id)) class=(tone(run)) {
-                        title { (state_in_words(run)) ", " (view.duration(run)) }
+                        title { (run.result().words()) ", " (view.duration(run)) }
                         rect.slot x=(place * STEP) width=(STEP) height=(HEIGHT) {}
                         rect x=(place * STEP + 1) y=(HEIGHT - height) width=(STEP - 2) height=(height) {}
                     }

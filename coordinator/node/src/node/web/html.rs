@@ -6,6 +6,7 @@ use std::time::Duration;
 use hyper::{StatusCode, header};
 use maud::{DOCTYPE, Markup, html};
 use ocx_protocol::report::rounded;
+use ocx_protocol::state::State;
 
 use super::access::Access;
 use crate::node::http::{Response, respond, with};
@@ -101,21 +102,12 @@ impl View {
     }
 }
 
-/// A run's result or phase, as its thread words it.
-pub fn state_in_words(run: &Record) -> &'static str {
-    match run.result() {
-        "budget" => "over budget",
-        "error" => "could not run",
-        word => word,
-    }
-}
-
 /// The class that gives a run's state its colour and its sign.
 pub fn tone(run: &Record) -> &'static str {
     match run.result() {
-        "passed" => "good",
-        "stopped" => "void",
-        "queued" | "idle" => "waiting",
+        State::Passed => "good",
+        State::Stopped => "void",
+        State::Queued | State::Idle => "waiting",
         _ if run.is_live() => "busy",
         _ => "bad",
     }
@@ -123,7 +115,7 @@ pub fn tone(run: &Record) -> &'static str {
 
 /// A run's state.
 pub fn badge(run: &Record) -> Markup {
-    html! { span class={ "state " (tone(run)) } { (state_in_words(run)) } }
+    html! { span class={ "state " (tone(run)) } { (run.result().words()) } }
 }
 
 /// A number of bytes, roughly.

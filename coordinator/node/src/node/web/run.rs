@@ -7,7 +7,7 @@ use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::short_hash;
 
 use super::files;
-use super::html::{View, badge, size, state_in_words};
+use super::html::{View, badge, size};
 use super::log::{Piece, Wanted};
 use super::route::Query;
 use crate::node::http::Response;
@@ -58,7 +58,7 @@ pub fn page(view: &View, reader: &Reader, id: &str, query: &Query) -> Result<Res
             }
         }
     };
-    Ok(view.page(StatusCode::OK, &format!("{} {}", state_in_words(&run), short_hash(id)), &body))
+    Ok(view.page(StatusCode::OK, &format!("{} {}", run.result().words(), short_hash(id)), &body))
 }
 
 fn summary(view: &View, run: &Record) -> Markup {

@@ -1,0 +1,74 @@
+//! What a thread is told of `run` steps, which come before `started`.
+
+use serde::Serialize;
+
+use super::{Exit, Reason, messages_in};
+use crate::{json, markdown, markdown::inline, units::Span};
+
+const PREPARING: &str = "preparing";
+
+#[derive(Serialize)]
+struct Preparing<'a> {
+    node: &'a str,
+    run: &'a str,
+}
+
+/// The post for a run whose first `run` step is beginning, out of `steps`.
+pub fn preparing(node: &str, run: &str, steps: usize) -> String {
+    let steps = if steps == 1 { "1 step comes".into() } else { format!("{steps} steps come") };
+    let words = format!("**Preparing** on {}: {steps} before its command.", inline(node));
+    markdown::post(&words, &json::layout(&json::envelope(PREPARING, &Preparing { node, run })))
+}
+
+/// Whether a post says that `node` has begun the steps of `run`. Check who posted it.
+pub fn says_preparing(text: &str, node: &str, run: &str) -> bool {
+    messages_in(text).any(|it| it["kind"] == PREPARING && it["node"] == node && it["run"] == run)
+}
+
+/// How a `run` step ended by its own doing, and not the node's.
+///
+/// `ended` has no field for this, so it is written into the `why` of [`Reason::Failed`] in a fixed
+/// form. Only this type writes and reads that form.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StepEnd {
+    /// With a code other than 0, or by a signal.
+    Exited(Exit),
+    /// After this long.
+    TimedOut(Span),
+    /// At this field of `limits`.
+    Limit(String),
+}
+
+impl StepEnd {
+    /// The reason for a run whose step at `index` of `workspace`, which ran `program`, ended so.
+    pub fn reason(&self, index: usize, program: &str) -> Reason {
+        Reason::Failed { why: format!("workspace[{index}] ({program}): {self}") }
+    }
+
+    /// Reads it back from such a reason's `why`.
+    pub fn in_why(why: &str) -> Option<Self> {
+        let (_, end) = why.strip_prefix("workspace[")?.rsplit_once("): ")?;
+        let within = |before: &str, after: &str| end.strip_prefix(before)?.strip_suffix(after);
+        if let Some(code) = within("exited with code ", "") {
+            Some(Self::Exited(Exit::Code(code.parse().ok()?)))
+        } else if let Some(signal) = within("killed by ", "") {
+            Some(Self::Exited(Exit::Signal(signal.to_owned())))
+        } else if let Some(time) = within("not done in ", ", the node's step_wall") {
+            Some(Self::TimedOut(time.parse().ok()?))
+        } else {
+            Some(Self::Limit(within("reached its ", " limit")?.to_owned()))
+        }
+    }
+}
+
+impl std::fmt::Display for StepEnd {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exited(Exit::Code(code)) => write!(f, "exited with code {code}"),
+            Self::Exited(Exit::Signal(signal)) => write!(f, "killed by {signal}"),
+            Self::TimedOut(time) => write!(f, "not done in {time}, the node's step_wall"),
+            Self::Limit(limit) => write!(f, "reached its {limit} limit"),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Where a run is, or how it came out: one name for each, wherever people or programs read it.
+
+use strum::IntoStaticStr;
+
+use crate::report::{Exit, Reason, StepEnd};
+
+/// A run's state. [`State::name`] is what `ocx2` prints and the metrics count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// Its post waits for a moderator.
+    Held,
+    /// No node has answered its post yet.
+    Posted,
+    /// It waits for its checks, or for a slot.
+    Queued,
+    /// Its workspace is being made.
+    Preparing,
+    /// Its process runs.
+    Running,
+    /// It is a session between processes.
+    Idle,
+    /// Its login is being disabled, and its files and caches kept.
+    Ending,
+    /// Its process exited with code 0.
+    Passed,
+    /// Its process, or one of its `run` steps, exited with another code or was killed.
+    Failed,
+    /// Someone ended it.
+    Stopped,
+    /// It reached a limit.
+    Budget,
+    /// It is invalid or not allowed, and nothing ran.
+    Refused,
+    /// The node could not carry it out.
+    Error,
+    /// The node went down and took the process with it.
+    Lost,
+}
+
+impl State {
+    /// The states of a run that a node has admitted and not yet ended.
+    pub const LIVE: &[Self] =
+        &[Self::Queued, Self::Preparing, Self::Running, Self::Idle, Self::Ending];
+    /// The states of a run that has ended.
+    pub const RESULTS: &[Self] = &[
+        Self::Passed,
+        Self::Failed,
+        Self::Stopped,
+        Self::Budget,
+        Self::Refused,
+        Self::Error,
+        Self::Lost,
+    ];
+
+    /// The result of a run that ended for `reason`.
+    pub fn of(reason: &Reason) -> Self {
+        match reason {
+            Reason::Exited(Exit::Code(0)) => Self::Passed,
+            Reason::Exited(_) => Self::Failed,
+            Reason::Stopped { .. } => Self::Stopped,
+            Reason::Budget { .. } => Self::Budget,
+            Reason::Refused { .. } => Self::Refused,
+            Reason::Failed { why } => match StepEnd::in_why(why) {
+                Some(StepEnd::Exited(_)) => Self::Failed,
+                Some(StepEnd::TimedOut(_) | StepEnd::Limit(_)) => Self::Budget,
+                None => Self::Error,
+            },
+            Reason::Lost { .. } => Self::Lost,
+        }
+    }
+
+    /// Its one word.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// As a thread and the web page say it, which is the name but for two.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Budget => "over budget",
+            Self::Error => "could not run",
+            _ => self.name(),
+        }
+    }
+
+    /// As a trigger's tag says it, which knows two results. A stopped run leaves no tag.
+    pub fn in_tag(self) -> Option<&'static str> {
+        match self {
+            Self::Passed => Some(self.name()),
+            Self::Stopped => None,
+            _ => Self::RESULTS.contains(&self).then(|| Self::Failed.name()),
+        }
+    }
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}
