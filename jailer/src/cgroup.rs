@@ -12,7 +12,8 @@ use nix::unistd::{Pid, getpid};
 use ocx_protocol::wire::Limit;
 
 use crate::error::{Fault, Step};
-use crate::{log, sys};
+use crate::log::log;
+use crate::sys;
 
 /// The period of `cpu.max`, in microseconds.
 const PERIOD: u64 = 100_000;

@@ -2,15 +2,15 @@
 
 use std::ffi::CString;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use caps::CapsHashSet;
 use ocx_protocol::wire::{Jail, Limits};
 
 use crate::cgroup::Budget;
-use crate::error::{Field, REQUEST, Refusal, quote};
+use crate::error::{Field, REQUEST, Refusal, show, unlisted};
+use crate::host::Host;
 use crate::ids::Ids;
-use crate::listener::Host;
 use crate::policy::{CleanPath, NamedCapability, Policy};
 use crate::sources;
 
@@ -205,19 +205,4 @@ fn c_string(field: Field, text: &str) -> Result<CString, Refusal> {
 
 fn clean(field: Field, path: &str) -> Result<PathBuf, Refusal> {
     CleanPath::try_from(path.to_owned()).map(|clean| clean.0).or_else(|why| field.refuse(why))
-}
-
-/// A path, fit for a message.
-pub fn show(path: &Path) -> String {
-    quote(&path.to_string_lossy())
-}
-
-/// Refuses what the policy's list of the same name as `field` does not hold.
-pub fn unlisted<T>(field: Field, entry: &str) -> Result<T, Refusal> {
-    field.refuse(format!(
-        "{} is not allowed on this host; leave it out, or ask the operator to list it under `{}` \
-         in the jailer's policy",
-        quote(entry),
-        field.0
-    ))
 }

@@ -11,7 +11,7 @@ use nix::unistd::{setresgid, setresuid, write};
 
 use crate::check::Plan;
 use crate::error::{Fault, Step};
-use crate::listener::Host;
+use crate::host::Host;
 use crate::sys;
 
 /// The order matters throughout. The listener has already dropped supplementary groups.

@@ -1,6 +1,7 @@
 //! The two ways to say no: the request was wrong, or the host failed.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use ocx_protocol::wire::Reply;
 
@@ -53,4 +54,19 @@ impl<T, E: Display> Step<T> for Result<T, E> {
 pub fn quote(text: &str) -> String {
     let kept = &text[..text.floor_char_boundary(300)];
     format!("{kept:?}{}", if kept.len() < text.len() { "..." } else { "" })
+}
+
+/// A path, fit for a message.
+pub fn show(path: &Path) -> String {
+    quote(&path.to_string_lossy())
+}
+
+/// Refuses what the policy's list of the same name as `field` does not hold.
+pub fn unlisted<T>(field: Field, entry: &str) -> Result<T, Refusal> {
+    field.refuse(format!(
+        "{} is not allowed on this host; leave it out, or ask the operator to list it under `{}` \
+         in the jailer's policy",
+        quote(entry),
+        field.0
+    ))
 }

@@ -13,8 +13,8 @@ use ocx_protocol::wire::{HOSTNAME, Reply, Signal};
 use crate::channel::{Channel, Children, first_ready};
 use crate::check::Plan;
 use crate::error::{Fault, Step};
+use crate::host::Host;
 use crate::ids::next_namespace;
-use crate::listener::Host;
 use crate::mounts::IdMaps;
 use crate::{command, confine, mounts, sys};
 

@@ -14,31 +14,19 @@ use nix::sys::signal::Signal::SIGUSR1;
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, sockopt};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Uid, geteuid, setgroups};
-use seccompiler::BpfProgram;
 
 use crate::cgroup::Delegated;
 use crate::channel::{Channel, Children, first_ready, watch_signal};
 use crate::error::{Fault, Step};
+use crate::host::Host;
+use crate::log::log;
 use crate::policy::Policy;
-use crate::{ids, log, mounts, seccomp, supervisor, sys};
+use crate::{ids, mounts, seccomp, supervisor, sys};
 
 /// Supervisors beyond `max_jails`, which answer `Check` and `Busy`. Further peers wait their turn.
 const SPARE_SUPERVISORS: usize = 16;
 /// How long to wait before trying something again.
 const PAUSE: Duration = Duration::from_millis(100);
-
-/// What every supervisor inherits.
-pub struct Host {
-    pub policy: Policy,
-    /// An empty file. Each live jail's supervisor locks one byte of it.
-    pub slots: OwnedFd,
-    /// The mount namespace that every jail starts from.
-    pub template: OwnedFd,
-    pub filter: BpfProgram,
-    /// Whether Landlock can keep a jail from the host's abstract sockets.
-    pub has_scopes: bool,
-    pub cgroups: Option<Delegated>,
-}
 
 /// Serves until the process is killed or, after SIGUSR1, until it first has no connection.
 pub fn serve(policy: Policy, path: Option<PathBuf>) -> Result<(), Fault> {

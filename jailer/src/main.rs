@@ -2,8 +2,8 @@
 //! that the coordinator, its one client, is compromised. `README.md` is the reviewer's guide.
 //!
 //! The modules act in this order: `policy`, `listener`, `supervisor`, `check`, `sources`,
-//! `cgroup`, `ids`, `init`, `mounts`, `confine`, `seccomp`, `command`. `channel`, `error` and `sys`
-//! serve them all.
+//! `cgroup`, `ids`, `init`, `mounts`, `confine`, `seccomp`, `command`. `channel`, `error`, `host`,
+//! `log` and `sys` serve them all.
 
 mod cgroup;
 mod channel;
@@ -11,9 +11,11 @@ mod check;
 mod command;
 mod confine;
 mod error;
+mod host;
 mod ids;
 mod init;
 mod listener;
+mod log;
 mod mounts;
 mod policy;
 mod seccomp;
@@ -27,6 +29,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use error::Fault;
+use log::log;
 use policy::Policy;
 
 const USAGE: &str = "\
@@ -73,10 +76,4 @@ fn print(text: &str) -> ExitCode {
 fn misuse(why: &str) -> ExitCode {
     log(&format!("{why}\n\n{USAGE}"));
     ExitCode::from(2)
-}
-
-/// Writes to standard error in one call that a pipe keeps whole, so that lines never interleave.
-fn log(text: &str) {
-    let text = &text[..text.floor_char_boundary(libc::PIPE_BUF - 16)];
-    let _ = std::io::stderr().write_all(format!("ocx-jailer: {text}\n").as_bytes());
 }

@@ -14,9 +14,9 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fstat, makedev, mkdirat, mknodat};
 use nix::unistd::{chdir, fchdir, pivot_root, symlinkat};
 
-use crate::check::{Mount, Plan, show};
-use crate::error::{Fault, Step};
-use crate::listener::Host;
+use crate::check::{Mount, Plan};
+use crate::error::{Fault, Step, show};
+use crate::host::Host;
 use crate::sources::{how, kind, open};
 use crate::sys;
 

@@ -8,8 +8,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
 use nix::sys::stat::fstat;
 
-use crate::check::{show, unlisted};
-use crate::error::{Field, Refusal};
+use crate::error::{Field, Refusal, show, unlisted};
 use crate::ids::Ids;
 use crate::policy::Policy;
 

@@ -17,9 +17,10 @@ use crate::cgroup::Cgroup;
 use crate::channel::{Channel, decode, first_event, first_ready, readable};
 use crate::check::{self, Plan};
 use crate::error::{Fault, REQUEST, Refusal, Step, quote};
+use crate::host::Host;
 use crate::ids::{Ids, send_namespaces};
-use crate::listener::Host;
-use crate::{init, log, sources, sys};
+use crate::log::log;
+use crate::{init, sources, sys};
 
 /// How long a peer may take to send its request.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -11,26 +11,25 @@ mod jailer {
     pub mod check;
     pub mod error;
     pub mod ids;
+    pub mod log;
     pub mod policy;
     pub mod sources;
     pub mod sys;
 }
 
-/// All that a check needs of the jailer's own `listener`.
-mod listener {
+/// All that a check needs of the jailer's own `host`.
+mod host {
     pub struct Host {
         pub policy: crate::policy::Policy,
         pub cgroups: Option<()>,
     }
 }
 
-fn log(_: &str) {}
-
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::{fs, path::PathBuf, sync::LazyLock};
 
-use jailer::{cgroup, channel, check, check::Mount, error, ids, policy, sources, sys};
+use jailer::{cgroup, channel, check, check::Mount, error, ids, log, policy, sources, sys};
 use nix::unistd::{getgid, getuid};
 use ocx_protocol::wire::{File, Home, Jail, Limits, Request, Tree};
 
@@ -46,13 +45,13 @@ static HOST: LazyLock<PathBuf> = LazyLock::new(|| {
     host
 });
 
-static JAILER: LazyLock<listener::Host> = LazyLock::new(|| {
+static JAILER: LazyLock<host::Host> = LazyLock::new(|| {
     let [usr, work, home] = ["usr", "work", "home"].map(|name| HOST.join(name));
     let text = format!(
         "coordinator_user = 54321\nworkspaces = {work:?}\nread_only = [{usr:?}]\n\
          homes = [{home:?}]\ncapabilities = ['CAP_CHOWN']\nmax_seconds = 100\nmax_pids = 100"
     );
-    listener::Host { policy: toml::from_str(&text).unwrap(), cgroups: Some(()) }
+    host::Host { policy: toml::from_str(&text).unwrap(), cgroups: Some(()) }
 });
 
 libfuzzer_sys::fuzz_target!(init: seed(), |packet: &[u8]| {
