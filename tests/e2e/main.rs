@@ -24,6 +24,7 @@ mod proxy;
 mod pushers;
 mod queue;
 mod refusals;
+mod released;
 mod sandbox;
 mod secrets;
 mod servers;

@@ -3,13 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::PathBuf;
-use std::{panic, thread};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, unshare};
 use nix::sys::statvfs::statvfs;
 
-use crate::host::install_binaries;
+use crate::host::{install_binaries, with_mounts_of_its_own};
 use crate::lab::{Lab, Setup};
 
 /// The tmpfs of 32 MiB that holds the state of `lab-1`.
@@ -25,10 +23,7 @@ pub fn on_a_small_disk(setup: Setup, test: impl FnOnce(&Lab, &SmallDisk) + Send)
             b"SKIPPED: a test on a small disk, since tmpfs has no id-mapped mounts before 6.3\n";
         return io::Write::write_all(&mut io::stderr(), why).unwrap();
     }
-    let apart = || {
-        unshare(CloneFlags::CLONE_NEWNS).unwrap();
-        let none = None::<&str>;
-        mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).unwrap();
+    with_mounts_of_its_own(|| {
         let lab = setup.start_server();
         let node = lab.node();
         let options = format!("size=32m,mode=700,uid={0},gid={0}", node.uid);
@@ -39,8 +34,7 @@ pub fn on_a_small_disk(setup: Setup, test: impl FnOnce(&Lab, &SmallDisk) + Send)
         node.jailer.start();
         node.start();
         test(&lab, &disk);
-    };
-    thread::scope(|scope| scope.spawn(apart).join()).unwrap_or_else(|it| panic::resume_unwind(it));
+    });
 }
 
 impl SmallDisk {

@@ -1,11 +1,12 @@
 //! What the tests take from the machine and from the checkout.
 
-use std::env;
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs, panic, thread};
 
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{Uid, User, geteuid};
 use tempfile::TempDir;
 
@@ -69,18 +70,39 @@ pub(crate) fn unused_uid() -> u32 {
     (60_600..61_000).find(|&id| User::from_uid(Uid::from_raw(id)).unwrap().is_none()).unwrap()
 }
 
-/// Puts the product's binaries in `dir`, since the node's user may not reach the checkout.
-pub(crate) fn install_binaries(dir: &Path) {
-    let built = env::var_os("OCX_BIN").map_or_else(
+/// Does `test` on a thread with a mount namespace of its own.
+pub fn with_mounts_of_its_own(test: impl FnOnce() + Send) {
+    let apart = || {
+        unshare(CloneFlags::CLONE_NEWNS).unwrap();
+        let none = None::<&str>;
+        mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).unwrap();
+        test();
+    };
+    thread::scope(|scope| scope.spawn(apart).join()).unwrap_or_else(|it| panic::resume_unwind(it));
+}
+
+/// The directory that holds the binaries under test.
+pub fn binaries() -> PathBuf {
+    env::var_os("OCX_BIN").map_or_else(
         || env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned(),
         PathBuf::from,
-    );
+    )
+}
+
+/// Puts the product's binaries in `dir`, since the node's user may not reach the checkout.
+pub(crate) fn install_binaries(dir: &Path) {
+    install_binaries_from(&binaries(), dir);
+}
+
+/// Puts the binaries in `built` in `dir`, in place of any there. What runs goes on running.
+pub fn install_binaries_from(built: &Path, dir: &Path) {
     make_dir(dir, 0o755);
     for name in ["ocx-jailer", "ocx-node", "ocx2"] {
         let (from, to) = (built.join(name), dir.join(name));
         let Ok(file) = from.metadata() else {
             panic!("{} is missing: run `cargo build` or set OCX_BIN", from.display());
         };
+        let _ = fs::remove_file(&to);
         if file.permissions().mode() & 0o005 != 0o005 || fs::hard_link(&from, &to).is_err() {
             // Copied by another process: if this one held the file open for writing while some
             // other test forked, running it could fail with "text file busy".

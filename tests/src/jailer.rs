@@ -16,9 +16,10 @@ use crate::settings::Settings;
 pub struct Jailer {
     /// Where it listens.
     pub socket: PathBuf,
+    /// Its policy file.
+    pub policy: PathBuf,
     pub(crate) daemon: Daemon,
     binary: PathBuf,
-    policy: PathBuf,
     stand_ins: PathBuf,
 }
 

@@ -13,6 +13,7 @@
 //! | `FOSSIL` | the Fossil binary; every user must be able to run it | `fossil` on `PATH` |
 //! | `CHROMIUM` | the browser for the tests of the web page | `chromium` on `PATH`, or a skip |
 //! | `OCX_BIN` | where `ocx-jailer`, `ocx-node` and `ocx2` are | the test's profile directory |
+//! | `OCX_OLD_BIN` | the same for the last release, for `tests/run upgrade` | built from its commit |
 //! | `OCX_TEST_DIR` | where labs are made; it must allow id-mapped mounts | `/var/tmp` |
 //! | `OCX_TEST_KEEP` | if set, a failed test's directory is kept | |
 
@@ -47,7 +48,10 @@ pub use browser::Browser;
 pub use daemon::{Daemon, wait_for};
 pub use disk::{SmallDisk, on_a_small_disk};
 pub use front::Front;
-pub use host::{example, examples_dir, files_below, fossil, fossil_prefix, succeed};
+pub use host::{
+    binaries, example, examples_dir, files_below, fossil, fossil_prefix, install_binaries_from,
+    succeed, with_mounts_of_its_own,
+};
 pub use jailer::Jailer;
 pub use lab::{Lab, Setup};
 pub use mishap::Mishap;

@@ -58,8 +58,7 @@ impl Server {
             seen: Mutex::default(),
         };
         succeed(server.fossil().args(["init", "--admin-user", "owner"]).arg(server.repository()));
-        server.project_code =
-            server.query("SELECT value FROM config WHERE name = 'project-code'").remove(0);
+        server.project_code = server.read_project_code();
         // The back office is a detached process, which would outlive the server.
         server.execute(&format!(
             "REPLACE INTO config(name, value, mtime) VALUES('backoffice-disable', 1, now());
@@ -146,6 +145,20 @@ impl Server {
         self.daemon.end();
         // Only a writer can roll back what a killed one has left half done.
         self.execute("SELECT count(*) FROM config");
+    }
+
+    /// Serves the repository that these SQL statements make, in place of its own.
+    pub fn restore(&mut self, dump: &str) {
+        self.stop();
+        fs::remove_file(self.repository()).unwrap();
+        rusqlite::Connection::open(self.repository()).unwrap().execute_batch(dump).unwrap();
+        self.project_code = self.read_project_code();
+        self.seen = Mutex::default();
+        self.start();
+    }
+
+    fn read_project_code(&self) -> String {
+        self.query("SELECT value FROM config WHERE name = 'project-code'").remove(0)
     }
 
     /// Runs Fossil's command line as `owner`, in `dir`, while nobody else writes.

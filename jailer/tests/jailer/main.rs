@@ -5,5 +5,6 @@ mod filter;
 mod lab;
 mod lifecycle;
 mod mounts;
+mod released;
 mod requests;
 mod startup;
