@@ -11,7 +11,7 @@ use ocx_tests::{Lab, Said, Server, Setup, example, examples_dir, files_below, fo
 use crate::client::shell::Terminal;
 
 /// A lab whose node has no configuration, password or state, and whose server lacks its logins.
-fn bare(setup: Setup) -> Lab {
+pub fn bare(setup: Setup) -> Lab {
     let lab = setup.start_all_but_nodes();
     fs::remove_file(&lab.node().config).unwrap();
     fs::remove_file(&lab.node().password_file).unwrap();
@@ -25,7 +25,7 @@ fn forget_the_node(lab: &Lab) {
 }
 
 /// `init` as root, with the lab's places.
-fn init(lab: &Lab, url: &str) -> Command {
+pub fn init(lab: &Lab, url: &str) -> Command {
     let node = lab.node();
     let mut command = node.command(0);
     command.args(["init", url, "--owner", &node.uid.to_string()]);
@@ -34,7 +34,7 @@ fn init(lab: &Lab, url: &str) -> Command {
     command
 }
 
-fn as_admin(lab: &Lab, mut command: Command, login: &str, arguments: &[&str]) -> Said {
+pub fn as_admin(lab: &Lab, mut command: Command, login: &str, arguments: &[&str]) -> Said {
     let file = lab.dir().join("admin-password");
     fs::write(&file, Server::password(login) + "\r\n").unwrap();
     Said::by(command.args(["--admin", login, "--admin-password-file"]).arg(file).args(arguments))

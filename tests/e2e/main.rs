@@ -30,6 +30,7 @@ mod secrets;
 mod servers;
 mod services;
 mod sessions;
+mod sudo;
 mod triggers;
 mod web;
 mod workspaces;

@@ -7,9 +7,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::account::Account;
 use super::{checkout, terminal};
-use ocx_fossil::Fault;
 use ocx_fossil::url::BaseUrl;
 use ocx_fossil::web::Web;
+use ocx_fossil::{BadCertificate, Fault};
 
 #[derive(Debug, clap::Args)]
 pub struct Login {
@@ -77,7 +77,7 @@ pub async fn renew(account: &mut Account, password: &SecretString) -> Result<()>
 
 fn advise(fault: Fault) -> anyhow::Error {
     match &fault {
-        Fault::Unreachable { cause, .. } if cause.contains("UnknownIssuer") => {
+        Fault::Unreachable { certificate: Some(BadCertificate::UnknownIssuer), .. } => {
             anyhow::anyhow!("{fault}; for a private authority, give its certificate with --ca-file")
         }
         _ => fault.into(),

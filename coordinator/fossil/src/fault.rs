@@ -13,6 +13,8 @@ pub enum Fault {
         url: String,
         /// The system's or TLS's error.
         cause: String,
+        /// Set if the cause is the server's certificate.
+        certificate: Option<BadCertificate>,
     },
     /// The server took the connection and went quiet.
     #[error("cannot reach {url}: no answer in {} s", .waited.as_secs())]
@@ -70,4 +72,13 @@ pub enum Fault {
         /// The card's text.
         text: String,
     },
+}
+
+/// Why a server's certificate was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadCertificate {
+    /// No trusted authority signed it.
+    UnknownIssuer,
+    /// It has expired, bears another name, or is wrong in some other way.
+    Invalid,
 }

@@ -16,7 +16,7 @@ use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::Fault;
+use super::fault::{BadCertificate, Fault};
 use super::url::BaseUrl;
 
 /// How long one kind of request may stay silent. It doubles after each time-out, since Fossil says
@@ -125,7 +125,25 @@ impl Http {
 
     fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Fault {
         let root = std::iter::successors(Some(error), |error| error.source()).last();
-        Fault::Unreachable { url: self.url.to_string(), cause: root.unwrap_or(error).to_string() }
+        let root = root.unwrap_or(error);
+        let (url, cause) = (self.url.to_string(), root.to_string());
+        Fault::Unreachable { url, cause, certificate: bad_certificate(root) }
+    }
+}
+
+fn bad_certificate(error: &(dyn std::error::Error + 'static)) -> Option<BadCertificate> {
+    // An I/O error does not give the error that it wraps as its source.
+    if let Some(wrapper) = error.downcast_ref::<std::io::Error>() {
+        return bad_certificate(wrapper.get_ref()?);
+    }
+    match error.downcast_ref()? {
+        rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer) => {
+            Some(BadCertificate::UnknownIssuer)
+        }
+        rustls::Error::InvalidCertificate(_) | rustls::Error::NoCertificatesPresented => {
+            Some(BadCertificate::Invalid)
+        }
+        _ => None,
     }
 }
 
@@ -153,7 +171,7 @@ impl Answer<'_> {
         if self.status.is_redirection() {
             Fault::Redirected { url, to: self.header(header::LOCATION).to_owned() }
         } else if self.status.is_server_error() {
-            Fault::Unreachable { url, cause: format!("HTTP {}", self.status) }
+            Fault::Unreachable { url, cause: format!("HTTP {}", self.status), certificate: None }
         } else {
             self.http.unexpected(format_args!("HTTP {}", self.status))
         }

@@ -15,7 +15,7 @@ pub mod users;
 #[cfg(feature = "client")]
 pub mod web;
 
-pub use fault::Fault;
+pub use fault::{BadCertificate, Fault};
 
 /// Property tests give the same cases on every run.
 #[cfg(test)]

@@ -241,7 +241,12 @@ impl Site {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(20..60 + 40 * attempt))).await;
         }
         let url = self.account.url.to_string();
-        Err(Fault::Unreachable { url, cause: "its database stays locked".into() }.into())
+        Err(Fault::Unreachable {
+            url,
+            cause: "its database stays locked".into(),
+            certificate: None,
+        }
+        .into())
     }
 
     async fn whole(&self, answer: Answer<'_>, right: Right) -> Result<Page> {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::prctl;
 use nix::unistd::{self, Gid, Uid, User};
 
 use ocx_core::config::Config;
@@ -34,7 +35,11 @@ impl Account {
         };
         ensure!(!uid.is_root(), "a node does not run as root; give --owner an ordinary user");
         ensure!(caller.is_root() || caller == uid, "only root can act for another user; use sudo");
-        let user = User::from_uid(uid)?;
+        Self::with_uid(uid, config)
+    }
+
+    fn with_uid(uid: Uid, config: &Config) -> Result<Self> {
+        let (caller, user) = (unistd::geteuid(), User::from_uid(uid)?);
         let state = config.state.metadata().ok().filter(|it| it.uid() == uid.as_raw());
         let gid = match &user {
             _ if caller == uid => unistd::getegid(),
@@ -53,13 +58,33 @@ impl Account {
                 None => unistd::setgroups(&[])?,
             }
             unistd::setresgid(gid, gid, gid)?;
-            anyhow::Ok(unistd::setresuid(uid, uid, uid)?)
+            unistd::setresuid(uid, uid, uid)?;
+            // What was read as root stays hidden from this user's other processes.
+            anyhow::Ok(prctl::set_dumpable(false)?)
         };
         if unistd::geteuid().is_root() {
             assume().with_context(|| format!("cannot become the user {self}"))?;
         }
         Ok(())
     }
+}
+
+/// Gives up root before a command talks to a running node, whose user controls every answer, and
+/// every path in the state directory.
+pub fn become_the_nodes_user(config: &Config) -> Result<()> {
+    if !unistd::geteuid().is_root() {
+        return Ok(());
+    }
+    // The directory may be root's, and open to the node through its group.
+    let socket = config.paths().control();
+    let owner = match config.state.metadata() {
+        Ok(state) if state.uid() != 0 => state.uid(),
+        _ => socket.symlink_metadata().map(|it| it.uid()).map_err(|error| {
+            anyhow!("the node is not running: nothing answers at {} ({error})", socket.display())
+        })?,
+    };
+    ensure!(owner != 0, "{} is root's, and a node does not run as root", socket.display());
+    Account::with_uid(owner.into(), config)?.assume()
 }
 
 /// The name or else the uid, as `chown` takes it.

@@ -3,6 +3,7 @@
 mod account;
 mod doctor;
 mod init;
+mod password;
 mod watch;
 
 use std::io::IsTerminal;
@@ -11,11 +12,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use secrecy::{ExposeSecret, SecretString};
 
 use crate::config::DEFAULT_PATH;
 use crate::control::{self, Request};
-use ocx_client::program::block_on;
 
 /// Runs what is posted in a Fossil forum or ticket, in a jail, and answers there
 #[derive(Debug, Parser)]
@@ -73,18 +72,25 @@ enum Command {
     /// Look after one process; the node starts this itself
     #[command(hide = true)]
     Keeper,
+    /// Talk to the server without root; init starts this itself
+    #[command(hide = true)]
+    InitClient,
 }
 
 impl Cli {
     /// Does the command.
     pub fn run(self) -> Result<ExitCode> {
-        let config = || crate::config::locate(&self.config);
+        let config = || {
+            let config = crate::config::locate(&self.config)?;
+            account::become_the_nodes_user(&config).map(|()| config)
+        };
         match self.command {
             Command::Serve { log } => {
                 log_to_stderr(log);
                 crate::node::serve(&self.config)?;
             }
-            Command::Init(options) => block_on(init::run(&self.config, &options))?,
+            Command::Init(options) => init::run(&self.config, &options)?,
+            Command::InitClient => init::run_client()?,
             Command::Doctor(options) => return doctor::run(&self.config, &options),
             Command::Keeper => crate::keeper::run()?,
             Command::Status { json } => watch::status(&config()?, json)?,
@@ -94,15 +100,6 @@ impl Cli {
             Command::Reload => drop(control::ask(&config()?, &Request::Reload)?),
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// What may be wrong with a password that was refused. Spaces can be part of one, so none is dropped.
-fn password_hint(password: &SecretString) -> &'static str {
-    match password.expose_secret() {
-        "" => " (it is empty)",
-        text if text.trim() != text => " (it starts or ends with white space, which counts)",
-        _ => "",
     }
 }
 

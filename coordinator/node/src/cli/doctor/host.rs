@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Doctor;
+use super::context::Doctor;
 use super::report::{Finding, Problem, failure, warning};
 use crate::control::{self, Request};
 

@@ -1,5 +1,6 @@
 //! `ocx-node doctor`: tries all that a run needs, as the node's own user, and says what to fix.
 
+mod context;
 mod host;
 mod policy;
 mod report;
@@ -15,12 +16,12 @@ use anyhow::{Result, bail};
 use nix::sys::stat::{Mode, umask};
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::context::Doctor;
 use self::report::{Report, failure};
 use self::secrets::Secrets;
 use self::trial::Trial;
 use super::account::Account;
 use ocx_client::program::block_on;
-use ocx_core::config::Config;
 
 /// The arguments of `doctor`.
 #[derive(Debug, clap::Args)]
@@ -33,19 +34,11 @@ pub struct Options {
     owner: Option<String>,
 }
 
-/// What every check needs.
-struct Doctor<'a> {
-    config: &'a Config,
-    account: &'a Account,
-    secrets: &'a Secrets,
-    report: &'a Report,
-}
-
 /// Checks the node whose configuration is at `path`.
 pub fn run(path: &Path, options: &Options) -> Result<ExitCode> {
     if let Some(login) = &options.user {
         let config = crate::config::load(path)?;
-        return block_on(rights::show(&config, login)).map(|()| ExitCode::SUCCESS);
+        return rights::show(&config, login, options.owner.as_deref()).map(|()| ExitCode::SUCCESS);
     }
     let report = Report::default();
     examine(path, options, &report)?;
@@ -100,7 +93,8 @@ impl Doctor<'_> {
         let has_release = report.add("release", self.release());
         let fossil = report.require("fossil", self.fossil().await);
         let fossil = fossil.as_deref();
-        self.secrets.check(self);
+        self.secrets.check(self.account, report);
+        self.check_services();
 
         let allowed = report.add("jailer", self.jailer()) && self.check_policy(fossil);
         let jails = match trial.filter(|_| allowed) {

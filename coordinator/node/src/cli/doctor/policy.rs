@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ocx_protocol::wire::{self, Home, Jail, Reply, Tree};
 
-use super::Doctor;
+use super::context::Doctor;
 use super::report::{Finding, Problem, failure, warning};
 use crate::jailer::{self, Asked, Unanswered};
 use ocx_core::config::{LimitsConfig, UserConfig};

@@ -2,19 +2,55 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use secrecy::SecretString;
 
-use crate::node::Link;
+use crate::cli::account::Account;
+use crate::config::read_secret;
+use ocx_client::program::block_on;
 use ocx_core::authority::{Authority, Origin};
-use ocx_core::config::{Config, UserConfig};
+use ocx_core::config::{Config, ProjectConfig, UserConfig};
+use ocx_fossil::Fault;
+use ocx_fossil::http::Http;
 use ocx_fossil::pages::Receipt;
+use ocx_fossil::sync::Sync;
+use ocx_fossil::users::Users;
+use ocx_fossil::web::Web;
 
 /// Prints the rights of `login` in each project. It is an error if no server knows that login.
-pub async fn show(config: &Config, login: &str) -> Result<()> {
+pub fn show(config: &Config, login: &str, owner: Option<&str>) -> Result<()> {
+    // These files may be root's alone, so they are read first. Nothing connects yet.
+    let credentials = config.project.values().map(|project| {
+        let password = read_secret(&project.password_file)?;
+        Ok((Http::new(project.url.clone(), project.ca_file.as_deref())?, password))
+    });
+    let credentials = credentials.collect();
+    if nix::unistd::geteuid().is_root() {
+        Account::find(owner, config)?.assume()?;
+    }
+    block_on(print(config, credentials, login))
+}
+
+/// A project's client, and the node's password there.
+type Credentials = Result<(Http, SecretString)>;
+
+async fn list_users(project: &ProjectConfig, credentials: Credentials) -> Result<Users> {
+    let (http, password) = credentials?;
+    // This tells an address that is not Fossil's from a wrong password.
+    Sync::connect(http.clone(), &project.login, &password).await?;
+    match Web::log_in(http, &project.login, &password).await {
+        Err(fault @ Fault::Password { .. }) => {
+            bail!("{fault}: correct it in {}", project.password_file.display())
+        }
+        web => Ok(web?.users().await?),
+    }
+}
+
+async fn print(config: &Config, credentials: Vec<Credentials>, login: &str) -> Result<()> {
     let mut known = false;
-    for (name, project) in &config.project {
-        let link = Link::open(project).await.with_context(|| format!("project.{name}"))?;
-        let users = link.web.users().await?;
+    for ((name, project), credentials) in config.project.iter().zip(credentials) {
+        let users = list_users(project, credentials).await;
+        let users = users.with_context(|| format!("project.{name}"))?;
         let mut out = std::io::stdout();
         let Some(user) = users.0.get(login) else {
             writeln!(out, "{name}: {} has no login {login}", project.url)?;
@@ -46,8 +82,8 @@ fn rights(config: &Config, authority: Authority, login: &str) -> Vec<String> {
         rights.push(format!("{} start runs as {name}", may(starts)));
         rights.push(format!("{} steer sessions of {name}", may(steers)));
         if starts || steers {
-            let reach = reach(user, &authority.sync_letters(name));
-            rights.extend(reach.iter().map(|it| format!("  and so can use {it}")));
+            let resources = resources(user, &authority.sync_letters(name));
+            rights.extend(resources.iter().map(|it| format!("  and so can use {it}")));
         }
     }
     let is_admin = authority.users.is_admin(login);
@@ -61,17 +97,17 @@ fn rights(config: &Config, authority: Authority, login: &str) -> Vec<String> {
 }
 
 /// What a run of `user`, who holds these sync letters, can be given.
-fn reach(user: &UserConfig, letters: &str) -> Vec<String> {
-    let mut reach = vec!["a copy of the repository".to_owned()];
+fn resources(user: &UserConfig, letters: &str) -> Vec<String> {
+    let mut resources = vec!["a copy of the repository".to_owned()];
     if user.network {
-        reach.push("the host's network, with its loopback".into());
+        resources.push("the host's network, with its loopback".into());
     }
-    reach.extend(user.allow_hosts.iter().map(|host| format!("connections to {host}")));
-    reach.extend(letters.contains('i').then(|| "a login that may push".into()));
-    reach.extend(user.secrets.keys().map(|name| format!("the secret {name}")));
+    resources.extend(user.allow_hosts.iter().map(|host| format!("connections to {host}")));
+    resources.extend(letters.contains('i').then(|| "a login that may push".into()));
+    resources.extend(user.secrets.keys().map(|name| format!("the secret {name}")));
     for (name, service) in &user.service {
-        reach.push(format!("the service {name} at {}, but not its key", service.url));
+        resources.push(format!("the service {name} at {}, but not its key", service.url));
     }
-    reach.extend(user.homes.iter().map(|home| format!("a copy of {}", home.display())));
-    reach
+    resources.extend(user.homes.iter().map(|home| format!("a copy of {}", home.display())));
+    resources
 }

@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::Doctor;
-use super::report::{Finding, failure, warning};
-use super::server::CA_FILE_FIX;
+use super::report::{Finding, Report, failure, warning};
+use crate::cli::account::Account;
 use crate::config::{read_secret, read_text};
 use ocx_core::config::Config;
-use ocx_fossil::http::connector;
 
 /// Each such file.
 #[derive(Debug)]
@@ -46,25 +44,16 @@ impl Secrets {
     }
 
     /// Checks that the node's user can read each, and that other users cannot.
-    pub fn check(&self, doctor: &Doctor) {
+    pub fn check(&self, account: &Account, report: &Report) {
         for secret in &self.0 {
-            doctor.report.add(&secret.name, secret.check(doctor));
-        }
-        for (table, user) in doctor.users() {
-            for (name, service) in user.service.iter().filter(|(_, it)| it.url.is_https()) {
-                // This only reads the file: a service is sent nothing.
-                let read = connector(&service.url, service.ca_file.as_deref())
-                    .map(|_| "its certificate authorities can be read".into())
-                    .map_err(|it| failure(it, CA_FILE_FIX));
-                doctor.report.add(&format!("{table}.service.{name}"), read);
-            }
+            report.add(&secret.name, secret.check(account));
         }
     }
 }
 
 impl Secret {
-    fn check(&self, doctor: &Doctor) -> Finding {
-        let (account, file) = (doctor.account, self.path.display());
+    fn check(&self, account: &Account) -> Finding {
+        let file = self.path.display();
         let own = format!("chown {account} {file} && chmod 600 {file}");
         let text = read_secret(&self.path).map_err(|error| match self.as_credential {
             Some(_) => warning(

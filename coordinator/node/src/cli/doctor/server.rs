@@ -4,22 +4,22 @@ use std::net::IpAddr;
 
 use secrecy::SecretString;
 
-use super::Doctor;
+use super::context::Doctor;
 use super::host::OLDEST_FOSSIL;
 use super::report::{Finding, Problem, failure, warning};
-use crate::cli::password_hint;
+use crate::cli::password::password_hint;
 use crate::clock;
 use ocx_core::config::ProjectConfig;
 use ocx_fossil::Fault;
 use ocx_fossil::cards::Reply;
-use ocx_fossil::http::Http;
+use ocx_fossil::http::{Http, connector};
 use ocx_fossil::sync::Sync;
 use ocx_fossil::url::BaseUrl;
 use ocx_fossil::users::Users;
 use ocx_fossil::web::Web;
 
 /// What to do when certificate authorities cannot be read.
-pub const CA_FILE_FIX: &str = "give ca_file a PEM file that the node's user can read";
+const CA_FILE_FIX: &str = "give ca_file a PEM file that the node's user can read";
 /// The seconds of difference at which Fossil's own client complains.
 const SKEW_WARNING: i64 = 10;
 /// With this much, a run's commit is soon dated before its parent, which Fossil refuses.
@@ -28,11 +28,24 @@ const SKEW_FAILURE: i64 = 300;
 const RECEIPTS: usize = 5;
 
 impl Doctor<'_> {
+    /// Checks that each service's certificate authorities can be read.
+    pub fn check_services(&self) {
+        for (table, user) in self.users() {
+            for (name, service) in user.service.iter().filter(|(_, it)| it.url.is_https()) {
+                // This only reads the file: a service is sent nothing.
+                let read = connector(&service.url, service.ca_file.as_deref())
+                    .map(|_| "its certificate authorities can be read".into())
+                    .map_err(|it| failure(it, CA_FILE_FIX));
+                self.report.add(&format!("{table}.service.{name}"), read);
+            }
+        }
+    }
+
     /// Checks the server and the node's standing there. Returns whether it was reached.
     pub async fn check_server(&self, name: &str, project: &ProjectConfig) -> bool {
         let (report, check) = (self.report, |what| format!("{name} {what}"));
         let password = self.secrets.get(&project.password_file);
-        let reached = reach(project, &password.clone().unwrap_or_default()).await;
+        let reached = connect(project, &password.clone().unwrap_or_default()).await;
         let Some((http, sync)) = report.require(&check("server"), reached) else {
             report.skip(&check("login, version, clock and receipts"));
             return false;
@@ -67,7 +80,7 @@ impl Doctor<'_> {
     }
 }
 
-async fn reach(
+async fn connect(
     project: &ProjectConfig,
     password: &SecretString,
 ) -> Result<((Http, Sync), String), Problem> {
@@ -75,7 +88,7 @@ async fn reach(
         .map_err(|it| failure(it, CA_FILE_FIX))?;
     let sync = Sync::connect(http.clone(), &project.login, password).await.map_err(|fault| {
         let fix = match &fault {
-            Fault::Unreachable { cause, .. } if cause.contains("certificate") => {
+            Fault::Unreachable { certificate: Some(_), .. } => {
                 "give the server a valid certificate for that name; for a private authority, set \
                  ca_file"
             }

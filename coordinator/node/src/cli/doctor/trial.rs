@@ -10,7 +10,7 @@ use anyhow::Result;
 use ocx_protocol::report::Exit;
 use ocx_protocol::wire::{self, Jail, Tree};
 
-use super::Doctor;
+use super::context::Doctor;
 use super::policy::LABEL;
 use super::report::{Finding, Problem, failure, warning};
 use super::server::{host_of, is_address};
@@ -34,7 +34,7 @@ pub struct Trial<'a> {
     directory: PathBuf,
     made_work: bool,
     /// Doctors take turns, so each can clear up after one that was killed.
-    _turn: File,
+    _lock: File,
 }
 
 impl<'a> Trial<'a> {
@@ -54,17 +54,17 @@ impl<'a> Trial<'a> {
             return Err(failure(found, format!("chown -R {account}: {state}")));
         }
         let begin = || {
-            let turn = File::open(&*config.state)?;
-            turn.lock()?;
+            let lock = File::open(&*config.state)?;
+            lock.lock()?;
             tree::remove(&directory)?;
-            tree::make_private(&directory.join("workspace")).map(|()| turn)
+            tree::make_private(&directory.join("workspace")).map(|()| lock)
         };
-        let turn = begin().map_err(|cause| {
+        let lock = begin().map_err(|cause| {
             let fix = format!("install -d -o {account} -g {} -m 700 {state}", account.gid);
             failure(format!("{account} cannot write in {state}: {cause}"), fix)
         })?;
         let fact = format!("{account} can write in {state}");
-        Ok((Self { doctor, directory, made_work, _turn: turn }, fact))
+        Ok((Self { doctor, directory, made_work, _lock: lock }, fact))
     }
 
     /// Leaves the state as it was found.

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use secrecy::SecretString;
 
-use super::Options;
+use super::options::Options;
+use super::output::say;
 use ocx_client::terminal::{ask, is_attended, read_text};
 use ocx_fossil::url::BaseUrl;
 

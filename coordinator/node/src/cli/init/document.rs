@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use toml_edit::{DocumentMut, Item, Table, Value};
 
-use super::Options;
+use super::options::Options;
 use crate::config::read_text;
 use ocx_core::config::{Config, ProjectConfig};
 use ocx_fossil::url::BaseUrl;
@@ -18,8 +18,12 @@ pub const DEFAULT_USER: &str = "builder";
 /// The configuration as it will be.
 #[derive(Debug)]
 pub struct Draft {
-    /// The file's new text, if it changes.
-    pub text: Option<String>,
+    /// The file's text when it was read, if there was one.
+    original: Option<String>,
+    /// The file's new text.
+    pub text: String,
+    /// Whether the file has to be written.
+    pub is_changed: bool,
     /// What that text says.
     pub config: Config,
     /// The project's name.
@@ -33,7 +37,7 @@ pub struct Draft {
 impl Draft {
     /// Reads `path` if it exists, and adds or updates the project at `url`.
     pub fn new(path: &Path, url: &BaseUrl, options: &Options) -> Result<Self> {
-        let found = path.try_exists().unwrap_or(true).then(|| read_text(path)).transpose()?;
+        let found = read_if_present(path)?;
         let text = found.as_deref().filter(|it| !it.trim().is_empty()).unwrap_or(PACKAGED);
         let old = Config::parse(text).map_err(|why| anyhow!("{}{why}", path.display()))?;
         let mut document = Document(text.parse()?);
@@ -50,14 +54,24 @@ impl Draft {
         for project in config.project.values_mut() {
             project.password_file = path.with_file_name("").join(&project.password_file);
         }
-        let text = (found.as_deref() != Some(text) || edited != untouched).then_some(edited);
-        Ok(Self { text, config, is_new: !old.project.contains_key(&name), name, users })
+        let is_changed = found.as_deref() != Some(text) || edited != untouched;
+        let is_new = !old.project.contains_key(&name);
+        Ok(Self { original: found, text: edited, is_changed, config, is_new, name, users })
+    }
+
+    /// Whether the file at `path` still holds what this was made from.
+    pub fn is_current(&self, path: &Path) -> Result<bool> {
+        Ok(read_if_present(path)? == self.original)
     }
 
     /// The project's table.
     pub fn project(&self) -> &ProjectConfig {
         &self.config.project[&self.name]
     }
+}
+
+fn read_if_present(path: &Path) -> Result<Option<String>> {
+    path.try_exists().unwrap_or(true).then(|| read_text(path)).transpose()
 }
 
 struct Document(DocumentMut);

@@ -1,14 +1,15 @@
 //! Writing files whole or not at all, with their owner and mode set before they get their names.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::NamedTempFile;
 
+use super::output::say;
 use crate::cli::account::Account;
 
 /// A file's next contents, beside it. Unless committed, they are deleted.
@@ -53,6 +54,21 @@ impl Staged {
         let renamed = new.persist(&path).map_err(io::Error::from);
         let synced = renamed.and_then(|_| File::open(path.with_file_name(""))?.sync_all());
         synced.map_err(|cause| cannot_write(&path, &cause))
+    }
+}
+
+/// Keeps every other `init` from the configuration at `path`, until the result is dropped. The lock
+/// is on the directory, since the file is replaced and may not exist yet.
+pub fn lock(path: &Path) -> Result<File> {
+    let directory = path.canonicalize().unwrap_or_else(|_| path.to_owned()).with_file_name("");
+    let context = || format!("cannot lock {}", directory.display());
+    let lock = File::open(&directory).with_context(context)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!(
+            "another `ocx-node init` is at work in {}; let it finish, and run this again",
+            directory.display()
+        ),
+        locked => locked.with_context(context).map(|()| lock),
     }
 }
 

@@ -3,142 +3,132 @@
 //! All that can be refused is checked before anything changes. Then the password file is written,
 //! the login made, and the configuration replaced, in that order: wherever that breaks off, no login
 //! has a password that is lost, and the configuration names no login that is missing.
-
-/// Like `println!`, but a reader that has left does not stop the work half-way.
-macro_rules! say {
-    ($($words:tt)*) => {{
-        use std::io::Write;
-        let _ = writeln!(std::io::stdout(), $($words)*);
-    }};
-}
+//!
+//! This process, which may be root, only handles the terminal and local files. A child process that
+//! has given up root talks to the server.
 
 mod ask;
+mod client;
+mod client_process;
 mod document;
 mod files;
 mod next;
+mod options;
+mod output;
 mod patterns;
+mod request;
 mod server;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use secrecy::{ExposeSecret, SecretString};
 
+use self::client::Client;
+pub use self::client_process::run as run_client;
 use self::document::Draft;
 use self::files::Staged;
-use self::server::Server;
+pub use self::options::Options;
+use self::output::say;
+use self::request::{ProcessUser, Request};
 use super::account::Account;
 use crate::config::read_secret;
 use ocx_fossil::url::BaseUrl;
 
-/// The arguments of `init`.
-#[derive(Debug, clap::Args)]
-pub struct Options {
-    /// The project's address, such as https://code.example.org/demo
-    // Parsed later: clap would repeat a bad value, with any password in it.
-    url: String,
-    /// An admin's login on that server, used once and not stored [default: ask]
-    #[arg(long, value_name = "LOGIN")]
-    admin: Option<String>,
-    /// A file that holds the admin's password, or - for standard input [default: ask]
-    #[arg(long, value_name = "FILE", requires = "admin")]
-    admin_password_file: Option<PathBuf>,
-    /// What runs call this node [default: as configured, or lab-1]
-    #[arg(long, value_name = "NODE")]
-    name: Option<String>,
-    /// The node's own login on the server [default: the node's name]
-    #[arg(long)]
-    login: Option<String>,
-    /// The project's name on this node [default: the end of its address]
-    #[arg(long, value_name = "NAME")]
-    project: Option<String>,
-    /// A name that runs may work under; repeat it for several [default: builder]
-    #[arg(long, value_name = "PROCESS_USER")]
-    user: Vec<String>,
-    /// Add those of the shipped patterns that the wiki lacks [default: ask, on a terminal]
-    #[arg(long, overrides_with = "no_patterns")]
-    patterns: bool,
-    /// Leave the wiki alone
-    #[arg(long)]
-    no_patterns: bool,
-    /// The certificate of a private authority that signed the server's
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    /// The user of this host that the node runs as [default: the state's owner, or ocx]
-    #[arg(long, value_name = "USER")]
-    owner: Option<String>,
-    /// Set `state`, where the node keeps everything
-    #[arg(long, value_name = "DIR")]
-    state: Option<PathBuf>,
-    /// Set `jailer`, the jailer's socket
-    #[arg(long, value_name = "SOCKET")]
-    jailer: Option<PathBuf>,
-    /// Set `release`, the directory that holds ocx2
-    #[arg(long, value_name = "DIR")]
-    release: Option<PathBuf>,
-    /// Set `fossil`, the Fossil program
-    #[arg(long, value_name = "PROGRAM")]
-    fossil: Option<PathBuf>,
-}
-
 /// Sets up the project at `options.url` in the configuration at `path`.
-pub async fn run(path: &Path, options: &Options) -> Result<()> {
+pub fn run(path: &Path, options: &Options) -> Result<()> {
     let url: BaseUrl = options.url.parse().map_err(anyhow::Error::msg)?;
     let path = std::path::absolute(path)?;
     let draft = Draft::new(&path, &url, options)?;
     let account = Account::find(options.owner.as_deref(), &draft.config)?;
-    if let Some(text) = &draft.text {
+    if draft.is_changed {
         // Only a trial: kept until the end, it would be left behind by a ^C at the prompt.
-        drop(Staged::configuration(&path, text)?);
+        drop(Staged::configuration(&path, &draft.text)?);
     }
+    // No sooner, since the trial makes a missing directory.
+    let _lock = files::lock(&path)?;
+    ensure!(draft.is_current(&path)?, "{} has just changed; run this again", path.display());
 
-    let server = Server::reach(draft.project()).await?;
-    let (session, password) = match server.resume().await? {
-        Some(session) => (session, None),
-        None => {
-            let (admin, password) = ask::admin(options, &url)?;
-            let session = server.log_in(&admin, &password).await?;
-            (session, Some(server.new_password(&draft)?))
+    let (mut client, code) = Client::connect(&draft, &account)?;
+    let file = &draft.project().password_file;
+    let stored = file.exists().then(|| read_secret(file)).transpose()?;
+    let works = match &stored {
+        Some(password) => client.ask(&Request::TryNodePassword { password: expose(password) })?,
+        None => false,
+    };
+    let password = match stored {
+        Some(password) if works => password,
+        stored => {
+            let (login, password) = ask::admin(options, &url)?;
+            client.tell(&Request::LogIn { login, password: expose(&password) })?;
+            new_password(&draft, &code, stored.as_ref())?
         }
     };
-    session.check_process_users(&draft.users)?;
-    if password.is_some() {
-        session.check_login_is_free()?;
+    client.tell(&Request::CheckProcessUsers { users: draft.users.clone() })?;
+    if !works {
+        client.tell(&Request::CheckLoginIsFree)?;
     }
 
     files::make_state(&draft.config.state, &account)?;
-    let (login, file) = (&draft.project().login, &draft.project().password_file);
-    let session = match password {
-        Some(password) => {
-            Staged::password(file, &password, &account)?.commit()?;
-            say!("Wrote {}, which only {account} can read.", file.display());
-            session.make_node_login(&password).await?;
-            say!("Made the node's login {login}, which holds admin.");
-            server.log_in(login, &password).await?
-        }
-        None => {
-            // Put there by hand, it may be root's. One that is configured may be so on purpose.
-            if draft.is_new {
-                Staged::password(file, &read_secret(file)?, &account)?.commit()?;
-            }
-            say!("Kept the node's login {login}: the password in {} works.", file.display());
-            session
-        }
-    };
-    for user in &draft.users {
-        say!("{}", session.provide_process_user(user).await?);
+    let login = &draft.project().login;
+    // Put there by hand, a file may be root's. One that is configured may be so on purpose.
+    if !works || draft.is_new {
+        Staged::password(file, &password, &account)?.commit()?;
     }
-    match &draft.text {
-        Some(text) => {
-            Staged::configuration(&path, text)?.commit()?;
-            say!("Wrote {}, with the project {}.", path.display(), draft.name);
-        }
-        None => say!("Kept {}, which has the project {}.", path.display(), draft.name),
+    if works {
+        say!("Kept the node's login {login}: the password in {} works.", file.display());
+    } else {
+        say!("Wrote {}, which only {account} can read.", file.display());
+        client.tell(&Request::MakeNodeLogin { password: expose(&password) })?;
+        say!("Made the node's login {login}, which holds admin.");
+        client.tell(&Request::LogIn { login: login.clone(), password: expose(&password) })?;
+    }
+    draft.users.iter().try_for_each(|user| provide_process_user(&mut client, user))?;
+    if draft.is_changed {
+        Staged::configuration(&path, &draft.text)?.commit()?;
+        say!("Wrote {}, with the project {}.", path.display(), draft.name);
+    } else {
+        say!("Kept {}, which has the project {}.", path.display(), draft.name);
     }
     let offered = if options.no_patterns {
         Ok(())
     } else {
-        patterns::offer(&draft, session.link.web, |pages| ask::patterns(options, pages)).await
+        patterns::offer(&draft, &mut client, |pages| ask::patterns(options, pages))
     };
-    say!("{}", next::steps(&path, &draft, &account));
+    let is_running = client.ask(&Request::IsNodeRunning).unwrap_or(false);
+    say!("{}", next::steps(&path, &draft, &account, is_running));
     offered.context("the node is set up, but the wiki lacks the patterns")
+}
+
+/// A password for the node, if the `stored` one may be replaced. It starts with part of the project's
+/// code, by which a later `init` knows the file of one that broke off from anyone else's.
+fn new_password(draft: &Draft, code: &str, stored: Option<&SecretString>) -> Result<SecretString> {
+    let (file, start) = (&draft.project().password_file, format!("ocx-{code:.8}-"));
+    let sharers = draft.config.project.values().filter(|it| it.password_file == *file);
+    let is_ours = stored.is_none_or(|it| it.expose_secret().starts_with(&start));
+    ensure!(
+        sharers.count() == 1 && (!draft.is_new || is_ours),
+        "{} may be another project's password; move it away, or give --project another name",
+        file.display()
+    );
+    let mut random = [0; 20];
+    getrandom::fill(&mut random).map_err(anyhow::Error::msg)?;
+    Ok((start + &hex::encode(random)).into())
+}
+
+fn provide_process_user(client: &mut Client, user: &str) -> Result<()> {
+    match client.ask(&Request::ProvideProcessUser { user: user.to_owned() })? {
+        ProcessUser::Made => {
+            say!("Made the user {user}, who may clone and push and has no password.");
+        }
+        ProcessUser::Kept { may_push } => {
+            let may = if may_push { "may" } else { "may not" };
+            say!("Kept the user {user}, whose runs {may} push.");
+        }
+    }
+    Ok(())
+}
+
+fn expose(password: &SecretString) -> String {
+    password.expose_secret().to_owned()
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use super::document::Draft;
 use crate::cli::account::Account;
 use crate::config::DEFAULT_PATH;
-use crate::control::{self, Request};
 use ocx_core::config::Config;
 use ocx_core::jail::{SYSTEM, fossil_prefix};
 
@@ -17,7 +16,7 @@ const UNIT_DIRECTORIES: [&str; 4] = [
 ];
 
 /// The steps, numbered, for the configuration at `path`.
-pub fn steps(path: &Path, draft: &Draft, account: &Account) -> String {
+pub fn steps(path: &Path, draft: &Draft, account: &Account, is_running: bool) -> String {
     let config = &draft.config;
     let is_default = path == Path::new(DEFAULT_PATH);
     let has_units = is_default
@@ -45,7 +44,7 @@ pub fn steps(path: &Path, draft: &Draft, account: &Account) -> String {
         let start = format!("sudo {jailer} --policy {file} --listen {socket}");
         steps.push(("Start the jailer, and leave it running", start));
     }
-    if control::ask(config, &Request::Status).is_ok() {
+    if is_running {
         steps.push(("Have the running node read its configuration", format!("sudo {node} reload")));
     } else if has_units {
         let start = "sudo systemctl enable --now ocx-jailer.socket ocx-node.service";

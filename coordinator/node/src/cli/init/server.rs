@@ -3,41 +3,40 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::document::Draft;
-use crate::cli::password_hint;
-use crate::config::read_secret;
-use crate::node::Link;
+use super::request::ProcessUser;
+use crate::cli::password::password_hint;
+use ocx_client::account::Account;
+use ocx_client::site::Site;
 use ocx_core::config::ProjectConfig;
-use ocx_fossil::Fault;
 use ocx_fossil::http::Http;
 use ocx_fossil::sync::{Sync, stored_password};
 use ocx_fossil::users::{NODE_MARK, Users};
 use ocx_fossil::web::Web;
+use ocx_fossil::{BadCertificate, Fault};
 
 /// A server that answers as Fossil does.
 #[derive(Debug)]
 pub struct Server<'a> {
     project: &'a ProjectConfig,
     http: Http,
-    code: String,
+    pub code: String,
 }
 
-/// An admin's or the node's standing with it.
-#[derive(Debug)]
+/// An admin's or the node's session there.
 pub struct Session<'a> {
-    pub link: Link,
+    pub site: Site,
+    sync: Sync,
     project: &'a ProjectConfig,
     users: Users,
 }
 
 impl<'a> Server<'a> {
     /// Tries the address, before anyone is asked for a password.
-    pub async fn reach(project: &'a ProjectConfig) -> Result<Self> {
+    pub async fn connect(project: &'a ProjectConfig, http: Http) -> Result<Self> {
         let url = &project.url;
-        let http = Http::new(url.clone(), project.ca_file.as_deref())?;
         let sync = Sync::connect(http.clone(), "nobody", &SecretString::default()).await;
         let sync = sync.map_err(|fault| match &fault {
-            Fault::Unreachable { cause, .. } if cause.contains("UnknownIssuer") => {
+            Fault::Unreachable { certificate: Some(BadCertificate::UnknownIssuer), .. } => {
                 anyhow!("{fault}; give --ca-file the certificate of the authority that signed it")
             }
             Fault::Unexpected { .. } => {
@@ -58,17 +57,13 @@ impl<'a> Server<'a> {
         Ok(Self { project, http, code: sync.project_code().to_owned() })
     }
 
-    /// The node's own session, if its password file holds a password that works.
-    pub async fn resume(&self) -> Result<Option<Session<'a>>> {
-        let ProjectConfig { login, password_file, .. } = self.project;
-        if !password_file.exists() {
-            return Ok(None);
-        }
-        // The file may be another server's, so try a signature first: that gives nothing away.
-        let password = read_secret(password_file)?;
-        match Sync::connect(self.http.clone(), login, &password).await?.pull(&[]).await {
+    /// The node's own session, if this is its password.
+    pub async fn try_node_password(&self, password: &SecretString) -> Result<Option<Session<'a>>> {
+        // It may be another server's, so try a signature first: that gives nothing away.
+        let login = &self.project.login;
+        match Sync::connect(self.http.clone(), login, password).await?.pull(&[]).await {
             Err(Fault::Password { .. }) => Ok(None),
-            Ok(_) | Err(Fault::Refused { .. }) => self.log_in(login, &password).await.map(Some),
+            Ok(_) | Err(Fault::Refused { .. }) => self.log_in(login, password).await.map(Some),
             Err(fault) => Err(fault.into()),
         }
     }
@@ -86,23 +81,15 @@ impl<'a> Server<'a> {
             users => users?,
         };
         let sync = Sync::connect(self.http.clone(), login, password).await?;
-        Ok(Session { link: Link { sync, web }, project: self.project, users })
-    }
-
-    /// A password for the node, if its file may be replaced. It starts with part of the project's
-    /// code, by which a later `init` knows the file of one that broke off from anyone else's.
-    pub fn new_password(&self, draft: &Draft) -> Result<SecretString> {
-        let (file, start) = (&self.project.password_file, format!("ocx-{:.8}-", self.code));
-        let sharers = draft.config.project.values().filter(|it| it.password_file == *file);
-        let is_ours = || read_secret(file).is_ok_and(|it| it.expose_secret().starts_with(&start));
-        ensure!(
-            sharers.count() == 1 && (!draft.is_new || !file.exists() || is_ours()),
-            "{} may be another project's password; move it away, or give --project another name",
-            file.display()
-        );
-        let mut random = [0; 20];
-        getrandom::fill(&mut random).map_err(anyhow::Error::msg)?;
-        Ok((start + &hex::encode(random)).into())
+        let account = Account {
+            url: self.project.url.clone(),
+            login: login.to_owned(),
+            cookie: web.cookie().expose_secret().to_owned(),
+            ca_file: self.project.ca_file.as_ref().map(|file| file.to_path_buf()),
+            node_logins: Default::default(),
+            accepted: Default::default(),
+        };
+        Ok(Session { site: Site { account, web }, sync, project: self.project, users })
     }
 }
 
@@ -145,27 +132,24 @@ impl Session<'_> {
     /// Makes the node's login.
     pub async fn make_node_login(&self, password: &SecretString) -> Result<()> {
         let login = &self.project.login;
-        let stored = stored_password(self.link.sync.project_code(), login, password);
+        let stored = stored_password(self.sync.project_code(), login, password);
         self.make(login, &[("pw", &stored), ("cap", "a"), ("info", NODE_MARK)]).await
     }
 
     /// Makes a process user unless the server has it, and says which.
-    pub async fn provide_process_user(&self, user: &str) -> Result<String> {
+    pub async fn provide_process_user(&self, user: &str) -> Result<ProcessUser> {
         if !self.users.0.contains_key(user) {
             self.make(user, &[("pw", ""), ("cap", "gio"), ("info", "Works in OCX runs")]).await?;
-            return Ok(format!(
-                "Made the user {user}, who may clone and push and has no password."
-            ));
+            return Ok(ProcessUser::Made);
         }
-        let pushes = if self.users.holds(user, 'i') { "may" } else { "may not" };
-        Ok(format!("Kept the user {user}, whose runs {pushes} push."))
+        Ok(ProcessUser::Kept { may_push: self.users.holds(user, 'i') })
     }
 
     async fn make(&self, login: &str, fields: &[(&str, &str)]) -> Result<()> {
         // A server keeps the later of two rows, so one this old changes no login that has been made
         // since the list was read.
         let a_day_ago = crate::clock::date() / 1000 - 86_400;
-        let made = self.link.sync.offer_user(login, fields, a_day_ago).await?;
+        let made = self.sync.offer_user(login, fields, a_day_ago).await?;
         made.map_err(|_| anyhow!("{} did not make {login:?}; run this again", self.project.url))
     }
 }

@@ -1,0 +1,86 @@
+//! The process that talks to the server for `init`. It gives up root before it connects.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::request::{Request, Start};
+use super::server::{Server, Session};
+use crate::cli::account::Account;
+use crate::control;
+use ocx_client::program::block_on;
+use ocx_core::config::Config;
+use ocx_fossil::http::Http;
+
+/// Answers requests until `init` has no more, or until the server proves unusable.
+pub fn run() -> Result<()> {
+    serve().or_else(|error| answer(Err(error)))
+}
+
+fn serve() -> Result<()> {
+    // Outside the caller's session, this cannot open the caller's terminal.
+    nix::unistd::setsid()?;
+    let start: Start = receive()?.context("only `ocx-node init` starts this")?;
+    let config = Config::parse(&start.configuration).map_err(anyhow::Error::msg)?;
+    let mut project = config.project.get(&start.project).context("no such project")?.clone();
+    project.password_file = start.password_file.into();
+    // This reads `ca_file`, which may be root's alone, and connects to nothing.
+    let http = Http::new(project.url.clone(), project.ca_file.as_deref())?;
+    Account { uid: start.uid.into(), gid: start.gid.into(), name: start.user_name }.assume()?;
+
+    block_on(async {
+        let (server, mut session) = (Server::connect(&project, http).await?, None);
+        answer(Ok(json!(server.code)))?;
+        while let Some(request) = wait_for_request().await? {
+            answer(handle(request, &config, &server, &mut session).await)?;
+        }
+        Ok(())
+    })
+}
+
+async fn handle<'a>(
+    request: Request,
+    config: &Config,
+    server: &Server<'a>,
+    session: &mut Option<Session<'a>>,
+) -> Result<Value> {
+    let current = session.as_ref().context("not logged in");
+    Ok(match request {
+        Request::TryNodePassword { password } => {
+            *session = server.try_node_password(&password.into()).await?;
+            json!(session.is_some())
+        }
+        Request::LogIn { login, password } => {
+            *session = Some(server.log_in(&login, &password.into()).await?);
+            Value::Null
+        }
+        Request::CheckProcessUsers { users } => json!(current?.check_process_users(&users)?),
+        Request::CheckLoginIsFree => json!(current?.check_login_is_free()?),
+        Request::MakeNodeLogin { password } => {
+            json!(current?.make_node_login(&password.into()).await?)
+        }
+        Request::ProvideProcessUser { user } => json!(current?.provide_process_user(&user).await?),
+        Request::HasWikiPage { page } => json!(current?.site.wiki_page(&page).await?.is_some()),
+        Request::WriteWikiPage { page, text } => {
+            current?.site.write_wiki_page(&page, &text).await?;
+            Value::Null
+        }
+        Request::IsNodeRunning => json!(control::ask(config, &control::Request::Status).is_ok()),
+    })
+}
+
+/// A prompt can take minutes. Meanwhile the runtime must see the server close an idle connection.
+async fn wait_for_request() -> Result<Option<Request>> {
+    tokio::task::spawn_blocking(receive).await?
+}
+
+fn receive<T: DeserializeOwned>() -> Result<Option<T>> {
+    io::stdin().lines().next().map(|line| Ok(serde_json::from_str(&line?)?)).transpose()
+}
+
+fn answer(result: Result<Value>) -> Result<()> {
+    let line = serde_json::to_string(&result.map_err(|error| format!("{error:#}")))?;
+    Ok(writeln!(io::stdout(), "{line}")?)
+}

@@ -1,0 +1,53 @@
+//! The flags of `init`.
+
+use std::path::PathBuf;
+
+/// The arguments of `init`.
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// The project's address, such as https://code.example.org/demo
+    // Parsed later: clap would repeat a bad value, with any password in it.
+    pub url: String,
+    /// An admin's login on that server, used once and not stored [default: ask]
+    #[arg(long, value_name = "LOGIN")]
+    pub admin: Option<String>,
+    /// A file that holds the admin's password, or - for standard input [default: ask]
+    #[arg(long, value_name = "FILE", requires = "admin")]
+    pub admin_password_file: Option<PathBuf>,
+    /// What runs call this node [default: as configured, or lab-1]
+    #[arg(long, value_name = "NODE")]
+    pub name: Option<String>,
+    /// The node's own login on the server [default: the node's name]
+    #[arg(long)]
+    pub login: Option<String>,
+    /// The project's name on this node [default: the end of its address]
+    #[arg(long, value_name = "NAME")]
+    pub project: Option<String>,
+    /// A name that runs may work under; repeat it for several [default: builder]
+    #[arg(long, value_name = "PROCESS_USER")]
+    pub user: Vec<String>,
+    /// Add those of the shipped patterns that the wiki lacks [default: ask, on a terminal]
+    #[arg(long, overrides_with = "no_patterns")]
+    pub patterns: bool,
+    /// Leave the wiki alone
+    #[arg(long)]
+    pub no_patterns: bool,
+    /// The certificate of a private authority that signed the server's
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+    /// The user of this host that the node runs as [default: the state's owner, or ocx]
+    #[arg(long, value_name = "USER")]
+    pub owner: Option<String>,
+    /// Set `state`, where the node keeps everything
+    #[arg(long, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// Set `jailer`, the jailer's socket
+    #[arg(long, value_name = "SOCKET")]
+    pub jailer: Option<PathBuf>,
+    /// Set `release`, the directory that holds ocx2
+    #[arg(long, value_name = "DIR")]
+    pub release: Option<PathBuf>,
+    /// Set `fossil`, the Fossil program
+    #[arg(long, value_name = "PROGRAM")]
+    pub fossil: Option<PathBuf>,
+}
