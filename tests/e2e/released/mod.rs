@@ -44,7 +44,8 @@ fn set_by(mode: &str, variable: &str) -> Option<String> {
     let value = env::var(variable).ok();
     if value.is_none() {
         // Not eprintln, which the test runner would hide.
-        writeln!(io::stderr(), "SKIPPED: a test that needs {variable}: tests/run {mode}").unwrap();
+        let why = format!("SKIPPED: a test that needs {variable}: tests/run {mode}\n");
+        io::stderr().write_all(why.as_bytes()).unwrap();
     }
     value
 }
