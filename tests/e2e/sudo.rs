@@ -100,8 +100,8 @@ fn while_init_waits_for_a_server_its_client_holds_nothing_of_root_and_a_second_i
     let mut first = as_under_sudo(&init(&lab, &format!("http://{}", silent.local_addr().unwrap())));
     let connection = wait_for("a connection", || silent.accept().ok());
 
-    let children = Said::by(Command::new("pgrep").args(["-P", &first.id().to_string()]));
-    assert_not_root(children.text.trim().parse().unwrap(), lab.node().uid);
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", first.id())).unwrap();
+    assert_not_root(children.trim().parse().unwrap(), lab.node().uid);
     assert_eq!(ids_of(first.id()), [0; 9], "the control");
     let second = || as_admin(&lab, init(&lab, &lab.server.url()), "ada", &[]);
     second().assert_failed(&["another `ocx-node init`"]);
@@ -166,4 +166,28 @@ fn logs_does_not_follow_a_link_to_a_file_of_roots() {
     logs().assert_succeeded(&["for root"]);
     give_to_root_alone(&file);
     logs().assert_failed(&["Permission denied"]);
+}
+
+#[test]
+fn init_does_not_follow_a_link_that_the_nodes_user_could_have_put_for_its_password() {
+    let lab = bare(Lab::setup());
+    let node = lab.node();
+    let again = || as_admin(&lab, init(&lab, &lab.server.url()), "ada", &[]);
+    again().assert_succeeded(&[]);
+    let [old, new] = [node.config.with_file_name("project.password"), node.state.join("password")];
+    let text = fs::read_to_string(&node.config).unwrap();
+    fs::write(&node.config, text.replace(old.to_str().unwrap(), new.to_str().unwrap())).unwrap();
+    symlink(&old, &new).unwrap();
+    again().assert_succeeded(&["Kept the node's login"]);
+
+    give_to_root_alone(&old);
+    again().assert_failed(&["cannot read", "Permission denied"]);
+    fs::write(&old, "precious").unwrap();
+    fs::set_permissions(&old, Permissions::from_mode(0o644)).unwrap();
+    lab.server.execute("DELETE FROM user WHERE login = 'lab-1'");
+    again().assert_failed(&["cannot write", "who owns a directory"]);
+    assert_eq!(fs::read_to_string(&old).unwrap(), "precious");
+
+    fs::remove_file(&new).unwrap();
+    again().assert_succeeded(&["Made the node's login"]);
 }

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::prctl;
@@ -53,10 +54,7 @@ impl Account {
     pub fn assume(&self) -> Result<()> {
         let Self { uid, gid, .. } = *self;
         let assume = || {
-            match &self.name {
-                Some(name) => unistd::initgroups(&CString::new(name.as_str())?, gid)?,
-                None => unistd::setgroups(&[])?,
-            }
+            self.take_groups()?;
             unistd::setresgid(gid, gid, gid)?;
             unistd::setresuid(uid, uid, uid)?;
             // What was read as root stays hidden from this user's other processes.
@@ -66,6 +64,34 @@ impl Account {
             assume().with_context(|| format!("cannot become the user {self}"))?;
         }
         Ok(())
+    }
+
+    /// Does `work` on the file at `path`. If a directory on the way is this user's, who could then
+    /// make the path lead anywhere, root does it with this user's rights.
+    pub fn guard<T>(&self, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let is_theirs = |dir: &Path| dir.metadata().is_ok_and(|it| it.uid() == self.uid.as_raw());
+        let resolved = path.ancestors().flat_map(Path::canonicalize).collect::<Vec<_>>();
+        let mut directories =
+            resolved.iter().flat_map(|it| it.ancestors()).filter(|it| it.is_dir());
+        if !unistd::geteuid().is_root() || !directories.any(is_theirs) {
+            return work();
+        }
+        let (gid, groups) = (unistd::getegid(), unistd::getgroups()?);
+        self.take_groups()?;
+        unistd::setegid(self.gid)?;
+        unistd::seteuid(self.uid)?;
+        let result = work();
+        unistd::seteuid(unistd::ROOT)?;
+        unistd::setegid(gid)?;
+        unistd::setgroups(&groups)?;
+        result.with_context(|| format!("as {self}, who owns a directory above that file"))
+    }
+
+    fn take_groups(&self) -> Result<()> {
+        match &self.name {
+            Some(name) => Ok(unistd::initgroups(&CString::new(name.as_str())?, self.gid)?),
+            None => Ok(unistd::setgroups(&[])?),
+        }
     }
 }
 

@@ -51,7 +51,8 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
 
     let (mut client, code) = Client::connect(&draft, &account)?;
     let file = &draft.project().password_file;
-    let stored = file.exists().then(|| read_secret(file)).transpose()?;
+    let stored =
+        file.exists().then(|| guard(file, &path, &account, || read_secret(file))).transpose()?;
     let works = match &stored {
         Some(password) => client.ask(&Request::TryNodePassword { password: expose(password) })?,
         None => false,
@@ -73,7 +74,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     let login = &draft.project().login;
     // Put there by hand, a file may be root's. One that is configured may be so on purpose.
     if !works || draft.is_new {
-        Staged::password(file, &password, &account)?.commit()?;
+        guard(file, &path, &account, || Staged::password(file, &password, &account)?.commit())?;
     }
     if works {
         say!("Kept the node's login {login}: the password in {} works.", file.display());
@@ -98,6 +99,16 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     let is_running = client.ask(&Request::IsNodeRunning).unwrap_or(false);
     say!("{}", next::steps(&path, &draft, &account, is_running));
     offered.context("the node is set up, but the wiki lacks the patterns")
+}
+
+/// The configuration's directory is as trusted as the configuration. Any other may be the node's.
+fn guard<T>(
+    file: &Path,
+    config: &Path,
+    account: &Account,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    if file.parent() == config.parent() { work() } else { account.guard(file, work) }
 }
 
 /// A password for the node, if the `stored` one may be replaced. It starts with part of the project's
