@@ -59,7 +59,7 @@ impl Authority<'_> {
 
     /// Whether `login` is this node's or another's.
     pub fn is_node(&self, login: &str) -> bool {
-        login == self.project.login || self.users.is_node(login)
+        login == self.project.login.as_str() || self.users.is_node(login)
     }
 
     /// Whether `login` may start runs of this user.

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use ocx_protocol::run::{Network, Run, Step};
 
+use crate::egress::Host;
+
 /// What differs between the jails of one run.
 #[derive(Clone, Debug)]
 pub struct Command {
-    /// `process`, or a step such as `workspace[3]`.
-    pub field: String,
+    /// Its index in `workspace`; `None` for the process.
+    pub step: Option<usize>,
     /// The program and its arguments.
     pub arguments: Vec<String>,
     /// The working directory.
@@ -30,7 +32,7 @@ impl Command {
     pub fn process(run: &Run) -> Self {
         let process = &run.process;
         Self {
-            field: "process".into(),
+            step: None,
             arguments: process.command.clone(),
             cwd: process.cwd.clone(),
             env: process.env.clone(),
@@ -46,7 +48,7 @@ impl Command {
         run.workspace.iter().enumerate().filter_map(|(index, step)| {
             let Step::Run { command, cwd, env, network, secrets } = step else { return None };
             Some(Self {
-                field: format!("workspace[{index}]"),
+                step: Some(index),
                 arguments: command.clone(),
                 cwd: cwd.as_ref().unwrap_or(&run.process.cwd).clone(),
                 env: run.process.env.clone().into_iter().chain(env.clone()).collect(),
@@ -68,13 +70,24 @@ impl Command {
         matches!(self.network, Network::Allow(_)) || !self.services.is_empty()
     }
 
+    /// The hosts that it asks the proxy for; `None` if it has no proxy.
+    pub fn asked_hosts(&self) -> Option<Vec<Host>> {
+        let Network::Allow(hosts) = &self.network else { return None };
+        Some(hosts.iter().filter_map(|host| host.clone().try_into().ok()).collect())
+    }
+
     /// Whether it is the run's process.
     pub fn is_process(&self) -> bool {
-        self.field == "process"
+        self.step.is_none()
+    }
+
+    /// `process`, or a step such as `workspace[3]`.
+    pub fn field(&self) -> String {
+        self.step.map_or("process".into(), |index| format!("workspace[{index}]"))
     }
 
     /// The field that sets its network.
     pub fn network_field(&self) -> String {
-        format!("{}.network", if self.is_process() { "sandbox" } else { &self.field })
+        format!("{}.network", if self.is_process() { "sandbox".into() } else { self.field() })
     }
 }

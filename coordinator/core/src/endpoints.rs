@@ -39,12 +39,6 @@ pub fn services(command: &Command) -> impl Iterator<Item = ServiceEndpoint> {
     })
 }
 
-/// The hosts that the command asks the proxy for; `None` if it has no proxy.
-pub fn asked_hosts(command: &Command) -> Option<Vec<Host>> {
-    let Network::Allow(hosts) = &command.network else { return None };
-    Some(hosts.iter().filter_map(|host| host.clone().try_into().ok()).collect())
-}
-
 /// The project's server, if the run has a login there.
 pub fn own_server(config: &Config, plan: &Plan) -> Option<Host> {
     let (name, port) = config.project.get(&plan.project).filter(|_| plan.has_login())?.url.host();
@@ -55,7 +49,7 @@ pub fn own_server(config: &Config, plan: &Plan) -> Option<Host> {
 /// Fossil cannot itself reach an `https` address with a port: it takes the port for part of the name.
 pub fn proxy_adds_tls(config: &Config, plan: &Plan) -> bool {
     let url = config.project.get(&plan.project).map(|project| &project.url);
-    let has_proxy = asked_hosts(&Command::process(&plan.run)).is_some();
+    let has_proxy = Command::process(&plan.run).asked_hosts().is_some();
     has_proxy && plan.has_login() && url.is_some_and(|url| url.is_https() && url.host().1 != 443)
 }
 
@@ -73,7 +67,7 @@ pub fn of(command: &Command, sockets: &Path, token: &str) -> Vec<Endpoint> {
             variables: vec![command.services[&name].clone()],
             path: service_prefix(command, token),
         }));
-    if asked_hosts(command).is_some() {
+    if command.asked_hosts().is_some() {
         let variables = PROXY_VARIABLES.map(str::to_owned).into();
         endpoints.push(Endpoint {
             socket: sockets.join(PROXY_SOCKET),
@@ -87,7 +81,8 @@ pub fn of(command: &Command, sockets: &Path, token: &str) -> Vec<Endpoint> {
 
 /// Keeps a program's own loopback servers from the proxy, unless that would hide an allowed host.
 pub fn no_proxy(config: &Config, plan: &Plan, command: &Command) -> BTreeMap<String, String> {
-    let hosts = asked_hosts(command).map(|hosts| hosts.into_iter().chain(own_server(config, plan)));
+    let hosts =
+        command.asked_hosts().map(|hosts| hosts.into_iter().chain(own_server(config, plan)));
     let wanted = hosts.is_some_and(|mut hosts| !hosts.any(|host| host.is_loopback()));
     let names = ["no_proxy", "NO_PROXY"].into_iter().filter(|_| wanted);
     names.map(|name| (name.to_owned(), "localhost,127.0.0.1,::1".to_owned())).collect()

@@ -52,19 +52,19 @@ pub fn environment(
     config: &Config,
     plan: &Plan,
     command: &Command,
-    given: &Credentials,
+    credentials: &Credentials,
 ) -> BTreeMap<String, String> {
     let sockets = match plan.run.sandbox {
         Some(_) => SOCKETS.into(),
         None => config.paths().sockets(&plan.id),
     };
     let mut env = endpoints::no_proxy(config, plan, command);
-    env.extend(command.env.clone().into_iter().chain(given.secrets.clone()));
+    env.extend(command.env.clone().into_iter().chain(credentials.secrets.clone()));
     if command.is_bridged() {
-        let endpoints = endpoints::of(command, &sockets, &given.token);
+        let endpoints = endpoints::of(command, &sockets, &credentials.token);
         env.insert(bridge::ENDPOINTS.into(), serde_json::json!(endpoints).to_string());
     }
-    env.insert("OCX_RUN".into(), plan.id.clone());
+    env.insert("OCX_RUN".into(), plan.id.to_string());
     env.insert("OCX_NODE".into(), config.name.clone());
     env.insert("OCX_SOCKET".into(), sockets.join(POST_SOCKET).display().to_string());
     env
@@ -75,7 +75,7 @@ pub fn for_command(
     config: &Config,
     plan: &Plan,
     command: &Command,
-    given: &Credentials,
+    credentials: &Credentials,
     time: Duration,
 ) -> Option<Wanted> {
     let sandbox = plan.run.sandbox.as_ref()?;
@@ -104,7 +104,7 @@ pub fn for_command(
     let always = always.chain(command.is_bridged().then_some(config.release.as_str()));
     let always = always.filter(|path| !supplied(path)).map(str::to_owned);
     let jail = Jail {
-        label: plan.id.clone(),
+        label: plan.id.to_string(),
         uid: sandbox.uid,
         gid: sandbox.gid,
         capabilities: sandbox.capabilities.clone(),
@@ -118,7 +118,7 @@ pub fn for_command(
         tmp: sandbox.tmp.clone(),
         limits: wire::Limits::default(),
         command: arguments(config, command),
-        env: environment(config, plan, command, given)
+        env: environment(config, plan, command, credentials)
             .iter()
             .map(|(name, value)| format!("{name}={value}"))
             .collect(),
@@ -281,8 +281,8 @@ pub fn refusal(
         "limits.seconds" => Some("limits.wall".into()),
         "limits.millicpus" => Some("limits.cpus".into()),
         "limits.memory" | "limits.pids" => Some(field.into()),
-        "command" | "cwd" => Some(format!("{}.{field}{at}", command.field)),
-        "env" => Some(format!("{}.env", command.field)),
+        "command" | "cwd" => Some(format!("{}.{field}{at}", command.field())),
+        "env" => Some(format!("{}.env", command.field())),
         "request" => Some("sandbox".into()),
         _ => Some(format!("sandbox.{field}{at}")),
     };

@@ -2,15 +2,23 @@
 //! This crate is part of OCX, and no interface for other programs.
 #![forbid(unsafe_code)]
 
+pub mod admission;
 pub mod allowance;
 pub mod authority;
 pub mod command;
 pub mod config;
 pub mod egress;
 pub mod endpoints;
+pub mod ids;
 pub mod jail;
 pub mod machine;
+pub mod orders;
 pub mod paths;
 pub mod plan;
+pub mod posts;
+pub mod queue;
+pub mod rank;
+pub mod record;
 pub mod time;
 pub mod tokens;
+pub mod triggers;

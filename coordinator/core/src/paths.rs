@@ -5,6 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::ids::{ProjectName, RunId};
+
 /// An absolute UTF-8 path with no `..`, and no doubled or final slash.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
@@ -42,12 +44,12 @@ impl Deref for Absolute {
     }
 }
 
-/// The places below one state directory. Only what lies below [`Paths::work`] can enter a jail.
+/// The paths below one state directory. Only what lies below [`Paths::work`] can enter a jail.
 #[derive(Clone, Debug)]
 pub struct Paths(PathBuf);
 
 impl Paths {
-    /// The places below `state`.
+    /// The paths below `state`.
     pub fn new(state: &Path) -> Self {
         Self(state.to_owned())
     }
@@ -68,8 +70,8 @@ impl Paths {
     }
 
     /// A project's mirror, and Fossil's home while it works on that.
-    pub fn mirror(&self, project: &str) -> PathBuf {
-        self.0.join("mirrors").join(project)
+    pub fn mirror(&self, project: &ProjectName) -> PathBuf {
+        self.0.join("mirrors").join(project.as_str())
     }
 
     /// `$$root$$`.
@@ -78,42 +80,42 @@ impl Paths {
     }
 
     /// The directory of a run's sockets. No `process.user` starts with a dot.
-    pub fn sockets(&self, run: &str) -> PathBuf {
-        self.work().join(".sockets").join(run)
+    pub fn sockets(&self, run: &RunId) -> PathBuf {
+        self.work().join(".sockets").join(run.as_str())
     }
 
     /// The caches of one user, each a directory.
-    pub fn caches(&self, project: &str, user: &str) -> PathBuf {
-        self.work().join(".caches").join(project).join(user)
+    pub fn caches(&self, project: &ProjectName, user: &str) -> PathBuf {
+        self.work().join(".caches").join(project.as_str()).join(user)
     }
 
     /// A run's own copies of caches.
-    pub fn copies(&self, run: &str) -> PathBuf {
-        self.work().join(".copies").join(run)
+    pub fn copies(&self, run: &RunId) -> PathBuf {
+        self.work().join(".copies").join(run.as_str())
     }
 
     /// What the node keeps about a run outside its workspace.
-    pub fn run(&self, run: &str) -> PathBuf {
-        self.0.join("runs").join(run)
+    pub fn run(&self, run: &RunId) -> PathBuf {
+        self.0.join("runs").join(run.as_str())
     }
 
     /// A run's full log.
-    pub fn log(&self, run: &str) -> PathBuf {
+    pub fn log(&self, run: &RunId) -> PathBuf {
         self.run(run).join("log")
     }
 
     /// A run's kept files, under their paths in the workspace. It holds no links.
-    pub fn files(&self, run: &str) -> PathBuf {
+    pub fn files(&self, run: &RunId) -> PathBuf {
         self.run(run).join("files")
     }
 
     /// The keeper's directory for one of a run's processes.
-    pub fn turn(&self, run: &str, turn: u64) -> PathBuf {
+    pub fn turn(&self, run: &RunId, turn: u64) -> PathBuf {
         self.run(run).join(format!("turn-{turn}"))
     }
 
     /// The keeper's directory for a run's workspace steps, one after another.
-    pub fn step(&self, run: &str) -> PathBuf {
+    pub fn step(&self, run: &RunId) -> PathBuf {
         self.run(run).join("step")
     }
 }

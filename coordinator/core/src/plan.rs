@@ -5,22 +5,23 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
+use ocx_fossil::Checkin;
 use ocx_protocol::run::{Network, Run, Sandbox, Step};
 use ocx_protocol::values::{Context, Resolved, resolve};
 use ocx_protocol::{Refusal, quoted};
 
 use super::command::Command;
-use super::endpoints;
 use super::machine::Rules;
 use crate::config::{Config, UserConfig};
+use crate::ids::{ProjectName, RunId};
 
 /// A run whose values are replaced.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The run's id.
-    pub id: String,
+    pub id: RunId,
     /// Its project's name.
-    pub project: String,
+    pub project: ProjectName,
     /// Its message.
     pub run: Run,
     /// Its `$$values$$`.
@@ -31,24 +32,32 @@ impl Plan {
     /// Replaces the values of `run`. Until its checkout is done, `checkin` is unknown.
     pub fn resolve(
         config: &Config,
-        project: &str,
-        id: &str,
+        project: &ProjectName,
+        id: &RunId,
         run: &Run,
-        checkin: Option<&str>,
+        checkin: Option<&Checkin>,
     ) -> Result<Self, Refusal> {
         let context = Context {
             root: config.paths().work().display().to_string(),
-            project: project.to_owned(),
-            run: id.to_owned(),
+            project: project.to_string(),
+            run: id.to_string(),
             release: config.release.as_str().to_owned(),
-            checkin: checkin.map(str::to_owned),
+            checkin: checkin.map(Checkin::to_string),
         };
         let Resolved { run, values } = resolve(run, &context)?;
-        Ok(Self { id: id.to_owned(), project: project.to_owned(), run, values })
+        Ok(Self { id: id.clone(), project: project.clone(), run, values })
     }
 
-    /// The plan, if the configuration allows it.
-    pub fn allowed(self, config: &Config) -> Result<Self, Refusal> {
+    /// Checks all that is asked of a new run.
+    pub fn check_admissible(&self, config: &Config) -> Result<(), Refusal> {
+        self.check_granted(config)?;
+        check_limits(config, &self.run)?;
+        self.kept_globs().map(drop)
+    }
+
+    /// Checks that its user is granted all that it would be given. This is asked again before each of
+    /// its commands, so that a reload can take a grant away.
+    pub fn check_granted(&self, config: &Config) -> Result<(), Refusal> {
         let run = &self.run;
         let Some(user) = self.user(config) else {
             let problem = format!("{} is not a user of this node", quoted(&run.process.user));
@@ -58,10 +67,7 @@ impl Plan {
             Some(sandbox) => check_homes(sandbox, &run.process.user, user)?,
             None => check_unconfined(config, run)?,
         }
-        Command::all(run).try_for_each(|command| check_command(run, &command, user))?;
-        check_limits(config, run)?;
-        self.kept_globs()?;
-        Ok(self)
+        Command::all(run).try_for_each(|command| check_command(run, &command, user))
     }
 
     /// What the configuration grants the run's user.
@@ -156,7 +162,7 @@ fn check_command(run: &Run, command: &Command, user: &UserConfig) -> Result<(), 
             ),
         )
     };
-    for (index, host) in endpoints::asked_hosts(command).iter().flatten().enumerate() {
+    for (index, host) in command.asked_hosts().iter().flatten().enumerate() {
         if !user.allow_hosts.iter().any(|granted| granted.covers(host)) {
             return Err(lacks(
                 format!("{}.allow[{index}]", command.network_field()),
@@ -168,10 +174,10 @@ fn check_command(run: &Run, command: &Command, user: &UserConfig) -> Result<(), 
     if let Some((index, secret)) =
         command.secrets.iter().enumerate().find(|(_, it)| !user.secrets.contains_key(*it))
     {
-        return Err(lacks(format!("{}.secrets[{index}]", command.field), secret, "secrets"));
+        return Err(lacks(format!("{}.secrets[{index}]", command.field()), secret, "secrets"));
     }
     match command.services.keys().find(|service| !user.service.contains_key(*service)) {
-        Some(service) => Err(lacks(format!("{}.services", command.field), service, "services")),
+        Some(service) => Err(lacks(format!("{}.services", command.field()), service, "services")),
         None => Ok(()),
     }
 }

@@ -1,18 +1,45 @@
 //! What is derived from the node's secret, and so is never stored and outlasts every restart.
 
+use std::sync::Arc;
+
 use sha3::{Digest, Sha3_256};
 
-/// 160 bits that only the holder of `secret` can know.
-pub fn derive_token(secret: &str, purpose: &str) -> String {
-    hex::encode(&Sha3_256::digest(format!("{secret} {purpose}"))[..20])
+use crate::ids::RunId;
+
+/// The node's own secret.
+#[derive(Clone)]
+pub struct Secret(Arc<str>);
+
+impl Secret {
+    /// 160 bits that only the holder of the secret can know.
+    pub fn token(&self, purpose: &str) -> String {
+        hex::encode(&Sha3_256::digest(format!("{} {purpose}", self.0))[..20])
+    }
+
+    /// What guards a run's services if it shares the host's loopback.
+    pub fn service_token(&self, run: &RunId) -> String {
+        self.token(&format!("services {run}"))
+    }
+
+    /// What opens one run's page.
+    pub fn run_key(&self, run: &RunId) -> String {
+        self.token(&format!("page {run}"))
+    }
+
+    /// The link to a run's page, which is served below `base`.
+    pub fn run_link(&self, base: &str, run: &RunId) -> String {
+        format!("{base}/run/{run}/{}", self.run_key(run))
+    }
 }
 
-/// What opens one run's page.
-pub fn run_key(secret: &str, run: &str) -> String {
-    derive_token(secret, &format!("page {run}"))
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
 }
 
-/// The link to a run's page, which is served below `base`.
-pub fn run_link(base: &str, secret: &str, run: &str) -> String {
-    format!("{base}/run/{run}/{}", run_key(secret, run))
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secret")
+    }
 }

@@ -7,7 +7,10 @@ pub mod cards;
 mod fault;
 #[cfg(feature = "client")]
 pub mod http;
+mod names;
 pub mod pages;
+#[cfg(feature = "repository")]
+pub mod repository;
 #[cfg(feature = "client")]
 pub mod sync;
 pub mod url;
@@ -16,6 +19,7 @@ pub mod users;
 pub mod web;
 
 pub use fault::{BadCertificate, Fault};
+pub use names::{Checkin, Leaf, Login};
 
 /// Property tests give the same cases on every run.
 #[cfg(test)]

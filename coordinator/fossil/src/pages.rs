@@ -3,13 +3,14 @@
 use html_escape::decode_html_entities;
 
 use super::artifact::is_hash;
+use super::names::Login;
 use super::users::{User, Users};
 
 /// The server's own record of how an artifact reached it.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Receipt {
     /// The login that sent it.
-    pub sender: String,
+    pub sender: Login,
     /// When, in seconds on the clock that the server's pages show.
     pub time: i64,
     /// Whether the server knows it as a post and as nothing else. A committed or attached file that
@@ -36,7 +37,7 @@ pub fn receipt(page: &str) -> Option<Receipt> {
         .find(|line| line.starts_with("<li>") || matches!(*line, "Forum post" | "Ticket change"));
     let only_a_post = role.is_some_and(|role| !role.starts_with("<li>"))
         && !description.contains("\nAlso attachment \"");
-    Some(Receipt { sender: decode_html_entities(sender).into_owned(), time, only_a_post })
+    Some(Receipt { sender: (*decode_html_entities(sender)).into(), time, only_a_post })
 }
 
 /// Whether this is Fossil's own complaint about a request, such as an unknown or ambiguous hash, and

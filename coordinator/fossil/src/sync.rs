@@ -7,9 +7,9 @@ use hyper::{StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 use sha1::{Digest, Sha1};
 
-use super::Fault;
 use super::artifact::{escape, hash_of};
 use super::cards::{Reader, Reply, UserRow};
+use super::fault::Fault;
 use super::http::{Http, Timeout};
 
 const CONTENT_TYPE: &str = "application/x-fossil";

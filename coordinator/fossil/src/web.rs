@@ -3,7 +3,7 @@
 use hyper::{StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::Fault;
+use super::fault::Fault;
 use super::http::{Answer, Http, Timeout};
 use super::pages::{self, Item, Receipt};
 use super::users::Users;

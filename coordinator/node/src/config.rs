@@ -1,6 +1,9 @@
 //! Reading `node.toml`, and the files that it names.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ocx_core::config::{Config, ProjectConfig, WebConfig};
@@ -13,6 +16,24 @@ use serde::Deserialize;
 pub const DEFAULT_PATH: &str = "/etc/ocx/node.toml";
 /// Nothing slows down a guesser, so the token has to be beyond guessing.
 const SHORTEST_TOKEN: usize = 20;
+
+/// The configuration in force, which a reload replaces.
+#[derive(Clone, Debug)]
+pub struct Current(Rc<RefCell<Arc<Config>>>);
+
+impl Current {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self(Rc::new(config.into()))
+    }
+
+    pub fn get(&self) -> Arc<Config> {
+        self.0.borrow().clone()
+    }
+
+    pub fn set(&self, config: Arc<Config>) {
+        self.0.replace(config);
+    }
+}
 
 /// Reads and checks the file. An error names the file, and the line and key where it can.
 pub fn load(path: &Path) -> Result<Config> {
@@ -62,20 +83,23 @@ pub fn locate(path: &Path) -> Result<Config> {
 fn check_patterns(config: &Config) -> Result<()> {
     for (name, project) in &config.project {
         for trigger in project.trigger.values() {
-            let plan = Plan::resolve(config, name, &"0".repeat(64), &trigger.run, None);
-            plan.and_then(|plan| plan.allowed(config))
+            let plan = Plan::resolve(config, name, &"0".repeat(64).into(), &trigger.run, None);
+            plan.and_then(|plan| plan.check_admissible(config))
                 .with_context(|| trigger.pattern.display().to_string())?;
         }
     }
     Ok(())
 }
 
+/// The program of this name is missing.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot find {0}: install Fossil, or set `fossil` in the configuration")]
+pub struct NoFossil(String);
+
 /// The Fossil program, with links resolved so that a jail can be shown it.
 pub fn find_fossil(config: &Config) -> Result<PathBuf> {
     let program = config.fossil.as_ref().map_or("fossil", Absolute::as_str);
-    let found = which::which(program).with_context(|| {
-        format!("cannot find {program}: install Fossil, or set `fossil` in the configuration")
-    })?;
+    let found = which::which(program).with_context(|| NoFossil(program.to_owned()))?;
     Ok(found.canonicalize()?)
 }
 

@@ -10,10 +10,12 @@ use anyhow::{Context, Result, anyhow};
 use ocx_protocol::report::Reason;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Hold, Record};
 use ocx_core::config::Config;
+use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::Phase;
-use ocx_core::time::{Tick, between};
+use ocx_core::queue::Hold;
+use ocx_core::record::Record;
+use ocx_core::time::Tick;
 
 /// A command. A run is named by its id or the start of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,9 +44,11 @@ pub struct Status {
     /// Why it starts nothing.
     pub holds: Vec<Hold>,
     /// `max_processes`.
-    pub places: u32,
+    #[serde(rename = "places")]
+    pub slots: u32,
     /// How many runs are preparing or have a process.
-    pub places_taken: u32,
+    #[serde(rename = "places_taken")]
+    pub slots_taken: u32,
     /// Posts that have not reached their servers.
     pub unsent: u32,
     /// Free bytes in its state directory.
@@ -60,9 +64,9 @@ pub struct Status {
 #[serde(default)]
 pub struct RunStatus {
     /// Its id.
-    pub id: String,
+    pub id: RunId,
     /// Its project.
-    pub project: String,
+    pub project: ProjectName,
     /// Who sent it.
     pub sender: String,
     /// Its `process.user`.
@@ -82,11 +86,10 @@ pub struct RunStatus {
 impl RunStatus {
     /// The status of `run` at `now`.
     pub fn of(run: &Record, config: &Config, now: Tick) -> Self {
-        let took = run.state.started.map(|at| between(at, run.ended.unwrap_or(now)));
         Self {
             id: run.id.clone(),
             project: run.project.clone(),
-            sender: run.sender.clone(),
+            sender: run.sender.to_string(),
             user: run.user.clone(),
             objective: run.objective.clone(),
             phase: run.phase().to_owned(),
@@ -95,7 +98,7 @@ impl RunStatus {
             } else {
                 None
             },
-            millis: took.and_then(|took| took.as_millis().try_into().ok()),
+            millis: run.took(now).and_then(|took| took.as_millis().try_into().ok()),
             url: config.project.get(&run.project).map(|it| format!("{}/{}", it.url, run.thread)),
         }
     }

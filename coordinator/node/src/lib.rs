@@ -3,14 +3,21 @@
 #![forbid(unsafe_code)]
 
 pub mod cli;
-pub mod clock;
-pub mod config;
-pub mod control;
-pub mod jailer;
+mod clock;
+mod config;
+mod control;
+mod daemon;
+mod gateway;
+mod jailer;
 pub mod keeper;
-pub mod node;
+mod project;
+mod run;
+mod status;
 pub mod store;
-pub mod tree;
+mod tasks;
+mod tree;
+mod trouble;
+mod web;
 
 /// Property tests give the same cases on every run.
 #[cfg(test)]

@@ -61,6 +61,16 @@ pub fn remove_inside(top: &Path, path: &Path) -> io::Result<()> {
     }
 }
 
+/// The bytes that the node can still write below `path`.
+pub fn free_space(path: &Path) -> io::Result<u64> {
+    let disk = nix::sys::statvfs::statvfs(path)?;
+    Ok(if disk.files() > 0 && disk.files_available() < 64 {
+        0
+    } else {
+        disk.blocks_available() * disk.fragment_size()
+    })
+}
+
 /// About how many bytes of disk `path` takes. What cannot be entered counts as nothing.
 pub fn size(path: &Path) -> u64 {
     measure(path, Purpose::Measure).unwrap_or(0)

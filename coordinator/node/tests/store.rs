@@ -15,7 +15,9 @@ fn the_steady_clock_goes_on_after_a_reboot_with_the_date_set_back() {
     let mut store = store();
     assert_eq!(store.clock("first", 1000).unwrap().anchor, 1000);
     let mark = Mark { code: "code".into(), since: 0 };
-    store.transact(Now { tick: 9000, date: 0 }, |tx| tx.mark_history("demo", &mark, "")).unwrap();
+    store
+        .transact(Now { tick: 9000, date: 0 }, |tx| tx.mark_history(&"demo".into(), &mark, ""))
+        .unwrap();
     assert_eq!(store.clock("first", 5).unwrap().anchor, 1000);
     assert_eq!(store.clock("second", 5).unwrap().anchor, 9000);
     assert_eq!(store.clock("third", 20_000).unwrap().anchor, 20_000);

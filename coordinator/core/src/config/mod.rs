@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
+use ocx_fossil::Login;
 use ocx_protocol::units::{Size, Span};
 use serde::Deserialize;
 
@@ -17,6 +18,7 @@ pub use self::service::ServiceConfig;
 pub use self::trigger::{Branches, TriggerConfig};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
 use crate::egress::Host;
+use crate::ids::ProjectName;
 use crate::paths::{Absolute, Paths};
 use ocx_fossil::url::BaseUrl;
 
@@ -69,7 +71,7 @@ pub struct Config {
     /// Metrics and the health route.
     pub metrics: Option<MetricsConfig>,
     /// The projects served, by their names on this node.
-    pub project: BTreeMap<String, ProjectConfig>,
+    pub project: BTreeMap<ProjectName, ProjectConfig>,
 }
 
 /// `[limits.default]` and `[limits.max]`.
@@ -103,7 +105,7 @@ pub struct ProjectConfig {
     /// The repository's address.
     pub url: BaseUrl,
     /// The node's own login there, which holds admin.
-    pub login: String,
+    pub login: Login,
     /// The file that holds its password.
     pub password_file: PathBuf,
     /// The authority that signed the server's certificate, if the system does not know it.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use globset::{Glob, GlobSet};
+use ocx_fossil::Checkin;
 use ocx_protocol::pattern::Pattern;
 use ocx_protocol::run::{Run, Step};
 use serde::Deserialize;
@@ -44,13 +45,13 @@ impl TriggerConfig {
     }
 
     /// The run that checks `checkin`.
-    pub fn run_for(&self, branch: &str, checkin: &str) -> Run {
+    pub fn run_for(&self, branch: &str, checkin: &Checkin) -> Run {
         let mut run = self.run.clone();
         run.objective =
             format!("{} ({branch:.100} at {checkin:.12})", run.objective.trim_end_matches('.'));
         for step in &mut run.workspace {
             if let Step::Checkout { of, .. } = step {
-                checkin.clone_into(of);
+                *of = checkin.to_string();
             }
         }
         run

@@ -49,9 +49,9 @@ pub struct Rules {
 /// Where a run is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
-    /// Waiting for the jailer's consent, its login and a fresh mirror. It takes no place yet.
+    /// Waiting for the jailer's consent, its login and a fresh mirror. It takes no slot yet.
     Checking,
-    /// Waiting for a place.
+    /// Waiting for a slot.
     Waiting,
     /// Its workspace is being made.
     Preparing,
@@ -134,7 +134,7 @@ pub enum Event {
     Refused(String),
     /// It cannot start yet, for this reason.
     Delayed(String),
-    /// A place is free.
+    /// A slot is free.
     GotSlot,
     /// Its workspace is ready.
     Prepared {

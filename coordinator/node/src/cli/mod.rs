@@ -87,7 +87,7 @@ impl Cli {
         match self.command {
             Command::Serve { log } => {
                 log_to_stderr(log);
-                crate::node::serve(&self.config)?;
+                crate::daemon::serve(&self.config)?;
             }
             Command::Init(options) => init::run(&self.config, &options)?,
             Command::InitClient => init::run_client()?,

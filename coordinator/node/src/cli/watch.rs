@@ -11,8 +11,8 @@ use ocx_protocol::units::Span;
 
 use crate::control::{Request, RunStatus, ask};
 use crate::keeper::spool::clean;
-use crate::store::Hold;
 use ocx_core::config::Config;
+use ocx_core::queue::Hold;
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -29,7 +29,7 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
         None if status.ready => "ready",
         None => "starting",
     };
-    let (taken, places, free) = (status.places_taken, status.places, status.free_disk >> 20);
+    let (taken, places, free) = (status.slots_taken, status.slots, status.free_disk >> 20);
     writeln!(out, "{}: {state}; {taken} of {places} places taken; {free} MiB free", status.name)?;
     if status.unsent > 0 {
         writeln!(out, "{} posts have not reached their server", status.unsent)?;
@@ -98,7 +98,7 @@ pub fn logs(config: &Config, prefix: &str, follow: bool) -> Result<()> {
         }
         std::thread::sleep(POLL);
         // The process may outlive a restart of the node, and its log then goes on.
-        status = run(config, Request::Run(status.id.clone())).unwrap_or(status);
+        status = run(config, Request::Run(status.id.to_string())).unwrap_or(status);
     }
 }
 
@@ -107,7 +107,7 @@ pub fn stop(config: &Config, prefix: &str) -> Result<()> {
     let mut status = run(config, Request::Stop(prefix.to_owned()))?;
     while status.ended.is_none() && status.phase != "ending" {
         std::thread::sleep(POLL);
-        status = run(config, Request::Run(status.id))?;
+        status = run(config, Request::Run(status.id.to_string()))?;
     }
     Ok(writeln!(io::stdout(), "run {}: {}", short_hash(&status.id), state_of(&status))?)
 }
@@ -118,19 +118,19 @@ pub fn drain(config: &Config, on: bool, wait: bool) -> Result<()> {
     if !on {
         return Ok(writeln!(io::stdout(), "{} starts runs again", status.name)?);
     }
-    if status.places_taken > 0 {
+    if status.slots_taken > 0 {
         writeln!(
             io::stdout(),
             "{} starts nothing more; {} still running",
             status.name,
-            status.places_taken
+            status.slots_taken
         )?;
     }
-    while wait && status.places_taken > 0 {
+    while wait && status.slots_taken > 0 {
         std::thread::sleep(POLL);
         status = ask(config, &Request::Status)?;
     }
-    if status.places_taken == 0 {
+    if status.slots_taken == 0 {
         writeln!(
             io::stdout(),
             "{} is drained; `ocx-node drain --resume` or a restart ends that",

@@ -1,69 +1,48 @@
-//! The queue: which run is checked next, and which gets the next free place.
+//! The queue in the store: holds, timers, and handing out free slots.
+
+use std::collections::HashMap;
 
 use anyhow::Result;
-
-use super::{Record, Tx};
+use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::Event;
+use ocx_core::queue::{Candidate, Hold, Party, why_waiting};
 use ocx_core::time::Tick;
 
-/// A reason for starting nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Hold {
-    /// The operator asked.
-    Draining,
-    /// The disk is nearly full.
-    LowDisk,
-    /// The coordinator is about to exit.
-    ShuttingDown,
-}
+use super::transaction::Tx;
 
 impl Tx<'_> {
     /// Lets a project's runs start, now that its backlog is read; or holds them back again.
-    pub fn set_open(&mut self, project: &str, open: bool) {
-        self.gates.open.retain(|it| it != project);
-        self.gates.open.extend(open.then(|| project.to_owned()));
+    pub fn set_open(&mut self, project: &ProjectName, open: bool) {
+        self.transient.open.retain(|it| it != project);
+        self.transient.open.extend(open.then(|| project.clone()));
     }
 
     /// Whether the project's backlog is read.
-    pub fn is_open(&self, project: &str) -> bool {
-        self.gates.open.iter().any(|it| it == project)
+    pub fn is_open(&self, project: &ProjectName) -> bool {
+        self.transient.open.contains(project)
     }
 
-    /// Starts or ends a hold.
-    pub fn set_hold(&mut self, hold: Hold, held: bool) {
-        self.gates.holds.retain(|it| *it != hold);
-        self.gates.holds.extend(held.then_some(hold));
+    /// Starts or ends a hold. That cannot fail, but is shaped as a transaction's change.
+    pub fn set_hold(&mut self, hold: Hold, held: bool) -> Result<()> {
+        self.transient.holds.retain(|it| *it != hold);
+        self.transient.holds.extend(held.then_some(hold));
+        Ok(())
     }
 
     /// The holds in force.
     pub fn holds(&self) -> &[Hold] {
-        &self.gates.holds
-    }
-
-    /// The oldest run of the project that awaits its checks.
-    pub fn next_to_check(&self, project: &str) -> Result<Option<Record>> {
-        let sql = "SELECT record FROM run WHERE project = ? AND checking ORDER BY seq LIMIT 1";
-        Ok(if self.is_open(project) { self.records(sql, [project])?.pop() } else { None })
-    }
-
-    /// Says `queued` for every run that waits behind a check which cannot be done just now.
-    pub fn delay_checks(&mut self, project: &str, why: &str) -> Result<()> {
-        let sql = "SELECT id FROM run WHERE project = ? AND checking ORDER BY seq";
-        let ids = self.column::<String>(sql, [project])?;
-        ids.iter().try_for_each(|id| self.apply(id, Event::Delayed(why.to_owned())))
+        &self.transient.holds
     }
 
     /// How many runs are preparing or have a process.
     pub fn slots_taken(&self) -> Result<u32> {
-        let sql = "SELECT count(*) FROM run WHERE project = ? AND holds_place";
-        self.config.project.keys().map(|project| self.count(sql, [project])).sum()
+        self.count("SELECT count(*) FROM run INDEXED BY run_holding WHERE holds_slot", [])
     }
 
     pub(super) fn wake_due(&mut self) -> Result<()> {
-        for project in self.gates.open.clone() {
+        for project in self.transient.open.clone() {
             let sql = "SELECT id FROM run WHERE project = ? AND wake <= ?";
-            for id in self.column::<String>(sql, (project, self.now.tick))? {
+            for id in self.names::<RunId>(sql, (project.as_str(), self.now.tick))? {
                 self.apply(&id, Event::Woke)?;
             }
         }
@@ -71,32 +50,38 @@ impl Tx<'_> {
     }
 
     pub(super) fn hand_out_slots(&mut self) -> Result<()> {
-        let places = self.config.max_processes.get();
-        while self.gates.holds.is_empty()
-            && let Some(id) = self.longest_waiting()?
-            && self.slots_taken()? < places
-        {
+        let slots = self.config.max_processes.get();
+        while self.transient.holds.is_empty() && self.slots_taken()? < slots {
+            let candidates = self.candidates()?;
+            let Some(id) = self.transient.turns.pick(candidates) else { break };
             self.apply(&id, Event::GotSlot)?;
         }
-        let why = match self.gates.holds.first() {
-            Some(Hold::Draining) => "the node's operator is holding new runs back".into(),
-            Some(Hold::LowDisk) => "the node is short of disk space".into(),
-            Some(Hold::ShuttingDown) => "the node is shutting down".into(),
-            None if places == 1 => "the node does one run at a time, and is busy".into(),
-            None => format!("all {places} of the node's places are taken"),
-        };
-        let checked = std::mem::take(&mut self.checked);
-        checked.iter().try_for_each(|id| self.apply(id, Event::Delayed(why.clone())))
+        for id in std::mem::take(&mut self.checked) {
+            self.apply(&id, Event::Delayed(why_waiting(self.holds(), slots)))?;
+        }
+        Ok(())
     }
 
-    fn longest_waiting(&self) -> Result<Option<String>> {
-        let sql =
-            "SELECT wants_place, seq, id FROM run WHERE project = ? AND wants_place IS NOT NULL
-                   ORDER BY wants_place, seq LIMIT 1";
-        let mut firsts: Vec<(Tick, i64, String)> = Vec::new();
-        for project in &self.gates.open {
-            firsts.extend(self.rows(sql, [project])?);
+    /// Each party's first run. The index is entered once for each party, however many runs wait.
+    fn candidates(&self) -> Result<Vec<Candidate>> {
+        let next = "SELECT party, wants_slot, seq, id FROM run
+                    WHERE project = ? AND party > ? AND wants_slot IS NOT NULL
+                    ORDER BY party, wants_slot, seq LIMIT 1";
+        let holding = "SELECT party, count(*) FROM run WHERE project = ? AND holds_slot GROUP BY 1";
+        let mut candidates = Vec::new();
+        for project in &self.transient.open {
+            let held: HashMap<String, u32> =
+                self.rows(holding, [project.as_str()])?.into_iter().collect();
+            let mut after = String::new();
+            while let Some((name, since, seq, id)) =
+                self.rows::<(String, Tick, i64, String)>(next, [project.as_str(), &after])?.pop()
+            {
+                after.clone_from(&name);
+                let slots = held.get(&name).copied().unwrap_or(0);
+                let party = Party { project: project.clone(), name };
+                candidates.push(Candidate { run: id.into(), party, slots, since: (since, seq) });
+            }
         }
-        Ok(firsts.into_iter().min().map(|(.., id)| id))
+        Ok(candidates)
     }
 }

@@ -4,9 +4,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use ocx_core::ids::RunId;
+use ocx_core::record::Record;
 use rusqlite::{Connection, OpenFlags, Params};
 
-use super::{Leftover, Record};
+use super::sweep::Leftover;
 
 const LIVE: &str = "SELECT seq, record FROM run INDEXED BY run_live WHERE ended IS NULL
                     ORDER BY project, seq LIMIT ?";
@@ -47,8 +49,9 @@ impl Reader {
     }
 
     /// The run with this id, and whether its log and kept files have been deleted.
-    pub fn run(&self, id: &str) -> Result<Option<(Record, bool)>> {
-        let found = self.records("SELECT swept, record FROM run WHERE id = ?", [id])?.pop();
+    pub fn run(&self, id: &RunId) -> Result<Option<(Record, bool)>> {
+        let found =
+            self.records("SELECT swept, record FROM run WHERE id = ?", [id.as_str()])?.pop();
         Ok(found.map(|(swept, run)| (run, swept > Leftover::Log as i64)))
     }
 
@@ -93,7 +96,7 @@ mod tests {
     #[test]
     fn no_list_sorts_or_reads_the_whole_history() {
         let db = Connection::open_in_memory().unwrap();
-        db.execute_batch(&super::super::MIGRATIONS.concat()).unwrap();
+        db.execute_batch(&super::super::transaction::MIGRATIONS.concat()).unwrap();
         for (sql, way) in [
             (LIVE, "USING INDEX run_live"),
             (ENDED, "USING INTEGER PRIMARY KEY (rowid<?)"),

@@ -5,7 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use ocx_protocol::report::Reason;
 
-use super::{Record, Tx};
+use ocx_core::ids::RunId;
+use ocx_core::record::Record;
+
+use super::transaction::Tx;
 use ocx_core::machine::Event;
 use ocx_core::time::millis;
 
@@ -26,8 +29,8 @@ pub fn out_of_disk() -> Reason {
 impl Tx<'_> {
     /// Ends a run for the room that it takes. If this cannot be stored, it is done again before the
     /// run's next event, so that what its process does without a workspace is not taken for its end.
-    pub fn evict(&mut self, id: &str) -> Result<()> {
-        self.gates.evicted.insert(id.to_owned());
+    pub fn evict(&mut self, id: &RunId) -> Result<()> {
+        self.transient.evicted.insert(id.clone());
         self.apply(id, Event::End(out_of_disk()))
     }
 
@@ -44,8 +47,8 @@ impl Tx<'_> {
     }
 
     /// Notes that `what` is gone.
-    pub fn swept(&mut self, id: &str, what: Leftover) -> Result<()> {
+    pub fn swept(&mut self, id: &RunId, what: Leftover) -> Result<()> {
         let sql = "UPDATE run SET swept = ?, workspace = NULL WHERE id = ?";
-        self.execute(sql, (what as u8 + 1, id)).map(drop)
+        self.execute(sql, (what as u8 + 1, id.as_str())).map(drop)
     }
 }

@@ -64,7 +64,7 @@ impl Doctor<'_> {
     pub fn disk(&self) -> Finding {
         let (state, least) = (self.config.state.display(), self.config.min_free_disk);
         let fix = format!("free some space or inodes in {state}, or lower min_free_disk");
-        let free = crate::node::free_space(&self.config.state).map_err(|it| failure(it, &fix))?;
+        let free = crate::tree::free_space(&self.config.state).map_err(|it| failure(it, &fix))?;
         let found = format!("{} MiB free in {state}", free >> 20);
         if free < least.0 {
             Err(failure(format!("{found}, and no run starts with less than {least}"), fix))
@@ -120,7 +120,7 @@ impl Doctor<'_> {
             let fix = "see why with `ocx-node status`; `ocx-node drain --resume` ends a drain";
             return Err(warning("it is running, but starts no run", fix));
         }
-        Ok(format!("running, with {} of {} places taken", status.places_taken, status.places))
+        Ok(format!("running, with {} of {} places taken", status.slots_taken, status.slots))
     }
 }
 

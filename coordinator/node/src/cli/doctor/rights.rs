@@ -67,7 +67,7 @@ async fn print(config: &Config, credentials: Vec<Credentials>, login: &str) -> R
 }
 
 fn rights(config: &Config, authority: Authority, login: &str) -> Vec<String> {
-    let receipt = Receipt { sender: login.to_owned(), time: 0, only_a_post: true };
+    let receipt = Receipt { sender: login.into(), time: 0, only_a_post: true };
     if authority.origin(login, &receipt) != Origin::Person(login) {
         return vec!["may order nothing: it is a node's, a mirror's or a run's login".into()];
     }

@@ -24,7 +24,8 @@ fn serve() -> Result<()> {
     nix::unistd::setsid()?;
     let start: Start = receive()?.context("only `ocx-node init` starts this")?;
     let config = Config::parse(&start.configuration).map_err(anyhow::Error::msg)?;
-    let mut project = config.project.get(&start.project).context("no such project")?.clone();
+    let mut project =
+        config.project.get(start.project.as_str()).context("no such project")?.clone();
     project.password_file = start.password_file.into();
     // This reads `ca_file`, which may be root's alone, and connects to nothing.
     let http = Http::new(project.url.clone(), project.ca_file.as_deref())?;

@@ -55,7 +55,7 @@ impl Draft {
             project.password_file = path.with_file_name("").join(&project.password_file);
         }
         let is_changed = found.as_deref() != Some(text) || edited != untouched;
-        let is_new = !old.project.contains_key(&name);
+        let is_new = !old.project.contains_key(name.as_str());
         Ok(Self { original: found, text: edited, is_changed, config, is_new, name, users })
     }
 
@@ -66,7 +66,7 @@ impl Draft {
 
     /// The project's table.
     pub fn project(&self) -> &ProjectConfig {
-        &self.config.project[&self.name]
+        &self.config.project[self.name.as_str()]
     }
 }
 
@@ -116,8 +116,8 @@ impl Document {
         options: &Options,
     ) -> Result<Vec<String>> {
         let (table, known) = (["project", name], old.project.get(name));
-        let login = options.login.as_ref().or(known.map(|it| &it.login));
-        let login = login.or(options.name.as_ref()).unwrap_or(&old.name);
+        let login = options.login.as_deref().or(known.map(|it| it.login.as_str()));
+        let login = login.or(options.name.as_deref()).unwrap_or(&old.name);
         if let Some(known) = known {
             ensure!(
                 known.login == *login,
@@ -195,10 +195,10 @@ impl Document {
 fn project_name(old: &Config, url: &BaseUrl, named: Option<&str>) -> Result<String> {
     if let Some((name, _)) = old.project.iter().find(|(_, project)| project.url == *url) {
         ensure!(
-            named.is_none_or(|named| named == name),
+            named.is_none_or(|named| *name == named),
             "{url} is already served as project.{name}; leave out --project"
         );
-        return Ok(name.clone());
+        return Ok(name.to_string());
     }
     if let Some(name) = named {
         ensure!(
@@ -217,7 +217,7 @@ fn project_name(old: &Config, url: &BaseUrl, named: Option<&str>) -> Result<Stri
         stem = "project".into();
     }
     let mut names = std::iter::once(stem.clone()).chain((2..).map(|n| format!("{stem}-{n}")));
-    Ok(names.find(|name| !old.project.contains_key(name)).unwrap_or_default())
+    Ok(names.find(|name| !old.project.contains_key(name.as_str())).unwrap_or_default())
 }
 
 /// This program's directory, if `ocx2` is there too and the default policy lets jails see it.

@@ -82,7 +82,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
         say!("Wrote {}, which only {account} can read.", file.display());
         client.tell(&Request::MakeNodeLogin { password: expose(&password) })?;
         say!("Made the node's login {login}, which holds admin.");
-        client.tell(&Request::LogIn { login: login.clone(), password: expose(&password) })?;
+        client.tell(&Request::LogIn { login: login.to_string(), password: expose(&password) })?;
     }
     draft.users.iter().try_for_each(|user| provide_process_user(&mut client, user))?;
     if draft.is_changed {

@@ -75,7 +75,7 @@ impl<'a> Server<'a> {
             web => web?,
         };
         let users = match web.users().await {
-            Err(Fault::NotAdmin { url, .. }) if login != self.project.login => {
+            Err(Fault::NotAdmin { url, .. }) if self.project.login != login => {
                 bail!("{login:?} does not hold admin on {url}; use a login that has `a` or `s`")
             }
             users => users?,
@@ -105,7 +105,7 @@ impl Session<'_> {
             password_file.display()
         );
         ensure!(
-            !self.users.0.contains_key(login),
+            !self.users.0.contains_key(login.as_str()),
             "{login:?} is someone's login on {url}, and a node needs one to itself; give another \
              --name, or keep the name and give --login"
         );

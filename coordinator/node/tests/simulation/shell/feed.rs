@@ -52,10 +52,10 @@ impl Node {
     async fn open(&self, feed: &mut Feed, regardless: bool) -> Result<()> {
         if !feed.open {
             let open = self.transact(|tx| {
-                if regardless || tx.is_caught_up(PROJECT)? {
-                    tx.set_open(PROJECT, true);
+                if regardless || tx.is_caught_up(&PROJECT.into())? {
+                    tx.set_open(&PROJECT.into(), true);
                 }
-                Ok(tx.is_open(PROJECT))
+                Ok(tx.is_open(&PROJECT.into()))
             });
             feed.open = open.await?;
             self.to_check.ring();
@@ -69,7 +69,7 @@ impl Node {
         let shown = world.request(|world| world.server.borrow().timeline()).await?;
         let hashes = || shown.iter().map(String::as_str);
         let news = feed.shown.as_ref() != Some(&shown)
-            && self.transact(|tx| Ok(!tx.unseen(PROJECT, hashes())?.is_empty())).await?;
+            && self.transact(|tx| Ok(!tx.unseen(&PROJECT.into(), hashes())?.is_empty())).await?;
         if news || feed.pulled.is_none_or(|at| world.tasks.now() - at >= PULL_EVERY) {
             if !world.has(Bug::VerifyHalfFetched) {
                 feed.pulled = None;
@@ -84,8 +84,12 @@ impl Node {
 
     async fn fetch(&self, hints: &[String]) -> Result<()> {
         let ask = self.transact(|tx| {
-            let hinted = tx.unseen(PROJECT, hints.iter().map(String::as_str))?;
-            Ok(hinted.into_iter().map(str::to_owned).chain(tx.to_ask(PROJECT, true)?).collect())
+            let hinted = tx.unseen(&PROJECT.into(), hints.iter().map(String::as_str))?;
+            Ok(hinted
+                .into_iter()
+                .map(str::to_owned)
+                .chain(tx.to_ask(&PROJECT.into(), true)?)
+                .collect())
         });
         let (mut asked, mut first): (Vec<String>, _) = (ask.await?, true);
         while first || !asked.is_empty() {
@@ -97,12 +101,12 @@ impl Node {
             let (arrived, offered, stamp) = pull.await?;
             let skew = stamp + 500 - self.now().date;
             let take = self.transact(|tx| {
-                tx.set_skew(PROJECT, if skew.abs() < 1000 { 0 } else { skew });
-                tx.receive(PROJECT, &asked, &arrived)?;
+                tx.set_skew(&PROJECT.into(), if skew.abs() < 1000 { 0 } else { skew });
+                tx.receive(&PROJECT.into(), &asked, &arrived)?;
                 if first {
-                    tx.want(PROJECT, offered.iter().map(String::as_str))?;
+                    tx.want(&PROJECT.into(), offered.iter().map(String::as_str))?;
                 }
-                tx.to_ask(PROJECT, false)
+                tx.to_ask(&PROJECT.into(), false)
             });
             (asked, first) = (take.await?, false);
         }
@@ -114,7 +118,8 @@ impl Node {
         // A real crowd has more than `BATCH` orders. The answer must be the same for any.
         let crowded = world.one_in(4);
         let users = if crowded { Some(world.request(|_| server::users()).await?) } else { None };
-        let Some(hashes) = self.transact(|tx| tx.rank(PROJECT, users.as_ref())).await? else {
+        let Some(hashes) = self.transact(|tx| tx.rank(&PROJECT.into(), users.as_ref())).await?
+        else {
             return Ok(false);
         };
         let more = hashes.len() >= BATCH as usize;
@@ -129,7 +134,7 @@ impl Node {
             }
         }
         let users = world.request(|_| server::users()).await?;
-        self.transact(|tx| tx.verify(PROJECT, &receipts, &users)).await?;
+        self.transact(|tx| tx.verify(&PROJECT.into(), &receipts, &users)).await?;
         fault.map_or(Ok(more), Err)
     }
 
@@ -142,7 +147,7 @@ impl Node {
     }
 
     async fn push_some(&self) -> Result<bool> {
-        let (artifacts, last) = self.transact(|tx| tx.unsent(PROJECT)).await?;
+        let (artifacts, last) = self.transact(|tx| tx.unsent(&PROJECT.into())).await?;
         if artifacts.is_empty() {
             return Ok(false);
         }
@@ -154,7 +159,7 @@ impl Node {
             }
         }
         if self.world.has(Bug::ForgetBeforePush) {
-            self.transact(|tx| tx.sent(PROJECT, last)).await?;
+            self.transact(|tx| tx.sent(&PROJECT.into(), last)).await?;
         }
         let push = self.world.request(move |world| {
             for post in &posts {
@@ -162,6 +167,6 @@ impl Node {
             }
         });
         push.await?;
-        self.transact(|tx| tx.sent(PROJECT, last)).await.map(|()| true)
+        self.transact(|tx| tx.sent(&PROJECT.into(), last)).await.map(|()| true)
     }
 }

@@ -11,9 +11,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
+use ocx_core::ids::RunId;
 use ocx_core::machine::{Event, Work};
+use ocx_core::queue::Hold;
+use ocx_core::record::Record;
 use ocx_core::time::{Now, Tick};
-use ocx_node::store::{Hold, Job, Mark, Record, Store, Tx};
+use ocx_node::store::{AfterCommit, Mark, Store, Tx};
 use rusqlite::Connection;
 
 use crate::executor::{Bell, NEVER};
@@ -49,8 +52,9 @@ pub struct Node {
     anchor: Tick,
     fail_commit: Arc<AtomicBool>,
     commit_failed: Cell<bool>,
-    jobs: RefCell<VecDeque<Job>>,
-    interrupts: RefCell<BTreeMap<String, Rc<Interrupt>>>,
+    jobs: RefCell<VecDeque<AfterCommit>>,
+    interrupts: RefCell<BTreeMap<RunId, Rc<Interrupt>>>,
+    checks: RefCell<VecDeque<RunId>>,
     closing: Cell<bool>,
     to_do: Bell,
     to_push: Bell,
@@ -74,6 +78,7 @@ impl Node {
             commit_failed: false.into(),
             jobs: Default::default(),
             interrupts: Default::default(),
+            checks: Default::default(),
             closing: false.into(),
             to_do: Bell::default(),
             to_push: Bell::default(),
@@ -85,7 +90,7 @@ impl Node {
             // Half of the time, history shows up later.
             let catalog = world.server.borrow().catalog().join("\n");
             let catalog = world.pick(&[&catalog, ""]);
-            node.commit(|tx| tx.mark_history(PROJECT, &mark, catalog)).unwrap();
+            node.commit(|tx| tx.mark_history(&PROJECT.into(), &mark, catalog)).unwrap();
         }
         world.node.replace(Some(node.clone()));
         world.busy_at.set(world.tasks.now());
@@ -107,7 +112,7 @@ impl Node {
         // An error keeps the look from handing out places, which would hide a lost wake-up.
         let mut record = None;
         let look = |tx: &mut Tx<'_>| -> Result<()> {
-            record = tx.record(id).unwrap();
+            record = tx.record(&id.into()).unwrap();
             anyhow::bail!("only a look")
         };
         let _ = self.store.borrow_mut().as_mut().unwrap().transact(self.now(), look);
@@ -161,13 +166,13 @@ impl Node {
         }
     }
 
-    async fn insist<T>(&self, change: impl Fn(&mut Tx<'_>) -> Result<T>) -> T {
+    async fn retry<T>(&self, change: impl Fn(&mut Tx<'_>) -> Result<T>) -> T {
         self.until_done(async || self.transact(&change).await).await
     }
 
-    async fn tell(&self, id: &str, event: Event) {
+    async fn tell(&self, id: &RunId, event: Event) {
         self.world.note("events", format_args!("{id:.12} {event:?}"));
-        self.insist(|tx| tx.apply(id, event.clone())).await;
+        self.retry(|tx| tx.apply(id, event.clone())).await;
     }
 
     /// The desk's own timer.
@@ -184,7 +189,7 @@ impl Node {
 
     async fn serve_project(self: Rc<Self>) {
         if !self.world.has(Bug::NoTakeOver) {
-            self.insist(|tx| tx.apply_to_live(PROJECT, &Event::Restarted)).await;
+            self.retry(|tx| tx.apply_to_live(&PROJECT.into(), &Event::Restarted)).await;
         }
         self.spawn(Self::follow);
         self.spawn(Self::push);
@@ -198,20 +203,23 @@ impl Node {
             self.world.busy_at.set(self.world.tasks.now());
             for job in self.jobs.take() {
                 match job {
-                    Job::Push(_) => self.to_push.ring(),
-                    Job::Run { run, work, .. } => self.work(run, work),
-                    Job::Changed(run) if run.state.holds_slot() => {}
-                    Job::Changed(run) => drop(self.interrupts.borrow_mut().remove(&run.id)),
+                    AfterCommit::Push(_) => self.to_push.ring(),
+                    AfterCommit::Work(run, work) => self.work(run.id, work),
+                    AfterCommit::Changed(run) if run.state.holds_slot() => {}
+                    AfterCommit::Changed(run) => drop(self.interrupts.borrow_mut().remove(&run.id)),
                 }
             }
         }
     }
 
-    fn work(self: &Rc<Self>, id: String, work: Work) {
+    fn work(self: &Rc<Self>, id: RunId, work: Work) {
         self.world.note("jobs", format_args!("{id:.12} {work:?}"));
         let mut interrupts = self.interrupts.borrow_mut();
         match work {
-            Work::Check => self.to_check.ring(),
+            Work::Check => {
+                self.checks.borrow_mut().push_back(id);
+                self.to_check.ring();
+            }
             Work::Interrupt | Work::Feed => {
                 if let Some(interrupt) = interrupts.get(&id) {
                     interrupt.stop.update(|stop| stop || work == Work::Interrupt);
@@ -237,11 +245,7 @@ impl Node {
     pub async fn drain(self: Rc<Self>) {
         self.world.note("drains", format_args!(""));
         for held in [true, false] {
-            self.insist(|tx| {
-                tx.set_hold(Hold::Draining, held);
-                Ok(())
-            })
-            .await;
+            self.retry(|tx| tx.set_hold(Hold::Draining, held)).await;
             self.world.tasks.sleep(self.world.roll(0..5000)).await;
         }
     }
@@ -251,8 +255,8 @@ impl Node {
         self.world.note("shutdowns", format_args!(""));
         self.closing.set(true);
         let announce = self.transact(|tx| {
-            tx.set_hold(Hold::ShuttingDown, true);
-            tx.apply_to_live(PROJECT, &Event::ShuttingDown)
+            tx.set_hold(Hold::ShuttingDown, true)?;
+            tx.apply_to_live(&PROJECT.into(), &Event::ShuttingDown)
         });
         if announce.await.is_ok() {
             self.world.tasks.sleep(self.world.roll(0..6000)).await;

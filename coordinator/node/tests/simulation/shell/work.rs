@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
+use ocx_core::ids::RunId;
 use ocx_core::machine::{End, Event, Outcome, Phase};
-use ocx_node::store::Record;
+use ocx_core::record::Record;
 
 use super::{Bug, Interrupt, Node};
 use crate::executor::NEVER;
@@ -16,26 +17,30 @@ use crate::world::PROJECT;
 
 impl Node {
     pub(super) async fn check_runs(self: Rc<Self>) {
-        let attempt = async || {
-            let checked = self.check_next().await;
-            if checked.is_err() {
-                let _ = self.transact(|tx| tx.delay_checks(PROJECT, "it keeps trying")).await;
-            }
-            checked
-        };
         loop {
-            if !self.until_done(&attempt).await {
+            if !self.until_done(async || self.check_next().await).await {
                 self.world.tasks.wait(&self.to_check, NEVER).await;
             }
         }
     }
 
     async fn check_next(&self) -> Result<bool> {
-        let Some(run) = self.transact(|tx| tx.next_to_check(PROJECT)).await? else {
+        if !self.transact(|tx| Ok(tx.is_open(&PROJECT.into()))).await? {
             return Ok(false);
-        };
-        let event = self.check(&run).await?;
-        self.transact(|tx| tx.apply(&run.id, event)).await.map(|()| true)
+        }
+        let Some(id) = self.checks.borrow_mut().pop_front() else { return Ok(false) };
+        let run = self.retry(|tx| tx.known(&id)).await;
+        if run.state.phase == Phase::Checking {
+            match self.check(&run).await {
+                Ok(event) => self.tell(&id, event).await,
+                Err(error) => {
+                    self.checks.borrow_mut().push_back(id.clone());
+                    self.transact(|tx| tx.apply(&id, Event::Delayed("it retries".into()))).await?;
+                    return Err(error);
+                }
+            }
+        }
+        Ok(true)
     }
 
     async fn check(&self, run: &Record) -> Result<Event> {
@@ -64,7 +69,7 @@ impl Node {
         self.world.request(move |it| it.server.borrow_mut().offer_login(&id, works, mtime)).await
     }
 
-    pub(super) async fn prepare(&self, id: &str, interrupt: &Interrupt) {
+    pub(super) async fn prepare(&self, id: &RunId, interrupt: &Interrupt) {
         let world = &self.world;
         let until = world.tasks.now() + world.roll(0..world.pick(&[10, 1500]));
         let event = if world.tasks.wait(&interrupt.bell, until).await && world.one_in(2) {
@@ -83,9 +88,9 @@ impl Node {
         }
     }
 
-    pub(super) async fn keep(&self, id: &str, turn: u64, launch: bool, interrupt: &Interrupt) {
+    pub(super) async fn keep(&self, id: &RunId, turn: u64, launch: bool, interrupt: &Interrupt) {
         let world = &self.world;
-        let run = self.insist(|tx| tx.known(id)).await;
+        let run = self.retry(|tx| tx.known(id)).await;
         let found = Keeper::find(world, id, turn);
         let launch = match world.schedule.bug {
             Some(Bug::LaunchOnAttach) => !found.as_ref().is_some_and(|it| it.alive.get()),
@@ -123,7 +128,7 @@ impl Node {
             }
             while run.state.rules.session.is_some()
                 && let Some((number, line)) =
-                    self.insist(|tx| tx.input(&run.id, keeper.turn, sent)).await
+                    self.retry(|tx| tx.input(&run.id, keeper.turn, sent)).await
             {
                 sent = number;
                 let number = if world.has(Bug::RenumberInput) { world.tasks.now() } else { number };
@@ -137,15 +142,17 @@ impl Node {
     }
 
     pub async fn relay(&self, id: &str) {
-        if let Ok(Ok(_)) = self.transact(|tx| tx.relay(id, &format!("Words of {id:.12}"))).await {
+        if let Ok(Ok(_)) =
+            self.transact(|tx| tx.relay(&id.into(), &format!("Words of {id:.12}"))).await
+        {
             self.world.note("relayed posts", format_args!("{id:.12}"));
         }
     }
 
-    pub(super) async fn clean_up(&self, id: &str) {
-        let run = self.insist(|tx| tx.known(id)).await;
+    pub(super) async fn clean_up(&self, id: &RunId) {
+        let run = self.retry(|tx| tx.known(id)).await;
         let disable = async || {
-            let now = self.transact(|tx| Ok(tx.server_date(PROJECT) / 1000)).await?;
+            let now = self.transact(|tx| Ok(tx.server_date(&PROJECT.into()) / 1000)).await?;
             let later = now.max(run.admitted / 1000) + 1;
             if let Err(stored) = self.offer_login(&run, false, later).await? {
                 let again = self.offer_login(&run, false, later.max(stored) + 1).await?;

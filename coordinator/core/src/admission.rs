@@ -1,0 +1,155 @@
+//! The one way in which anything becomes a run.
+
+use ocx_fossil::artifact::{Post, Thread};
+use ocx_fossil::pages::Receipt;
+use ocx_fossil::{Leaf, Login};
+use ocx_protocol::run::Run;
+use ocx_protocol::{Refusal, short_hash};
+
+use crate::authority::{Authority, no_right};
+use crate::config::Config;
+use crate::ids::{ProjectName, RunId};
+use crate::machine::State;
+use crate::plan::Plan;
+use crate::record::Record;
+
+/// What asks for a run.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// A person's post, whose sender is verified.
+    Post,
+    /// The trigger of this name, for this leaf.
+    Trigger(String, Leaf),
+}
+
+/// A run that is asked for.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The id that it would have.
+    pub id: RunId,
+    /// Its project.
+    pub project: ProjectName,
+    /// Where it is answered.
+    pub thread: Thread,
+    /// Whose rights it uses.
+    pub sender: Login,
+    /// When the server received it, in seconds on the clock of its pages.
+    pub received: i64,
+    /// The date that its answers must follow, in Unix milliseconds.
+    pub date: i64,
+    /// What asks for it.
+    pub source: Source,
+    /// Its message, or why that cannot be read.
+    pub run: Result<Run, Refusal>,
+}
+
+/// What the store already holds that bears on a request.
+#[derive(Clone, Debug, Default)]
+pub struct Prior {
+    /// Whether a run has its id.
+    pub has_id: bool,
+    /// A run whose workspace lies in or around [`Request::workspace`].
+    pub overlapping: Option<RunId>,
+    /// Who has asked to stop it before it came, and may.
+    pub stopped_by: Option<Login>,
+}
+
+/// What becomes of a request.
+#[derive(Clone, Debug)]
+pub enum Admission {
+    /// Its sender lacks the right. Nothing is stored, and the answer is rationed.
+    TurnedAway(Refusal),
+    /// It is stored as a run that ends at once, for this reason.
+    Refused(Box<Record>, Refusal),
+    /// It goes on to its checks, unless it was stopped beforehand by this login.
+    Admitted(Box<Record>, Box<Run>, Option<Login>),
+}
+
+impl Request {
+    /// The request in a post.
+    pub fn in_post(
+        project: &ProjectName,
+        post: &Post,
+        receipt: &Receipt,
+        source: Source,
+        run: Result<Run, Refusal>,
+    ) -> Self {
+        Self {
+            id: post.hash.as_str().into(),
+            project: project.clone(),
+            thread: post.thread.clone(),
+            sender: receipt.sender.clone(),
+            received: receipt.time,
+            date: post.date,
+            source,
+            run,
+        }
+    }
+
+    /// Where its workspace would be.
+    pub fn workspace(&self, config: &Config) -> Option<String> {
+        self.plan(config).ok()?.workspace().map(str::to_owned)
+    }
+
+    fn plan(&self, config: &Config) -> Result<Plan, Refusal> {
+        let run = self.run.as_ref().map_err(Refusal::clone)?;
+        Plan::resolve(config, &self.project, &self.id, run, None)
+    }
+}
+
+/// Decides on a request at `date`, in Unix milliseconds on the server's clock.
+pub fn admit(
+    config: &Config,
+    authority: Authority<'_>,
+    request: Request,
+    prior: Prior,
+    date: i64,
+) -> Admission {
+    let Request { id, project, thread, sender, received, .. } = request.clone();
+    if matches!(request.source, Source::Post) && !authority.may_start_any(&sender) {
+        return Admission::TurnedAway(no_right(&sender));
+    }
+    if prior.has_id {
+        let problem = "this node has the same post from another project; post it anew";
+        return Admission::TurnedAway(Refusal::new("message", problem));
+    }
+    let mut record = Box::new(Record::new(id, project, thread, sender));
+    (record.received, record.admitted) = (received, date);
+    (record.date, record.last_date) = (request.date, request.date);
+    record.trusted = authority.users.is_admin(&record.sender);
+    if let Source::Trigger(name, Leaf { branch, checkin }) = request.source.clone() {
+        (record.trigger, record.trusted) = (Some(name), true);
+        (record.branch, record.checkin) = (Some(branch), Some(checkin));
+    }
+
+    let (plan, run) = match request.plan(config).and_then(|plan| Ok((plan, request.run?))) {
+        Ok(planned) => planned,
+        Err(refusal) => return Admission::Refused(record, refusal),
+    };
+    let user = &plan.run.process.user;
+    match authority.check_run(&record.sender, user, plan.run.sandbox.is_some()) {
+        Err(refusal) if record.trusted => return Admission::Refused(record, refusal),
+        Err(refusal) => return Admission::TurnedAway(refusal),
+        Ok(()) => record.letters = authority.sync_letters(user),
+    }
+    if let Err(refusal) = plan.check_admissible(config) {
+        return Admission::Refused(record, refusal);
+    }
+    if let Some(other) = prior.overlapping {
+        let problem = format!(
+            "lies inside or around the workspace of run {}; name no other run in it",
+            short_hash(&other)
+        );
+        return Admission::Refused(record, Refusal::new("workspace[0].at", problem));
+    }
+
+    record.objective = run.objective.chars().take(200).collect();
+    record.user.clone_from(user);
+    record.hears.clone_from(&plan.run.process.hears);
+    record.has_login = plan.has_login();
+    record.workspace = plan.workspace().map(str::to_owned);
+    record.homes = plan.homes().into_iter().map(|(_, copy)| copy).collect();
+    record.of = plan.run.checkout_of().map(str::to_owned);
+    record.state = State::new(plan.rules(config));
+    Admission::Admitted(record, run.into(), prior.stopped_by)
+}

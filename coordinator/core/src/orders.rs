@@ -1,0 +1,174 @@
+//! What a verified post does: start a run, stop one, be heard by a session, or earn a refusal.
+
+use ocx_fossil::artifact::Post;
+use ocx_fossil::pages::Receipt;
+use ocx_protocol::order::{Orders, Stop, stops_in};
+use ocx_protocol::report::{self, Reason};
+use ocx_protocol::{Refusal, quoted, short_hash};
+use serde_json::json;
+
+use crate::admission::{Request, Source};
+use crate::authority::{Authority, Origin};
+use crate::ids::{ProjectName, RunId};
+use crate::record::Record;
+
+/// A post, with all that is known about it.
+#[derive(Clone, Copy, Debug)]
+pub struct Verified<'a> {
+    /// The name of the node that reads it.
+    pub node: &'a str,
+    /// Its project.
+    pub project: &'a ProjectName,
+    /// The post.
+    pub post: &'a Post,
+    /// How it reached the server.
+    pub receipt: &'a Receipt,
+    /// Who may do what there.
+    pub authority: Authority<'a>,
+}
+
+/// One thing that a post causes.
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Put this before [`crate::admission::admit`].
+    Admit(Box<Request>),
+    /// End this run.
+    Stop(RunId, Reason),
+    /// Remember the stop of a run that has not come, and whether an admin sent it.
+    RememberStop(RunId, bool),
+    /// Reply to the post.
+    Answer(Answer),
+}
+
+/// A reply to a post that became no run.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    /// Its Markdown.
+    pub text: String,
+    /// Whether it counts against the sender's `refusals_per_hour`.
+    pub rationed: bool,
+}
+
+/// Whom a session would hear a post from.
+#[derive(Clone, Copy, Debug)]
+pub struct Speaker<'a> {
+    /// The name.
+    pub name: &'a str,
+    /// Whether it is another run.
+    pub is_run: bool,
+}
+
+impl<'a> Verified<'a> {
+    /// What its orders cause, and whether a session may still hear it. `named` are the runs that its
+    /// stops name.
+    pub fn obey(&self, orders: Orders, named: &[Record]) -> (Vec<Action>, bool) {
+        let sender = match self.authority.origin(&self.post.user, self.receipt) {
+            Origin::Machine => return (Vec::new(), false),
+            Origin::Run(_) => return (Vec::new(), true),
+            Origin::Unproven(refusal) => {
+                let answer = match orders.run {
+                    Some(_) => self.turn_away(&refusal),
+                    None => self.answer(report::note(None, &not_stopped(&refusal)), true),
+                };
+                return (vec![Action::Answer(answer)], false);
+            }
+            Origin::Person(sender) => sender,
+        };
+        let (mut actions, mut complaint) = (Vec::new(), None);
+        for stop in orders.stops {
+            let (action, words) = match stop {
+                Ok(stop) => self.stop(&stop, named),
+                Err(refusal) => (None, Some(not_stopped(&refusal))),
+            };
+            actions.extend(action);
+            complaint = complaint.or(words);
+        }
+        let is_heard = actions.is_empty();
+        let rationed = !self.authority.may_start_any(sender);
+        actions.extend(
+            complaint
+                .map(|words| Action::Answer(self.answer(report::note(None, &words), rationed))),
+        );
+        actions.extend(orders.run.map(|run| {
+            let request =
+                Request::in_post(self.project, self.post, self.receipt, Source::Post, run);
+            Action::Admit(request.into())
+        }));
+        (actions, is_heard)
+    }
+
+    /// What the stop does, and what to tell its sender.
+    fn stop(&self, stop: &Stop, named: &[Record]) -> (Option<Action>, Option<String>) {
+        let (sender, id) = (&self.receipt.sender, RunId::from(stop.run.as_str()));
+        let (node, run) = (self.node, short_hash(&stop.run));
+        let problem = match named.iter().find(|it| it.id == id && it.project == *self.project) {
+            Some(record) if record.thread != self.post.thread => {
+                format!("run {run} is in another thread; post the stop there")
+            }
+            Some(record) if self.authority.may_stop(sender, &record.sender) => {
+                return (Some(Action::Stop(id, Reason::Stopped { by: sender.to_string() })), None);
+            }
+            None if self.authority.may_start_any(sender) => {
+                let words = format!(
+                    "{node} has no run {run}. The stop is kept in case that run arrives in this \
+                     thread. If you meant another, give the full hash of the post that holds it."
+                );
+                let admin = self.authority.users.is_admin(sender);
+                return (Some(Action::RememberStop(id, admin)), Some(words));
+            }
+            _ => format!(
+                "{} is neither an admin nor the sender of run {run}; ask one of them",
+                quoted(sender)
+            ),
+        };
+        (None, Some(not_stopped(&problem)))
+    }
+
+    /// The answer to a run whose sender lacks the right.
+    pub fn turn_away(&self, refusal: &Refusal) -> Answer {
+        let reason = Reason::Refused { why: explained(refusal) };
+        self.answer(report::ended(self.node, &self.post.hash, &reason, None), true)
+    }
+
+    fn answer(&self, text: String, rationed: bool) -> Answer {
+        Answer { text, rationed: rationed && !self.authority.users.is_admin(&self.receipt.sender) }
+    }
+
+    /// Whom sessions hear it from; `None` if none does.
+    pub fn speaker(&self) -> Option<Speaker<'a>> {
+        // An admin's stop counts on whichever node it names.
+        let stops =
+            |sender| self.authority.users.is_admin(sender) && !stops_in(&self.post.text).is_empty();
+        match self.authority.origin(&self.post.user, self.receipt) {
+            Origin::Run(name) => Some(Speaker { name, is_run: true }),
+            Origin::Person(name) if !stops(name) => Some(Speaker { name, is_run: false }),
+            Origin::Person(_) | Origin::Machine | Origin::Unproven(_) => None,
+        }
+    }
+
+    /// The line of input that it is to a session of its thread; `None` if that does not hear it.
+    pub fn line_for(&self, session: &Record, speaker: Speaker<'_>) -> Option<String> {
+        let Self { post, receipt, authority, .. } = self;
+        let after = (receipt.time, post.date, post.hash.as_str())
+            > (session.received, session.date, session.id.as_str());
+        (after && authority.hears(&session.user, &session.hears, speaker.name)).then(|| {
+            let text = ocx_protocol::fence::with_lf(&post.text);
+            let (post, from, text) = (json!(post.hash), json!(speaker.name), json!(text));
+            format!("{{\"post\": {post}, \"from\": {from}, \"text\": {text}}}\n")
+        })
+    }
+}
+
+/// A refusal as a thread is told it, with its line unless it gives that itself.
+pub fn explained(refusal: &Refusal) -> String {
+    match refusal.line {
+        Some(line) if !refusal.problem.contains("line ") => {
+            format!("{refusal} (line {line} of the post)")
+        }
+        _ => refusal.to_string(),
+    }
+}
+
+fn not_stopped(why: &dyn std::fmt::Display) -> String {
+    format!("Nothing was stopped: {why}.")
+}

@@ -1,0 +1,240 @@
+//! All that is kept about a run but its message, and the changes that are made to it.
+//!
+//! A record is stored as JSON, and later releases read it. So a field is only ever added, with a default.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ocx_fossil::artifact::Thread;
+use ocx_fossil::{Checkin, Login};
+use ocx_protocol::report::Reason;
+use ocx_protocol::state::State as RunState;
+use serde::{Deserialize, Serialize};
+
+use crate::allowance::Allowance;
+use crate::config::Config;
+use crate::ids::{ProjectName, RunId};
+use crate::machine::{Effect, Event, Phase, Rules, Say, State};
+use crate::time::{Tick, between};
+
+/// The most denied hosts that one run's thread is told of.
+pub const MAX_DENIED: usize = 20;
+/// The bytes of input lines past which a session hears nothing. A line is held until its process ends.
+const MAX_HELD: u32 = 64 << 20;
+
+/// Why a process's post is not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotRelayed {
+    /// It came too late.
+    #[error("this run has no process now")]
+    NoProcess,
+    /// It is past `posts_burst` and `posts_per_hour`.
+    #[error(
+        "a run may post {0} times at once and {1} times an hour; wait, and say more in fewer posts"
+    )]
+    TooMany(u32, u32),
+}
+
+/// A run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Its id.
+    pub id: RunId,
+    /// Its project.
+    pub project: ProjectName,
+    /// Its thread.
+    pub thread: Thread,
+    /// Who sent it.
+    pub sender: Login,
+    /// The time of its receipt.
+    pub received: i64,
+    /// Its `D` card.
+    pub date: i64,
+    /// When the node admitted it, in Unix milliseconds on the server's clock.
+    pub admitted: i64,
+    /// The date of its latest post.
+    pub last_date: i64,
+    /// Its place in the queue, if that is earlier than its own arrival there.
+    #[serde(default)]
+    pub queued: Option<Tick>,
+    /// The start of its objective.
+    pub objective: String,
+    /// Its `process.user`.
+    pub user: String,
+    /// Its `process.hears`.
+    pub hears: Vec<String>,
+    /// Which of clone, pull and push its user held.
+    pub letters: String,
+    /// Whether it gets a login.
+    pub has_login: bool,
+    /// Its workspace.
+    pub workspace: Option<String>,
+    /// The copies of its homes.
+    pub homes: Vec<String>,
+    /// What its checkout asked for.
+    pub of: Option<String>,
+    /// What that resolved to.
+    pub checkin: Option<Checkin>,
+    /// The branch of that check-in.
+    pub branch: Option<String>,
+    /// The trigger that made it.
+    pub trigger: Option<String>,
+    /// Whether a trigger or an admin made it.
+    pub trusted: bool,
+    /// Whether a `run` step has begun, after which it can never be prepared again.
+    pub stepped: bool,
+    /// How often its preparation has met a fault that may pass.
+    pub postponed: u32,
+    /// Whether its thread has been told that too much is waiting for it.
+    pub overfed: bool,
+    /// When it ended.
+    pub ended: Option<Tick>,
+    /// How many posts its processes may still send.
+    pub posts: Allowance,
+    /// The denied hosts that its thread has been told of.
+    pub denied: BTreeSet<String>,
+    /// How many requests it has made to each service that has a cap.
+    pub requests: BTreeMap<String, u64>,
+    /// Its state.
+    pub state: State,
+}
+
+impl Record {
+    pub(crate) fn new(id: RunId, project: ProjectName, thread: Thread, sender: Login) -> Self {
+        Self {
+            id,
+            project,
+            thread,
+            sender,
+            received: 0,
+            date: 0,
+            admitted: 0,
+            last_date: 0,
+            queued: None,
+            objective: String::new(),
+            user: String::new(),
+            hears: Vec::new(),
+            letters: String::new(),
+            has_login: false,
+            workspace: None,
+            homes: Vec::new(),
+            of: None,
+            checkin: None,
+            branch: None,
+            trigger: None,
+            trusted: false,
+            stepped: false,
+            postponed: 0,
+            overfed: false,
+            ended: None,
+            posts: Allowance::default(),
+            denied: BTreeSet::new(),
+            requests: BTreeMap::new(),
+            state: State::new(Rules::default()),
+        }
+    }
+
+    /// Whether `ended` is still to be said.
+    pub fn is_live(&self) -> bool {
+        self.ended.is_none()
+    }
+
+    /// Whether nothing of it has begun.
+    pub fn is_queued(&self) -> bool {
+        self.result() == RunState::Queued
+    }
+
+    /// Whose turn it takes in the queue: its trigger's, or its sender's.
+    pub fn party(&self) -> String {
+        self.trigger.as_ref().map_or_else(|| self.sender.to_string(), |it| format!("trigger {it}"))
+    }
+
+    /// The time from its `started` to its end, or to `now`.
+    pub fn took(&self, now: Tick) -> Option<Duration> {
+        self.state.started.map(|at| between(at, self.ended.unwrap_or(now)))
+    }
+
+    /// Where it is, or how it came out.
+    pub fn result(&self) -> RunState {
+        match &self.state.phase {
+            Phase::Checking | Phase::Waiting => RunState::Queued,
+            Phase::Preparing => RunState::Preparing,
+            Phase::Running { .. } => RunState::Running,
+            Phase::Idle => RunState::Idle,
+            Phase::Ending(_) => RunState::Ending,
+            Phase::Ended(reason) => RunState::of(reason),
+        }
+    }
+
+    /// Its phase in a word, as `status` gives it: for an ended run, the `reason`.
+    pub fn phase(&self) -> &'static str {
+        match &self.state.phase {
+            Phase::Ended(reason) => reason.name(),
+            _ => self.result().name(),
+        }
+    }
+
+    /// Tells it what has happened.
+    pub fn apply(&mut self, event: Event, now: Tick) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        match (&event, &self.state.phase) {
+            (Event::Restarted | Event::Postponed(_) | Event::ShuttingDown, Phase::Preparing)
+                if self.stepped =>
+            {
+                let why = "the node went down during a workspace step, which is never run twice";
+                effects = self.state.step(Event::End(Reason::Lost { why: why.into() }), now);
+            }
+            (Event::Prepared { values, .. }, Phase::Preparing) => {
+                self.checkin = values.get("checkin").map(|checkin| checkin.as_str().into());
+            }
+            (Event::Checked, Phase::Checking) => _ = self.queued.get_or_insert(now),
+            _ => {}
+        }
+        effects.extend(self.state.step(event, now));
+        if matches!(self.state.phase, Phase::Ended(_)) {
+            self.ended.get_or_insert(now);
+        }
+        effects
+    }
+
+    /// Counts a post of its process's, if that may be sent.
+    pub fn count_post(&mut self, config: &Config, now: Tick) -> Result<(), NotRelayed> {
+        let (burst, per_hour) = (config.posts_burst, config.posts_per_hour);
+        if !matches!(self.state.phase, Phase::Running { .. }) {
+            return Err(NotRelayed::NoProcess);
+        }
+        let allowed = self.posts.take(now, burst, per_hour);
+        if allowed { Ok(()) } else { Err(NotRelayed::TooMany(burst, per_hour)) }
+    }
+
+    /// Whether a session that holds this many bytes of input hears more, and what to tell its thread.
+    pub fn has_room(&mut self, held: u32) -> (bool, Option<Say>) {
+        let is_news = held > MAX_HELD && !std::mem::replace(&mut self.overfed, true);
+        let words = "it holds 64 MiB of posts, so newer ones are not heard while it does.";
+        (held <= MAX_HELD, is_news.then(|| Say::Note(words.into())))
+    }
+
+    /// What to tell its thread of these denied hosts, each with why.
+    pub fn deny(&mut self, denied: BTreeMap<String, String>) -> Option<Say> {
+        let news = denied
+            .into_iter()
+            .filter(|(host, _)| self.denied.len() < MAX_DENIED && self.denied.insert(host.clone()));
+        let lines: String = news.map(|(host, why)| format!("\n{host} {why}.")).collect();
+        let full = self.denied.len() == MAX_DENIED;
+        let last = if full { "\nFurther hosts are denied without a word here." } else { "" };
+        (!lines.is_empty())
+            .then(|| Say::Note(format!("the proxy denied these hosts.{lines}{last}")))
+    }
+
+    /// Counts a request to a service. Returns whether it is within `max`, and what to tell the thread.
+    pub fn count_request(&mut self, service: &str, max: u64) -> (bool, Option<Say>) {
+        let made = self.requests.get(service).copied().unwrap_or(0);
+        if made <= max {
+            self.requests.insert(service.to_owned(), made + 1);
+        }
+        let words = || {
+            format!("it has used its {max} requests to the service {service}, and gets no more.")
+        };
+        (made < max, (made == max).then(|| Say::Note(words())))
+    }
+}

@@ -1,0 +1,165 @@
+//! The SQL that reads a repository's file, and that turns a fresh copy of one into a run's clone.
+
+use std::path::PathBuf;
+
+use ocx_protocol::{is_full_hash, quoted};
+use rusqlite::{Connection, Params, Result};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::names::{Checkin, Leaf};
+
+/// Why a name leads to no check-in.
+#[derive(Debug, thiserror::Error)]
+pub enum Unresolved {
+    /// Nothing has this name, which is quoted.
+    #[error("{0} is no branch, tag or check-in here; check the name, and push it first")]
+    Unknown(String),
+    /// Several hashes start with this name, which is quoted.
+    #[error("{0} starts the hash of several check-ins; give more of it")]
+    Ambiguous(String),
+}
+
+/// What a name leads to.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    /// The check-in.
+    pub checkin: Checkin,
+    /// The branch that it is on.
+    pub branch: Option<String>,
+    /// A sentence for the thread, if it is one of several leaves.
+    pub remark: Option<String>,
+}
+
+/// How a clone reaches its server.
+#[derive(Debug)]
+pub struct Remote {
+    /// The address, with the login in it.
+    pub url: String,
+    /// The login's password.
+    pub password: SecretString,
+    /// A file of the authorities to trust, which the jail can see.
+    pub authorities: Option<PathBuf>,
+}
+
+/// Makes commits bear `user`. With a `remote` they sync; without, they do not try.
+pub fn adopt(db: &mut Connection, user: &str, remote: Option<Remote>) -> Result<()> {
+    // The copy is made anew after a crash, so it need not reach the disk.
+    db.execute_batch("PRAGMA synchronous = OFF")?;
+    let change = db.transaction()?;
+    change.execute("UPDATE OR REPLACE user SET login = ? WHERE login = 'ocx'", [user])?;
+    let set = |name: &str, value: &str| {
+        change.execute(
+            "REPLACE INTO config(name, value, mtime) VALUES(?, ?, unixepoch())",
+            [name, value],
+        )
+    };
+    set("default-user", user)?;
+    set("autosync", if remote.is_some() { "1" } else { "0" })?;
+    if let Some(Remote { url, password, authorities }) = remote {
+        authorities.map(|file| set("ssl-ca-location", &file.to_string_lossy())).transpose()?;
+        set("last-sync-url", &url)?;
+        set("last-sync-pw", password.expose_secret())?;
+    }
+    change.commit()
+}
+
+/// The branch that a check-in is on.
+fn branch_of(db: &Connection, checkin: &Checkin) -> Result<Option<String>> {
+    let sql = "SELECT value FROM blob JOIN tagxref USING(rid) JOIN tag USING(tagid)
+               WHERE uuid = ? AND tagname = 'branch' AND tagtype > 0 AND length(value) <= 255";
+    // A name that is not UTF-8 matches nothing that the node trusts.
+    Ok(db.prepare(sql)?.query_map([checkin.as_str()], |row| row.get(0))?.flatten().next())
+}
+
+/// The check-in that `of` names. Fossil's own lookup would
+/// let a closed branch, a hash prefix or a word such as `tip` win over an open branch.
+pub fn resolve(db: &Connection, of: &str) -> Result<Result<Resolved, Unresolved>> {
+    let name = quoted(of);
+    let found = |checkin: &Checkin, remark| {
+        Ok(Ok(Resolved { checkin: checkin.clone(), branch: branch_of(db, checkin)?, remark }))
+    };
+    if !is_full_hash(of) {
+        let leaves = hashes(
+            db,
+            "SELECT uuid FROM leaf JOIN blob USING(rid) JOIN event ON objid = leaf.rid
+             JOIN tagxref ON tagxref.rid = leaf.rid JOIN tag ON tag.tagid = tagxref.tagid
+             WHERE tagname = 'branch' AND tagtype > 0 AND value = ? AND leaf.rid NOT IN
+               (SELECT rid FROM tagxref JOIN tag USING(tagid) WHERE tagname = 'closed' AND tagtype > 0)
+             ORDER BY event.mtime DESC, uuid",
+            [of],
+        )?;
+        if let [newest, others @ ..] = &leaves[..] {
+            let forked = format!(
+                "The branch {name} is forked: this is the newest of its {} leaves.",
+                leaves.len()
+            );
+            return found(newest, (!others.is_empty()).then_some(forked));
+        }
+        let mut tagged = hashes(
+            db,
+            "SELECT uuid FROM tag JOIN tagxref USING(tagid) JOIN blob USING(rid) JOIN event ON objid = rid
+             WHERE tagname = 'sym-' || ? AND tagtype > 0 AND type = 'ci'
+             ORDER BY event.mtime DESC, uuid LIMIT 1",
+            [of],
+        )?;
+        if let Some(hash) = tagged.pop() {
+            return found(&hash, None);
+        }
+    }
+    let is_prefix = of.len() >= 4 && of.bytes().all(|b| b.is_ascii_hexdigit());
+    let sql = "SELECT uuid FROM blob JOIN event ON objid = rid
+               WHERE uuid >= lower(?1) AND uuid < lower(?1) || 'g' AND type = 'ci' LIMIT 2";
+    match &(if is_prefix { hashes(db, sql, [of])? } else { Vec::new() })[..] {
+        [only] => found(only, None),
+        [] => Ok(Err(Unresolved::Unknown(name))),
+        _ => Ok(Err(Unresolved::Ambiguous(name))),
+    }
+}
+
+/// Every open leaf, newest first, without those whose own files have not all come or whose
+/// branch has an endless name.
+pub fn open_leaves(db: &Connection) -> Result<Vec<Leaf>> {
+    let mut leaves = db.prepare(
+        "SELECT CAST(value AS BLOB), uuid FROM leaf JOIN blob USING(rid) JOIN event ON objid = leaf.rid
+         JOIN tagxref ON tagxref.rid = leaf.rid JOIN tag ON tag.tagid = tagxref.tagid
+         WHERE tagname = 'branch' AND tagtype > 0 AND length(value) <= 255
+           AND leaf.rid NOT IN
+             (SELECT rid FROM tagxref JOIN tag USING(tagid) WHERE tagname = 'closed' AND tagtype > 0)
+           AND NOT EXISTS (SELECT 1 FROM mlink JOIN phantom ON phantom.rid = fid WHERE mid = leaf.rid)
+         ORDER BY event.mtime DESC, uuid",
+    )?;
+    let leaf = |row: &rusqlite::Row<'_>| {
+        let branch =
+            String::from_utf8_lossy(&row.get::<_, Vec<u8>>(0)?).replace(char::is_control, " ");
+        Ok(Leaf { branch, checkin: row.get::<_, String>(1)?.into() })
+    };
+    leaves.query_map([], leaf)?.collect()
+}
+
+/// Those of these artifacts whose bytes the repository does not have.
+pub fn lacking(db: &Connection, artifacts: &[String]) -> Result<Vec<String>> {
+    let mut has = db.prepare("SELECT 1 FROM blob WHERE uuid = ? AND size >= 0")?;
+    let lacks = |hash: &String| Ok((!has.exists([hash])?).then(|| hash.clone()));
+    artifacts.iter().map(lacks).filter_map(Result::transpose).collect()
+}
+
+/// The latest artifacts that the repository knows only by name.
+pub fn phantoms(db: &Connection) -> Result<Vec<String>> {
+    let sql =
+        "SELECT uuid FROM phantom JOIN blob USING(rid) WHERE uuid NOT IN (SELECT uuid FROM shun)
+               AND rid NOT IN private ORDER BY rid DESC LIMIT 100";
+    hashes(db, sql, [])
+}
+
+/// Takes every login and password out of a fresh clone, and makes it one file that can be copied.
+pub fn anonymise(db: &Connection) -> Result<()> {
+    db.execute_batch(
+        "PRAGMA journal_mode = DELETE; PRAGMA secure_delete = ON;
+         DELETE FROM user WHERE login NOT IN ('ocx', 'anonymous', 'nobody', 'developer', 'reader');
+         UPDATE user SET pw = '';",
+    )
+}
+
+fn hashes<T: From<String>>(db: &Connection, sql: &str, params: impl Params) -> Result<Vec<T>> {
+    db.prepare(sql)?.query_map(params, |row| row.get::<_, String>(0).map(T::from))?.collect()
+}

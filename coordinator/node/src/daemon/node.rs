@@ -1,0 +1,179 @@
+//! The running node: its projects' tasks, what follows each commit, and reloading.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use ocx_core::ids::ProjectName;
+use ocx_core::machine::{Event, Phase, Work};
+use ocx_core::record::Record;
+use sd_notify::NotifyState;
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, spawn_local};
+use tracing::Instrument;
+
+use super::ports::Ports;
+use super::systemd::notify;
+use crate::project::{Mirror, Project, feed, outbox, triggers};
+use crate::run::check::Checks;
+use crate::run::{Interrupts, Runner, execute, finish, prepare};
+use crate::status::Monitor;
+use crate::store::AfterCommit;
+
+/// A project's checks, and the task that serves it.
+type Served = (Rc<Checks>, JoinHandle<()>);
+
+#[derive(Debug)]
+pub struct Node {
+    pub config_path: PathBuf,
+    pub runner: Rc<Runner>,
+    pub interrupts: Interrupts,
+    pub monitor: Rc<Monitor>,
+    pub ports: Ports,
+    pub served: RefCell<BTreeMap<ProjectName, Served>>,
+    /// Told when a project may have become ready.
+    pub progress: Rc<Notify>,
+}
+
+impl Node {
+    /// Starts the tasks of each project that has none, and ends those of projects that are gone.
+    pub fn follow_config(&self) {
+        let Runner { config, store, projects, troubles, secret, .. } = &*self.runner;
+        for project in projects.all() {
+            project.log_in_again();
+            if project.marked.get() {
+                project.to_trigger.notify_one();
+            }
+            if project.config().is_err() {
+                projects.remove(&project.name);
+                self.served.borrow_mut().remove(&project.name).inspect(|(_, task)| task.abort());
+            }
+        }
+        for name in config.get().project.keys() {
+            self.served.borrow_mut().entry(name.clone()).or_insert_with(|| {
+                let project = Project::new(
+                    name.clone(),
+                    config.clone(),
+                    store.clone(),
+                    troubles.clone(),
+                    secret.clone(),
+                    self.progress.clone(),
+                );
+                let (mirror, checks) =
+                    (Rc::new(Mirror::new(project.into())), Rc::<Checks>::default());
+                projects.add(mirror.clone());
+                (checks.clone(), spawn_local(serve_project(self.runner.clone(), mirror, checks)))
+            });
+        }
+        self.progress.notify_one();
+    }
+
+    /// Says that the node is ready, once it is.
+    pub async fn announce_readiness(&self) {
+        let is_ready = |project: &Rc<Project>| project.marked.get() && project.watching.get();
+        while !self.runner.projects.all().iter().all(is_ready) {
+            self.progress.notified().await;
+        }
+        self.monitor.ready.set(true);
+        eprintln!("ocx-node: ready");
+        notify(NotifyState::Ready);
+    }
+
+    /// Puts the configuration file in force, if it is good.
+    pub async fn reload(&self) -> Result<()> {
+        let Runner { config, store, .. } = &*self.runner;
+        let (old, new) = (config.get(), Arc::new(crate::config::load(&self.config_path)?));
+        ensure!(
+            (&old.name, &old.state) == (&new.name, &new.state),
+            "`name` and `state` change only at a restart"
+        );
+        let ports = self.ports.open(&new)?;
+        let gone: Vec<ProjectName> =
+            old.project.keys().filter(|it| !new.project.contains_key(*it)).cloned().collect();
+        let close = store.transact(move |tx| {
+            for name in &gone {
+                if tx.has_live(name)? || tx.unsent_count(name)? > 0 {
+                    return Ok(Some(name.clone()));
+                }
+            }
+            gone.iter().for_each(|name| tx.set_open(name, false));
+            Ok(None)
+        });
+        if let Some(name) = close.await? {
+            bail!("project.{name} is gone, but has runs to answer; stop them first");
+        }
+        store.reconfigure(new.clone());
+        config.set(new);
+        self.ports.keep(ports);
+        self.follow_config();
+        tracing::info!("reloaded {}", self.config_path.display());
+        Ok(())
+    }
+
+    /// Does what a commit asks.
+    pub fn perform(&self, after: AfterCommit) {
+        match after {
+            AfterCommit::Push(name) => {
+                self.runner.projects.get(&name).into_iter().for_each(|it| it.to_push.notify_one());
+            }
+            AfterCommit::Work(run, work) => self.work(&run, work),
+            AfterCommit::Changed(run) => {
+                self.ports.metrics.count(&run);
+                if !run.state.holds_slot() {
+                    self.interrupts.close(&run.id);
+                }
+                let _span = tracing::info_span!("", run = %run.id).entered();
+                match &run.state.phase {
+                    Phase::Checking => {
+                        tracing::info!(project = %run.project, sender = ?run.sender, "admitted")
+                    }
+                    Phase::Running { turn, .. } => tracing::info!(turn, "running"),
+                    Phase::Ended(reason) => tracing::info!("ended {}", serde_json::json!(reason)),
+                    _ => tracing::debug!("{}", run.phase()),
+                }
+            }
+        }
+    }
+
+    fn work(&self, run: &Record, work: Work) {
+        let (runner, id) = (self.runner.clone(), run.id.clone());
+        let span = tracing::info_span!("", run = %id);
+        match work {
+            Work::Check => {
+                self.served.borrow().get(&run.project).inspect(|(checks, _)| checks.add(run));
+            }
+            Work::Interrupt => self.interrupts.stop(&id),
+            Work::Feed => self.interrupts.touch(&id),
+            Work::Prepare => {
+                let interrupt = self.interrupts.open(&id);
+                let task = async move { prepare::prepare(&runner, &id, interrupt).await };
+                spawn_local(task.instrument(span));
+            }
+            Work::Launch(turn) | Work::Attach(turn) => {
+                let (interrupt, launch) = (self.interrupts.open(&id), work == Work::Launch(turn));
+                let task =
+                    async move { execute::execute(&runner, &id, turn, launch, interrupt).await };
+                spawn_local(task.instrument(span));
+            }
+            Work::CleanUp => {
+                spawn_local(async move { finish::clean_up(&runner, &id).await }.instrument(span));
+            }
+        }
+    }
+}
+
+async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, checks: Rc<Checks>) {
+    let project = &*mirror.project;
+    let take_over =
+        async || project.transact(|tx, name| tx.apply_to_live(name, &Event::Restarted)).await;
+    project.troubles.retry(format!("taking over {}", project.name)).until_done(take_over).await;
+    tokio::join!(
+        feed::follow(project),
+        outbox::push(project),
+        checks.serve(&runner, &mirror),
+        triggers::watch(&mirror)
+    );
+}

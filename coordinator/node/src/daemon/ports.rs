@@ -1,0 +1,104 @@
+//! Opening and closing the node's two ports as its configuration changes.
+
+use std::cell::RefCell;
+use std::io::ErrorKind;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use hyper::StatusCode;
+use ocx_core::config::{Config, Listen};
+use ocx_core::tokens::Secret;
+
+use crate::clock::Clock;
+use crate::config::Current;
+use crate::status::Monitor;
+use crate::web::http::{Request, Response, Server, plain};
+use crate::web::{Metrics, Site};
+
+/// The ports, and what they are served from.
+#[derive(Debug)]
+pub struct Ports {
+    pub metrics: Rc<Metrics>,
+    config: Current,
+    secret: Secret,
+    clock: Clock,
+    monitor: Rc<Monitor>,
+    site: Rc<RefCell<Option<Rc<Site>>>>,
+    servers: RefCell<Servers>,
+}
+
+/// Each with the name of its table.
+#[derive(Debug, Default)]
+struct Servers(Vec<(&'static str, Rc<Server>)>);
+
+/// What one configuration serves over HTTP.
+#[derive(Debug, Default)]
+pub struct Opened(Option<Rc<Site>>, Servers);
+
+impl Ports {
+    /// With no port open yet.
+    pub fn new(config: Current, secret: Secret, clock: Clock, monitor: Rc<Monitor>) -> Self {
+        let (metrics, site, servers) = Default::default();
+        Self { metrics, config, secret, clock, monitor, site, servers }
+    }
+
+    /// Opens what `config` asks for, sharing each port that is open already. Nothing closes until
+    /// the result is kept, so a reload that fails has changed nothing.
+    pub fn open(&self, config: &Arc<Config>) -> Result<Opened> {
+        let (old, Opened(mut site, mut new)) = (self.servers.borrow(), Opened::default());
+        if let Some(table) = &config.web {
+            let (secret, monitor) = (self.secret.clone(), self.monitor.clone());
+            site = Some(Site::open(config, table, secret, self.clock, monitor)?.into());
+            let kept = self.site.clone();
+            let answer = async move |request| {
+                let Some(site) = kept.borrow().clone() else {
+                    return plain(StatusCode::SERVICE_UNAVAILABLE, "The page is off just now.");
+                };
+                site.answer(request).await
+            };
+            new.0.push(("web", old.share_or_start("web", table.listen, answer)?));
+        }
+        if let Some(table) = &config.metrics {
+            let (metrics, config, monitor) =
+                (self.metrics.clone(), self.config.clone(), self.monitor.clone());
+            let answer =
+                async move |request| metrics.answer(&config.get(), &monitor, request).await;
+            new.0.push(("metrics", old.share_or_start("metrics", table.listen, answer)?));
+        }
+        Ok(Opened(site, new))
+    }
+
+    /// Serves these from now on, and closes any other.
+    pub fn keep(&self, Opened(site, servers): Opened) {
+        self.site.replace(site);
+        self.servers.replace(servers);
+    }
+}
+
+impl Servers {
+    fn share_or_start(
+        &self,
+        table: &str,
+        Listen(address): Listen,
+        answer: impl AsyncFn(Request) -> Response + Clone + 'static,
+    ) -> Result<Rc<Server>> {
+        let same = self.0.iter().find(|(name, it)| *name == table && it.address == address);
+        if let Some((_, server)) = same {
+            return Ok(server.clone());
+        }
+        let is_own = self.0.iter().any(|(_, it)| it.address.port() == address.port());
+        match Server::start(address, answer) {
+            Ok(server) => {
+                tracing::info!("serving {table} on {address}");
+                Ok(server.into())
+            }
+            Err(error) if is_own && error.kind() == ErrorKind::AddrInUse => {
+                bail!("{table}.listen: this node holds the port of {address}; a restart is needed")
+            }
+            Err(error) => bail!(
+                "{table}.listen: cannot listen on {address}: {error}; choose another address or port"
+            ),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Starting and shutting down.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
+use ocx_core::config::Config;
+use ocx_core::ids::ProjectName;
+use ocx_core::machine::{Event, Phase};
+use ocx_core::queue::Hold;
+use ocx_core::record::Record;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::node::Node;
+use super::operator;
+use super::ports::Ports;
+use super::systemd::{self, notify};
+use crate::clock;
+use crate::config::Current;
+use crate::keeper::GRACE;
+use crate::run::Runner;
+use crate::run::janitor::{self, Janitor};
+use crate::status::Monitor;
+use crate::store::{Handle, Store};
+use crate::trouble::Troubles;
+
+/// How long a shutdown waits for its last posts to reach their servers. The rest go at the next start.
+const LAST_POSTS: Duration = Duration::from_secs(3);
+
+/// Serves until SIGTERM or SIGINT.
+pub fn serve(config_path: &Path) -> Result<()> {
+    let config = Arc::new(crate::config::load(config_path)?);
+    ensure!(
+        !nix::unistd::geteuid().is_root(),
+        "serve does not run as root; run it as the user that the jailer's policy names as \
+         coordinator_user"
+    );
+    umask(Mode::from_bits_truncate(0o077));
+    // Each connection through a run's proxy takes two descriptors.
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard.min(65_536).max(soft), hard)?;
+    let _lock = claim_state(&config)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = tokio::task::LocalSet::new().block_on(&runtime, run(config_path, config));
+    runtime.shutdown_background();
+    served
+}
+
+/// Makes the state directory, and takes the lock that only one coordinator can hold.
+fn claim_state(config: &Config) -> Result<File> {
+    let (paths, state) = (config.paths(), config.state.display());
+    let open = || {
+        crate::tree::make_private(&paths.work())?;
+        // A process can leave a setuid file in its workspace, so nobody else may reach one.
+        fs::set_permissions(paths.work(), PermissionsExt::from_mode(0o700))?;
+        File::create(paths.lock())
+    };
+    let lock = open().with_context(|| {
+        format!("cannot write in {state}; make it this user's own, or change `state`")
+    })?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("another coordinator is already using {state}; stop it first")
+        }
+        locked => locked.with_context(|| format!("cannot lock {state}"))?,
+    }
+    Ok(lock)
+}
+
+async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut stop =
+        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+
+    let store = Store::open(&config.paths().store(), config.clone())?;
+    let boot_id =
+        fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the boot id")?;
+    let clock = store.clock(&boot_id, clock::date() - clock::since_boot())?;
+    let control = ocx_client::sockets::listen(&config.paths().control())
+        .context("cannot make the control socket")?;
+    let (secret, troubles, config) = (store.secret(), Troubles::default(), Current::new(config));
+    let (after, mut to_do) = tokio::sync::mpsc::unbounded_channel();
+    let store = Handle::start(store, clock, troubles.clone(), after);
+    let monitor = Monitor::new(config.clone(), store.clone(), troubles.clone());
+    let janitor = Janitor {
+        config: config.clone(),
+        store: store.clone(),
+        troubles: troubles.clone(),
+        interrupts: Default::default(),
+    };
+    let node = Rc::new(Node {
+        config_path: config_path.to_owned(),
+        interrupts: janitor.interrupts.clone(),
+        ports: Ports::new(config.clone(), secret.clone(), clock, monitor.clone()),
+        runner: Rc::new(Runner {
+            config: config.clone(),
+            store: store.clone(),
+            projects: Default::default(),
+            secret,
+            clock,
+            troubles: troubles.clone(),
+            warned: Default::default(),
+            caches: Default::default(),
+            closing: false.into(),
+        }),
+        monitor,
+        served: Default::default(),
+        progress: Default::default(),
+    });
+    node.ports.keep(node.ports.open(&config.get())?);
+    node.follow_config();
+
+    let work = async {
+        let perform = async {
+            while let Some(after) = to_do.recv().await {
+                node.perform(after);
+            }
+        };
+        let reload = async {
+            while hangup.recv().await.is_some() {
+                if let Err(error) = node.reload().await {
+                    tracing::error!("the old configuration stays in force: {error:#}");
+                }
+            }
+        };
+        let operator = operator::serve(&node, control);
+        tokio::join!(
+            perform,
+            reload,
+            operator,
+            node.announce_readiness(),
+            janitor::guard_disk(&janitor),
+            janitor::sweep(&janitor),
+            systemd::release_a_troubled_start(&node.monitor, &troubles),
+            systemd::watchdog(&store)
+        );
+    };
+    let end = async {
+        stop().await;
+        tokio::select! { closed = shut_down(&node.runner) => closed, () = stop() => Ok(()) }
+    };
+    tokio::select! { () = work => Ok(()), ended = end => ended }
+}
+
+/// Ends the processes that end with the node, and tells every live run's thread.
+async fn shut_down(runner: &Runner) -> Result<()> {
+    tracing::info!("shutting down");
+    notify(NotifyState::Stopping);
+    runner.closing.set(true);
+    let projects: Vec<ProjectName> = runner.config.get().project.keys().cloned().collect();
+    let names = projects.clone();
+    let announce = runner.store.transact(move |tx| {
+        tx.set_hold(Hold::ShuttingDown, true)?;
+        names.iter().try_for_each(|name| tx.apply_to_live(name, &Event::ShuttingDown))
+    });
+    announce.await?;
+    let (began, mut quiet) = (Instant::now(), Instant::now());
+    loop {
+        let names = projects.clone();
+        let (live, unsent) = runner
+            .store
+            .transact(move |tx| {
+                Ok((tx.live()?, names.iter().map(|it| tx.unsent_count(it)).sum::<Result<u32>>()?))
+            })
+            .await?;
+        let dying = |run: &Record| {
+            let doomed = match run.state.phase {
+                Phase::Running { .. } => !run.state.rules.outlives_node,
+                _ => false,
+            };
+            projects.contains(&run.project) && (doomed || run.state.ending.is_some())
+        };
+        if live.iter().any(dying) && began.elapsed() < 2 * GRACE {
+            quiet = Instant::now();
+        } else if unsent == 0 && !live.iter().any(|run| matches!(run.state.phase, Phase::Ending(_)))
+            || quiet.elapsed() > LAST_POSTS
+        {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}

@@ -1,0 +1,80 @@
+//! What the proxy and the services have in common as HTTP intermediaries.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use http_body_util::{Either, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response, StatusCode, Version};
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+
+/// How long resolving a name, and connecting to one address, may each take.
+pub const CONNECT_TIME: Duration = Duration::from_secs(15);
+const BUSY: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 39\r\n\r\n\
+    ocx: this run has too many connections\n";
+
+/// An upstream's answer, passed on piece by piece, or the node's own.
+pub type Reply = Response<Either<Incoming, Full<Bytes>>>;
+
+/// Hands each connection to `handle` while one of `permits` is free, and else turns it away.
+pub async fn serve(listener: &UnixListener, permits: &Semaphore, handle: impl AsyncFn(UnixStream)) {
+    let (mut open, handle) = (FuturesUnordered::new(), &handle);
+    loop {
+        tokio::select! {
+            mut stream = crate::tasks::accept(listener) => match permits.try_acquire() {
+                Ok(permit) => open.push(async move {
+                    handle(stream).await;
+                    drop(permit);
+                }),
+                // A new socket always has room for this.
+                Err(_) => drop(stream.write_all(BUSY).await),
+            },
+            Some(()) = open.next() => {}
+        }
+    }
+}
+
+/// Answers a connection's requests until it ends or becomes a tunnel.
+pub async fn converse(stream: UnixStream, answer: impl AsyncFn(Request<Incoming>) -> Reply) {
+    let service = service_fn(async |request| Ok::<_, Infallible>(answer(request).await));
+    let mut builder = http1::Builder::new();
+    builder.max_buf_size(64 << 10).preserve_header_case(true).auto_date_header(false);
+    // A process that breaks its own connection needs no word about it.
+    let _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+}
+
+/// The node's own answer.
+pub fn plain(status: StatusCode, text: impl std::fmt::Display) -> Reply {
+    let mut reply = Response::new(Either::Right(format!("ocx: {text}\n").into()));
+    *reply.status_mut() = status;
+    reply
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    reply
+}
+
+/// An upstream's answer, for the jail.
+pub fn passed_on(mut reply: Response<Incoming>) -> Reply {
+    remove_hop_headers(reply.headers_mut());
+    *reply.version_mut() = Version::HTTP_11;
+    reply.map(Either::Left)
+}
+
+/// Removes what concerns one connection alone.
+pub fn remove_hop_headers(headers: &mut HeaderMap) {
+    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let always = "connection,keep-alive,proxy-connection,proxy-authorization,te,trailer,transfer-encoding,upgrade,expect";
+    let names = listed.chain([always]).flat_map(|names| names.split(','));
+    for name in names.filter_map(|name| name.trim().parse().ok()).collect::<Vec<HeaderName>>() {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,12 @@
+//! The coordinator's side of a command's sockets: its posts, its proxy and its services.
+//!
+//! They are served only while the command runs, so every connection ends with it. Their directory is
+//! what a jail mounts, so the sockets of a new coordinator reach an old jail.
+
+mod forward;
+mod posts;
+mod proxy;
+mod service;
+mod sockets;
+
+pub use self::sockets::Gateway;

@@ -1,0 +1,117 @@
+//! Opening one command's sockets, and serving them while it runs.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::future::{OptionFuture, join_all};
+use tokio::net::UnixListener;
+use tokio::sync::Semaphore;
+
+use super::forward;
+use super::posts::Posts;
+use super::proxy::Proxy;
+use super::service::Service;
+use crate::config::Current;
+use crate::keeper::mask::Masker;
+use crate::store::Handle;
+use ocx_core::command::Command;
+use ocx_core::endpoints::{self, POST_SOCKET, PROXY_SOCKET};
+use ocx_core::plan::Plan;
+use ocx_core::tokens::Secret;
+
+/// The most connections that one command may have to its proxy and services together.
+const MAX_CONNECTIONS: usize = 128;
+/// How long news of a denied host waits for more of its kind.
+const DENIALS_EVERY: Duration = Duration::from_secs(5);
+
+/// What serves one command.
+pub struct Gateway<'a> {
+    posts: Option<(UnixListener, Posts<'a>)>,
+    proxy: Option<(UnixListener, Proxy<'a>)>,
+    services: Vec<(UnixListener, Service<'a>)>,
+}
+
+impl<'a> Gateway<'a> {
+    /// Makes the sockets that the command has, and hides `masks` in whatever it gets posted.
+    pub fn open(
+        config: &'a Current,
+        store: &'a Handle,
+        secret: &Secret,
+        plan: &'a Plan,
+        command: &Command,
+        masks: &[String],
+    ) -> Result<Self> {
+        let directory = config.get().paths().sockets(&plan.id);
+        let listen = |name: &str| {
+            let made = crate::tree::make_private(&directory)
+                .and_then(|()| ocx_client::sockets::listen(&directory.join(name)));
+            made.context("the node cannot make the run's socket")
+        };
+        let mut gateway = Self::closed();
+        if command.posts {
+            gateway.posts = Some((
+                listen(POST_SOCKET)?,
+                Posts { store, id: &plan.id, masker: Masker::new(masks)? },
+            ));
+        }
+        if let Some(asked) = command.asked_hosts() {
+            let proxy = Proxy::new(
+                config,
+                store,
+                plan,
+                asked,
+                endpoints::services(command).collect(),
+                Masker::new(masks)?,
+            );
+            gateway.proxy = Some((listen(PROXY_SOCKET)?, proxy));
+        }
+        for endpoint in endpoints::services(command) {
+            let prefix = endpoints::service_prefix(command, &secret.service_token(&plan.id));
+            gateway.services.push((
+                listen(&endpoint.socket)?,
+                Service::new(config, store, plan, endpoint.name, prefix)?,
+            ));
+        }
+        Ok(gateway)
+    }
+
+    /// A gateway with no sockets.
+    pub fn closed() -> Self {
+        Self { posts: None, proxy: None, services: Vec::new() }
+    }
+
+    /// Serves until `command` is done, and then tells the thread of any host that was denied.
+    pub async fn during<T>(self, command: impl Future<Output = T>) -> T {
+        let done = tokio::select! {
+            done = command => done,
+            never = self.serve() => match never {},
+        };
+        if let Some((_, proxy)) = &self.proxy {
+            proxy.report().await;
+        }
+        done
+    }
+
+    async fn serve(&self) -> Infallible {
+        let permits = &Semaphore::new(MAX_CONNECTIONS);
+        let posts = self.posts.as_ref().map(|(listener, posts)| posts.serve(listener));
+        let proxy = self.proxy.as_ref().map(async |(listener, proxy)| {
+            let report = async {
+                loop {
+                    tokio::time::sleep(DENIALS_EVERY).await;
+                    proxy.report().await;
+                }
+            };
+            tokio::join!(
+                forward::serve(listener, permits, async |stream| proxy.connection(stream).await),
+                report
+            )
+        });
+        let services = self.services.iter().map(|(listener, service)| {
+            forward::serve(listener, permits, async |stream| service.connection(stream).await)
+        });
+        tokio::join!(OptionFuture::from(posts), OptionFuture::from(proxy), join_all(services));
+        std::future::pending().await
+    }
+}

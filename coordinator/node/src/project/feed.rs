@@ -1,0 +1,223 @@
+//! Following a project: looking for news, and fetching it.
+//!
+//! A pull holds the server's write lock and can make a person's own post fail. So each look only
+//! reads the timeline's feed, and a pull follows when that names something pressing, when it can tell
+//! nothing, and now and then for what it cannot show: a post that is back-dated or approved late.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::link::Link;
+use super::receipts;
+use super::served::Project;
+use crate::clock;
+use crate::store::Mark;
+use ocx_fossil::artifact::{self, Artifact, MAX_ARTIFACT};
+use ocx_fossil::cards::Reply;
+use ocx_fossil::users::NODE_MARK;
+
+/// The longest time between two looks while anything is going on.
+const ALERT_POLL: Duration = Duration::from_millis(200);
+/// How long an arrival keeps the node alert.
+const ALERT_FOR: Duration = Duration::from_secs(60);
+/// The time between two pulls when the feed shows nothing.
+const PULL_EVERY: Duration = Duration::from_secs(10);
+/// The most new entries of the feed that are read one by one; more get a pull.
+const MAX_PEEKS: usize = 8;
+
+/// Follows the project for as long as it is served.
+pub async fn follow(project: &Project) {
+    let retry = || project.troubles.retry(format!("following {}", project.name));
+    retry().until_done(async || begin(project).await).await;
+    let mut feed = Feed { project, shown: None, pulled: None, arrived: None };
+    let mut retry = retry();
+    loop {
+        let began = Instant::now();
+        match feed.turn().await {
+            Ok(rest) => {
+                retry.worked();
+                tokio::time::sleep(rest.saturating_sub(began.elapsed()).max(rest / 4)).await;
+            }
+            Err(error) => retry.failed(&error).await,
+        }
+    }
+}
+
+/// Marks the project's history if it is new, and the node's login as a node's.
+async fn begin(project: &Project) -> Result<()> {
+    if project.transact(move |tx, name| tx.mark(name)).await?.is_some() {
+        project.set_marked();
+    }
+    let login = project.config()?.login;
+    let introduce = async |link: &Link| {
+        let info = link.web.users().await?.0.remove(login.as_str()).unwrap_or_default().info;
+        if !info.starts_with(NODE_MARK) {
+            let marked = format!("{NODE_MARK} {info}");
+            let now = project.server_time().await?;
+            link.sync.set_user(&login, &[("info", marked.trim_end())], now).await.with_context(|| {
+                format!("cannot mark {login:?} as a node's login; start its contact info with {NODE_MARK}")
+            })?;
+            tracing::info!(project = %project.name, "put {NODE_MARK} in front of the info of {login:?}");
+        }
+        project.zone.set(link.web.zone().await?);
+        if !project.marked.get() {
+            mark_history(project, link).await?;
+            project.set_marked();
+        }
+        Ok(())
+    };
+    project.with_link(introduce).await
+}
+
+async fn mark_history(project: &Project, link: &Link) -> Result<()> {
+    // Receipts give whole seconds, so history ends where the server's next second begins.
+    let before = clock::date();
+    let reply = link.sync.pull(&[]).await?;
+    let since = reply.time.unwrap_or_default() + 1;
+    let mut wait = ocx_core::time::between(clock::date() + skew(before, &reply), since * 1000);
+    let catalog = loop {
+        tokio::time::sleep(wait.min(Duration::from_secs(1)) + Duration::from_millis(2)).await;
+        let reply = link.sync.catalog().await?;
+        if reply.time >= Some(since) {
+            break reply.offered;
+        }
+        wait = Duration::from_millis(250);
+    };
+    let mark =
+        Mark { code: link.sync.project_code().to_owned(), since: since + project.zone.get() };
+    project.transact(move |tx, name| tx.mark_history(name, &mark, &catalog)).await
+}
+
+/// How many milliseconds the server's clock is ahead, judged by a reply that has just come to a
+/// request sent at `before`. It is zero unless the clocks plainly differ.
+fn skew(before: i64, reply: &Reply) -> i64 {
+    let (stamp, after) = (reply.time.unwrap_or_default() * 1000, clock::date());
+    if (before - 1500..after + 500).contains(&stamp) { 0 } else { stamp + 500 - after }
+}
+
+struct Feed<'a> {
+    project: &'a Project,
+    /// What the timeline's feed named when it was last dealt with.
+    shown: Option<Vec<String>>,
+    pulled: Option<Instant>,
+    arrived: Option<Instant>,
+}
+
+impl Feed<'_> {
+    /// One look, and all that follows from it. Returns the time until the next.
+    async fn turn(&mut self) -> Result<Duration> {
+        let project = self.project;
+        let poll = project.config()?.poll.0;
+        self.look(poll).await?;
+        let more = project.with_link(async |link| receipts::verify(project, link).await).await?;
+        let was_open = *project.open.borrow();
+        let (open, live) = project
+            .transact(move |tx, name| {
+                if !was_open && tx.is_caught_up(name)? {
+                    tx.set_open(name, true);
+                }
+                Ok((tx.is_open(name), tx.has_live(name)?))
+            })
+            .await?;
+        if open && !was_open {
+            project.open.send_replace(true);
+        }
+        let alert = live || self.arrived.is_some_and(|at| at.elapsed() < ALERT_FOR);
+        Ok(match (more, alert) {
+            (true, _) => Duration::ZERO,
+            (false, true) => poll.min(ALERT_POLL),
+            (false, false) => poll,
+        })
+    }
+
+    async fn look(&mut self, poll: Duration) -> Result<()> {
+        let project = self.project;
+        let items = project.with_link(async |link| Ok(link.web.feed().await?)).await?;
+        let items = items.unwrap_or_default();
+        let blind = items.iter().all(|item| item.in_future);
+        let shown: Vec<String> = items.into_iter().map(|item| item.hash).collect();
+        let news = self.shown.as_ref() != Some(&shown) && self.is_pressing(&shown).await?;
+        let every = if blind { poll.min(PULL_EVERY) } else { PULL_EVERY };
+        if news || self.pulled.is_none_or(|at| at.elapsed() >= every) {
+            if project.with_link(async |link| fetch(project, link, &shown).await).await? {
+                self.arrived = Some(Instant::now());
+            }
+            self.pulled = Some(Instant::now());
+            if shown.is_empty() {
+                // An expired session sees an empty feed. This renews it.
+                project.with_link(async |link| Ok(link.web.users().await?)).await?;
+            }
+        }
+        self.shown = Some(shown);
+        Ok(())
+    }
+
+    /// Whether the feed names something new that cannot wait for the next regular pull. Ordinary talk
+    /// can: a pull after each post would meet the next one. Reading it here holds no lock, and decides
+    /// nothing else, since this page also gives posts that a moderator holds.
+    async fn is_pressing(&mut self, shown: &[String]) -> Result<bool> {
+        let project = self.project;
+        let mut hashes = shown.to_vec();
+        hashes.retain(|hash| self.shown.as_ref().is_none_or(|before| !before.contains(hash)));
+        let unseen = project.transact(move |tx, name| {
+            let unseen = tx.unseen(name, hashes.iter().map(String::as_str))?;
+            Ok(unseen.into_iter().map(str::to_owned).collect::<Vec<_>>())
+        });
+        let unseen = unseen.await?;
+        if unseen.len() > MAX_PEEKS {
+            return Ok(true);
+        }
+        for hash in unseen {
+            self.arrived = Some(Instant::now());
+            let peek = async |link: &Link| {
+                Ok(link.web.get(&format!("/raw/{hash}")).await?.bytes(MAX_ARTIFACT).await?)
+            };
+            let bytes = project.with_link(peek).await.unwrap_or_default();
+            let Artifact::Post(post) = artifact::read(&hash, &bytes) else { return Ok(true) };
+            if project.transact(move |tx, name| tx.may_matter(name, &post)).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Fetches all that the server has at the first pull. What later replies offer is left for the next
+/// round, so that a round ends even in a flood. Returns whether anything came.
+async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool> {
+    let hints = hints.to_vec();
+    let mut asked = project
+        .transact(move |tx, name| {
+            let hinted = tx.unseen(name, hints.iter().map(String::as_str))?;
+            Ok(hinted
+                .into_iter()
+                .map(str::to_owned)
+                .chain(tx.to_ask(name, true)?)
+                .collect::<Vec<_>>())
+        })
+        .await?;
+    let (mut first, mut any) = (true, false);
+    while first || !asked.is_empty() {
+        let before = clock::date();
+        let reply = link.sync.pull(&asked).await?;
+        let skew = skew(before, &reply);
+        if let Some((hash, _)) = reply.arrived.iter().rfind(|(_, it)| *it == Artifact::Other) {
+            project.arrival.replace(Some(hash.clone()));
+            project.to_trigger.notify_one();
+        }
+        let came;
+        (came, asked) = project
+            .transact(move |tx, name| {
+                tx.set_skew(name, skew);
+                let came = tx.receive(name, &asked, &reply.arrived)?;
+                if first {
+                    tx.want(name, reply.offered.lines())?;
+                }
+                Ok((came, tx.to_ask(name, false)?))
+            })
+            .await?;
+        (first, any) = (false, any || came);
+    }
+    Ok(any)
+}

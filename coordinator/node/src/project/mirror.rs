@@ -1,0 +1,188 @@
+//! A project's mirror: one repository that Fossil keeps up to date, and each run gets a copy of.
+
+use std::cell::Cell;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use ocx_core::machine::End;
+use ocx_fossil::repository;
+use ocx_protocol::report::Exit;
+use rusqlite::{Connection, OpenFlags};
+use secrecy::ExposeSecret;
+use tokio::sync::Mutex;
+
+use super::logins::{self, Account};
+use super::served::Project;
+use crate::config::{authorities, find_fossil};
+use crate::keeper::client::Keeper;
+use crate::keeper::{Spec, Target};
+use crate::tasks::blocking;
+
+/// A mirror, and what is known of it.
+#[derive(Debug)]
+pub struct Mirror {
+    pub project: Rc<Project>,
+    /// Whether its login is believed to work.
+    has_login: Cell<bool>,
+    /// Whether its last pull is known to have got everything.
+    whole: Cell<bool>,
+    /// Pulls in a row that ran out of time.
+    timeouts: Cell<u32>,
+    /// Pulls in a row that ended without all that the server has.
+    shortfalls: Cell<u32>,
+    /// Held for a clone or pull.
+    writing: Mutex<()>,
+    /// Closing any descriptor of a file drops the whole process's locks on it, so readers take turns.
+    reading: Mutex<()>,
+}
+
+impl Mirror {
+    pub fn new(project: Rc<Project>) -> Self {
+        let (has_login, whole, timeouts, shortfalls, writing, reading) = Default::default();
+        Self { project, has_login, whole, timeouts, shortfalls, writing, reading }
+    }
+
+    fn home(&self) -> PathBuf {
+        self.project.node_config.get().paths().mirror(&self.project.name)
+    }
+
+    fn file(&self) -> PathBuf {
+        self.home().join("mirror.fossil")
+    }
+
+    /// Reads the mirror, with its path, while no pull can change it.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&Connection, &Path) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (_turn, file) = (self.reading.lock().await, self.file());
+        blocking(move || {
+            // Opened for writing, SQLite rolls back what a killed pull has left half done.
+            let db = Connection::open_with_flags(&file, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            db.execute_batch("BEGIN")?;
+            db.query_row("SELECT count(*) FROM config", [], |_| Ok(()))?;
+            action(&db, &file)
+        })
+        .await
+    }
+
+    /// Clones the project, in place of any mirror that there is.
+    async fn create(&self) -> Result<()> {
+        let (file, fresh) = (self.file(), self.home().join("fresh"));
+        Keeper::clear(&self.home().join("keeper")).await?;
+        crate::tree::remove(&fresh)?;
+        crate::tree::make_private(&fresh)?;
+        let new = fresh.join("mirror.fossil");
+        let name = new.display().to_string();
+        let time = self.project.node_config.get().step_wall.0;
+        self.fossil(&["clone", "--no-open", "--admin-user", "ocx"], &[&name], time).await?;
+        let _turn = self.reading.lock().await;
+        self.shortfalls.set(0);
+        blocking(move || {
+            repository::anonymise(&Connection::open(&new)?)?;
+            crate::tree::remove(&file)?;
+            crate::tree::remove(&file.with_extension("fossil-journal"))?;
+            fs::rename(new, file)?;
+            Ok(crate::tree::remove(&fresh)?)
+        })
+        .await
+    }
+
+    /// Makes the mirror at least as new as these artifacts. Returns false if the server no longer
+    /// gives one of them out.
+    pub async fn catch_up(&self, witnesses: &[String]) -> Result<bool> {
+        let project = &self.project;
+        let _alone = self.writing.lock().await;
+        let exists = self.file().exists();
+        if exists && self.whole.get() && self.lacking(witnesses).await?.is_empty() {
+            return Ok(true);
+        }
+        self.whole.set(false);
+        // A pull can be kept from an artifact for good, by a cluster that is private or names hundreds
+        // that never come. A clone cannot.
+        let said = if exists && self.shortfalls.get() < 3 {
+            let time = Duration::from_secs(30 << self.timeouts.get().min(10));
+            let file = self.file().display().to_string();
+            self.fossil(
+                &["pull"],
+                &["-R", &file],
+                time.min(self.project.node_config.get().step_wall.0),
+            )
+            .await?
+        } else {
+            self.create().await.map(|()| "the server has more than a clone got".to_owned())?
+        };
+        // `fossil pull` exits 0 whatever happens. It has failed if the server has what is missing.
+        let lacking = self.lacking(witnesses).await?;
+        let missing = [lacking.clone(), self.phantoms().await?].concat();
+        if !missing.is_empty() {
+            let reply = project.with_link(async |link| Ok(link.sync.pull(&missing).await?)).await?;
+            if !reply.arrived.is_empty() {
+                self.has_login.set(false);
+                self.shortfalls.update(|count| count + 1);
+                bail!("the mirror of {} cannot pull: {said}", project.name);
+            }
+        }
+        self.whole.set(true);
+        self.shortfalls.set(0);
+        Ok(lacking.is_empty())
+    }
+
+    async fn lacking(&self, hashes: &[String]) -> Result<Vec<String>> {
+        let hashes = hashes.to_vec();
+        self.hashes(move |db| repository::lacking(db, &hashes)).await
+    }
+
+    /// The latest artifacts that the mirror knows only by name.
+    pub async fn phantoms(&self) -> Result<Vec<String>> {
+        if self.file().exists() { self.hashes(repository::phantoms).await } else { Ok(Vec::new()) }
+    }
+
+    async fn hashes(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<Vec<String>> + Send + 'static,
+    ) -> Result<Vec<String>> {
+        self.read(|db, _| Ok(query(db)?)).await.with_context(|| {
+            format!("cannot read {}; if it is damaged, delete it", self.file().display())
+        })
+    }
+
+    /// Runs Fossil on the server's address, and returns its last words. The arguments go by standard
+    /// input, where no other user can see the password, and `--once` keeps it out of the mirror.
+    async fn fossil(&self, before: &[&str], after: &[&str], time: Duration) -> Result<String> {
+        let project = &self.project;
+        let (config, login) = (project.config()?, Account::of_mirror(project)?);
+        if !self.has_login.get() {
+            logins::make_for_mirror(project, &login).await?;
+        }
+        let password = login.password.expose_secret();
+        let url = config.url.with_credentials(&format!("{}:{password}", login.in_url()));
+        let arguments = [before, &["--once", &url], after].concat().join("\n") + "\n";
+        let home = self.home().display().to_string();
+        let mut env = vec![("FOSSIL_HOME".into(), home.clone()), ("USER".into(), "ocx".into())];
+        env.extend(authorities(&config).map(|file| ("SSL_CERT_FILE".into(), file)));
+        let program = find_fossil(&self.project.node_config.get())?.display().to_string();
+        let target = Target::Unconfined {
+            command: vec![program, "--args".into(), "-".into()],
+            env,
+            cwd: home,
+        };
+        let spec = Spec::helper(target, time, vec![password.to_owned()]);
+        let never = std::future::pending::<()>();
+        let outcome = Keeper::once(&self.home().join("keeper"), spec, arguments, never).await?;
+        self.has_login.set(outcome.end == End::Exited(Exit::Code(0)));
+        self.timeouts.update(|count| if outcome.end == End::TimedOut { count + 1 } else { 0 });
+        let why = match &outcome.end {
+            End::Exited(Exit::Code(0)) => return Ok(outcome.last_words()),
+            End::TimedOut => {
+                format!("not done in {} s; if it needs longer, raise step_wall", time.as_secs())
+            }
+            End::Failed(why) | End::Lost(why) => why.clone(),
+            End::Exited(_) | End::Limit(_) => outcome.last_words(),
+        };
+        bail!("the mirror of {} cannot {}: {why}", project.name, before[0])
+    }
+}

@@ -1,0 +1,104 @@
+//! Learning who really sent the posts in the inbox.
+
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
+
+use super::link::Link;
+use super::served::Project;
+use crate::store::BATCH;
+use ocx_fossil::pages::Receipt;
+use ocx_fossil::{Fault, Login};
+
+/// How many receipts are asked for at once.
+const PARALLEL: usize = 4;
+/// How many seconds may lie between the date of a post and its receipt, if it was sent as it was written.
+const AT_ONCE: u64 = 10;
+
+type Receipts = Vec<(String, Option<Receipt>)>;
+
+/// Reads the most pressing receipts, and has the store decide. Returns whether more may wait.
+pub async fn verify(project: &Project, link: &Link) -> Result<bool> {
+    let crowded = project.transact(move |tx, name| tx.unranked_orders(name)).await? > BATCH;
+    let users = if crowded { Some(link.web.users().await?) } else { None };
+    let Some(hashes) = project.transact(move |tx, name| tx.rank(name, users.as_ref())).await?
+    else {
+        return Ok(false);
+    };
+    let more = hashes.len() >= BATCH as usize;
+    let (receipts, fault) = read(link, hashes).await;
+    let receipts = without_files_in_transit(project, link, receipts).await?;
+    // This also proves that the session was an admin's, and so that the receipts are real.
+    let users = link.web.users().await?;
+    for (hash, _) in receipts.iter().filter(|(_, receipt)| receipt.is_none()) {
+        tracing::warn!(project = %project.name, "post {hash} has no readable receipt, and is ignored");
+    }
+    let zone = project.zone.get();
+    let decide = project.transact(move |tx, name| {
+        tx.follow_clock(name, zone)?;
+        tx.verify(name, &receipts, &users)
+    });
+    decide.await?;
+    fault.map_or(Ok(more), |fault| Err(fault.into()))
+}
+
+/// One receipt that cannot be read does not hold up the others.
+async fn read(link: &Link, hashes: Vec<String>) -> (Receipts, Option<Fault>) {
+    let read = async |hash: String| link.web.receipt(&hash).await.map(|receipt| (hash, receipt));
+    let mut results = stream::iter(hashes).map(read).buffered(PARALLEL);
+    let (mut receipts, mut fault) = (Vec::new(), None);
+    while let Some(result) = results.next().await {
+        match result {
+            Ok(receipt) => receipts.push(receipt),
+            Err(error) => fault = Some(error),
+        }
+    }
+    (receipts, fault)
+}
+
+/// A large push sends files before the check-in that names them, and until then the server takes a
+/// file that parses as a post for a post of the pusher's. So someone who gets an admin to commit a
+/// file could give an order.
+///
+/// They cannot know the second of that push. A post dated at its receipt is therefore what it seems,
+/// unless it came with others that are not. Any other is believed only if the server awaits no
+/// artifact, as it would that check-in, and still knows it as a post alone after that.
+async fn without_files_in_transit(
+    project: &Project,
+    link: &Link,
+    receipts: Receipts,
+) -> Result<Receipts> {
+    let hashes: Vec<String> = receipts.iter().map(|it| it.0.clone()).collect();
+    let dates = project.transact(move |tx, name| tx.claimed_dates(name, &hashes)).await?;
+    let written_earlier = |zone: i64| -> Vec<(Login, i64)> {
+        let dated = receipts
+            .iter()
+            .zip(&dates)
+            .filter_map(|((_, receipt), date)| Some((receipt.as_ref()?, date)));
+        let odd = dated.filter(|(it, date)| {
+            it.only_a_post && (it.time - zone).abs_diff(*date / 1000) > AT_ONCE
+        });
+        odd.map(|(it, _)| (it.sender.clone(), it.time)).collect()
+    };
+    if !written_earlier(project.zone.get()).is_empty() {
+        project.zone.set(link.web.zone().await?);
+    }
+    let arrivals = written_earlier(project.zone.get());
+    let (mut doubted, mut receipts): (Receipts, Receipts) =
+        receipts.into_iter().partition(|(_, receipt)| {
+            receipt.as_ref().is_some_and(|it| {
+                arrivals.iter().any(|(by, at)| (by, *at) == (&it.sender, it.time))
+            })
+        });
+    if doubted.is_empty() {
+        return Ok(receipts);
+    }
+    if link.sync.awaits_anything().await? {
+        doubted.iter_mut().flat_map(|it| &mut it.1).for_each(|receipt| receipt.only_a_post = false);
+    } else {
+        let fault;
+        (doubted, fault) = read(link, doubted.into_iter().map(|(hash, _)| hash).collect()).await;
+        fault.map_or(Ok(()), Err)?;
+    }
+    receipts.extend(doubted);
+    Ok(receipts)
+}

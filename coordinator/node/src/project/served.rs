@@ -1,0 +1,140 @@
+//! One served project: what its tasks share, and its standing with the server.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use anyhow::{Result, anyhow, ensure};
+use ocx_core::config::ProjectConfig;
+use ocx_core::ids::ProjectName;
+use ocx_core::tokens::Secret;
+use ocx_fossil::Fault;
+use tokio::sync::{Mutex, Notify, watch};
+
+use super::link::Link;
+use crate::config::Current;
+use crate::store::{Handle, Tx};
+use crate::trouble::Troubles;
+
+/// What a project's tasks share.
+#[derive(Debug)]
+pub struct Project {
+    /// Its name on this node.
+    pub name: ProjectName,
+    pub node_config: Current,
+    pub store: Handle,
+    pub troubles: Troubles,
+    pub secret: Secret,
+    /// Told when `marked` or `watching` is set.
+    pub progress: Rc<Notify>,
+    /// Whether its history is marked.
+    pub marked: Cell<bool>,
+    /// Whether each of its triggers knows which check-ins are history.
+    pub watching: Cell<bool>,
+    /// Whether its backlog has been read, so that its runs may go on.
+    pub open: watch::Sender<bool>,
+    /// The latest artifact to arrive that may be a check-in.
+    pub arrival: RefCell<Option<String>>,
+    /// Its branches may have changed.
+    pub to_trigger: Notify,
+    /// How many seconds its receipts were ahead of UTC when that was last asked.
+    pub zone: Cell<i64>,
+    /// Its outbox may have grown.
+    pub to_push: Notify,
+    link: Mutex<Option<Rc<Link>>>,
+    link_is_stale: Cell<bool>,
+}
+
+impl Project {
+    /// A project that has not been reached yet.
+    pub fn new(
+        name: ProjectName,
+        node_config: Current,
+        store: Handle,
+        troubles: Troubles,
+        secret: Secret,
+        progress: Rc<Notify>,
+    ) -> Self {
+        Self {
+            name,
+            node_config,
+            store,
+            troubles,
+            secret,
+            progress,
+            marked: false.into(),
+            watching: false.into(),
+            open: watch::Sender::new(false),
+            arrival: None.into(),
+            to_trigger: Notify::new(),
+            zone: 0.into(),
+            to_push: Notify::new(),
+            link: None.into(),
+            link_is_stale: false.into(),
+        }
+    }
+
+    /// Its part of the configuration in force.
+    pub fn config(&self) -> Result<ProjectConfig> {
+        let config = self.node_config.get().project.get(&self.name).cloned();
+        config.ok_or_else(|| anyhow!("the project {} is no longer served", self.name))
+    }
+
+    /// A transaction about it.
+    pub async fn transact<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Tx<'_>, &ProjectName) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.store.on_project(&self.name, change).await
+    }
+
+    /// Notes that its history is marked.
+    pub fn set_marked(&self) {
+        self.marked.set(true);
+        self.to_trigger.notify_one();
+        self.progress.notify_one();
+    }
+
+    /// Does something on the server. If the login that worked before is refused, as when a web
+    /// session has expired, it logs in again and starts over, once.
+    pub async fn with_link<T>(&self, action: impl AsyncFn(&Link) -> Result<T>) -> Result<T> {
+        let done = action(&*self.link().await?).await;
+        match done.as_ref().err().and_then(|error| error.downcast_ref()) {
+            Some(Fault::Password { .. } | Fault::NotAdmin { .. } | Fault::Refused { .. }) => {
+                self.log_in_again();
+                action(&*self.link().await?).await
+            }
+            _ => done,
+        }
+    }
+
+    /// Makes the next request start from the configuration and the password file.
+    pub fn log_in_again(&self) {
+        self.link_is_stale.set(true);
+    }
+
+    async fn link(&self) -> Result<Rc<Link>> {
+        let mut kept = self.link.lock().await;
+        if self.link_is_stale.take() {
+            *kept = None;
+        }
+        if let Some(link) = &*kept {
+            return Ok(link.clone());
+        }
+        let config = self.config()?;
+        let link = Link::open(&config).await?;
+        let mark = self.transact(|tx, name| tx.mark(name)).await?;
+        ensure!(
+            mark.is_none_or(|mark| mark.code == link.sync.project_code()),
+            "{} is not the repository that project.{} has served: correct its url, or give the new \
+             repository a new name",
+            config.url,
+            self.name
+        );
+        Ok(kept.insert(link.into()).clone())
+    }
+
+    /// The server's time in Unix seconds, as well as it is known.
+    pub async fn server_time(&self) -> Result<i64> {
+        self.transact(|tx, name| Ok(tx.server_date(name) / 1000)).await
+    }
+}

@@ -1,0 +1,63 @@
+//! Named caches. A run gets a private copy, and a trusted run's copy becomes the cache.
+//!
+//! What a cache holds is a process's work, so only a jail ever reads it. The node renames its top
+//! directory, whose parent no jail can see.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use ocx_protocol::quoted;
+use ocx_protocol::units::Size;
+
+use crate::tree;
+use ocx_core::config::Config;
+use ocx_core::plan::Plan;
+use ocx_core::record::Record;
+
+/// Why this run's copies will not be saved, even if it passes.
+pub fn why_not_saved(config: &Config, run: &Record) -> Option<String> {
+    let user = config.project.get(&run.project).and_then(|project| project.user.get(&run.user));
+    match (&run.branch, user) {
+        _ if run.state.rules.session.is_some() => Some("this is a session".into()),
+        (Some(branch), Some(user)) if user.cache_branches.hold(branch) => {
+            // Anyone else could name a trusted branch and run a command of their own.
+            (!run.trusted).then(|| "only triggers and admins may save them".into())
+        }
+        (Some(branch), _) => {
+            Some(format!("the node's cache_branches do not include {}", quoted(branch)))
+        }
+        (None, _) => Some("this run checks no branch out".into()),
+    }
+}
+
+/// Makes the run's copy of each cache the cache. Returns a sentence for each that is not saved.
+/// After a crash it can be done again: a copy that has been taken is gone.
+pub fn save(config: &Config, plan: &Plan) -> Vec<String> {
+    let store = config.paths().caches(&plan.project, &plan.run.process.user);
+    let unsaved = plan.caches().filter_map(|(name, _)| {
+        let copy = config.paths().copies(&plan.id).join(name);
+        let error =
+            copy.exists().then(|| save_one(&copy, &store, name, config.max_cache).err())??;
+        Some(format!("the cache {name} is not saved: {error:#}."))
+    });
+    unsaved.collect()
+}
+
+fn save_one(copy: &Path, store: &Path, name: &str, max: Size) -> Result<()> {
+    let (cache, old): (PathBuf, PathBuf) = (store.join(name), store.join(".old"));
+    tree::make_private(store)?;
+    tree::remove(&old)?;
+    let total = tree::unlock_and_measure(copy)? + tree::size(store) - tree::size(&cache);
+    ensure!(
+        total <= max.0,
+        "this user's caches would take {total} bytes, and the node's max_cache is {max}"
+    );
+    // After a power cut, a cache of empty files would break every later build.
+    nix::unistd::syncfs(File::open(store)?)?;
+    if cache.exists() {
+        fs::rename(&cache, &old)?;
+    }
+    fs::rename(copy, &cache)?;
+    Ok(tree::remove(&old)?)
+}

@@ -1,0 +1,125 @@
+//! All that a run needs from the jailer and the server before it may take a slot.
+//!
+//! Each project has two lines: one for the jailer's consent, and then one for runs that need the
+//! server. So a server in trouble holds up only the runs that need it, and takes no slot from others.
+
+use anyhow::Result;
+use ocx_core::command::Command;
+use ocx_core::ids::RunId;
+use ocx_core::machine::{Event, Phase};
+use ocx_core::record::Record;
+use ocx_protocol::Refusal;
+
+use super::line::Line;
+use super::preflight::ask_jailer;
+use super::runner::Runner;
+use crate::config::NoFossil;
+use crate::project::Mirror;
+use crate::project::logins::{self, Account};
+use crate::tasks::blocking;
+
+/// One project's runs that await their checks.
+#[derive(Debug, Default)]
+pub struct Checks {
+    jailer: Line,
+    server: Line,
+}
+
+impl Checks {
+    pub fn add(&self, run: &Record) {
+        self.jailer.join(run);
+    }
+
+    /// Checks runs for as long as the project is served.
+    pub async fn serve(&self, runner: &Runner, mirror: &Mirror) {
+        let (project, store) = (&mirror.project, &runner.store);
+        // A stop may be in the backlog.
+        let _ = project.open.subscribe().wait_for(|open| *open).await;
+        let conclude = async |id: &RunId, checked: Result<(), Refusal>| {
+            let event =
+                checked.map_or_else(|it| Event::Refused(it.to_string()), |()| Event::Checked);
+            store.tell(id, event).await;
+        };
+        let with_jailer = async |id: &RunId| {
+            let Some(run) = still_checking(runner, id).await else { return Ok(()) };
+            match check_with_jailer(runner, &run).await? {
+                Ok(true) => self.server.join(&run),
+                checked => conclude(id, checked.map(drop)).await,
+            }
+            Ok(())
+        };
+        let with_server = async |id: &RunId| {
+            let Some(run) = still_checking(runner, id).await else { return Ok(()) };
+            conclude(id, check_with_server(runner, mirror, &run).await?).await;
+            Ok(())
+        };
+        let retry = |what| runner.troubles.retry(format!("{what} runs of {}", project.name));
+        tokio::join!(
+            self.jailer.serve(store, retry("checking"), with_jailer, |error| {
+                why(error, "the node cannot reach its jailer, and keeps trying")
+            }),
+            self.server.serve(store, retry("fetching for"), with_server, |error| match error {
+                None => "the node is still fetching the project",
+                _ => why(error, "the node cannot fetch the project just now, and keeps trying"),
+            }),
+        );
+    }
+}
+
+fn why(error: Option<&anyhow::Error>, otherwise: &'static str) -> &'static str {
+    match error {
+        Some(error) if error.is::<NoFossil>() => "the node cannot find Fossil, and keeps trying",
+        _ => otherwise,
+    }
+}
+
+async fn still_checking(runner: &Runner, id: &RunId) -> Option<Record> {
+    Some(runner.store.record(id).await).filter(|run| run.state.phase == Phase::Checking)
+}
+
+/// Gives whether the run needs the server too.
+async fn check_with_jailer(runner: &Runner, run: &Record) -> Result<Result<bool, Refusal>> {
+    let planned = runner.granted_plan(run, None).await.and_then(|plan| {
+        let credentials = Command::all(&plan.run).map(|it| runner.credentials(&plan, &it));
+        Ok((credentials.collect::<Result<Vec<_>, _>>()?, plan))
+    });
+    let (credentials, plan) = match planned {
+        Ok(planned) => planned,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
+    let (config, wall) = (runner.config.get(), run.state.rules.wall.0);
+    let needs_server = plan.values.contains_key("clone") || run.has_login;
+    let allowed = blocking(move || ask_jailer(&config, &plan, wall, &credentials)).await?;
+    for why in allowed.iter().flat_map(|allowed| &allowed.inactive) {
+        runner.warned.once(why, format_args!("a default limit is not enforced: {why}"));
+    }
+    Ok(allowed.map(|_| needs_server))
+}
+
+async fn check_with_server(
+    runner: &Runner,
+    mirror: &Mirror,
+    run: &Record,
+) -> Result<Result<(), Refusal>> {
+    let clones = runner.plan(run, None).await.is_ok_and(|plan| plan.values.contains_key("clone"));
+    // A trigger's own post may still be in the outbox.
+    let witness = run.trigger.as_ref().and(run.checkin.as_deref()).unwrap_or(&run.id);
+    if clones && !mirror.catch_up(&[witness.to_owned()]).await? {
+        let problem =
+            "the server no longer gives out this post, so no clone can be as new; post it anew";
+        return Ok(Err(Refusal::new("message", problem)));
+    }
+    if let Some(login) = Account::of_run(&runner.secret, run) {
+        // Stored first, so that the login is disabled whatever happens next.
+        let wanted = runner.store.retry(&run.id, |tx, id| {
+            tx.apply(id, Event::Allowed)?;
+            Ok(tx.known(id)?.is_live())
+        });
+        if wanted.await
+            && let Err(why) = logins::make_for_run(&mirror.project, run, &login).await?
+        {
+            return Ok(Err(Refusal::new("workspace", why.to_string())));
+        }
+    }
+    Ok(Ok(()))
+}

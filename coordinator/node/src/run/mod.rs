@@ -1,0 +1,17 @@
+//! Carrying one run out: check, prepare, execute, finish, and later sweep.
+
+mod caches;
+pub mod check;
+mod credentials;
+pub mod execute;
+pub mod finish;
+mod interrupts;
+pub mod janitor;
+mod kept;
+mod line;
+pub mod preflight;
+pub mod prepare;
+mod runner;
+
+pub use self::interrupts::Interrupts;
+pub use self::runner::Runner;

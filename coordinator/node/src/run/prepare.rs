@@ -1,0 +1,267 @@
+//! Making a run's workspace. It starts from nothing each time, so until a `run` step begins it can
+//! be repeated after a crash.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use ocx_protocol::report::{Exit, Kept, Stream};
+use rusqlite::{Connection, ErrorCode};
+use secrecy::ExposeSecret;
+
+use super::interrupts::Interrupt;
+use super::runner::Runner;
+use super::{caches, execute};
+use crate::keeper::client::Keeper;
+use crate::keeper::{Spec, Target};
+use crate::project::logins::Account;
+use crate::store::Tx;
+use crate::tasks::blocking;
+use crate::tree;
+use ocx_core::command::Command;
+use ocx_core::endpoints;
+use ocx_core::ids::RunId;
+use ocx_core::jail::{self, Wanted};
+use ocx_core::machine::{End, Event, Outcome, Say};
+use ocx_core::paths::Absolute;
+use ocx_core::plan::Plan;
+use ocx_core::record::Record;
+use ocx_fossil::repository::{self, Remote, Resolved};
+
+/// How often a run is prepared anew before its fault is taken to last.
+const MAX_POSTPONED: u32 = 30;
+
+/// A fault of the node's that may pass, as opposed to a step that fails.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Passing(&'static str);
+
+/// Prepares the run, and tells the store how that went.
+pub async fn prepare(runner: &Runner, id: &RunId, interrupt: Interrupt) {
+    let run = runner.store.record(id).await;
+    let mut preparing = Preparing { runner, run, interrupt };
+    let event = match preparing.prepare().await {
+        Ok(event) => event,
+        Err(error) => match passing(&error).filter(|_| preparing.run.postponed < MAX_POSTPONED) {
+            Some(why) => {
+                preparing.amend(|run| run.postponed += 1).await;
+                tracing::warn!("cannot prepare just now: {error:#}");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                Event::Postponed(why.to_owned())
+            }
+            None => Event::NotPrepared(format!("{error:#}")),
+        },
+    };
+    // The next coordinator prepares it again.
+    if !runner.closing.get() || preparing.run.stepped || *preparing.interrupt.borrow() {
+        runner.store.tell(id, event).await;
+    }
+}
+
+fn passing(error: &anyhow::Error) -> Option<&'static str> {
+    error.chain().find_map(|cause| {
+        let sqlite = cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+        match (sqlite, cause.downcast_ref().map(io::Error::kind)) {
+            (Some(ErrorCode::DiskFull), _) | (_, Some(io::ErrorKind::StorageFull)) => {
+                Some("the node is short of disk space")
+            }
+            _ => cause.downcast_ref().map(|Passing(why)| *why),
+        }
+    })
+}
+
+struct Preparing<'a> {
+    runner: &'a Runner,
+    run: Record,
+    interrupt: Interrupt,
+}
+
+impl Preparing<'_> {
+    async fn prepare(&mut self) -> Result<Event> {
+        let (runner, id, config) = (self.runner, self.run.id.clone(), self.runner.config.get());
+        let mut plan = runner.granted_plan(&self.run, None).await?;
+        let mut notes = Vec::new();
+        let Some(top) = plan.workspace().map(PathBuf::from) else {
+            return Ok(Event::Prepared { values: plan.values, notes });
+        };
+        Keeper::clear(&config.paths().step(&id)).await?;
+        start_afresh(top.clone()).await.context("directory")?;
+
+        if let Some(Resolved { checkin, branch, remark }) = self.clone(&plan, &top).await? {
+            notes.extend(remark);
+            self.amend(move |run| run.branch = branch).await;
+            plan = runner.granted_plan(&self.run, Some(&checkin)).await?;
+        }
+        // Before the checkout, so that build tools find every source newer than what is cached.
+        for (name, _) in plan.caches() {
+            notes.extend(self.restore(&plan, name).await?);
+        }
+        if let Some(tree) = plan.values.get("tree") {
+            make_inside(&top, tree)?;
+            self.in_jail(
+                "checkout",
+                jail::for_checkout(&config, &plan, &crate::config::find_fossil(&config)?),
+            )
+            .await?;
+        }
+        if self.run.has_login && !self.run.letters.contains('i') {
+            notes.push(format!(
+                "{} may not push on this server, so commits stay in the clone.",
+                self.run.user
+            ));
+        }
+        let writable = plan.run.sandbox.iter().flat_map(|sandbox| &sandbox.read_write);
+        let home =
+            plan.run.process.env.get("HOME").filter(|home| Path::new(home).starts_with(&top));
+        writable.chain(home).try_for_each(|path| make_inside(&top, path))?;
+        let unsaved = plan.caches().next().and_then(|_| caches::why_not_saved(&config, &self.run));
+        notes.extend(unsaved.map(|why| format!("Its caches will not be saved: {why}.")));
+        for command in Command::steps(&plan.run) {
+            self.run_step(&plan, &command).await?;
+        }
+        // Last, so that no step sees them; and only if no step has put a link in place of HOME.
+        if let Some(wanted) = jail::for_homes(&config, &plan) {
+            home.into_iter().try_for_each(|path| make_inside(&top, path))?;
+            self.in_jail("homes", Some(wanted)).await?;
+        }
+        Ok(Event::Prepared { values: plan.values, notes })
+    }
+
+    async fn amend(&mut self, change: impl FnOnce(&mut Record) + Clone + Send + 'static) {
+        let amended = self
+            .runner
+            .store
+            .retry(&self.run.id, |tx, id| tx.amend(id, change).and_then(|()| tx.known(id)));
+        self.run = amended.await;
+    }
+
+    /// A `cache` step. A cache that cannot be copied only costs time, so that gives a remark.
+    async fn restore(&mut self, plan: &Plan, name: &str) -> Result<Option<String>> {
+        let (runner, config) = (self.runner, self.runner.config.get());
+        let copy = config.paths().copies(&plan.id).join(name);
+        start_afresh(copy.clone()).await.context("cache")?;
+        let _unchanged = runner.caches.read().await;
+        if !config.paths().caches(&plan.project, &self.run.user).join(name).exists() {
+            return Ok(Some(format!("The cache {name} is empty.")));
+        }
+        let Err(error) = self.in_jail("cache", jail::for_cache(&config, plan, name)).await else {
+            return Ok(None);
+        };
+        start_afresh(copy).await.context("cache")?;
+        Ok(Some(format!("The cache {name} starts empty, since it could not be copied: {error:#}.")))
+    }
+
+    /// A `run` step. Its output goes to the full log, and to the thread if it fails.
+    async fn run_step(&mut self, plan: &Plan, command: &Command) -> Result<()> {
+        let (runner, config) = (self.runner, self.runner.config.get());
+        if runner.closing.get() {
+            return Err(Passing("the node is shutting down").into());
+        }
+        ensure!(!*self.interrupt.borrow(), "it was stopped");
+        self.amend(|run| run.stepped = true).await;
+        let (spec, gateway) =
+            execute::set_up(runner, &self.run, plan, command, config.step_wall.0).await?;
+        let Outcome { end, stdout, stderr } =
+            execute::past_the_bridge(command, gateway.during(self.follow(spec)).await?);
+        let step = format!("{} ({})", command.field(), command.arguments[0]);
+        let Err(error) = self.judge(&step, end, "") else { return Ok(()) };
+        let logs = [(Stream::Stdout, stdout), (Stream::Stderr, stderr)].into_iter();
+        let mut logs = logs.filter(|(_, kept)| *kept != Kept::default());
+        let post = move |tx: &mut Tx<'_>, id: &RunId| {
+            logs.try_for_each(|(stream, kept)| tx.say_for(id, Say::Logs(None, stream, kept)))
+        };
+        runner.store.retry(&self.run.id, post).await;
+        Err(error)
+    }
+
+    /// The `clone` and `password` steps. Returns what the `checkout` step's name resolves to.
+    async fn clone(&self, plan: &Plan, top: &Path) -> Result<Option<Resolved>> {
+        let Some(into) = plan.values.get("clone").map(PathBuf::from) else { return Ok(None) };
+        let mirror = self.runner.projects.mirror(&self.run.project)?;
+        tree::make_inside(top, into.parent().unwrap_or(top)).context("clone")?;
+        let copy = into.clone();
+        let copied = mirror.read(move |_, mirror| {
+            let mut copy = File::options().write(true).create_new(true).mode(0o600).open(copy)?;
+            // This shares the blocks where the filesystem can.
+            Ok(io::copy(&mut File::open(mirror)?, &mut copy)?)
+        });
+        match copied.await {
+            Err(error) if error.is::<rusqlite::Error>() => {
+                return Err(Passing("the node is still fetching the project").into());
+            }
+            copied => copied.context("clone")?,
+        };
+        let (config, mut remote) = (mirror.project.config()?, None);
+        if let Some(login) = Account::of_run(&self.runner.secret, &self.run) {
+            let beside = |file: Absolute| {
+                let copy = into.with_added_extension("ca.pem");
+                std::fs::copy(&*file, &copy).map(|_| copy).context("password: cannot copy ca_file")
+            };
+            let mut url = config.url.with_credentials(&login.in_url());
+            if endpoints::proxy_adds_tls(&self.runner.config.get(), plan) {
+                url = url.replacen("https:", "http:", 1);
+            }
+            let authorities = config.ca_file.map(beside).transpose()?;
+            remote = Some(Remote { url, password: login.password, authorities });
+        }
+        let (user, of) = (self.run.user.clone(), plan.run.checkout_of().map(str::to_owned));
+        blocking(move || {
+            let mut db =
+                Connection::open(into).context("clone: cannot open it; shorten its path")?;
+            repository::adopt(&mut db, &user, remote).context("clone")?;
+            let Some(of) = of else { return Ok(None) };
+            Ok(Some(repository::resolve(&db, &of)?.context("checkout")?))
+        })
+        .await
+    }
+
+    /// Does a step in a jail of the node's choosing. From here on the workspace is hostile.
+    async fn in_jail(&mut self, step: &str, wanted: Option<Wanted>) -> Result<()> {
+        let (Some(wanted), config) = (wanted, self.runner.config.get()) else { return Ok(()) };
+        let target = Target::Jail(config.jailer.to_path_buf(), wanted.into());
+        let password = Account::of_run(&self.runner.secret, &self.run)
+            .map(|it| it.password.expose_secret().to_owned());
+        let outcome =
+            self.follow(Spec::helper(target, config.step_wall.0, Vec::from_iter(password))).await?;
+        self.judge(step, outcome.end.clone(), &outcome.last_words())
+    }
+
+    async fn follow(&mut self, spec: Spec) -> Result<Outcome> {
+        let (directory, stop) = (
+            self.runner.config.get().paths().step(&self.run.id),
+            self.interrupt.wait_for(|stop| *stop),
+        );
+        Keeper::once(&directory, spec, String::new(), stop).await
+    }
+
+    fn judge(&self, step: &str, end: End, last_words: &str) -> Result<()> {
+        match end {
+            End::Exited(Exit::Code(0)) => Ok(()),
+            End::Exited(_) if !last_words.is_empty() => bail!("{step}: {last_words}"),
+            End::Exited(Exit::Code(code)) => bail!("{step}: exited with code {code}"),
+            End::Exited(Exit::Signal(signal)) => bail!("{step}: killed by {signal}"),
+            End::TimedOut => {
+                bail!(
+                    "{step}: not done in {}, the node's step_wall",
+                    self.runner.config.get().step_wall
+                )
+            }
+            End::Limit(limit) => bail!("{step}: reached its {limit} limit"),
+            End::Failed(why) => bail!("{step}: {why}"),
+            End::Lost(_) => Err(Passing("the node's jailer went down").into()),
+        }
+    }
+}
+
+/// Makes an empty directory of the node's own, in place of whatever an earlier attempt left.
+async fn start_afresh(path: PathBuf) -> Result<()> {
+    blocking(move || Ok(tree::remove(&path).and_then(|()| tree::make_private(&path))?)).await
+}
+
+fn make_inside(top: &Path, path: &str) -> Result<()> {
+    tree::make_inside(top, Path::new(path))
+        .with_context(|| format!("cannot make the directory {path:?}"))
+}

@@ -1,0 +1,83 @@
+//! Gathering the node's status, for its operator and for its web pages.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ocx_core::ids::RunId;
+use tokio::sync::Mutex;
+
+use crate::config::Current;
+use crate::control::{RunStatus, Status};
+use crate::store::{Handle, Tx};
+use crate::tree;
+use crate::trouble::Troubles;
+
+/// How many ended runs a status shows.
+const RECENT: u32 = 10;
+/// A store that takes longer than this is a trouble itself.
+const TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Where a status comes from.
+#[derive(Debug)]
+pub struct Monitor {
+    config: Current,
+    store: Handle,
+    troubles: Troubles,
+    /// Whether every project's history is marked.
+    pub ready: Cell<bool>,
+    /// Held while the store is asked on behalf of an HTTP client.
+    asking: Arc<Mutex<()>>,
+}
+
+impl Monitor {
+    pub fn new(config: Current, store: Handle, troubles: Troubles) -> Rc<Self> {
+        Rc::new(Self { config, store, troubles, ready: false.into(), asking: Arc::default() })
+    }
+
+    /// The status, with one run or with all that are live or recent.
+    pub async fn status(&self, about: Option<RunId>) -> Result<Status> {
+        let config = self.config.get();
+        let mut status = Status {
+            name: config.name.clone(),
+            ready: self.ready.get(),
+            slots: config.max_processes.get(),
+            free_disk: tree::free_space(&config.state)?,
+            troubles: self.troubles.list(),
+            ..Status::default()
+        };
+        let fill = move |tx: &mut Tx<'_>| {
+            let runs = match about {
+                Some(id) => vec![tx.known(&id)?],
+                None => {
+                    let ended = tx.latest(RECENT)?.into_iter().rev().filter(|run| !run.is_live());
+                    ended.chain(tx.live()?).collect()
+                }
+            };
+            let now = tx.now().tick;
+            status.runs = runs.iter().map(|run| RunStatus::of(run, &config, now)).collect();
+            status.holds = tx.holds().to_vec();
+            status.slots_taken = tx.slots_taken()?;
+            status.unsent =
+                config.project.keys().map(|it| tx.unsent_count(it)).sum::<Result<_>>()?;
+            Ok(status)
+        };
+        self.store.transact(fill).await
+    }
+
+    /// The status for an HTTP client. However many ask, and whenever they hang up, the store's thread
+    /// has one such request at most, so that a stop never queues behind a crowd.
+    pub async fn for_visitor(self: &Rc<Self>) -> Result<Status> {
+        let ask = async {
+            let (turn, monitor) = (self.asking.clone().lock_owned().await, self.clone());
+            let request = async move {
+                let _turn = turn;
+                monitor.status(None).await
+            };
+            tokio::task::spawn_local(request).await?
+        };
+        tokio::time::timeout(TIMEOUT, ask).await.context("the node's store does not answer")?
+    }
+}
