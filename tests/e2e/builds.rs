@@ -8,17 +8,17 @@ use ocx_tests::{CheckIn, End, Lab, Order, Run, Upstream, examples_dir, files_bel
 
 use crate::triggers::{lab_checking, run_of};
 
-fn with_step(order: Order, script: &str, more: ocx_tests::Value) -> Order {
+pub fn with_step(order: Order, script: &str, more: ocx_tests::Value) -> Order {
     let mut step = json!({"step": "run", "command": ["sh", "-c", script]});
     step.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     order.adding("workspace", step)
 }
 
-fn with_cache(order: Order) -> Order {
+pub fn with_cache(order: Order) -> Order {
     order.adding("workspace", json!({"step": "cache", "name": "deps", "at": "/cache"}))
 }
 
-fn remarks(run: &Run) -> String {
+pub fn remarks(run: &Run) -> String {
     run.posts_from_node().iter().map(|post| post.text.replace('\\', "")).collect()
 }
 
@@ -53,7 +53,7 @@ fn a_step_that_fails_shows_its_output_and_nothing_starts() {
     assert_eq!(run.wait_for_end(), End::Failed("workspace[1] (sh): exited with code 3".into()));
     assert_eq!(
         (run.story(), run.stderr()),
-        (vec!["stderr".into(), "ended".into()], "no such crate\n".into())
+        (vec!["preparing".into(), "stderr".into(), "ended".into()], "no such crate\n".into())
     );
     let networked = with_step(Order::shell("true"), "true", json!({"network": true}));
     lab.admin().posts_run(networked).assert_refused(&["workspace[1].network"]);
@@ -81,7 +81,7 @@ fn a_step_can_be_stopped_and_is_not_run_again_after_a_crash() {
     assert!(matches!(run.wait_for_end(), End::Lost(_)));
     assert_eq!(
         (run.story(), fs::read_to_string(began).unwrap()),
-        (vec!["ended".into()], "once\n".into())
+        (vec!["preparing".into(), "ended".into()], "once\n".into())
     );
 }
 

@@ -1,4 +1,4 @@
-//! SIGKILL in each phase of a run. `queue` has a run that waits for a place, and `sessions` one
+//! SIGKILL in each phase of a run. `queue` has a run that waits for a slot, and `sessions` one
 //! between processes.
 
 use std::path::PathBuf;

@@ -23,6 +23,7 @@ mod outliving;
 mod proxy;
 mod pushers;
 mod queue;
+mod reconfiguring;
 mod refusals;
 mod released;
 mod sandbox;

@@ -1,4 +1,4 @@
-//! Runs that have to wait: for a place, or for the node to come back.
+//! Runs that have to wait: for a slot, or for the node to come back.
 
 use ocx_tests::{End, Lab, Order, Run};
 
@@ -108,4 +108,36 @@ fn a_restart_answers_nothing_a_second_time() {
 
     assert_eq!(done.story(), ["started", "stdout", "ended"]);
     assert_eq!(refused.story(), ["ended"]);
+}
+
+#[test]
+fn one_logins_many_runs_delay_anothers_by_one_run() {
+    let lab = one_at_a_time();
+    let [first, second, third] = [(); 3].map(|()| lab.admin().posts_run(Order::shell("hold")));
+    third.wait_for_message("queued");
+    let other = lab.user("alice").posts_run(Order::shell("hold"));
+    other.wait_for_message("queued");
+
+    assert_served_in_order(&[first, other, second, third]);
+}
+
+#[test]
+fn a_run_that_cannot_be_checked_holds_up_no_other() {
+    let lab = Lab::start();
+    let fossil = format!("{:?}", ocx_tests::fossil());
+    lab.node().edit_config(&fossil, "'/no/such/fossil'");
+    lab.node().operator(&["reload"]);
+    let checkout = Order::shell("echo ran").in_checkout_of("trunk");
+    let clone = Order::shell("echo ran")
+        .adding("workspace", ocx_tests::json!({"step": "clone", "into": "$$workspace$$/clone"}));
+    let stuck = [checkout, clone].map(|order| lab.admin().posts_run(order));
+    for run in &stuck {
+        run.wait_for_message("queued");
+        assert!(run.answers()[0].text.contains("cannot find Fossil"), "{:?}", run.answers());
+    }
+    lab.settle();
+
+    lab.node().edit_config("'/no/such/fossil'", &fossil);
+    lab.node().operator(&["reload"]);
+    assert_eq!(stuck.map(|run| run.output()), ["ran\n"; 2]);
 }

@@ -54,6 +54,21 @@ fn a_runs_commit_syncs_under_a_private_authority_directly_and_through_the_proxy(
 }
 
 #[test]
+fn each_command_of_one_run_syncs_by_its_own_network() {
+    let lab = Lab::setup().https().network().start();
+    let networks = [true.into(), ocx_tests::json!({"allow": []})];
+    let script = "date +%N >> n && fossil addremove && fossil commit -m 'over TLS' --no-prompt";
+    for [step, process] in [[0, 1], [1, 0]] {
+        let order = Order::shell(script).in_checkout_of("trunk");
+        let order = order.with("sandbox.network", networks[process].clone());
+        let network = ocx_tests::json!({"network": networks[step]});
+        let order = crate::builds::with_step(order, &format!("{script} && fossil push"), network);
+        lab.admin().posts_run(order).output();
+    }
+    assert_eq!(lab.server.query("SELECT count(*) FROM event WHERE comment = 'over TLS'"), ["4"]);
+}
+
+#[test]
 fn a_server_whose_certificate_is_not_trusted_is_sent_nothing() {
     let lab = Lab::setup().https().start_all_but_nodes();
     let config = fs::read_to_string(&lab.node().config).unwrap();

@@ -201,3 +201,46 @@ fn a_pattern_that_could_never_run_keeps_the_node_from_starting() {
         assert!(last.contains("pattern.json") && last.contains(words), "{last}");
     }
 }
+
+#[test]
+fn a_check_that_replaces_another_takes_its_place_in_the_queue() {
+    let lab = lab_checking(Lab::setup().node("max_processes = 1"), TRUNK, &shell("hold"));
+    let (bob, busy) = (lab.user("bob"), lab.admin().posts_run(Order::shell("hold")).holding());
+    let first = bob.commits(CheckIn::after(&lab.trunk).file("a", "1"));
+    run_of(&lab, &first).wait_for_message("queued");
+    let release = bob.commits(CheckIn::after(&lab.trunk).branch("release-1"));
+    run_of(&lab, &release).wait_for_message("queued");
+    let second = bob.commits(CheckIn::after(&first).file("a", "2"));
+    run_of(&lab, &second).wait_for_message("queued");
+    busy.release();
+
+    run_of(&lab, &second).holding();
+    assert!(!run_of(&lab, &release).has("started"));
+}
+
+#[test]
+fn the_leaf_that_a_branch_names_always_gets_a_result() {
+    let lab = lab_checking(Lab::setup().node("max_processes = 1"), TRUNK, &shell("true"));
+    let (bob, busy) = (lab.user("bob"), lab.admin().posts_run(Order::shell("hold")).holding());
+    let [oldest, older] = ["1", "2"].map(|text| {
+        let artifacts = CheckIn::after(&lab.trunk).file("a", text).into_artifacts("bob");
+        // Dates count milliseconds.
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        artifacts
+    });
+    let [oldest_hash, older_hash] = [&oldest, &older].map(|it| it.last().unwrap().hash());
+    let newest = bob.commits(CheckIn::after(&lab.trunk).file("a", "3"));
+    run_of(&lab, &newest).wait_for_message("queued");
+    for (artifacts, hash) in [(&older, &older_hash), (&oldest, &oldest_hash)] {
+        bob.push(artifacts);
+        run_of(&lab, hash).wait_for_message("queued");
+    }
+    busy.release();
+    let passes = |checkin| lab.wait_for("a tag", || tag_of(&lab, checkin)).starts_with("passed");
+    assert!(passes(&newest) && passes(&oldest_hash));
+    assert_eq!(tag_of(&lab, &older_hash), None);
+
+    // It gave way, but now it is what the name leads to.
+    bob.push(&[ocx_tests::Artifact::tag(&newest, "bob", "closed", "yes")]);
+    assert!(passes(&older_hash));
+}

@@ -225,7 +225,7 @@ impl<'lab> Run<'lab> {
     pub fn assert_well_told(&self) {
         let story = self.story();
         let mut rest = &story[..];
-        for kind in ["queued", "started"] {
+        for kind in ["queued", "preparing", "started"] {
             rest = rest.strip_prefix(&[kind.to_owned()]).unwrap_or(rest);
         }
         rest = rest.strip_suffix(&["ended".to_owned()]).unwrap_or(rest);

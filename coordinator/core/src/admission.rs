@@ -93,7 +93,7 @@ impl Request {
 
     fn plan(&self, config: &Config) -> Result<Plan, Refusal> {
         let run = self.run.as_ref().map_err(Refusal::clone)?;
-        Plan::resolve(config, &self.project, &self.id, run, None)
+        Plan::resolve(config, &self.project, &self.id, run)
     }
 }
 
@@ -151,5 +151,6 @@ pub fn admit(
     record.homes = plan.homes().into_iter().map(|(_, copy)| copy).collect();
     record.of = plan.run.checkout_of().map(str::to_owned);
     record.state = State::new(plan.rules(config));
+    record.terms = Some(plan.terms);
     Admission::Admitted(record, run.into(), prior.stopped_by)
 }

@@ -45,12 +45,17 @@ pub fn own_server(config: &Config, plan: &Plan) -> Option<Host> {
     Some(Host::new(&name, port))
 }
 
-/// Whether the run's clone speaks plain HTTP to the proxy, which adds the TLS. Through any proxy,
+/// Whether the run's clone must speak plain HTTP to a proxy, which adds the TLS. Through any proxy,
 /// Fossil cannot itself reach an `https` address with a port: it takes the port for part of the name.
 pub fn proxy_adds_tls(config: &Config, plan: &Plan) -> bool {
     let url = config.project.get(&plan.project).map(|project| &project.url);
-    let has_proxy = Command::process(&plan.run).asked_hosts().is_some();
-    has_proxy && plan.has_login() && url.is_some_and(|url| url.is_https() && url.host().1 != 443)
+    plan.has_login() && url.is_some_and(|url| url.is_https() && url.host().1 != 443)
+}
+
+/// Whether `command` needs the clone's remote in that plain form; `None` if it has no network to use it.
+pub fn needs_plain_remote(config: &Config, plan: &Plan, command: &Command) -> Option<bool> {
+    let has_proxy = command.asked_hosts().is_some();
+    (command.network != Network::Closed).then(|| has_proxy && proxy_adds_tls(config, plan))
 }
 
 /// What a service's paths start with. On the host's loopback anyone could connect, so there it is a secret.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::command::Command;
 use super::endpoints::{self, POST_SOCKET};
 use super::plan::Plan;
-use crate::config::Config;
+use crate::config::{Config, LimitsConfig};
 use ocx_protocol::bridge;
 
 /// Where a jail sees its run's sockets.
@@ -37,6 +37,8 @@ pub struct Wanted {
 pub struct Credentials {
     /// Its secrets, by name.
     pub secrets: BTreeMap<String, String>,
+    /// The keys of its services. They stay outside, but an upstream could repeat one.
+    pub keys: Vec<String>,
     /// What guards its services if it shares the host's loopback.
     pub token: String,
 }
@@ -124,16 +126,34 @@ pub fn for_command(
             .collect(),
         cwd: command.cwd.clone(),
     };
-    Some(limited(config, plan.run.limits, jail, time))
+    Some(limited(plan.terms.limits, plan.run.limits, jail, time))
 }
 
 /// The jail in which `fossil` opens the checkout; `None` if the run has no such step.
 pub fn for_checkout(config: &Config, plan: &Plan, fossil: &Path) -> Option<Wanted> {
     let [clone, checkin, tree] = ["clone", "checkin", "tree"].map(|name| plan.values.get(name));
-    let program = fossil.display().to_string();
-    let command = [&program, "open", clone?, checkin?, "--nosync", "--force"];
-    let mut wanted = for_helper(config, plan, &command)?;
+    let mut wanted =
+        for_fossil(config, plan, fossil, &["open", clone?, checkin?, "--nosync", "--force"])?;
     wanted.jail.cwd = tree?.clone();
+    Some(wanted)
+}
+
+/// The jail that turns the clone's remote to plain HTTP for the proxy, or back. A step has had the
+/// clone by then, so only a jail may open it.
+pub fn for_remote(config: &Config, plan: &Plan, fossil: &Path, plain: bool) -> Option<Wanted> {
+    let (from, to) = if plain { ("https:", "http:") } else { ("http:", "https:") };
+    // Only the run's own login has a `+`, so a remote that a step has set is left alone.
+    let sql = format!(
+        "UPDATE config SET value = '{to}' || substr(value, {}) WHERE name = 'last-sync-url' \
+         AND value GLOB '{from}//*%2B*@*'",
+        from.len() + 1
+    );
+    for_fossil(config, plan, fossil, &["sql", "-R", plan.values.get("clone")?, &sql])
+}
+
+fn for_fossil(config: &Config, plan: &Plan, fossil: &Path, arguments: &[&str]) -> Option<Wanted> {
+    let program = fossil.display().to_string();
+    let mut wanted = for_helper(config, plan, &[&[program.as_str()], arguments].concat())?;
     wanted.jail.env.extend(["FOSSIL_HOME=/tmp".into(), format!("USER={}", plan.run.process.user)]);
     wanted.jail.read_only.extend(fossil_prefix(fossil));
     Some(wanted)
@@ -202,7 +222,7 @@ fn for_helper(config: &Config, plan: &Plan, command: &[&str]) -> Option<Wanted> 
         cwd: "/".into(),
         ..Jail::default()
     };
-    Some(limited(config, Default::default(), jail, config.step_wall.0))
+    Some(limited(plan.terms.limits, Default::default(), jail, plan.terms.step_wall.0))
 }
 
 fn same_place(path: &str, writable: bool) -> Tree {
@@ -226,12 +246,11 @@ fn accounts(plan: &Plan, sandbox: &Sandbox) -> [File; 3] {
 
 /// `jail` for `time`, under the limits that a run names, or else the node's.
 pub fn limited(
-    config: &Config,
+    LimitsConfig { default, max }: LimitsConfig,
     named: ocx_protocol::run::Limits,
     mut jail: Jail,
     time: Duration,
 ) -> Wanted {
-    let (default, max) = (config.limits.default, config.limits.max);
     let thousandths = |cpus: f64| {
         let time = Duration::try_from_secs_f64(cpus).unwrap_or(Duration::MAX);
         u64::try_from(time.as_micros().div_ceil(1000)).unwrap_or(u64::MAX)

@@ -19,6 +19,7 @@ pub mod posts;
 pub mod queue;
 pub mod rank;
 pub mod record;
+pub mod terms;
 pub mod time;
 pub mod tokens;
 pub mod triggers;

@@ -104,6 +104,11 @@ impl Paths {
         self.run(run).join("log")
     }
 
+    /// The secrets that a live run has been given, which its output must not show.
+    pub fn masks(&self, run: &RunId) -> PathBuf {
+        self.run(run).join("masks")
+    }
+
     /// A run's kept files, under their paths in the workspace. It holds no links.
     pub fn files(&self, run: &RunId) -> PathBuf {
         self.run(run).join("files")

@@ -12,8 +12,10 @@ use ocx_protocol::{Refusal, quoted};
 
 use super::command::Command;
 use super::machine::Rules;
-use crate::config::{Config, UserConfig};
+use crate::config::{Config, TriggerConfig, UserConfig};
 use crate::ids::{ProjectName, RunId};
+use crate::record::Record;
+use crate::terms::Terms;
 
 /// A run whose values are replaced.
 #[derive(Clone, Debug)]
@@ -26,12 +28,56 @@ pub struct Plan {
     pub run: Run,
     /// Its `$$values$$`.
     pub values: BTreeMap<String, String>,
+    /// What it was admitted on.
+    pub terms: Terms,
 }
 
 impl Plan {
-    /// Replaces the values of `run`. Until its checkout is done, `checkin` is unknown.
+    /// Plans a new run, on the terms in force.
     pub fn resolve(
         config: &Config,
+        project: &ProjectName,
+        id: &RunId,
+        run: &Run,
+    ) -> Result<Self, Refusal> {
+        let terms = Terms::of(config, project, &run.process.user);
+        Self::on_terms(config, terms, project, id, run, None)
+    }
+
+    /// Plans a run like those that a trigger will post.
+    pub fn of_trigger(
+        config: &Config,
+        project: &ProjectName,
+        trigger: &TriggerConfig,
+    ) -> Result<Self, Refusal> {
+        Self::resolve(config, project, &"0".repeat(64).into(), &trigger.run)
+    }
+
+    /// Plans an admitted run, on its own terms. Until its checkout is done, `checkin` is unknown.
+    pub fn of(
+        config: &Config,
+        record: &Record,
+        run: &Run,
+        checkin: Option<&Checkin>,
+    ) -> Result<Self, Refusal> {
+        let plan = Self::on_terms(
+            config,
+            record.terms(config),
+            &record.project,
+            &record.id,
+            run,
+            checkin,
+        )?;
+        if plan.workspace() != record.workspace.as_deref() {
+            let problem = "the node's state has moved since this was posted; post it anew";
+            return Err(Refusal::new("workspace", problem));
+        }
+        Ok(plan)
+    }
+
+    fn on_terms(
+        config: &Config,
+        terms: Terms,
         project: &ProjectName,
         id: &RunId,
         run: &Run,
@@ -39,13 +85,13 @@ impl Plan {
     ) -> Result<Self, Refusal> {
         let context = Context {
             root: config.paths().work().display().to_string(),
-            project: project.to_string(),
+            project: terms.project.to_string(),
             run: id.to_string(),
             release: config.release.as_str().to_owned(),
             checkin: checkin.map(Checkin::to_string),
         };
         let Resolved { run, values } = resolve(run, &context)?;
-        Ok(Self { id: id.clone(), project: project.clone(), run, values })
+        Ok(Self { id: id.clone(), project: project.clone(), run, values, terms })
     }
 
     /// Checks all that is asked of a new run.
@@ -86,6 +132,11 @@ impl Plan {
         self.run.workspace.contains(&Step::Password) && !closed
     }
 
+    /// Whether any of its commands has a secret or a service.
+    pub fn has_secrets(&self) -> bool {
+        Command::all(&self.run).any(|it| !it.secrets.is_empty() || !it.services.is_empty())
+    }
+
     /// Each home on the host, with the path of its copy.
     pub fn homes(&self) -> Vec<(&str, String)> {
         let homes = self.run.sandbox.iter().flat_map(|sandbox| &sandbox.homes);
@@ -123,6 +174,21 @@ impl Plan {
         GlobSet::new(globs).map_err(|why| wrong("", why))
     }
 
+    /// Why the run's copies of its caches will not be saved, even if it passes.
+    pub fn why_caches_not_saved(&self, run: &Record) -> Option<String> {
+        match &run.branch {
+            _ if self.run.process.session => Some("this is a session".into()),
+            Some(branch) if self.terms.cache_branches.hold(branch) => {
+                // Anyone else could name a trusted branch and run a command of their own.
+                (!run.trusted).then(|| "only triggers and admins may save them".into())
+            }
+            Some(branch) => {
+                Some(format!("the node's cache_branches do not include {}", quoted(branch)))
+            }
+            None => Some("this run checks no branch out".into()),
+        }
+    }
+
     /// What the state machine needs to know.
     pub fn rules(&self, config: &Config) -> Rules {
         let Run { limits, process, sandbox, .. } = &self.run;
@@ -139,7 +205,8 @@ impl Plan {
             needs_clean_up: self.has_login()
                 || !self.homes().is_empty()
                 || self.caches().next().is_some()
-                || !process.keep.files.is_empty(),
+                || !process.keep.files.is_empty()
+                || self.has_secrets(),
         }
     }
 }

@@ -14,6 +14,7 @@ pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say) -> String
     let (node, id) = (&config.name, &run.id);
     let (text, link) = match say {
         Say::Queued(why) => (report::queued(node, id, why), None),
+        Say::Preparing(steps) => (report::preparing(node, id, *steps), Some(("Live log", ""))),
         Say::Started(values, notes) => {
             (report::started(node, id, values, notes), Some(("Live log", "")))
         }

@@ -15,7 +15,8 @@ use crate::allowance::Allowance;
 use crate::config::Config;
 use crate::ids::{ProjectName, RunId};
 use crate::machine::{Effect, Event, Phase, Rules, Say, State};
-use crate::time::{Tick, between};
+use crate::terms::Terms;
+use crate::time::Tick;
 
 /// The most denied hosts that one run's thread is told of.
 pub const MAX_DENIED: usize = 20;
@@ -95,6 +96,9 @@ pub struct Record {
     pub denied: BTreeSet<String>,
     /// How many requests it has made to each service that has a cap.
     pub requests: BTreeMap<String, u64>,
+    /// What it was admitted on, for as long as it is live. The first release stored none.
+    #[serde(default)]
+    pub terms: Option<Terms>,
     /// Its state.
     pub state: State,
 }
@@ -111,6 +115,7 @@ impl Record {
             admitted: 0,
             last_date: 0,
             queued: None,
+            terms: None,
             objective: String::new(),
             user: String::new(),
             hears: Vec::new(),
@@ -149,9 +154,20 @@ impl Record {
         self.trigger.as_ref().map_or_else(|| self.sender.to_string(), |it| format!("trigger {it}"))
     }
 
-    /// The time from its `started` to its end, or to `now`.
+    /// The time from the start of its first command to its end, or to `now`.
     pub fn took(&self, now: Tick) -> Option<Duration> {
-        self.state.started.map(|at| between(at, self.ended.unwrap_or(now)))
+        self.state.took(self.ended.unwrap_or(now))
+    }
+
+    /// Its own terms, or failing that those in force.
+    pub fn terms(&self, config: &Config) -> Terms {
+        self.terms.clone().unwrap_or_else(|| Terms::of(config, &self.project, &self.user))
+    }
+
+    /// Notes that one of its `steps` begins. The first gives the thread something to follow.
+    pub fn begin_step(&mut self, steps: usize, now: Tick) -> Option<Say> {
+        self.state.first_step.get_or_insert(now);
+        (!std::mem::replace(&mut self.stepped, true)).then_some(Say::Preparing(steps))
     }
 
     /// Where it is, or how it came out.
@@ -193,6 +209,7 @@ impl Record {
         effects.extend(self.state.step(event, now));
         if matches!(self.state.phase, Phase::Ended(_)) {
             self.ended.get_or_insert(now);
+            self.terms = None;
         }
         effects
     }

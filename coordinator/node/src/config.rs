@@ -83,7 +83,7 @@ pub fn locate(path: &Path) -> Result<Config> {
 fn check_patterns(config: &Config) -> Result<()> {
     for (name, project) in &config.project {
         for trigger in project.trigger.values() {
-            let plan = Plan::resolve(config, name, &"0".repeat(64).into(), &trigger.run, None);
+            let plan = Plan::of_trigger(config, name, trigger);
             plan.and_then(|plan| plan.check_admissible(config))
                 .with_context(|| trigger.pattern.display().to_string())?;
         }

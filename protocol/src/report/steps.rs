@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Exit, Reason, messages_in};
+use super::{Exit, messages_in};
 use crate::{json, markdown, markdown::inline, units::Span};
 
 const PREPARING: &str = "preparing";
@@ -27,7 +27,7 @@ pub fn says_preparing(text: &str, node: &str, run: &str) -> bool {
 
 /// How a `run` step ended by its own doing, and not the node's.
 ///
-/// `ended` has no field for this, so it is written into the `why` of [`Reason::Failed`] in a fixed
+/// `ended` has no field for this, so it is written into the `why` of a `failed` run in a fixed
 /// form. Only this type writes and reads that form.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,12 +41,12 @@ pub enum StepEnd {
 }
 
 impl StepEnd {
-    /// The reason for a run whose step at `index` of `workspace`, which ran `program`, ended so.
-    pub fn reason(&self, index: usize, program: &str) -> Reason {
-        Reason::Failed { why: format!("workspace[{index}] ({program}): {self}") }
+    /// The `why` of a run whose step at `index` of `workspace`, which ran `program`, ended so.
+    pub fn why(&self, index: usize, program: &str) -> String {
+        format!("workspace[{index}] ({program}): {self}")
     }
 
-    /// Reads it back from such a reason's `why`.
+    /// Reads it back from such a `why`.
     pub fn in_why(why: &str) -> Option<Self> {
         let (_, end) = why.strip_prefix("workspace[")?.rsplit_once("): ")?;
         let within = |before: &str, after: &str| end.strip_prefix(before)?.strip_suffix(after);

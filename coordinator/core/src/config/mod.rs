@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use ocx_fossil::Login;
 use ocx_protocol::units::{Size, Span};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::service::ServiceConfig;
 pub use self::trigger::{Branches, TriggerConfig};
@@ -75,7 +75,7 @@ pub struct Config {
 }
 
 /// `[limits.default]` and `[limits.max]`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LimitsConfig {
     /// For a run that names none.
@@ -85,7 +85,7 @@ pub struct LimitsConfig {
 }
 
 /// One value for each limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Bounds {
     /// Time since `started`.

@@ -7,7 +7,7 @@ use globset::{Glob, GlobSet};
 use ocx_fossil::Checkin;
 use ocx_protocol::pattern::Pattern;
 use ocx_protocol::run::{Run, Step};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// One trigger.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -59,8 +59,8 @@ impl TriggerConfig {
 }
 
 /// Globs of branch names, in which `*` matches a slash too.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(try_from = "Vec<String>")]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(try_from = "Vec<String>", into = "Vec<String>")]
 pub struct Branches(Vec<String>, GlobSet);
 
 impl Branches {
@@ -77,6 +77,12 @@ impl TryFrom<Vec<String>> for Branches {
         let set =
             GlobSet::new(globs.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?)?;
         Ok(Self(globs, set))
+    }
+}
+
+impl From<Branches> for Vec<String> {
+    fn from(branches: Branches) -> Self {
+        branches.0
     }
 }
 

@@ -16,7 +16,7 @@ use ocx_protocol::run::{Deliveries, When};
 use ocx_protocol::units::Span;
 use serde::{Deserialize, Serialize};
 
-use crate::time::{Tick, millis};
+use crate::time::{Tick, between, millis};
 
 /// The most posts that a session holds for later.
 pub const MAX_WAITING: usize = 1000;
@@ -42,7 +42,7 @@ pub struct Rules {
     pub stderr_when: Option<When>,
     /// Whether its process goes on without the coordinator.
     pub outlives_node: bool,
-    /// Whether there is work before `ended`: a login or homes to remove, files or caches to keep.
+    /// Whether there is work before `ended`: a login, homes or masks to remove, files or caches to keep.
     pub needs_clean_up: bool,
 }
 
@@ -170,6 +170,8 @@ pub enum Event {
 pub enum Say {
     /// `queued`, and why.
     Queued(String),
+    /// That the first of this many `run` steps has begun.
+    Preparing(usize),
     /// `started`, with values and notes.
     Started(BTreeMap<String, String>, Vec<String>),
     /// Kept logs. Only a session numbers its turns.
@@ -178,7 +180,7 @@ pub enum Say {
     Note(String),
     /// Plain words about files that can be downloaded.
     Files(String),
-    /// `ended`, with the time since `started`.
+    /// `ended`, with the time that its commands took.
     Ended(Reason, Option<Duration>),
 }
 
@@ -221,6 +223,9 @@ pub struct State {
     pub phase: Phase,
     /// When `started` was said.
     pub started: Option<Tick>,
+    /// When its first `run` step began.
+    #[serde(default)]
+    pub first_step: Option<Tick>,
     /// Why it will end, once what it is doing has been cut short.
     pub ending: Option<Reason>,
     /// How many turns it has had.
@@ -248,6 +253,7 @@ impl State {
             rules,
             phase: Phase::Checking,
             started: None,
+            first_step: None,
             ending: None,
             turns: 0,
             said_queued: false,
@@ -260,6 +266,11 @@ impl State {
             paused: false,
             busy_at: 0,
         }
+    }
+
+    /// The time from the start of its first command until `now`.
+    pub fn took(&self, now: Tick) -> Option<Duration> {
+        self.first_step.or(self.started).map(|at| between(at, now))
     }
 
     /// Whether it counts against `max_processes`.

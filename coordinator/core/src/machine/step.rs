@@ -4,7 +4,7 @@ use ocx_protocol::report::{Exit, Kept, Reason, Stream};
 use ocx_protocol::run::{Deliveries, When};
 
 use super::{Effect, End, Event, Heard, MAX_WAITING, Outcome, Phase, Say, State, Work};
-use crate::time::{Tick, between, millis};
+use crate::time::{Tick, millis};
 
 /// One event's application.
 struct Step<'a> {
@@ -269,7 +269,7 @@ impl Step<'_> {
 
     fn say_ended(&mut self, reason: Reason) {
         self.state.phase = Phase::Ended(reason.clone());
-        self.say(Say::Ended(reason, self.state.started.map(|at| between(at, self.now))));
+        self.say(Say::Ended(reason, self.state.took(self.now)));
     }
 }
 

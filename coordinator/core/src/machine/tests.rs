@@ -52,6 +52,7 @@ fn in_short(effect: Effect) -> String {
         Effect::Do(work) => format!("{work:?}"),
         Effect::Deliver(post, turn) => format!("{post} to {turn}"),
         Effect::Say(Say::Queued(_)) => "queued".into(),
+        Effect::Say(Say::Preparing(_)) => "preparing".into(),
         Effect::Say(Say::Started(..)) => "started".into(),
         Effect::Say(Say::Logs(_, stream, _)) => stream.to_string(),
         Effect::Say(Say::Note(text) | Say::Files(text)) => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use ocx_core::ids::ProjectName;
-use ocx_core::machine::{Event, Phase, Work};
+use ocx_core::machine::{Phase, Work};
 use ocx_core::record::Record;
 use sd_notify::NotifyState;
 use tokio::sync::Notify;
@@ -19,9 +19,11 @@ use super::ports::Ports;
 use super::systemd::notify;
 use crate::project::{Mirror, Project, feed, outbox, triggers};
 use crate::run::check::Checks;
-use crate::run::{Interrupts, Runner, execute, finish, prepare};
+use crate::run::{Interrupts, Runner, execute, finish, preflight, prepare};
 use crate::status::Monitor;
 use crate::store::AfterCommit;
+use crate::tasks::blocking;
+use ocx_core::config::Config;
 
 /// A project's checks, and the task that serves it.
 type Served = (Rc<Checks>, JoinHandle<()>);
@@ -90,6 +92,7 @@ impl Node {
             (&old.name, &old.state) == (&new.name, &new.state),
             "`name` and `state` change only at a restart"
         );
+        self.check_triggers(&new).await?;
         let ports = self.ports.open(&new)?;
         let gone: Vec<ProjectName> =
             old.project.keys().filter(|it| !new.project.contains_key(*it)).cloned().collect();
@@ -111,6 +114,12 @@ impl Node {
         self.follow_config();
         tracing::info!("reloaded {}", self.config_path.display());
         Ok(())
+    }
+
+    /// Checks that the triggers of `config` can run here.
+    pub async fn check_triggers(&self, config: &Arc<Config>) -> Result<()> {
+        let (config, secret) = (config.clone(), self.runner.secret.clone());
+        blocking(move || preflight::check_triggers(&config, &secret)).await
     }
 
     /// Does what a commit asks.
@@ -167,8 +176,7 @@ impl Node {
 
 async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, checks: Rc<Checks>) {
     let project = &*mirror.project;
-    let take_over =
-        async || project.transact(|tx, name| tx.apply_to_live(name, &Event::Restarted)).await;
+    let take_over = async || project.transact(|tx, name| tx.take_over(name)).await;
     project.troubles.retry(format!("taking over {}", project.name)).until_done(take_over).await;
     tokio::join!(
         feed::follow(project),

@@ -132,10 +132,20 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
                 }
             }
         };
+        let look_over = async {
+            // With no project, none would do this.
+            let settle = async || store.transact(|tx| tx.settle_unserved()).await;
+            troubles.retry("taking over".into()).until_done(settle).await;
+            // To fail the start would stop every other run too.
+            if let Err(error) = node.check_triggers(&config.get()).await {
+                tracing::warn!("{error:#}");
+            }
+        };
         let operator = operator::serve(&node, control);
         tokio::join!(
             perform,
             reload,
+            look_over,
             operator,
             node.announce_readiness(),
             janitor::guard_disk(&janitor),

@@ -9,4 +9,4 @@ mod proxy;
 mod service;
 mod sockets;
 
-pub use self::sockets::Gateway;
+pub use self::sockets::{Gateway, Masks};

@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Posts<'a> {
     pub store: &'a Handle,
     pub id: &'a RunId,
-    pub masker: Masker,
+    pub masker: Option<Masker>,
 }
 
 impl Posts<'_> {
@@ -53,7 +53,11 @@ impl Posts<'_> {
         let bytes = tokio::time::timeout(TIMEOUT, read)
             .await
             .context("the text did not come in time")??;
-        let (id, text) = (self.id.clone(), self.masker.text(&String::from_utf8_lossy(&bytes)));
+        let masker = self.masker.as_ref().context(
+            "the node was upgraded during this process and the file of a secret has been written \
+             since, so it cannot mask that secret",
+        )?;
+        let (id, text) = (self.id.clone(), masker.text(&String::from_utf8_lossy(&bytes)));
         ensure!(!text.trim().is_empty(), "the text is empty");
         Ok(self.store.transact(move |tx| tx.relay(&id, &text)).await??)
     }

@@ -25,6 +25,14 @@ const MAX_CONNECTIONS: usize = 128;
 /// How long news of a denied host waits for more of its kind.
 const DENIALS_EVERY: Duration = Duration::from_secs(5);
 
+/// What must not show in anything that a command gets posted.
+#[derive(Debug)]
+pub struct Masks {
+    pub values: Vec<String>,
+    /// Whether these are known to be all. If not, the command may post nothing.
+    pub are_all: bool,
+}
+
 /// What serves one command.
 pub struct Gateway<'a> {
     posts: Option<(UnixListener, Posts<'a>)>,
@@ -40,7 +48,7 @@ impl<'a> Gateway<'a> {
         secret: &Secret,
         plan: &'a Plan,
         command: &Command,
-        masks: &[String],
+        masks: &Masks,
     ) -> Result<Self> {
         let directory = config.get().paths().sockets(&plan.id);
         let listen = |name: &str| {
@@ -52,7 +60,11 @@ impl<'a> Gateway<'a> {
         if command.posts {
             gateway.posts = Some((
                 listen(POST_SOCKET)?,
-                Posts { store, id: &plan.id, masker: Masker::new(masks)? },
+                Posts {
+                    store,
+                    id: &plan.id,
+                    masker: masks.are_all.then(|| Masker::new(&masks.values)).transpose()?,
+                },
             ));
         }
         if let Some(asked) = command.asked_hosts() {
@@ -62,7 +74,7 @@ impl<'a> Gateway<'a> {
                 plan,
                 asked,
                 endpoints::services(command).collect(),
-                Masker::new(masks)?,
+                Masker::new(&masks.values)?,
             );
             gateway.proxy = Some((listen(PROXY_SOCKET)?, proxy));
         }

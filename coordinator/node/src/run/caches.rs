@@ -7,29 +7,11 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use ocx_protocol::quoted;
 use ocx_protocol::units::Size;
 
 use crate::tree;
 use ocx_core::config::Config;
 use ocx_core::plan::Plan;
-use ocx_core::record::Record;
-
-/// Why this run's copies will not be saved, even if it passes.
-pub fn why_not_saved(config: &Config, run: &Record) -> Option<String> {
-    let user = config.project.get(&run.project).and_then(|project| project.user.get(&run.user));
-    match (&run.branch, user) {
-        _ if run.state.rules.session.is_some() => Some("this is a session".into()),
-        (Some(branch), Some(user)) if user.cache_branches.hold(branch) => {
-            // Anyone else could name a trusted branch and run a command of their own.
-            (!run.trusted).then(|| "only triggers and admins may save them".into())
-        }
-        (Some(branch), _) => {
-            Some(format!("the node's cache_branches do not include {}", quoted(branch)))
-        }
-        (None, _) => Some("this run checks no branch out".into()),
-    }
-}
 
 /// Makes the run's copy of each cache the cache. Returns a sentence for each that is not saved.
 /// After a crash it can be done again: a copy that has been taken is gone.
@@ -38,7 +20,7 @@ pub fn save(config: &Config, plan: &Plan) -> Vec<String> {
     let unsaved = plan.caches().filter_map(|(name, _)| {
         let copy = config.paths().copies(&plan.id).join(name);
         let error =
-            copy.exists().then(|| save_one(&copy, &store, name, config.max_cache).err())??;
+            copy.exists().then(|| save_one(&copy, &store, name, plan.terms.max_cache).err())??;
         Some(format!("the cache {name} is not saved: {error:#}."))
     });
     unsaved.collect()

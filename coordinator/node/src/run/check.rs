@@ -4,12 +4,12 @@
 //! server. So a server in trouble holds up only the runs that need it, and takes no slot from others.
 
 use anyhow::Result;
-use ocx_core::command::Command;
 use ocx_core::ids::RunId;
 use ocx_core::machine::{Event, Phase};
 use ocx_core::record::Record;
 use ocx_protocol::Refusal;
 
+use super::credentials;
 use super::line::Line;
 use super::preflight::ask_jailer;
 use super::runner::Runner;
@@ -79,17 +79,18 @@ async fn still_checking(runner: &Runner, id: &RunId) -> Option<Record> {
 
 /// Gives whether the run needs the server too.
 async fn check_with_jailer(runner: &Runner, run: &Record) -> Result<Result<bool, Refusal>> {
-    let planned = runner.granted_plan(run, None).await.and_then(|plan| {
-        let credentials = Command::all(&plan.run).map(|it| runner.credentials(&plan, &it));
-        Ok((credentials.collect::<Result<Vec<_>, _>>()?, plan))
-    });
-    let (credentials, plan) = match planned {
-        Ok(planned) => planned,
+    let plan = match runner.granted_plan(run, None).await {
+        Ok(plan) => plan,
         Err(refusal) => return Ok(Err(refusal)),
     };
-    let (config, wall) = (runner.config.get(), run.state.rules.wall.0);
+    let (config, secret) = (runner.config.get(), runner.secret.clone());
+    let wall = run.state.rules.wall.0;
     let needs_server = plan.values.contains_key("clone") || run.has_login;
-    let allowed = blocking(move || ask_jailer(&config, &plan, wall, &credentials)).await?;
+    let allowed = blocking(move || {
+        let read = |plan: &_, command: &_| credentials::read(&config, &secret, plan, command);
+        ask_jailer(&config, &plan, wall, read)
+    });
+    let allowed = allowed.await?;
     for why in allowed.iter().flat_map(|allowed| &allowed.inactive) {
         runner.warned.once(why, format_args!("a default limit is not enforced: {why}"));
     }

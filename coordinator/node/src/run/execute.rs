@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::interrupts::Interrupt;
 use super::runner::Runner;
-use crate::gateway::Gateway;
+use super::{credentials, masks};
+use crate::gateway::{Gateway, Masks};
 use crate::keeper::client::Keeper;
 use crate::keeper::{Order, Spec, Target};
 use ocx_core::command::Command;
@@ -71,7 +72,7 @@ async fn start<'a>(
 async fn reopen<'a>(runner: &'a Runner, run: &Record, plan: Result<&'a Plan>) -> Gateway<'a> {
     let open = async {
         let plan = plan?;
-        runner.gateway(plan, &Command::process(&plan.run), &runner.masks(run, plan).await?)
+        runner.gateway(plan, &Command::process(&plan.run), &masks::of(runner, run, plan).await?)
     };
     open.await.unwrap_or_else(|error| {
         tracing::warn!("the run's sockets stay closed: {error:#}");
@@ -84,7 +85,7 @@ impl Runner {
         &'a self,
         plan: &'a Plan,
         command: &Command,
-        masks: &[String],
+        masks: &Masks,
     ) -> Result<Gateway<'a>> {
         Gateway::open(&self.config, &self.store, &self.secret, plan, command, masks)
     }
@@ -99,7 +100,8 @@ pub async fn set_up<'a>(
     command: &Command,
     time: Duration,
 ) -> Result<(Spec, Gateway<'a>)> {
-    let (config, credentials) = (runner.config.get(), runner.credentials(plan, command)?);
+    let config = runner.config.get();
+    let credentials = credentials::read(&config, &runner.secret, plan, command)?;
     let target = match jail::for_command(&config, plan, command, &credentials, time) {
         Some(wanted) => Target::Jail(config.jailer.to_path_buf(), wanted.into()),
         None => Target::Unconfined {
@@ -108,18 +110,16 @@ pub async fn set_up<'a>(
             cwd: command.cwd.clone(),
         },
     };
-    let mut masks = runner.masks(run, plan).await?;
-    // A file may change between two readings.
-    masks.extend(credentials.secrets.into_values());
+    let masks = masks::add(runner, run, &credentials).await?;
     let (gateway, keep) = (runner.gateway(plan, command, &masks)?, &plan.run.process.keep);
     let spec = Spec {
         target,
         time,
         ends_with_node: !(run.state.rules.outlives_node && command.is_process()),
         keep: (keep.head.0.try_into()?, keep.tail.0.try_into()?),
-        secrets: masks,
+        secrets: masks.values,
         log: Some(config.paths().log(&run.id)),
-        max_log: config.max_log.0,
+        max_log: plan.terms.max_log.0,
     };
     Ok((spec, gateway))
 }

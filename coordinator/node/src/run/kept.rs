@@ -32,7 +32,7 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
     };
     let into = config.paths().files(&plan.id);
     tree::remove(&into)?;
-    let (globs, room) = (plan.kept_globs()?, config.max_kept_files.0);
+    let (globs, room) = (plan.kept_globs()?, plan.terms.max_kept_files.0);
     let mut kept = Collector { globs, into, room, names: Vec::new(), too_many: 0, entries: 0 };
     kept.search(open(top, READ | OFlag::O_DIRECTORY, Mode::empty())?, Path::new(""))?;
     if !passed && kept.names.is_empty() && kept.too_many == 0 {
@@ -47,7 +47,7 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
         [first, ..] => format!("kept {count} files ({bytes} bytes), from {first} on."),
     };
     if kept.too_many > 0 {
-        let max = config.max_kept_files;
+        let max = plan.terms.max_kept_files;
         words += &format!(
             " {} more would pass the node's limit of {MAX_FILES} files or {max}.",
             kept.too_many

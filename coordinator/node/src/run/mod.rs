@@ -9,6 +9,7 @@ mod interrupts;
 pub mod janitor;
 mod kept;
 mod line;
+mod masks;
 pub mod preflight;
 pub mod prepare;
 mod runner;

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use super::credentials;
 use anyhow::{Context, Result, anyhow};
 use ocx_core::command::Command;
-use ocx_core::config::Config;
+use ocx_core::config::{Config, TriggerConfig};
+use ocx_core::ids::ProjectName;
 use ocx_core::jail::{self, Credentials};
 use ocx_core::plan::Plan;
+use ocx_core::tokens::Secret;
 use ocx_protocol::Refusal;
 use ocx_protocol::wire::Reply;
 
@@ -20,16 +23,48 @@ pub struct Allowed {
     pub inactive: Vec<String>,
 }
 
-/// Asks about a plan whose process gets `wall`, with the credentials of each of its commands. It blocks.
+/// Checks that no trigger's runs would all be refused, which would mark each commit as failed. It blocks.
+pub fn check_triggers(config: &Config, secret: &Secret) -> Result<()> {
+    for (name, project) in &config.project {
+        for trigger in project.trigger.values() {
+            let read =
+                |plan: &Plan, command: &Command| credentials::read(config, secret, plan, command);
+            let asked = ask_for_trigger(config, name, trigger, read);
+            let pattern = trigger.pattern.display();
+            asked
+                .with_context(|| format!("cannot check {pattern}"))?
+                .with_context(|| format!("every run of {pattern} would be refused"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Asks about the runs that a trigger will post. It blocks.
+pub fn ask_for_trigger(
+    config: &Config,
+    project: &ProjectName,
+    trigger: &TriggerConfig,
+    credentials: impl Fn(&Plan, &Command) -> Result<Credentials, Refusal>,
+) -> Result<Result<Allowed, Refusal>> {
+    let plan = Plan::of_trigger(config, project, trigger)?;
+    ask_jailer(config, &plan, plan.rules(config).wall.0, credentials)
+}
+
+/// Asks about a plan whose process gets `wall`. It blocks.
 pub fn ask_jailer(
     config: &Config,
     plan: &Plan,
     wall: Duration,
-    credentials: &[Credentials],
+    credentials: impl Fn(&Plan, &Command) -> Result<Credentials, Refusal>,
 ) -> Result<Result<Allowed, Refusal>> {
+    let all = Command::all(&plan.run).map(|command| credentials(plan, &command));
+    let credentials = match all.collect::<Result<Vec<_>, _>>() {
+        Ok(all) => all,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
     let fossil = plan.run.checkout_of().map(|_| find_fossil(config)).transpose()?;
-    let commands = Command::all(&plan.run).zip(credentials).map(|(command, credentials)| {
-        let time = if command.is_process() { wall } else { config.step_wall.0 };
+    let commands = Command::all(&plan.run).zip(&credentials).map(|(command, credentials)| {
+        let time = if command.is_process() { wall } else { plan.terms.step_wall.0 };
         (jail::for_command(config, plan, &command, credentials, time), Some(command))
     });
     let own = [

@@ -7,14 +7,15 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use ocx_protocol::report::{Exit, Kept, Stream};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ocx_protocol::report::{Exit, Kept, StepEnd, Stream};
 use rusqlite::{Connection, ErrorCode};
 use secrecy::ExposeSecret;
 
+use super::execute;
 use super::interrupts::Interrupt;
 use super::runner::Runner;
-use super::{caches, execute};
+use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
 use crate::keeper::{Spec, Target};
 use crate::project::logins::Account;
@@ -90,10 +91,15 @@ impl Preparing<'_> {
         Keeper::clear(&config.paths().step(&id)).await?;
         start_afresh(top.clone()).await.context("directory")?;
 
-        if let Some(Resolved { checkin, branch, remark }) = self.clone(&plan, &top).await? {
+        let needs_plain = |plan: &Plan, it: &_| endpoints::needs_plain_remote(&config, plan, it);
+        let mut is_plain =
+            Command::all(&plan.run).find_map(|it| needs_plain(&plan, &it)).unwrap_or_default();
+        if let Some(Resolved { checkin, branch, remark }) =
+            self.clone(&plan, &top, is_plain).await?
+        {
             notes.extend(remark);
-            self.amend(move |run| run.branch = branch).await;
             plan = runner.granted_plan(&self.run, Some(&checkin)).await?;
+            self.amend(move |run| (run.branch, run.checkin) = (branch, Some(checkin))).await;
         }
         // Before the checkout, so that build tools find every source newer than what is cached.
         for (name, _) in plan.caches() {
@@ -101,11 +107,8 @@ impl Preparing<'_> {
         }
         if let Some(tree) = plan.values.get("tree") {
             make_inside(&top, tree)?;
-            self.in_jail(
-                "checkout",
-                jail::for_checkout(&config, &plan, &crate::config::find_fossil(&config)?),
-            )
-            .await?;
+            self.in_jail("checkout", jail::for_checkout(&config, &plan, &find_fossil(&config)?))
+                .await?;
         }
         if self.run.has_login && !self.run.letters.contains('i') {
             notes.push(format!(
@@ -117,10 +120,17 @@ impl Preparing<'_> {
         let home =
             plan.run.process.env.get("HOME").filter(|home| Path::new(home).starts_with(&top));
         writable.chain(home).try_for_each(|path| make_inside(&top, path))?;
-        let unsaved = plan.caches().next().and_then(|_| caches::why_not_saved(&config, &self.run));
+        let unsaved = plan.caches().next().and_then(|_| plan.why_caches_not_saved(&self.run));
         notes.extend(unsaved.map(|why| format!("Its caches will not be saved: {why}.")));
-        for command in Command::steps(&plan.run) {
-            self.run_step(&plan, &command).await?;
+        for command in Command::all(&plan.run) {
+            if needs_plain(&plan, &command) == Some(!is_plain) {
+                is_plain = !is_plain;
+                let wanted = jail::for_remote(&config, &plan, &find_fossil(&config)?, is_plain);
+                self.in_jail("password", wanted).await?;
+            }
+            if let Some(index) = command.step {
+                self.run_step(&plan, index, &command).await?;
+            }
         }
         // Last, so that no step sees them; and only if no step has put a link in place of HOME.
         if let Some(wanted) = jail::for_homes(&config, &plan) {
@@ -155,19 +165,30 @@ impl Preparing<'_> {
     }
 
     /// A `run` step. Its output goes to the full log, and to the thread if it fails.
-    async fn run_step(&mut self, plan: &Plan, command: &Command) -> Result<()> {
-        let (runner, config) = (self.runner, self.runner.config.get());
+    async fn run_step(&mut self, plan: &Plan, index: usize, command: &Command) -> Result<()> {
+        let runner = self.runner;
         if runner.closing.get() {
             return Err(Passing("the node is shutting down").into());
         }
         ensure!(!*self.interrupt.borrow(), "it was stopped");
-        self.amend(|run| run.stepped = true).await;
+        plan.check_granted(&runner.config.get())?;
+        let steps = Command::steps(&plan.run).count();
+        let begin = runner.store.retry(&self.run.id, move |tx, id| {
+            let now = tx.now().tick;
+            tx.amend_and_say(id, |run| ((), run.begin_step(steps, now)))?;
+            tx.known(id)
+        });
+        self.run = begin.await;
         let (spec, gateway) =
-            execute::set_up(runner, &self.run, plan, command, config.step_wall.0).await?;
+            execute::set_up(runner, &self.run, plan, command, plan.terms.step_wall.0).await?;
         let Outcome { end, stdout, stderr } =
             execute::past_the_bridge(command, gateway.during(self.follow(spec)).await?);
-        let step = format!("{} ({})", command.field(), command.arguments[0]);
-        let Err(error) = self.judge(&step, end, "") else { return Ok(()) };
+        let program = &command.arguments[0];
+        let error = match self.judge(end) {
+            Ok(None) => return Ok(()),
+            Ok(Some(end)) => anyhow!(end.why(index, program)),
+            Err(error) => error.context(format!("{} ({program})", command.field())),
+        };
         let logs = [(Stream::Stdout, stdout), (Stream::Stderr, stderr)].into_iter();
         let mut logs = logs.filter(|(_, kept)| *kept != Kept::default());
         let post = move |tx: &mut Tx<'_>, id: &RunId| {
@@ -178,7 +199,7 @@ impl Preparing<'_> {
     }
 
     /// The `clone` and `password` steps. Returns what the `checkout` step's name resolves to.
-    async fn clone(&self, plan: &Plan, top: &Path) -> Result<Option<Resolved>> {
+    async fn clone(&self, plan: &Plan, top: &Path, is_plain: bool) -> Result<Option<Resolved>> {
         let Some(into) = plan.values.get("clone").map(PathBuf::from) else { return Ok(None) };
         let mirror = self.runner.projects.mirror(&self.run.project)?;
         tree::make_inside(top, into.parent().unwrap_or(top)).context("clone")?;
@@ -201,7 +222,7 @@ impl Preparing<'_> {
                 std::fs::copy(&*file, &copy).map(|_| copy).context("password: cannot copy ca_file")
             };
             let mut url = config.url.with_credentials(&login.in_url());
-            if endpoints::proxy_adds_tls(&self.runner.config.get(), plan) {
+            if is_plain {
                 url = url.replacen("https:", "http:", 1);
             }
             let authorities = config.ca_file.map(beside).transpose()?;
@@ -224,9 +245,14 @@ impl Preparing<'_> {
         let target = Target::Jail(config.jailer.to_path_buf(), wanted.into());
         let password = Account::of_run(&self.runner.secret, &self.run)
             .map(|it| it.password.expose_secret().to_owned());
-        let outcome =
-            self.follow(Spec::helper(target, config.step_wall.0, Vec::from_iter(password))).await?;
-        self.judge(step, outcome.end.clone(), &outcome.last_words())
+        let time = self.run.terms(&config).step_wall.0;
+        let outcome = self.follow(Spec::helper(target, time, Vec::from_iter(password))).await?;
+        let words = outcome.last_words();
+        match self.judge(outcome.end).context(step.to_owned())? {
+            None => Ok(()),
+            Some(StepEnd::Exited(_)) if !words.is_empty() => bail!("{step}: {words}"),
+            Some(end) => bail!("{step}: {end}"),
+        }
     }
 
     async fn follow(&mut self, spec: Spec) -> Result<Outcome> {
@@ -237,22 +263,16 @@ impl Preparing<'_> {
         Keeper::once(&directory, spec, String::new(), stop).await
     }
 
-    fn judge(&self, step: &str, end: End, last_words: &str) -> Result<()> {
-        match end {
-            End::Exited(Exit::Code(0)) => Ok(()),
-            End::Exited(_) if !last_words.is_empty() => bail!("{step}: {last_words}"),
-            End::Exited(Exit::Code(code)) => bail!("{step}: exited with code {code}"),
-            End::Exited(Exit::Signal(signal)) => bail!("{step}: killed by {signal}"),
-            End::TimedOut => {
-                bail!(
-                    "{step}: not done in {}, the node's step_wall",
-                    self.runner.config.get().step_wall
-                )
-            }
-            End::Limit(limit) => bail!("{step}: reached its {limit} limit"),
-            End::Failed(why) => bail!("{step}: {why}"),
-            End::Lost(_) => Err(Passing("the node's jailer went down").into()),
-        }
+    /// How a step has failed, if it has. An error is a fault of the node's.
+    fn judge(&self, end: End) -> Result<Option<StepEnd>> {
+        Ok(Some(match end {
+            End::Exited(Exit::Code(0)) => return Ok(None),
+            End::Exited(exit) => StepEnd::Exited(exit),
+            End::TimedOut => StepEnd::TimedOut(self.run.terms(&self.runner.config.get()).step_wall),
+            End::Limit(limit) => StepEnd::Limit(limit),
+            End::Failed(why) => bail!(why),
+            End::Lost(_) => bail!(Passing("the node's jailer went down")),
+        }))
     }
 }
 

@@ -49,11 +49,6 @@ impl Runner {
     ) -> Result<Plan, Refusal> {
         let message = self.store.retry(&run.id, |tx, id| tx.message(id)).await;
         let message = message.ok_or_else(|| Refusal::new("message", "the run has ended"))?;
-        let plan = Plan::resolve(&self.config.get(), &run.project, &run.id, &message, checkin)?;
-        if plan.workspace() != run.workspace.as_deref() {
-            let problem = "the node's state has moved since this was posted; post it anew";
-            return Err(Refusal::new("workspace", problem));
-        }
-        Ok(plan)
+        Plan::of(&self.config.get(), run, &message, checkin)
     }
 }

@@ -43,7 +43,8 @@ impl Tx<'_> {
         let mut hashes: Vec<&str> = catalog.lines().collect();
         // In order, the index grows at its end, which is many times quicker.
         hashes.sort_unstable();
-        hashes.into_iter().try_for_each(|hash| self.see(project, hash).map(drop))
+        hashes.into_iter().try_for_each(|hash| self.see(project, hash).map(drop))?;
+        self.settle_unserved()
     }
 
     /// If the clock of the server's pages has been set back past the mark, moves the mark an hour

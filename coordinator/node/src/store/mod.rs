@@ -8,6 +8,7 @@ mod handle;
 mod inbox;
 mod orders;
 mod outbox;
+mod projects;
 mod queue;
 mod reader;
 mod runs;

@@ -43,6 +43,10 @@ pub(super) struct Transient {
     /// The runs that were ended for lack of disk, whether or not that could be stored.
     pub evicted: HashSet<RunId>,
     pub turns: Turns,
+    /// The projects whose live runs this coordinator has picked up.
+    pub taken_over: HashSet<ProjectName>,
+    /// The projects whose live runs it has ended, since it does not serve them.
+    pub abandoned: HashSet<ProjectName>,
 }
 
 /// The store, with the configuration that decisions follow.
@@ -97,6 +101,16 @@ impl Store {
     /// Does `change`, hands out free slots and commits. On an error nothing is stored and no work
     /// follows, but what is never stored, such as a hold, stays changed.
     pub fn transact<T>(
+        &mut self,
+        now: Now,
+        change: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+    ) -> Result<(T, Vec<AfterCommit>)> {
+        let abandoned = self.transient.abandoned.clone();
+        // It says that runs have been ended, which is so only after a commit.
+        self.try_transact(now, change).inspect_err(|_| self.transient.abandoned = abandoned)
+    }
+
+    fn try_transact<T>(
         &mut self,
         now: Now,
         change: impl FnOnce(&mut Tx<'_>) -> Result<T>,

@@ -11,7 +11,9 @@ use ocx_protocol::wire::{self, Home, Jail, Reply, Tree};
 use super::context::Doctor;
 use super::report::{Finding, Problem, failure, warning};
 use crate::jailer::{self, Asked, Unanswered};
-use ocx_core::config::{LimitsConfig, UserConfig};
+use crate::run::preflight;
+use ocx_core::config::{LimitsConfig, TriggerConfig, UserConfig};
+use ocx_core::ids::ProjectName;
 use ocx_core::jail::{self, SYSTEM, Wanted};
 
 /// Names the doctor's requests in the jailer's log.
@@ -64,6 +66,11 @@ impl Doctor<'_> {
         report.add("policy network", self.network());
         report.add("policy time", self.time());
         report.add("limits", self.limits());
+        for (name, project) in &config.project {
+            for (trigger, it) in project.trigger.iter().filter(|_| fossil.is_some()) {
+                report.add(&format!("{name} trigger {trigger}"), self.trigger(name, it));
+            }
+        }
         allowed
     }
 
@@ -87,6 +94,25 @@ impl Doctor<'_> {
             })?;
         }
         Ok(format!("jails may read {}", paths.join(", ")))
+    }
+
+    /// Its secrets have checks of their own, so the jailer is asked without them.
+    fn trigger(&self, project: &ProjectName, trigger: &TriggerConfig) -> Finding {
+        let pattern = trigger.pattern.display();
+        let asked =
+            preflight::ask_for_trigger(
+                self.config,
+                project,
+                trigger,
+                |_, _| Ok(Default::default()),
+            );
+        asked.map_err(|error| failure(format!("{error:#}"), "see the jailer's log"))?.map_err(
+            |refusal| {
+                let found = format!("every run of {pattern} would be refused: {refusal}");
+                failure(found, format!("change that file; or, {}", in_policy("allow it")))
+            },
+        )?;
+        Ok(format!("the jailer allows {pattern}"))
     }
 
     fn workspaces(&self) -> Finding {
@@ -154,10 +180,10 @@ impl Doctor<'_> {
             );
             warning(found, "start the jailer from ocx-jailer.service, on a host with cgroup v2")
         })?;
-        let mut config = self.config.clone();
-        for (table, bounds) in [("default", config.limits.default), ("max", config.limits.max)] {
-            config.limits = LimitsConfig { default: bounds, max: Default::default() };
-            let mut jail = jail::limited(&config, Default::default(), bare(), Duration::ZERO).jail;
+        let LimitsConfig { default, max } = self.config.limits;
+        for (table, bounds) in [("default", default), ("max", max)] {
+            let limits = LimitsConfig { default: bounds, max: Default::default() };
+            let mut jail = jail::limited(limits, Default::default(), bare(), Duration::ZERO).jail;
             jail.limits.seconds = None;
             self.allows(jail, |why| {
                 let raise = in_policy("raise max_memory_bytes, max_pids or max_millicpus");
@@ -170,7 +196,7 @@ impl Doctor<'_> {
 
     /// `jail` for `time`, under the node's default limits.
     pub fn limited(&self, jail: Jail, time: Duration) -> Wanted {
-        jail::limited(self.config, Default::default(), jail, time)
+        jail::limited(self.config.limits, Default::default(), jail, time)
     }
 
     fn allows(&self, jail: Jail, refused: impl FnOnce(&str) -> Problem) -> Result<(), Problem> {
