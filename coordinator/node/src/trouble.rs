@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use ocx_core::backoff::Backoff;
+
 /// What is wrong now, by the task that met it.
 #[derive(Clone, Debug, Default)]
 pub struct Troubles(Rc<RefCell<BTreeMap<String, String>>>);
@@ -20,7 +22,7 @@ impl Troubles {
 
     /// For one task that tries until it succeeds.
     pub fn retry(&self, task: String) -> Retry<'_> {
-        Retry { troubles: self, task, failures: 0 }
+        Retry { troubles: self, task, backoff: Backoff::default() }
     }
 
     fn has(&self, text: &str) -> bool {
@@ -51,7 +53,7 @@ pub fn kind(text: &str) -> &str {
 pub struct Retry<'a> {
     troubles: &'a Troubles,
     task: String,
-    failures: u32,
+    backoff: Backoff,
 }
 
 impl Retry<'_> {
@@ -60,21 +62,19 @@ impl Retry<'_> {
         tokio::time::sleep(self.note(error)).await;
     }
 
-    /// Notes a failure, and gives the time to wait: about twice as long each time, up to ten seconds.
+    /// Notes a failure, and gives the time to wait.
     pub fn note(&mut self, error: &anyhow::Error) -> Duration {
         let text = format!("{error:#}").replace(char::is_control, " ");
         if !self.troubles.has(&text) {
             tracing::warn!("{text}; trying again until it works");
         }
         self.troubles.0.borrow_mut().insert(self.task.clone(), text);
-        let longest = (100 << self.failures.min(7)).min(10_000);
-        self.failures += 1;
-        Duration::from_millis(fastrand::u64(longest / 2..=longest))
+        Duration::from_millis(fastrand::u64(self.backoff.failed()))
     }
 
     /// Notes a success.
     pub fn worked(&mut self) {
-        self.failures = 0;
+        self.backoff.worked();
         let over = self.troubles.0.borrow_mut().remove(&self.task);
         if over.is_some_and(|text| !self.troubles.has(&text)) {
             tracing::info!("{} works again", self.task);

@@ -13,6 +13,8 @@ use super::receipts;
 use super::served::Project;
 use crate::clock;
 use crate::store::Mark;
+use ocx_core::pulls::{self, Pulls};
+use ocx_core::time::millis;
 use ocx_fossil::artifact::{self, Artifact, MAX_ARTIFACT};
 use ocx_fossil::cards::Reply;
 use ocx_fossil::users::NODE_MARK;
@@ -21,8 +23,6 @@ use ocx_fossil::users::NODE_MARK;
 const ALERT_POLL: Duration = Duration::from_millis(200);
 /// How long an arrival keeps the node alert.
 const ALERT_FOR: Duration = Duration::from_secs(60);
-/// The time between two pulls when the feed shows nothing.
-const PULL_EVERY: Duration = Duration::from_secs(10);
 /// The most new entries of the feed that are read one by one; more get a pull.
 const MAX_PEEKS: usize = 8;
 
@@ -30,7 +30,8 @@ const MAX_PEEKS: usize = 8;
 pub async fn follow(project: &Project) {
     let retry = || project.troubles.retry(format!("following {}", project.name));
     retry().until_done(async || begin(project).await).await;
-    let mut feed = Feed { project, shown: None, pulled: None, arrived: None };
+    let (pulls, began) = (Pulls::default(), Instant::now());
+    let mut feed = Feed { project, shown: None, pulls, began, arrived: None };
     let mut retry = retry();
     loop {
         let began = Instant::now();
@@ -89,18 +90,18 @@ async fn mark_history(project: &Project, link: &Link) -> Result<()> {
     project.transact(move |tx, name| tx.mark_history(name, &mark, &catalog)).await
 }
 
-/// How many milliseconds the server's clock is ahead, judged by a reply that has just come to a
-/// request sent at `before`. It is zero unless the clocks plainly differ.
+/// The server's skew, by a reply that has just come to a request sent at `before`.
 fn skew(before: i64, reply: &Reply) -> i64 {
-    let (stamp, after) = (reply.time.unwrap_or_default() * 1000, clock::date());
-    if (before - 1500..after + 500).contains(&stamp) { 0 } else { stamp + 500 - after }
+    pulls::skew(reply.time.unwrap_or_default(), before, clock::date())
 }
 
 struct Feed<'a> {
     project: &'a Project,
     /// What the timeline's feed named when it was last dealt with.
     shown: Option<Vec<String>>,
-    pulled: Option<Instant>,
+    pulls: Pulls,
+    /// The zero of the times that `pulls` is told.
+    began: Instant,
     arrived: Option<Instant>,
 }
 
@@ -138,12 +139,12 @@ impl Feed<'_> {
         let blind = items.iter().all(|item| item.in_future);
         let shown: Vec<String> = items.into_iter().map(|item| item.hash).collect();
         let news = self.shown.as_ref() != Some(&shown) && self.is_pressing(&shown).await?;
-        let every = if blind { poll.min(PULL_EVERY) } else { PULL_EVERY };
-        if news || self.pulled.is_none_or(|at| at.elapsed() >= every) {
+        let every = if blind { poll.min(pulls::EVERY) } else { pulls::EVERY };
+        if self.pulls.begin(news, every, millis(self.began.elapsed())) {
             if project.with_link(async |link| fetch(project, link, &shown).await).await? {
                 self.arrived = Some(Instant::now());
             }
-            self.pulled = Some(Instant::now());
+            self.pulls.finish(millis(self.began.elapsed()));
             if shown.is_empty() {
                 // An expired session sees an empty feed. This renews it.
                 project.with_link(async |link| Ok(link.web.users().await?)).await?;

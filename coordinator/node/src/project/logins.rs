@@ -7,6 +7,7 @@ use secrecy::SecretString;
 
 use super::link::Link;
 use super::served::Project;
+use ocx_core::logins::{disabled_at, made_at};
 use ocx_core::record::Record;
 use ocx_core::tokens::Secret;
 use ocx_fossil::Login;
@@ -60,13 +61,12 @@ pub async fn make_for_mirror(project: &Project, login: &Account) -> Result<()> {
     project.with_link(make).await
 }
 
-/// Makes a run's login. The row is dated at the run's admission and its disabling later, so a request
-/// that reaches the server late cannot bring the login back. The inner error is for the thread.
+/// Makes a run's login. The inner error is for the thread.
 pub async fn make_for_run(project: &Project, run: &Record, login: &Account) -> Result<Result<()>> {
     let info = format!("ocx-run {}", run.user);
     let make = async |link: &Link| {
         let fields = [("pw", &*login.stored(link)), ("cap", &run.letters), ("info", &info)];
-        Ok(link.sync.offer_user(&login.name, &fields, run.admitted / 1000).await?)
+        Ok(link.sync.offer_user(&login.name, &fields, made_at(run)).await?)
     };
     let made = project.with_link(make).await?;
     Ok(made.map_err(|_| {
@@ -76,7 +76,7 @@ pub async fn make_for_run(project: &Project, run: &Record, login: &Account) -> R
 
 /// Disables a run's login for good. It is not deleted: the next new user would inherit its receipts.
 pub async fn disable(project: &Project, run: &Record, login: &Account) -> Result<()> {
-    let later = project.server_time().await?.max(run.admitted / 1000) + 1;
+    let later = disabled_at(run, project.server_time().await?);
     let fields = [("pw", ""), ("cap", "")];
     project.with_link(async |link| Ok(link.sync.set_user(&login.name, &fields, later).await?)).await
 }

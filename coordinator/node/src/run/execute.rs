@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use ocx_protocol::report::Exit;
 use ocx_protocol::run::Deliveries;
 use serde_json::json;
@@ -16,10 +16,10 @@ use crate::keeper::{Order, Spec, Target};
 use ocx_core::command::Command;
 use ocx_core::ids::RunId;
 use ocx_core::jail;
-use ocx_core::machine::{End, Event, Outcome, Phase};
+use ocx_core::launch;
+use ocx_core::machine::{End, Event, Outcome};
 use ocx_core::plan::Plan;
 use ocx_core::record::Record;
-use ocx_core::time::between;
 use ocx_protocol::bridge;
 
 /// Starts the process of this turn, or finds the one that an earlier coordinator started, and tells
@@ -59,10 +59,8 @@ async fn start<'a>(
     plan: &'a Plan,
     turn: u64,
 ) -> Result<(Keeper, Gateway<'a>)> {
-    let Phase::Running { deadline, .. } = run.state.phase else { bail!("it is not running") };
-    ensure!(run.state.ending.is_none(), "it was stopped before it could start");
+    let time = launch::time_allowed(&run.state, runner.clock.now().tick)?;
     plan.check_granted(&runner.config.get())?;
-    let time = between(runner.clock.now().tick, deadline);
     let (spec, gateway) = set_up(runner, run, plan, &Command::process(&plan.run), time).await?;
     let keeper = Keeper::launch(&runner.config.get().paths().turn(&run.id, turn), spec).await;
     Ok((keeper.context("the node cannot start it")?, gateway))

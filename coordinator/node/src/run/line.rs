@@ -1,11 +1,11 @@
 //! Runs that wait for the same check, one after another.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::Result;
 use ocx_core::ids::RunId;
+use ocx_core::line::Order;
 use ocx_core::machine::Event;
 use ocx_core::record::Record;
 use tokio::sync::Notify;
@@ -16,29 +16,16 @@ use crate::trouble::Retry;
 /// A check that takes this long gets every run in the line a `queued`.
 const SLOW: Duration = Duration::from_secs(10);
 
-/// Parties take turns, and a run whose check fails goes behind all that have not been tried.
 #[derive(Debug, Default)]
 pub struct Line {
-    untried: RefCell<VecDeque<(String, VecDeque<RunId>)>>,
+    order: RefCell<Order>,
     grown: Notify,
 }
 
 impl Line {
     pub fn join(&self, run: &Record) {
-        let (mut untried, party) = (self.untried.borrow_mut(), run.party());
-        match untried.iter_mut().find(|(name, _)| *name == party) {
-            Some((_, runs)) => runs.push_back(run.id.clone()),
-            None => untried.push_back((party, [run.id.clone()].into())),
-        }
+        self.order.borrow_mut().join(run);
         self.grown.notify_one();
-    }
-
-    fn next_untried(&self) -> Option<RunId> {
-        let mut untried = self.untried.borrow_mut();
-        let (party, mut runs) = untried.pop_front()?;
-        let next = runs.pop_front();
-        untried.extend((!runs.is_empty()).then_some((party, runs)));
-        next
     }
 
     /// Puts each run through `check` until that succeeds. `why` words a failure for the thread, or
@@ -57,14 +44,15 @@ impl Line {
             };
             let _ = store.transact(delay).await;
         };
-        let (mut failed, mut pause) = (VecDeque::new(), Duration::ZERO);
+        let (has_failed, mut pause) = (|| self.order.borrow().has_failed(), Duration::ZERO);
         loop {
-            let id = match self.next_untried() {
+            let untried = self.order.borrow_mut().next_untried();
+            let id = match untried {
                 Some(id) => id,
                 None => tokio::select! {
                     () = self.grown.notified() => continue,
-                    () = tokio::time::sleep(pause), if !failed.is_empty() => {
-                        let Some(id) = failed.pop_front() else { continue };
+                    () = tokio::time::sleep(pause), if has_failed() => {
+                        let Some(id) = self.order.borrow_mut().next_failed() else { continue };
                         id
                     }
                 },
@@ -73,17 +61,17 @@ impl Line {
                 loop {
                     tokio::time::sleep(SLOW).await;
                     let mut ids = vec![id.clone()];
-                    ids.extend(self.untried.borrow().iter().flat_map(|(_, runs)| runs.clone()));
+                    ids.extend(self.order.borrow().untried().cloned());
                     delay(ids, why(None)).await;
                 }
             };
             match tokio::select! { checked = check(&id) => checked, never = slow => never } {
-                Ok(()) if failed.is_empty() => retry.worked(),
+                Ok(()) if !has_failed() => retry.worked(),
                 Ok(()) => pause = Duration::ZERO,
                 Err(error) => {
                     delay(vec![id.clone()], why(Some(&error))).await;
                     pause = retry.note(&error);
-                    failed.push_back(id);
+                    self.order.borrow_mut().fail(id);
                 }
             }
         }

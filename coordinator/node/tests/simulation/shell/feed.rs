@@ -1,8 +1,9 @@
-//! The model's traffic with the server: `feed.rs`, `receipts.rs` and `project.rs` of `node/`.
+//! The model's traffic with the server: `feed.rs`, `receipts.rs` and `outbox.rs` of `project/`.
 
 use std::rc::Rc;
 
 use anyhow::Result;
+use ocx_core::pulls::{self, Pulls};
 use ocx_fossil::artifact;
 use ocx_node::store::BATCH;
 
@@ -11,12 +12,10 @@ use crate::executor::NEVER;
 use crate::server;
 use crate::world::PROJECT;
 
-const PULL_EVERY: i64 = 10_000;
-
 #[derive(Default)]
 struct Feed {
     shown: Option<Vec<String>>,
-    pulled: Option<i64>,
+    pulls: Pulls,
     open: bool,
     /// How many artifacts the server had before the last whole fetch.
     offered: usize,
@@ -31,7 +30,7 @@ impl Node {
             if !self.until_done(async || self.turn(&mut feed).await).await {
                 // The node's own posts can crowd another out of the timeline.
                 let behind = world.server.borrow().arrivals.len() > feed.offered;
-                let next_pull = feed.pulled.filter(|_| behind).map_or(NEVER, |at| at + PULL_EVERY);
+                let next_pull = feed.pulls.next(pulls::EVERY).filter(|_| behind).unwrap_or(NEVER);
                 world.tasks.wait(&news, next_pull).await;
                 world.tasks.sleep(world.roll(0..1000)).await;
             }
@@ -70,13 +69,15 @@ impl Node {
         let hashes = || shown.iter().map(String::as_str);
         let news = feed.shown.as_ref() != Some(&shown)
             && self.transact(|tx| Ok(!tx.unseen(&PROJECT.into(), hashes())?.is_empty())).await?;
-        if news || feed.pulled.is_none_or(|at| world.tasks.now() - at >= PULL_EVERY) {
-            if !world.has(Bug::VerifyHalfFetched) {
-                feed.pulled = None;
+        let before = feed.pulls;
+        if feed.pulls.begin(news, pulls::EVERY, world.tasks.now()) {
+            if world.has(Bug::VerifyHalfFetched) {
+                feed.pulls = before;
             }
             let offered = world.server.borrow().arrivals.len();
             self.fetch(&shown).await?;
-            (feed.pulled, feed.offered) = (Some(world.tasks.now()), offered);
+            feed.pulls.finish(world.tasks.now());
+            feed.offered = offered;
         }
         feed.shown = Some(shown);
         Ok(())
@@ -93,15 +94,15 @@ impl Node {
         });
         let (mut asked, mut first): (Vec<String>, _) = (ask.await?, true);
         while first || !asked.is_empty() {
-            let wanted = asked.clone();
+            let (wanted, before) = (asked.clone(), self.now().date);
             let pull = self.world.request(move |world| {
                 let server = world.server.borrow();
-                (server.pull(&wanted), server.catalog(), world.server_date() / 1000 * 1000)
+                (server.pull(&wanted), server.catalog(), world.server_date() / 1000)
             });
             let (arrived, offered, stamp) = pull.await?;
-            let skew = stamp + 500 - self.now().date;
+            let skew = pulls::skew(stamp, before, self.now().date);
             let take = self.transact(|tx| {
-                tx.set_skew(&PROJECT.into(), if skew.abs() < 1000 { 0 } else { skew });
+                tx.set_skew(&PROJECT.into(), skew);
                 tx.receive(&PROJECT.into(), &asked, &arrived)?;
                 if first {
                     tx.want(&PROJECT.into(), offered.iter().map(String::as_str))?;

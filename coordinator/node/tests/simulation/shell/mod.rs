@@ -11,7 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
+use ocx_core::backoff::Backoff;
 use ocx_core::ids::RunId;
+use ocx_core::line::Order;
 use ocx_core::machine::{Event, Work};
 use ocx_core::queue::Hold;
 use ocx_core::record::Record;
@@ -54,7 +56,7 @@ pub struct Node {
     commit_failed: Cell<bool>,
     jobs: RefCell<VecDeque<AfterCommit>>,
     interrupts: RefCell<BTreeMap<RunId, Rc<Interrupt>>>,
-    checks: RefCell<VecDeque<RunId>>,
+    checks: RefCell<Order>,
     closing: Cell<bool>,
     to_do: Bell,
     to_push: Bell,
@@ -154,16 +156,20 @@ impl Node {
     }
 
     async fn until_done<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
-        let mut failures = 0;
+        let mut backoff = Backoff::default();
         loop {
             if let Ok(value) = attempt().await {
                 return value;
             }
-            let longest = (100 << failures.min(7)).min(10_000);
-            failures += 1;
-            self.world.busy_at.set(self.world.tasks.now());
-            self.world.tasks.sleep(self.world.roll(longest / 2..longest)).await;
+            self.world.tasks.sleep(self.pause(&mut backoff)).await;
         }
+    }
+
+    /// The time to wait after a failure.
+    fn pause(&self, backoff: &mut Backoff) -> i64 {
+        self.world.busy_at.set(self.world.tasks.now());
+        let (shortest, longest) = backoff.failed().into_inner();
+        self.world.roll(shortest.cast_signed()..longest.cast_signed() + 1)
     }
 
     async fn retry<T>(&self, change: impl Fn(&mut Tx<'_>) -> Result<T>) -> T {
@@ -204,7 +210,7 @@ impl Node {
             for job in self.jobs.take() {
                 match job {
                     AfterCommit::Push(_) => self.to_push.ring(),
-                    AfterCommit::Work(run, work) => self.work(run.id, work),
+                    AfterCommit::Work(run, work) => self.work(&run, work),
                     AfterCommit::Changed(run) if run.state.holds_slot() => {}
                     AfterCommit::Changed(run) => drop(self.interrupts.borrow_mut().remove(&run.id)),
                 }
@@ -212,12 +218,13 @@ impl Node {
         }
     }
 
-    fn work(self: &Rc<Self>, id: RunId, work: Work) {
+    fn work(self: &Rc<Self>, run: &Record, work: Work) {
+        let id = run.id.clone();
         self.world.note("jobs", format_args!("{id:.12} {work:?}"));
         let mut interrupts = self.interrupts.borrow_mut();
         match work {
             Work::Check => {
-                self.checks.borrow_mut().push_back(id);
+                self.checks.borrow_mut().join(run);
                 self.to_check.ring();
             }
             Work::Interrupt | Work::Feed => {

@@ -1,13 +1,15 @@
-//! The model's work on runs: `check.rs`, `workspace.rs`, `process.rs`, `posts.rs`, `janitor.rs` and
-//! `logins.rs` of `node/`.
+//! The model's work on runs: `run/`, and `project/logins.rs`.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
+use ocx_core::backoff::Backoff;
 use ocx_core::ids::RunId;
 use ocx_core::machine::{End, Event, Outcome, Phase};
 use ocx_core::record::Record;
+use ocx_core::time::millis;
+use ocx_core::{launch, logins};
 
 use super::{Bug, Interrupt, Node};
 use crate::executor::NEVER;
@@ -17,30 +19,37 @@ use crate::world::PROJECT;
 
 impl Node {
     pub(super) async fn check_runs(self: Rc<Self>) {
+        let (tasks, mut backoff, mut pause) = (&self.world.tasks, Backoff::default(), 0);
+        while !self.retry(|tx| Ok(tx.is_open(&PROJECT.into()))).await {
+            tasks.wait(&self.to_check, NEVER).await;
+        }
+        let has_failed = || self.checks.borrow().has_failed();
         loop {
-            if !self.until_done(async || self.check_next().await).await {
-                self.world.tasks.wait(&self.to_check, NEVER).await;
+            let mut next = self.checks.borrow_mut().next_untried();
+            let until = if has_failed() { tasks.now() + pause } else { NEVER };
+            if next.is_none() && !tasks.wait(&self.to_check, until).await {
+                next = self.checks.borrow_mut().next_failed();
+            }
+            let Some(id) = next else { continue };
+            match self.check_one(&id).await {
+                Ok(()) if !has_failed() => backoff.worked(),
+                Ok(()) => pause = 0,
+                Err(_) => {
+                    let delayed = Event::Delayed("it retries".into());
+                    let _ = self.transact(|tx| tx.apply(&id, delayed)).await;
+                    pause = self.pause(&mut backoff);
+                    self.checks.borrow_mut().fail(id);
+                }
             }
         }
     }
 
-    async fn check_next(&self) -> Result<bool> {
-        if !self.transact(|tx| Ok(tx.is_open(&PROJECT.into()))).await? {
-            return Ok(false);
-        }
-        let Some(id) = self.checks.borrow_mut().pop_front() else { return Ok(false) };
-        let run = self.retry(|tx| tx.known(&id)).await;
+    async fn check_one(&self, id: &RunId) -> Result<()> {
+        let run = self.retry(|tx| tx.known(id)).await;
         if run.state.phase == Phase::Checking {
-            match self.check(&run).await {
-                Ok(event) => self.tell(&id, event).await,
-                Err(error) => {
-                    self.checks.borrow_mut().push_back(id.clone());
-                    self.transact(|tx| tx.apply(&id, Event::Delayed("it retries".into()))).await?;
-                    return Err(error);
-                }
-            }
+            self.tell(id, self.check(&run).await?).await;
         }
-        Ok(true)
+        Ok(())
     }
 
     async fn check(&self, run: &Record) -> Result<Event> {
@@ -56,7 +65,7 @@ impl Node {
                 tx.apply(&run.id, Event::Allowed)?;
                 Ok(tx.known(&run.id)?.is_live())
             });
-            if wanted.await? && self.offer_login(run, true, run.admitted / 1000).await?.is_err() {
+            if wanted.await? && self.offer_login(run, true, logins::made_at(run)).await?.is_err() {
                 return Ok(Event::Refused("someone else has changed the login".into()));
             }
         }
@@ -97,15 +106,14 @@ impl Node {
             Some(Bug::LaunchBeforeCommit) => launch && found.is_none(),
             _ => launch,
         };
-        let keeper = match run.state.phase {
+        let keeper = match launch::time_allowed(&run.state, self.now().tick) {
             _ if !launch => {
                 found.filter(|_| !world.has(Bug::GiveUpOnAttach)).ok_or(End::Lost("gone".into()))
             }
-            Phase::Running { deadline, .. } if run.state.ending.is_none() => {
-                let time = (deadline - self.now().tick).max(0);
-                Ok(Keeper::launch(world, id, turn, time, run.state.rules.outlives_node))
+            Ok(time) => {
+                Ok(Keeper::launch(world, id, turn, millis(time), run.state.rules.outlives_node))
             }
-            _ => Err(End::Failed("it was stopped before it could start".into())),
+            Err(why) => Err(End::Failed(why.to_string())),
         };
         let outcome = match keeper {
             Ok(keeper) => self.follow_process(&run, &keeper, interrupt).await,
@@ -153,7 +161,7 @@ impl Node {
         let run = self.retry(|tx| tx.known(id)).await;
         let disable = async || {
             let now = self.transact(|tx| Ok(tx.server_date(&PROJECT.into()) / 1000)).await?;
-            let later = now.max(run.admitted / 1000) + 1;
+            let later = logins::disabled_at(&run, now);
             if let Err(stored) = self.offer_login(&run, false, later).await? {
                 let again = self.offer_login(&run, false, later.max(stored) + 1).await?;
                 ensure!(again.is_ok(), "the user cannot be changed");
