@@ -45,6 +45,7 @@ pub fn crash(world: &Rc<World>) {
     let Some(node) = world.node.take() else { return };
     world.note("crashes", format_args!(""));
     world.tasks.kill_node();
+    world.sharing.borrow_mut().on_restart();
     world.disk.set(Some(node.give_up_store()));
     world.keepers.borrow().iter().for_each(|keeper| keeper.lose_coordinator());
     let (world, pause) = (world.clone(), world.pick(&[10, 300, 6000]));

@@ -1,23 +1,29 @@
 //! A seeded simulation of the real state machine, store and outbox, in a model of all around them.
 //!
-//! `people` post to a `server`; the `shell` drives the store and starts `keepers`; `world` and `host`
-//! bring the faults; `promises` says what must hold all the same.
+//! `people` post to a `server` and commit to its `branches`; the `shell` drives the store and starts
+//! `keepers`; `world` and `host` bring the faults; `promises`, `checks` and `sharing` say what must hold
+//! all the same.
 //!
 //! `OCX_SIM_SCHEDULES` says how many schedules to play, and `OCX_SIM_SEED` the first one's seed. A
 //! single schedule prints each of its events. The script `run` plays 10,000, optimised.
 
+mod branches;
+mod checks;
 mod executor;
 mod host;
 mod keepers;
 mod people;
 mod promises;
 mod server;
+mod sharing;
 mod shell;
 mod world;
 
 use std::panic::catch_unwind;
 
+use checks::{CHECKED, CHECKED_ONCE, TAGGED};
 use promises::*;
+use sharing::FAIR;
 use shell::Bug;
 use world::{Schedule, Tally};
 
@@ -53,7 +59,9 @@ fn every_schedule_keeps_every_promise() {
     println!("{count} schedules: {total:#?}");
     let reached = "crashes, reboots, shutdowns, drains, outages, clock jumps, failed commits, \
         lost requests, lost replies, late requests, repeated requests, deliveries, relayed posts, \
-        login changes, ended exited, ended stopped, ended budget, ended refused, ended failed, ended lost";
+        login changes, ended exited, ended stopped, ended budget, ended refused, ended failed, ended lost, \
+        run steps, checks, scheduled checks, replaced checks, tags, late siblings, closed leaves, \
+        pushes of many branches, turns waited for";
     for what in reached.split(", ") {
         assert!(count < 200 || total.contains_key(what), "no schedule has {what}");
     }
@@ -91,6 +99,13 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::DisableOnlyOnce, NO_LOGIN),
         (Bug::OpenBeforeBacklog, BARRED),
         (Bug::VerifyHalfFetched, IN_ORDER),
+        (Bug::StepBeforeCommit, STEP_ONCE),
+        (Bug::NoLookAtStart, CHECKED),
+        (Bug::ForgetWaitingBranches, CHECKED),
+        (Bug::OldestLeafFirst, CHECKED),
+        (Bug::LookAtHalfAPush, CHECKED_ONCE),
+        (Bug::NewDateOnTag, TAGGED),
+        (Bug::OldestRunFirst, FAIR),
     ] {
         let caught = (0..2000).find(|&seed| {
             let played = Schedule { seed, bug: Some(bug), ..Schedule::default() }.play();

@@ -4,7 +4,9 @@ use ocx_fossil::artifact::{self, Post, Thread};
 use ocx_protocol::order::Stop;
 use serde_json::json;
 
+use crate::checks::Check;
 use crate::server;
+use crate::shell::Bug;
 use crate::world::{NODE, World};
 
 /// What must become of a run.
@@ -32,10 +34,14 @@ pub struct Asked {
     /// The short limit that it names, if any.
     pub limit: Option<&'static str>,
     pub has_login: bool,
+    /// Whether its preparation has a `run` step.
+    pub has_step: bool,
     /// Whether a stop that counts has arrived.
     pub stopped: bool,
     /// Whether that came before the run or while the node was down, so that nothing more may start.
     pub barred: bool,
+    /// What it checks, if a trigger made it.
+    pub check: Option<Check>,
 }
 
 fn threads() -> [Thread; 2] {
@@ -57,7 +63,7 @@ pub async fn post(world: &World) {
     let main = world.pick(&threads());
     // What arrives within the first second is history.
     world.tasks.sleep(1000).await;
-    for turn in 0..world.roll(1..8) {
+    for turn in 0..world.roll(1..if world.has_triggers() { 4 } else { 8 }) {
         world.tasks.sleep(world.roll(1..world.pick(&[20, 20, 1500, 5000]))).await;
         let thread = if world.one_in(6) { world.pick(&threads()) } else { main.clone() };
         match if turn == 0 { 0 } else { world.roll(0..10) } {
@@ -78,11 +84,17 @@ pub async fn post(world: &World) {
             }
             _ => {
                 // Now and then, more than the node verifies at once.
-                for _ in 0..if world.one_in(500) { 36 } else { world.pick(&[1, 1, 1, 4]) } {
+                let (count, gap) = match world.roll(0..500) {
+                    0 => (36, 1),
+                    // That bug shows only if the timeline overflows between two looks, in several seconds.
+                    _ if world.has(Bug::VerifyHalfFetched) => (8, 250),
+                    _ => (world.pick(&[1, 1, 1, 4]), 1),
+                };
+                for _ in 0..count {
                     let (sender, user) = world.pick(&PEOPLE);
                     let post = write(world, &thread, user, "Some words.");
                     server::receive(world, sender, post, sender == user);
-                    world.tasks.sleep(1).await;
+                    world.tasks.sleep(gap).await;
                 }
             }
         }
@@ -130,13 +142,33 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
     }
     let post = write(world, thread, name, &format!("```json\n{run}\n```"));
     let (id, thread) = (post.hash.clone(), thread.clone());
-    let (stopped, barred) = (false, false);
-    (Asked { id, thread, sender, user, fate, session, limit, has_login, stopped, barred }, post)
+    let (stopped, barred, has_step, check) = (false, false, world.one_in(5), None);
+    (
+        Asked {
+            id,
+            thread,
+            sender,
+            user,
+            fate,
+            session,
+            limit,
+            has_login,
+            has_step,
+            stopped,
+            barred,
+            check,
+        },
+        post,
+    )
 }
 
 /// Posts a stop, which may be forged, from a stranger or in the wrong thread.
 fn stop(world: &World, index: usize) {
     let run = world.asked.borrow()[index].clone();
+    if run.check.is_some() && world.server.borrow().find(&run.id).is_none() {
+        // Nobody can know its id yet.
+        return;
+    }
     match world.pick(&PEOPLE) {
         ("alice", _) if run.sender == "alice" => stop_as(world, index, "alice"),
         ("mallory", name) => {

@@ -8,6 +8,7 @@ use crate::server::{Arrival, Server};
 use crate::world::World;
 
 pub const ONCE: &str = "a turn is launched at most once";
+pub const STEP_ONCE: &str = "a `run` step begins at most once";
 pub const ALLOWED: &str = "only an allowed run starts";
 pub const BARRED: &str = "nothing starts behind a stop in the backlog";
 pub const PLACES: &str = "no more than max_processes run";
@@ -32,6 +33,14 @@ pub fn on_launch(world: &World, id: &str, turn: u64) {
     world.require(server.login_works(id) == run.has_login, "a process has its login", id);
     let alive = keepers.iter().filter(|it| it.alive.get()).count();
     world.require(alive < world.config.max_processes.get() as usize, PLACES, id);
+}
+
+pub fn on_step(world: &World, id: &str) {
+    world.note("run steps", format_args!("{id:.12}"));
+    let run = world.run(id);
+    world.require(world.stepped.borrow_mut().insert(id.to_owned()), STEP_ONCE, id);
+    world.require(run.fate == Fate::Allowed && !world.server.borrow().has_ended(id), ALLOWED, id);
+    world.require(!run.barred, BARRED, id);
 }
 
 fn delivered(world: &World, id: &str) -> Vec<String> {
@@ -152,6 +161,7 @@ fn is_true(world: &World, run: &Asked, reason: &Reason, started: bool) -> bool {
         Reason::Exited(exit) => {
             ("ended exited", end == Some(End::Exited(exit.clone())) && run.session != Some("start"))
         }
+        Reason::Stopped { by } if by == "node" => ("ended stopped", run.check.is_some()),
         Reason::Stopped { .. } => ("ended stopped", run.stopped && run.fate != Fate::Refused),
         Reason::Budget { limit } => {
             // A reboot with a wrong date can use up the default `wall`.
@@ -161,7 +171,9 @@ fn is_true(world: &World, run: &Asked, reason: &Reason, started: bool) -> bool {
         }
         Reason::Refused { .. } => ("ended refused", run.fate != Fate::Allowed && !started),
         Reason::Failed { .. } => ("ended failed", run.fate == Fate::Allowed),
-        Reason::Lost { .. } => ("ended lost", started && run.session != Some("start")),
+        Reason::Lost { .. } => {
+            ("ended lost", if started { run.session != Some("start") } else { run.has_step })
+        }
     };
     world.note(name, format_args!("{:.12}", run.id));
     fits && (started || last.is_none())

@@ -1,12 +1,13 @@
-//! A model of a Fossil server: artifacts with their receipts, and user rows.
+//! A model of a Fossil server: posts with their receipts, branches, and user rows.
 
 use std::collections::BTreeMap;
 
 use ocx_fossil::artifact::{self, Artifact, Post};
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::users::Users;
-use ocx_protocol::report::{Report, reports_in};
+use ocx_protocol::report::{Reason, Report, reports_in};
 
+use crate::branches::{Branches, Tag};
 use crate::executor::Bell;
 use crate::promises;
 use crate::world::World;
@@ -34,7 +35,10 @@ impl Arrival {
 
 #[derive(Default)]
 pub struct Server {
+    /// The hash of every artifact, in order of arrival.
+    pub hashes: Vec<String>,
     pub arrivals: Vec<Arrival>,
+    pub branches: Branches,
     /// Each run's login: when its row was changed, and whether it works.
     pub logins: BTreeMap<String, (i64, bool)>,
     /// Rings at each arrival, which spares the model node the looks that would show nothing.
@@ -42,6 +46,11 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn store(&mut self, hash: &str) {
+        self.hashes.push(hash.to_owned());
+        self.news.ring();
+    }
+
     pub fn find(&self, hash: &str) -> Option<(usize, &Arrival)> {
         self.arrivals.iter().enumerate().find(|(_, it)| it.post.hash == hash)
     }
@@ -50,8 +59,15 @@ impl Server {
         self.arrivals.iter().filter(move |it| it.about.as_deref() == Some(run))
     }
 
+    pub fn ended(&self, run: &str) -> Option<&Reason> {
+        self.about(run).find_map(|it| match &it.report {
+            Some(Report::Ended(reason)) => Some(reason),
+            _ => None,
+        })
+    }
+
     pub fn has_ended(&self, run: &str) -> bool {
-        self.about(run).any(|it| matches!(it.report, Some(Report::Ended(_))))
+        self.ended(run).is_some()
     }
 
     pub fn login_works(&self, run: &str) -> bool {
@@ -59,16 +75,18 @@ impl Server {
     }
 
     pub fn catalog(&self) -> Vec<String> {
-        self.arrivals.iter().map(|it| it.post.hash.clone()).collect()
+        self.hashes.clone()
     }
 
     pub fn timeline(&self) -> Vec<String> {
-        self.arrivals.iter().rev().take(WINDOW).map(|it| it.post.hash.clone()).collect()
+        self.hashes.iter().rev().take(WINDOW).cloned().collect()
     }
 
     pub fn pull(&self, asked: &[String]) -> Vec<(String, Artifact)> {
-        let found = asked.iter().filter_map(|hash| self.find(hash)).take(WINDOW + asked.len() / 4);
-        found.map(|(_, it)| (it.post.hash.clone(), Artifact::Post(it.post.clone()))).collect()
+        let found =
+            asked.iter().filter(|it| self.hashes.contains(it)).take(WINDOW + asked.len() / 4);
+        let post = |hash| self.find(hash).map(|(_, it)| Artifact::Post(it.post.clone()));
+        found.map(|hash| (hash.clone(), post(hash).unwrap_or(Artifact::Other))).collect()
     }
 
     /// A row changes only for a later time. An error is the time of a row that stays otherwise.
@@ -99,6 +117,22 @@ pub fn read(bytes: &[u8]) -> Post {
     }
 }
 
+/// Stores a post or a tag that the node has pushed, unless the server has it.
+pub fn receive_from_node(world: &World, bytes: &[u8]) {
+    let hash = artifact::hash_of(bytes);
+    if let Artifact::Post(post) = artifact::read(&hash, bytes) {
+        let audible = post.user != "node";
+        return receive(world, "node", post, audible);
+    }
+    let mut server = world.server.borrow_mut();
+    if !server.hashes.contains(&hash) {
+        let tag = Tag::read(bytes);
+        world.note("tags", format_args!("{tag:?}"));
+        server.store(&hash);
+        server.branches.tags.push(tag);
+    }
+}
+
 /// Stores a post, unless the server has it.
 pub fn receive(world: &World, sender: &str, post: Post, audible: bool) {
     if world.server.borrow().find(&post.hash).is_some() {
@@ -121,6 +155,6 @@ pub fn receive(world: &World, sender: &str, post: Post, audible: bool) {
     let arrival = Arrival { post, receipt, about, report, audible };
     promises::on_arrival(world, &arrival);
     let mut server = world.server.borrow_mut();
+    server.store(&arrival.post.hash);
     server.arrivals.push(arrival);
-    server.news.ring();
 }

@@ -1,7 +1,7 @@
 //! One schedule: all that exists in it, its dice, and the faults that they bring.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
@@ -15,14 +15,15 @@ use crate::executor::{Executor, NEVER};
 use crate::keepers::Keeper;
 use crate::people::Asked;
 use crate::server::Server;
+use crate::sharing::Sharing;
 use crate::shell::{Bug, Node};
-use crate::{host, people, promises};
+use crate::{branches, checks, host, people, promises};
 
 pub const NODE: &str = "lab-1";
 pub const PROJECT: &str = "demo";
 pub const DAY: i64 = 86_400_000;
-/// The true date at which a schedule begins.
-const BEGINNING: i64 = 20_000 * DAY;
+/// The true date at which a schedule begins: just before a full minute, when `nightly` is due.
+const BEGINNING: i64 = 20_000 * DAY - 6000;
 
 /// All that decides what happens.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,6 +58,14 @@ pub struct World {
     pub asked: RefCell<Vec<Asked>>,
     /// Every process that was ever launched.
     pub keepers: RefCell<Vec<Rc<Keeper>>>,
+    /// The runs whose `run` step has begun.
+    pub stepped: RefCell<BTreeSet<String>>,
+    pub sharing: RefCell<Sharing>,
+    /// Whether the triggers have had their first look, and the host's date when that was known.
+    pub watching: Cell<bool>,
+    pub watching_since: Cell<i64>,
+    /// Whether more check-ins may come.
+    pub committing: Cell<bool>,
     pub node: RefCell<Option<Rc<Node>>>,
     /// The store, while no node has it.
     pub disk: Cell<Option<Connection>>,
@@ -86,15 +95,26 @@ impl Schedule {
             network: odds([0, 30, 10, 5]),
             jailer: odds([0, 0, 10, 4]),
         };
+        let triggers = match self.bug {
+            Some(bug) => usize::from(bug.needs_triggers()),
+            None => [0, 0, 0, 0, 0, 0, 1, 2][dice.usize(..8)],
+        };
+        // Checks are replaced, and parties take turns, only on a busy node.
+        let places = if triggers > 0 { [1, 1, 1, 2][dice.usize(..4)] } else { dice.u32(1..=3) };
         let world = Rc::new(World {
             schedule: self,
             tasks: Executor::default(),
-            config: config(dice.u32(1..=3)).into(),
+            config: config(places, triggers).into(),
             odds: odds.into(),
             faults_are_over: false.into(),
             server: Default::default(),
             asked: Default::default(),
             keepers: Default::default(),
+            stepped: Default::default(),
+            sharing: Default::default(),
+            watching: false.into(),
+            watching_since: 0.into(),
+            committing: (triggers > 0).into(),
             node: None.into(),
             disk: Some(Connection::open_in_memory().unwrap()).into(),
             booted: (-dice.i64(0..30 * DAY)).into(),
@@ -115,25 +135,55 @@ impl Schedule {
     }
 }
 
-fn config(places: u32) -> Config {
-    let text = format!(
+const TRIGGERS: [(&str, &str); 2] = [
+    ("checks", "branches = ['trunk', 'topic-*']"),
+    ("nightly", "branches = ['trunk'], schedule = '* * * * *'"),
+];
+
+const PATTERN: &str = r#"{
+    "workspace": [
+        {"step": "directory", "at": "$$root$$/$$user$$/$$run$$"},
+        {"step": "clone", "into": "$$workspace$$/clone"},
+        {"step": "checkout", "of": "trunk", "into": "$$workspace$$/tree"}
+    ],
+    "sandbox": {"network": true},
+    "process": {"user": "builder", "command": ["work"]}
+}"#;
+
+/// A configuration with the first so many of [`TRIGGERS`].
+fn config(places: u32, triggers: usize) -> Config {
+    let mut text = format!(
         "name = '{NODE}'\nmax_processes = {places}\npause_after = 2\nrefusals_per_hour = 99\n\
          [project.{PROJECT}]\nurl = 'http://server.invalid'\nlogin = 'node'\npassword_file = '/p'\n\
          user.builder = {{ started_by = ['alice'], network = true }}\n\
          user.helper = {{ started_by = ['alice'], network = true }}"
     );
-    Config::parse(&text).unwrap()
+    for (name, keys) in &TRIGGERS[..triggers] {
+        text += &format!("\ntrigger.{name} = {{ {keys}, pattern = '/pattern' }}");
+    }
+    let mut config = Config::parse(&text).unwrap();
+    for trigger in config.project.values_mut().flat_map(|it| it.trigger.values_mut()) {
+        trigger.set_pattern(PATTERN, NODE).unwrap();
+    }
+    config
 }
 
 impl World {
     async fn story(self: Rc<Self>) {
         people::write_history(&self);
+        if self.has_triggers() {
+            branches::write_history(&self);
+            self.tasks.spawn(branches::commit(self.clone()));
+        }
         Node::start(&self);
         self.tasks.spawn(host::misbehave(self.clone()));
         people::post(&self).await;
         self.tasks.sleep(self.roll(0..8000)).await;
         self.odds.take();
         self.faults_are_over.set(true);
+        while self.committing.get() {
+            self.tasks.sleep(500).await;
+        }
 
         self.settle().await;
         promises::once_settled(&self);
@@ -141,6 +191,7 @@ impl World {
             self.settle().await;
         }
         promises::at_the_end(&self);
+        checks::at_the_end(&self);
         self.verdict.borrow_mut().get_or_insert(Ok(()));
     }
 
@@ -168,6 +219,10 @@ impl World {
 
     pub fn has(&self, bug: Bug) -> bool {
         self.schedule.bug == Some(bug)
+    }
+
+    pub fn has_triggers(&self) -> bool {
+        self.config.project.values().any(|it| !it.trigger.is_empty())
     }
 
     pub fn host_date(&self) -> i64 {

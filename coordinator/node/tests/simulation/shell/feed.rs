@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use ocx_core::pulls::{self, Pulls};
-use ocx_fossil::artifact;
+use ocx_fossil::artifact::{self, Artifact};
 use ocx_node::store::BATCH;
 
 use super::{Bug, Node};
@@ -29,7 +29,7 @@ impl Node {
         loop {
             if !self.until_done(async || self.turn(&mut feed).await).await {
                 // The node's own posts can crowd another out of the timeline.
-                let behind = world.server.borrow().arrivals.len() > feed.offered;
+                let behind = world.server.borrow().hashes.len() > feed.offered;
                 let next_pull = feed.pulls.next(pulls::EVERY).filter(|_| behind).unwrap_or(NEVER);
                 world.tasks.wait(&news, next_pull).await;
                 world.tasks.sleep(world.roll(0..1000)).await;
@@ -74,7 +74,7 @@ impl Node {
             if world.has(Bug::VerifyHalfFetched) {
                 feed.pulls = before;
             }
-            let offered = world.server.borrow().arrivals.len();
+            let offered = world.server.borrow().hashes.len();
             self.fetch(&shown).await?;
             feed.pulls.finish(world.tasks.now());
             feed.offered = offered;
@@ -101,6 +101,9 @@ impl Node {
             });
             let (arrived, offered, stamp) = pull.await?;
             let skew = pulls::skew(stamp, before, self.now().date);
+            if arrived.iter().any(|(_, it)| *it == Artifact::Other) {
+                self.to_trigger.ring();
+            }
             let take = self.transact(|tx| {
                 tx.set_skew(&PROJECT.into(), skew);
                 tx.receive(&PROJECT.into(), &asked, &arrived)?;
@@ -148,24 +151,25 @@ impl Node {
     }
 
     async fn push_some(&self) -> Result<bool> {
-        let (artifacts, last) = self.transact(|tx| tx.unsent(&PROJECT.into())).await?;
+        let (mut artifacts, last) = self.transact(|tx| tx.unsent(&PROJECT.into())).await?;
         if artifacts.is_empty() {
             return Ok(false);
         }
-        let mut posts = Vec::from_iter(artifacts.iter().map(|bytes| server::read(bytes)));
-        if self.world.has(Bug::NewDateOnPush) {
-            for (post, date) in posts.iter_mut().zip(self.world.server_date()..) {
-                let bytes = artifact::reply(&post.thread, &post.hash, &post.user, date, &post.text);
-                *post = server::read(&bytes);
+        for (bytes, date) in artifacts.iter_mut().zip(self.world.server_date()..) {
+            if self.world.has(Bug::NewDateOnPush) {
+                let post = server::read(bytes);
+                *bytes = artifact::reply(&post.thread, &post.hash, &post.user, date, &post.text);
+            } else if self.world.has(Bug::NewDateOnTag)
+                && let Some(card) = str::from_utf8(bytes)?.lines().find(|it| it.starts_with("T +"))
+            {
+                *bytes = artifact::seal(date, &format!("{card}\nU node\n"));
             }
         }
         if self.world.has(Bug::ForgetBeforePush) {
             self.transact(|tx| tx.sent(&PROJECT.into(), last)).await?;
         }
         let push = self.world.request(move |world| {
-            for post in &posts {
-                server::receive(world, "node", post.clone(), post.user != "node");
-            }
+            artifacts.iter().for_each(|bytes| server::receive_from_node(world, bytes));
         });
         push.await?;
         self.transact(|tx| tx.sent(&PROJECT.into(), last)).await.map(|()| true)

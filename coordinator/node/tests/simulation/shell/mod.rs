@@ -2,6 +2,7 @@
 //! stands for, and makes the same changes to the store in the same order. Change the two together.
 
 mod feed;
+mod triggers;
 mod work;
 
 use std::cell::{Cell, RefCell};
@@ -22,8 +23,8 @@ use ocx_node::store::{AfterCommit, Mark, Store, Tx};
 use rusqlite::Connection;
 
 use crate::executor::{Bell, NEVER};
-use crate::host;
 use crate::world::{PROJECT, World};
+use crate::{checks, host};
 
 /// A mistake to plant in the shell, which the simulation must then catch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,27 @@ pub enum Bug {
     DisableOnlyOnce,
     OpenBeforeBacklog,
     VerifyHalfFetched,
+    StepBeforeCommit,
+    NoLookAtStart,
+    ForgetWaitingBranches,
+    LookAtHalfAPush,
+    OldestLeafFirst,
+    NewDateOnTag,
+    OldestRunFirst,
+}
+
+impl Bug {
+    pub fn needs_triggers(self) -> bool {
+        matches!(
+            self,
+            Self::NoLookAtStart
+                | Self::ForgetWaitingBranches
+                | Self::LookAtHalfAPush
+                | Self::OldestLeafFirst
+                | Self::NewDateOnTag
+                | Self::OldestRunFirst
+        )
+    }
 }
 
 /// Whether a run's present work must stop, and the task that does it.
@@ -62,6 +84,7 @@ pub struct Node {
     to_push: Bell,
     to_check: Bell,
     to_time: Bell,
+    to_trigger: Bell,
 }
 
 impl Node {
@@ -86,6 +109,7 @@ impl Node {
             to_push: Bell::default(),
             to_check: Bell::default(),
             to_time: Bell::default(),
+            to_trigger: Bell::default(),
         });
         if world.tasks.now() == 0 {
             let mark = Mark { code: "code".into(), since: world.server_date() / 1000 + 1 };
@@ -139,7 +163,14 @@ impl Node {
             self.to_time.ring();
         }
         let (value, jobs) = done?;
+        for job in &jobs {
+            if let AfterCommit::Changed(run) = job {
+                checks::on_admission(&self.world, run);
+                self.world.sharing.borrow_mut().on_change(&self.world, run);
+            }
+        }
         if changed {
+            self.world.busy_at.set(self.world.tasks.now());
             self.jobs.borrow_mut().extend(jobs);
             self.to_do.ring();
         }
@@ -195,11 +226,14 @@ impl Node {
 
     async fn serve_project(self: Rc<Self>) {
         if !self.world.has(Bug::NoTakeOver) {
-            self.retry(|tx| tx.apply_to_live(&PROJECT.into(), &Event::Restarted)).await;
+            self.retry(|tx| tx.take_over(&PROJECT.into())).await;
         }
         self.spawn(Self::follow);
         self.spawn(Self::push);
         self.spawn(Self::check_runs);
+        if self.world.has_triggers() {
+            self.spawn(Self::watch);
+        }
     }
 
     async fn perform(self: Rc<Self>) {

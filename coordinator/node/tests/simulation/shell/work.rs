@@ -15,6 +15,7 @@ use super::{Bug, Interrupt, Node};
 use crate::executor::NEVER;
 use crate::keepers::Keeper;
 use crate::people::Fate;
+use crate::promises;
 use crate::world::PROJECT;
 
 impl Node {
@@ -80,6 +81,9 @@ impl Node {
 
     pub(super) async fn prepare(&self, id: &RunId, interrupt: &Interrupt) {
         let world = &self.world;
+        if world.run(id).has_step && !self.closing.get() && !interrupt.stop.get() {
+            self.begin_step(id).await;
+        }
         let until = world.tasks.now() + world.roll(0..world.pick(&[10, 1500]));
         let event = if world.tasks.wait(&interrupt.bell, until).await && world.one_in(2) {
             Event::NotPrepared("a step was stopped".into())
@@ -90,10 +94,25 @@ impl Node {
             if world.has(Bug::LaunchBeforeCommit) && !world.run(id).stopped {
                 Keeper::launch(world, id, 1, 1000, false);
             }
-            Event::Prepared { values: BTreeMap::new(), notes: Vec::new() }
+            let checkin = world.run(id).check.map(|it| ("checkin".into(), it.checkin));
+            Event::Prepared { values: BTreeMap::from_iter(checkin), notes: Vec::new() }
         };
         if !self.closing.get() {
             self.tell(id, event).await;
+        }
+    }
+
+    async fn begin_step(&self, id: &RunId) {
+        let record = self.retry(|tx| {
+            let now = tx.now().tick;
+            tx.amend_and_say(id, |run| ((), run.begin_step(1, now)))
+        });
+        if self.world.has(Bug::StepBeforeCommit) {
+            promises::on_step(&self.world, id);
+            record.await;
+        } else {
+            record.await;
+            promises::on_step(&self.world, id);
         }
     }
 
@@ -119,7 +138,17 @@ impl Node {
             Ok(keeper) => self.follow_process(&run, &keeper, interrupt).await,
             Err(end) => end.into(),
         };
-        self.tell(id, Event::Finished(turn, outcome)).await;
+        let finished = Event::Finished(turn, outcome);
+        if world.has(Bug::OldestRunFirst) {
+            let pass_slot_on = self.retry(|tx| {
+                tx.apply(id, finished.clone())?;
+                let oldest = tx.live()?.into_iter().find(|it| it.state.wants_slot());
+                let oldest = oldest.filter(|_| tx.is_open(&PROJECT.into()));
+                oldest.map_or(Ok(()), |it| tx.apply(&it.id, Event::GotSlot))
+            });
+            return pass_slot_on.await;
+        }
+        self.tell(id, finished).await;
     }
 
     async fn follow_process(
