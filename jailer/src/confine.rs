@@ -30,13 +30,14 @@ pub fn drop_privileges(
             .step("limit the number of processes")?;
     }
 
+    // The private network is the jail's alone, so no port in it needs guarding.
+    if !plan.jail.network {
+        set(&proc, "sys/net/ipv4/ip_unprivileged_port_start", "0").step("open the low ports")?;
+    }
+
     // This ends every capability on the host, and grants all of them in the new namespace.
     setns(user_namespace, CloneFlags::CLONE_NEWUSER).step("enter the user namespace")?;
-    // By renaming directories in a tree meanwhile, the peer can get a mount placed inside proc.
-    let how = OpenHow::new().flags(OFlag::O_WRONLY).resolve(ResolveFlag::RESOLVE_NO_XDEV);
-    openat2(proc, "sys/user/max_user_namespaces", how)
-        .and_then(|limit| write(limit, b"0"))
-        .step("forbid further user namespaces")?;
+    set(&proc, "sys/user/max_user_namespaces", "0").step("forbid further user namespaces")?;
     let kept = plan.capabilities.iter().fold(0, |mask, capability| mask | capability.bitmask());
     sys::limit_bounding_set(kept).step("limit the bounding set")?;
     let (uid, gid) = (plan.jail.uid.into(), plan.jail.gid.into());
@@ -59,4 +60,11 @@ pub fn drop_privileges(
         sys::scope_abstract_sockets().step("shut out the host's abstract sockets")?;
     }
     seccompiler::apply_filter(&host.filter).step("load the system call filter")
+}
+
+/// Writes a setting in the jail's own proc.
+fn set(proc: &OwnedFd, name: &str, value: &str) -> nix::Result<usize> {
+    // By renaming directories in a tree meanwhile, the peer can get a mount placed inside proc.
+    let how = OpenHow::new().flags(OFlag::O_WRONLY).resolve(ResolveFlag::RESOLVE_NO_XDEV);
+    write(openat2(proc, name, how)?, value.as_bytes())
 }

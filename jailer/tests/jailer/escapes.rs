@@ -308,6 +308,15 @@ fn the_hosts_loopback_needs_the_policys_leave() {
 }
 
 #[test]
+fn low_ports_are_open_only_on_a_private_network() {
+    let mut lab = Lab::unstarted("network = true");
+    lab.start(&["unshare", "--net"]);
+    assert_eq!(lab.inside("probe low-port"), "ok\n");
+    let script = "cat /proc/sys/net/ipv4/ip_unprivileged_port_start";
+    assert_eq!(lab.output(&Jail { network: true, ..lab.jail(script) }), "1024\n");
+}
+
+#[test]
 fn supplementary_groups_are_dropped() {
     let mut lab = Lab::unstarted("");
     lab.file("@/shown/for-group", "", NODE + 1, 0o040);

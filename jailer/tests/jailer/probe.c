@@ -49,6 +49,12 @@ static long connect_loopback(int port) {
     return connect(socket(AF_INET, SOCK_STREAM, 0), address, length);
 }
 
+/* Port 80 of an address that is not the usual one. */
+static long bind_low_port(void) {
+    struct sockaddr_in at = {AF_INET, htons(80), {htonl(INADDR_LOOPBACK + 0x4242)}};
+    return bind(socket(AF_INET, SOCK_STREAM, 0), (struct sockaddr *)&at, sizeof at);
+}
+
 static long attempt(const char *name, const char *argument) {
     char byte = 'x', zeros[256] = {0};
     int pair[2];
@@ -60,6 +66,7 @@ static long attempt(const char *name, const char *argument) {
     TRY("unix", connect_unix(argument, 0));
     TRY("abstract", connect_unix(argument, 1));
     TRY("loopback", connect_loopback(atoi(argument)));
+    TRY("low-port", bind_low_port());
     TRY("terminal", own_terminal());
     TRY("tiocsti", ioctl(own_terminal(), TIOCSTI, &byte));
     TRY("tiocsti-high", syscall(SYS_ioctl, own_terminal(), 1L << 32 | TIOCSTI, &byte));
