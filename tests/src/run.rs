@@ -112,10 +112,17 @@ impl<'lab> Run<'lab> {
         text(&self.wait_for_message("started")["values"], name)
     }
 
-    /// Waits for `started`, and gives the workspace's path.
+    /// Waits for `started`, and gives the workspace's path on the host.
     #[track_caller]
     pub fn workspace(&self) -> PathBuf {
-        self.value("workspace").into()
+        let named = self.value("workspace");
+        if named.contains(self.id()) {
+            return named.into();
+        }
+        // With `workspace_at`, no value names it. These are the places that the examples use.
+        let own = PathBuf::from(self.value("root")).join(self.value("user"));
+        let long = own.join("projects").join(self.value("project")).join(self.id());
+        if long.exists() { long } else { own.join(self.id()) }
     }
 
     /// Waits until the script has done `mark NAME`.

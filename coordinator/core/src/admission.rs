@@ -148,7 +148,7 @@ pub fn admit(
     record.hears.clone_from(&plan.run.process.hears);
     record.has_login = plan.has_login();
     record.workspace = plan.workspace().map(str::to_owned);
-    record.homes = plan.homes().into_iter().map(|(_, copy)| copy).collect();
+    record.homes = plan.homes().into_iter().filter_map(|(_, copy)| plan.on_host(&copy)).collect();
     record.of = plan.run.checkout_of().map(str::to_owned);
     record.state = State::new(plan.rules(config));
     record.terms = Some(plan.terms);

@@ -81,12 +81,11 @@ pub fn for_command(
     time: Duration,
 ) -> Option<Wanted> {
     let sandbox = plan.run.sandbox.as_ref()?;
-    let inside =
-        |path: &&String| plan.workspace().is_some_and(|top| Path::new(path).starts_with(top));
+    let inside = |path: &&String| plan.on_host(path).is_some();
     let (own, host): (Vec<&String>, _) = sandbox.read_only.iter().partition(inside);
-    let writable = sandbox.read_write.iter().map(|path| same_place(path, true));
+    let writable = sandbox.read_write.iter().filter_map(|path| own_tree(plan, path, true));
     let mut trees: Vec<Tree> =
-        writable.chain(own.iter().map(|path| same_place(path, false))).collect();
+        writable.chain(own.iter().filter_map(|path| own_tree(plan, path, false))).collect();
     for (name, at) in plan.caches() {
         let source = config.paths().copies(&plan.id).join(name).display().to_string();
         trees.push(Tree { source, at: at.to_owned(), writable: true });
@@ -213,7 +212,7 @@ fn for_helper(config: &Config, plan: &Plan, command: &[&str]) -> Option<Wanted> 
         uid: 1000,
         gid: 1000,
         read_only: SYSTEM.into_iter().chain(always).map(str::to_owned).collect(),
-        trees: vec![same_place(plan.workspace()?, true)],
+        trees: vec![own_tree(plan, plan.workspace_in_jail()?, true)?],
         proc: Some("/proc".into()),
         dev: Some("/dev".into()),
         tmp: Some("/tmp".into()),
@@ -225,8 +224,9 @@ fn for_helper(config: &Config, plan: &Plan, command: &[&str]) -> Option<Wanted> 
     Some(limited(plan.terms.limits, Default::default(), jail, plan.terms.step_wall.0))
 }
 
-fn same_place(path: &str, writable: bool) -> Tree {
-    Tree { source: path.to_owned(), at: path.to_owned(), writable }
+/// The part of the workspace that jails see at `at`.
+fn own_tree(plan: &Plan, at: &str, writable: bool) -> Option<Tree> {
+    Some(Tree { source: plan.on_host(at)?, at: at.to_owned(), writable })
 }
 
 /// Without these three files, `whoami` and `localhost` fail.
@@ -293,7 +293,7 @@ pub fn refusal(
         "read_only" => index.and_then(|index| listed(jail.read_only.get(index)?)),
         "trees" => index.and_then(|index| jail.trees.get(index)).and_then(|tree| {
             let is_cache = plan.caches().any(|(_, at)| at == tree.at);
-            listed(&tree.source).or(is_cache.then(|| "workspace".into()))
+            listed(&tree.at).or(is_cache.then(|| "workspace".into()))
         }),
         "network" => Some(command.network_field()),
         "files" if index >= Some(sandbox.files.len()) => None,

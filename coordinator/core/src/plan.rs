@@ -98,6 +98,7 @@ impl Plan {
     pub fn check_admissible(&self, config: &Config) -> Result<(), Refusal> {
         self.check_granted(config)?;
         check_limits(config, &self.run)?;
+        check_workspace_at(config, &self.run)?;
         self.kept_globs().map(drop)
     }
 
@@ -121,9 +122,24 @@ impl Plan {
         config.project.get(&self.project)?.user.get(&self.run.process.user)
     }
 
-    /// The path of the `directory` step.
+    /// The workspace on the host: the path of the `directory` step.
     pub fn workspace(&self) -> Option<&str> {
+        self.run.workspace.iter().find_map(|step| match step {
+            Step::Directory { at } => Some(at.as_str()),
+            _ => None,
+        })
+    }
+
+    /// The workspace as the run sees it. The values, and the message's other paths, go by this.
+    pub fn workspace_in_jail(&self) -> Option<&str> {
         self.values.get("workspace").map(String::as_str)
+    }
+
+    /// Where the host has what the run sees at `path`; `None` if that is outside the workspace.
+    pub fn on_host(&self, path: &str) -> Option<String> {
+        let inside = Path::new(path).strip_prefix(self.workspace_in_jail()?).ok()?;
+        let whole: PathBuf = Path::new(self.workspace()?).join(inside).components().collect();
+        Some(whole.display().to_string())
     }
 
     /// Whether the run gets a login of its own.
@@ -137,7 +153,7 @@ impl Plan {
         Command::all(&self.run).any(|it| !it.secrets.is_empty() || !it.services.is_empty())
     }
 
-    /// Each home on the host, with the path of its copy.
+    /// Each home on the host, with the path of its copy in the jails.
     pub fn homes(&self) -> Vec<(&str, String)> {
         let homes = self.run.sandbox.iter().flat_map(|sandbox| &sandbox.homes);
         let copy = |source: &str| {
@@ -167,7 +183,8 @@ impl Plan {
         };
         for (index, glob) in process.keep.files.iter().enumerate() {
             let whole: PathBuf = Path::new(&process.cwd).join(glob).components().collect();
-            let inside = whole.strip_prefix(self.workspace().unwrap_or("/")).unwrap_or(&whole);
+            let inside =
+                whole.strip_prefix(self.workspace_in_jail().unwrap_or("/")).unwrap_or(&whole);
             let glob = GlobBuilder::new(&inside.to_string_lossy()).literal_separator(true).build();
             globs.push(glob.map_err(|why| wrong(&format!("[{index}]"), why))?);
         }
@@ -261,6 +278,22 @@ fn check_homes(sandbox: &Sandbox, name: &str, user: &UserConfig) -> Result<(), R
         }
     }
     Ok(())
+}
+
+/// The workspace may not take the place of what this node shows in jails.
+fn check_workspace_at(config: &Config, run: &Run) -> Result<(), Refusal> {
+    let Some(at) = run.workspace_at() else { return Ok(()) };
+    let mut shown = config.always_read_only.iter().chain([&config.release]).chain(&config.fossil);
+    let Some(other) = shown.find(|it| it.starts_with(at) || Path::new(at).starts_with(&***it))
+    else {
+        return Ok(());
+    };
+    let problem = format!(
+        "{} overlaps {}, which this node shows in jails; choose another path",
+        quoted(at),
+        quoted(other.as_str())
+    );
+    Err(Refusal::new("sandbox.workspace_at", problem))
 }
 
 fn check_unconfined(config: &Config, run: &Run) -> Result<(), Refusal> {

@@ -28,6 +28,9 @@ impl Run {
         let mut visit =
             |field: &str, role, text: &mut String| check_string(field, role, text, stage);
         check_order(&self.workspace, self.sandbox.is_some())?;
+        if let Some(sandbox) = &mut self.sandbox {
+            sandbox.visit_workspace_at(&mut visit)?;
+        }
         for (index, step) in self.workspace.iter_mut().enumerate() {
             step.each_string(&format!("workspace[{index}]"), &mut visit)?;
         }

@@ -78,6 +78,11 @@ impl Run {
         })
     }
 
+    /// Where its jails see the workspace, if that is not its path on the host.
+    pub fn workspace_at(&self) -> Option<&str> {
+        self.sandbox.as_ref()?.workspace_at.as_deref()
+    }
+
     /// The whole message, `ocx` and `kind` included.
     pub fn to_json(&self) -> String {
         json::layout(&json::envelope("run", self))

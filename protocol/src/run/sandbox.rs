@@ -27,6 +27,10 @@ pub struct Sandbox {
     pub own_session: bool,
     /// Whether the process dies when the coordinator does.
     pub ends_with_node: bool,
+    /// Where jails see the workspace, and so what `$$workspace$$` names. By default, its path on
+    /// the host.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workspace_at: Option<String>,
     /// Host paths, shown read-only at the same place.
     #[serde(skip_serializing_if = "is_default")]
     pub read_only: Vec<String>,
@@ -59,6 +63,7 @@ impl Default for Sandbox {
             network: Network::Closed,
             own_session: true,
             ends_with_node: true,
+            workspace_at: None,
             read_only: Vec::new(),
             read_write: Vec::new(),
             homes: Vec::new(),

@@ -72,6 +72,13 @@ impl Step {
 }
 
 impl Sandbox {
+    /// This comes before the steps, whose values depend on it.
+    pub(crate) fn visit_workspace_at(&mut self, visit: &mut Visit<'_>) -> Result<(), Refusal> {
+        let at = self.workspace_at.as_mut();
+        at.map_or(Ok(()), |at| visit("sandbox.workspace_at", Role::Mount, at))
+    }
+
+    /// Leaves out `workspace_at`.
     pub(crate) fn each_string(&mut self, visit: &mut Visit<'_>) -> Result<(), Refusal> {
         list("sandbox.capabilities", Role::Capability, &mut self.capabilities, visit)?;
         if let Network::Allow(hosts) = &mut self.network {

@@ -49,12 +49,16 @@ pub fn resolve(run: &Run, context: &Context) -> Result<Resolved, Refusal> {
     expander.expand("process.user", Role::Name, &mut run.process.user)?;
     run.process.check_user()?;
     expander.set("user", &run.process.user);
+    if let Some(sandbox) = &mut run.sandbox {
+        sandbox.visit_workspace_at(&mut |field, role, text| expander.expand(field, role, text))?;
+    }
 
+    let shown_at = run.workspace_at().map(str::to_owned);
     for (index, step) in run.workspace.iter_mut().enumerate() {
         let field = format!("workspace[{index}]");
         step.each_string(&field, &mut |field, role, text| expander.expand(field, role, text))?;
         match step {
-            Step::Directory { at } => expander.set("workspace", at),
+            Step::Directory { at } => expander.set("workspace", shown_at.as_ref().unwrap_or(at)),
             Step::Password | Step::Cache { .. } | Step::Run { .. } => {}
             Step::Clone { into } => expander.set("clone", into),
             Step::Checkout { into, .. } => {

@@ -9,6 +9,23 @@ use crate::{
     run::{Run, Sandbox, Step},
 };
 
+/// What every jail, or one of the node's own, may need for itself.
+const RESERVED: [&str; 13] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/etc",
+    "/proc",
+    "/sys",
+    "/dev",
+    "/run/ocx",
+    "/ocx-homes",
+    "/ocx-cache",
+    "/ocx-copy",
+];
+
 /// `path` without doubled or final slashes.
 pub(super) fn normalised(path: &str) -> String {
     let names: Vec<_> = path.split('/').filter(|name| !name.is_empty()).collect();
@@ -25,6 +42,7 @@ fn is_below(path: &str, directory: &str) -> bool {
 
 /// Expects paths that are absolute and have no `.` or `..`.
 pub(super) fn check(run: &Run, context: &Context) -> Result<(), Refusal> {
+    check_workspace_at(run)?;
     let workspace = check_steps(run, context)?;
     for (index, glob) in run.process.keep.files.iter().enumerate() {
         let whole = Path::new(&run.process.cwd).join(glob).display().to_string();
@@ -51,7 +69,34 @@ pub(super) fn check(run: &Run, context: &Context) -> Result<(), Refusal> {
     check_homes(sandbox, run.process.env.get("HOME"))
 }
 
-/// Returns the workspace, if there is one.
+fn check_workspace_at(run: &Run) -> Result<(), Refusal> {
+    const FIELD: &str = "sandbox.workspace_at";
+    let (Some(sandbox), Some(at)) = (&run.sandbox, run.workspace_at()) else { return Ok(()) };
+    let has_one = run.workspace.iter().any(|step| matches!(step, Step::Directory { .. }));
+    require(has_one, FIELD, || "there is no workspace to show; add a directory step".into())?;
+
+    let reserved = RESERVED.into_iter().filter(|it| is_within(at, it) || is_within(it, at));
+    let tmp = ["/tmp"].into_iter().chain(sandbox.tmp.as_deref()).filter(|it| *it == at);
+    let read_only = sandbox.read_only.iter().map(String::as_str).filter(|it| is_below(at, it));
+    let caches = run.workspace.iter().filter_map(|step| match step {
+        Step::Cache { at, .. } => Some(at),
+        _ => None,
+    });
+    let files = sandbox.files.iter().map(|file| &file.at);
+    let made = caches.chain(files).chain(&sandbox.proc).chain(&sandbox.dev);
+    let made = made.map(String::as_str).filter(|it| is_within(at, it));
+    let Some(other) = reserved.chain(tmp).chain(read_only).chain(made).next() else {
+        return Ok(());
+    };
+    let problem = format!(
+        "{} overlaps {}, which the jail needs for something else; use a path such as /workspace",
+        quoted(at),
+        quoted(other)
+    );
+    Err(Refusal::new(FIELD, problem))
+}
+
+/// Returns the workspace as jails see it, if there is one.
 fn check_steps<'a>(run: &'a Run, context: &Context) -> Result<Option<&'a str>, Refusal> {
     let (mut workspace, mut other) = (None, None);
     let mut caches: BTreeSet<&str> = BTreeSet::from(["/"]);
@@ -76,7 +121,7 @@ fn check_steps<'a>(run: &'a Run, context: &Context) -> Result<Option<&'a str>, R
                         quoted(at)
                     )
                 })?;
-                workspace = Some(at.as_str());
+                workspace = Some(run.workspace_at().unwrap_or(at));
             }
             Step::Clone { into } | Step::Checkout { into, .. } => {
                 let field = format!("workspace[{index}].into");

@@ -106,7 +106,7 @@ impl Preparing<'_> {
             notes.extend(self.restore(&plan, name).await?);
         }
         if let Some(tree) = plan.values.get("tree") {
-            make_inside(&top, tree)?;
+            make_inside(&plan, tree)?;
             self.in_jail("checkout", jail::for_checkout(&config, &plan, &find_fossil(&config)?))
                 .await?;
         }
@@ -117,9 +117,8 @@ impl Preparing<'_> {
             ));
         }
         let writable = plan.run.sandbox.iter().flat_map(|sandbox| &sandbox.read_write);
-        let home =
-            plan.run.process.env.get("HOME").filter(|home| Path::new(home).starts_with(&top));
-        writable.chain(home).try_for_each(|path| make_inside(&top, path))?;
+        let home = plan.run.process.env.get("HOME").filter(|home| plan.on_host(home).is_some());
+        writable.chain(home).try_for_each(|path| make_inside(&plan, path))?;
         let unsaved = plan.caches().next().and_then(|_| plan.why_caches_not_saved(&self.run));
         notes.extend(unsaved.map(|why| format!("Its caches will not be saved: {why}.")));
         for command in Command::all(&plan.run) {
@@ -134,7 +133,7 @@ impl Preparing<'_> {
         }
         // Last, so that no step sees them; and only if no step has put a link in place of HOME.
         if let Some(wanted) = jail::for_homes(&config, &plan) {
-            home.into_iter().try_for_each(|path| make_inside(&top, path))?;
+            home.into_iter().try_for_each(|path| make_inside(&plan, path))?;
             self.in_jail("homes", Some(wanted)).await?;
         }
         Ok(Event::Prepared { values: plan.values, notes })
@@ -200,7 +199,8 @@ impl Preparing<'_> {
 
     /// The `clone` and `password` steps. Returns what the `checkout` step's name resolves to.
     async fn clone(&self, plan: &Plan, top: &Path, is_plain: bool) -> Result<Option<Resolved>> {
-        let Some(into) = plan.values.get("clone").map(PathBuf::from) else { return Ok(None) };
+        let Some(in_jail) = plan.values.get("clone") else { return Ok(None) };
+        let into = on_host(plan, in_jail)?;
         let mirror = self.runner.projects.mirror(&self.run.project)?;
         tree::make_inside(top, into.parent().unwrap_or(top)).context("clone")?;
         let copy = into.clone();
@@ -218,8 +218,9 @@ impl Preparing<'_> {
         let (config, mut remote) = (mirror.project.config()?, None);
         if let Some(login) = Account::of_run(&self.runner.secret, &self.run) {
             let beside = |file: Absolute| {
-                let copy = into.with_added_extension("ca.pem");
-                std::fs::copy(&*file, &copy).map(|_| copy).context("password: cannot copy ca_file")
+                let copy = format!("{in_jail}.ca.pem");
+                let copied = std::fs::copy(&*file, on_host(plan, &copy)?);
+                copied.map(|_| PathBuf::from(copy)).context("password: cannot copy ca_file")
             };
             let mut url = config.url.with_credentials(&login.in_url());
             if is_plain {
@@ -281,7 +282,13 @@ async fn start_afresh(path: PathBuf) -> Result<()> {
     blocking(move || Ok(tree::remove(&path).and_then(|()| tree::make_private(&path))?)).await
 }
 
-fn make_inside(top: &Path, path: &str) -> Result<()> {
-    tree::make_inside(top, Path::new(path))
+fn on_host(plan: &Plan, path: &str) -> Result<PathBuf> {
+    Ok(plan.on_host(path).with_context(|| format!("{path:?} is outside the workspace"))?.into())
+}
+
+/// Makes the directory that the run sees at `path`.
+fn make_inside(plan: &Plan, path: &str) -> Result<()> {
+    let top = plan.workspace().context("there is no workspace")?;
+    tree::make_inside(top.as_ref(), &on_host(plan, path)?)
         .with_context(|| format!("cannot make the directory {path:?}"))
 }
