@@ -49,7 +49,7 @@ pub struct Candidate {
 }
 
 /// When each party last had a turn. A restart forgets that, and so begins with the oldest run.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Turns {
     taken: u64,
     last: HashMap<Party, u64>,

@@ -105,9 +105,10 @@ impl Store {
         now: Now,
         change: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<(T, Vec<AfterCommit>)> {
-        let abandoned = self.transient.abandoned.clone();
-        // It says that runs have been ended, which is so only after a commit.
-        self.try_transact(now, change).inspect_err(|_| self.transient.abandoned = abandoned)
+        // These say that runs have been ended or given slots, which is so only after a commit.
+        let before = (self.transient.abandoned.clone(), self.transient.turns.clone());
+        self.try_transact(now, change)
+            .inspect_err(|_| (self.transient.abandoned, self.transient.turns) = before)
     }
 
     fn try_transact<T>(
