@@ -97,7 +97,7 @@ impl Schedule {
         };
         let triggers = match self.bug {
             Some(bug) => usize::from(bug.needs_triggers()),
-            None => [0, 0, 0, 0, 0, 0, 1, 2][dice.usize(..8)],
+            None => [1, 2].get(dice.usize(..16)).copied().unwrap_or(0),
         };
         // Checks are replaced, and parties take turns, only on a busy node.
         let places = if triggers > 0 { [1, 1, 1, 2][dice.usize(..4)] } else { dice.u32(1..=3) };
