@@ -7,7 +7,7 @@ use serde::{
     de::{self, value::MapAccessDeserializer},
 };
 
-use super::is_default;
+use super::defaults::is_default;
 
 /// What the process can see and reach. Nothing is there unless it is named.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

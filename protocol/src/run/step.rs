@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use super::{Network, is_default};
+use super::{Network, defaults::is_default};
 
 /// One step in preparing a workspace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -1,10 +1,12 @@
 //! Replaces a run's `$$values$$`, and checks what can be known only once they are replaced.
 
+mod context;
 mod expand;
 mod places;
 
 use std::collections::BTreeMap;
 
+pub use context::Context;
 use expand::Expander;
 use serde::{Deserialize, Serialize};
 
@@ -12,21 +14,6 @@ use crate::{
     Refusal,
     run::{Role, Run, Stage, Step},
 };
-
-/// The values that come from the node and not from the message.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Context {
-    /// The node's workspace root.
-    pub root: String,
-    /// The project's name on this node.
-    pub project: String,
-    /// The run's id.
-    pub run: String,
-    /// The directory that holds `ocx2`.
-    pub release: String,
-    /// What `checkout` resolved to. Until that is known, 64 zeros stand in for it.
-    pub checkin: Option<String>,
-}
 
 /// A run that is ready to be held against configuration. Resolving it again would expand it twice.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
