@@ -16,10 +16,13 @@ use ocx_fossil::url::BaseUrl;
 /// One login on one server. It has no `Debug`, because of the cookie.
 #[derive(Serialize, Deserialize)]
 pub struct Account {
+    /// The server.
     pub url: BaseUrl,
+    /// The user's name there.
     pub login: String,
     /// The web session. The password is never stored.
     pub cookie: String,
+    /// The only certificate authorities to trust, if not the system's.
     #[serde(default)]
     pub ca_file: Option<PathBuf>,
     /// The login of each node that does not post under its own name.
@@ -32,12 +35,12 @@ pub struct Account {
 
 impl Account {
     /// What is stored for `url`, if anything.
-    pub fn load(url: &BaseUrl) -> Result<Option<Self>> {
+    pub(crate) fn load(url: &BaseUrl) -> Result<Option<Self>> {
         read(&file_for(url)?)
     }
 
     /// The account for the server that was named, else the checkout's, else the only one.
-    pub fn choose(server: Option<&str>) -> Result<Self> {
+    pub(crate) fn choose(server: Option<&str>) -> Result<Self> {
         let url = match server {
             Some(url) => Some(url.parse().map_err(anyhow::Error::msg)?),
             None => checkout::remote()?.map(|remote| remote.url),
@@ -72,12 +75,12 @@ impl Account {
     }
 
     /// A way to its server.
-    pub fn http(&self) -> Result<Http> {
+    pub(crate) fn http(&self) -> Result<Http> {
         Http::new(self.url.clone(), self.ca_file.as_deref())
     }
 
     /// Replaces its file in one step, with mode 0600.
-    pub fn save(&self) -> Result<()> {
+    pub(crate) fn save(&self) -> Result<()> {
         let (directory, path) = (directory()?, file_for(&self.url)?);
         let write = || -> Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
@@ -91,7 +94,7 @@ impl Account {
     }
 
     /// Removes its file.
-    pub fn forget(&self) -> Result<()> {
+    pub(crate) fn forget(&self) -> Result<()> {
         let path = file_for(&self.url)?;
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
     }

@@ -68,7 +68,7 @@ impl Create {
             let stored = Stored::fetch(&site, name).await?;
             let run = self.fill_in(stored.pattern.clone())?;
             if self.dry_run {
-                return self.rehearse(&run);
+                return self.dry_run(&run);
             }
             stored.have_accepted(&mut site.account, name)?;
             (site, run)
@@ -76,7 +76,7 @@ impl Create {
             let file = self.file.as_deref().context("give a pattern or --file")?;
             let run = self.fill_in(patterns::read_file(file)?)?;
             if self.dry_run {
-                return self.rehearse(&run);
+                return self.dry_run(&run);
             }
             (self.place.site(server).await?, run)
         };
@@ -130,7 +130,7 @@ impl Create {
         pattern.to_run().context("a node would refuse this run")
     }
 
-    fn rehearse(&self, run: &Run) -> Result<ExitCode> {
+    fn dry_run(&self, run: &Run) -> Result<ExitCode> {
         print(if self.json { run.to_json() } else { run.to_post() }.trim_end())?;
         Ok(ExitCode::SUCCESS)
     }

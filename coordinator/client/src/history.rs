@@ -2,9 +2,10 @@
 
 use anyhow::{Result, bail};
 use ocx_protocol::order::{nodes_named, orders_for};
-use ocx_protocol::report::{Exit, Kept, Reason, Report, Stream, logs_in, reports_in};
+use ocx_protocol::report::{Kept, Reason, Report, Stream, logs_in, preparing_in, reports_in};
 use ocx_protocol::run::Run;
 use ocx_protocol::short_hash;
+use ocx_protocol::state::State;
 
 use super::reference::Reference;
 use super::site::{Conversation, Post};
@@ -57,6 +58,8 @@ impl Which {
 /// What one post adds to a history.
 pub enum Event {
     Report(Report),
+    /// The first `run` step has begun.
+    Preparing,
     Log {
         turn: Option<u64>,
         stream: Stream,
@@ -79,25 +82,41 @@ pub struct History {
     pub run: Option<Run>,
     /// The node's reports so far.
     reports: Vec<Report>,
+    /// Whether the node's last word is that the steps have begun.
+    is_preparing: bool,
 }
 
 impl History {
     /// A run that has just been posted.
     pub fn new(thread: Thread, post: Post, run: Run) -> Self {
-        Self { thread, post, node: run.node.clone(), run: Some(run), reports: Vec::new() }
+        Self {
+            thread,
+            post,
+            node: run.node.clone(),
+            run: Some(run),
+            reports: Vec::new(),
+            is_preparing: false,
+        }
     }
 
     /// Every run in `conversation`, oldest first, with its reports.
     pub async fn all_in(conversation: &Conversation, trust: &Trust<'_>) -> Result<Vec<Self>> {
-        let reports: Vec<_> = conversation.posts.iter().map(|it| reports_in(&it.text)).collect();
+        let subjects: Vec<_> = conversation.posts.iter().map(runs_reported_in).collect();
         let mut histories = Vec::new();
         for (index, post) in conversation.posts.iter().enumerate() {
             for node in nodes_named(&post.text).into_iter().take(MAX_NODES) {
                 let Some(run) = orders_for(&post.text, &node).run else { continue };
                 let (thread, post) = (conversation.thread.clone(), post.clone());
-                let mut history = Self { thread, post, node, run: run.ok(), reports: Vec::new() };
-                for (later, reports) in conversation.posts.iter().zip(&reports).skip(index + 1) {
-                    if reports.iter().any(|it| it.run.starts_with(&history.post.hash)) {
+                let mut history = Self {
+                    thread,
+                    post,
+                    node,
+                    run: run.ok(),
+                    reports: Vec::new(),
+                    is_preparing: false,
+                };
+                for (later, runs) in conversation.posts.iter().zip(&subjects).skip(index + 1) {
+                    if runs.iter().any(|run| run.starts_with(&history.post.hash)) {
                         history.read(later, trust).await?;
                     }
                 }
@@ -109,7 +128,7 @@ impl History {
 
     /// The same run, with nothing read yet.
     pub fn rewound(self) -> Self {
-        Self { reports: Vec::new(), ..self }
+        Self { reports: Vec::new(), is_preparing: false, ..self }
     }
 
     /// Takes in a later post of the thread. `None` if it is about another run, or follows the end.
@@ -118,13 +137,16 @@ impl History {
             return Ok(None);
         }
         let (reports, log) = (reports_in(&post.text), logs_in(&post.text));
-        if reports.is_empty() && log.is_none() {
+        let preparing = preparing_in(&post.text);
+        if reports.is_empty() && log.is_none() && preparing.is_none() {
             return Ok(nodes_named(&post.text).is_empty().then_some(Event::Words));
         }
         let id = &self.post.hash;
         let report = reports.into_iter().find(|it| it.node == self.node && it.run.starts_with(id));
         let log = log.filter(|(run, ..)| run == short_hash(id));
-        if report.is_none() && (log.is_none() || self.is_another_nodes(post)) {
+        let preparing = preparing.filter(|it| it.node == self.node && it.run.starts_with(id));
+        if report.is_none() && preparing.is_none() && (log.is_none() || self.is_another_nodes(post))
+        {
             return Ok(None);
         }
         if !trust.is_from(&self.node, post).await? {
@@ -132,6 +154,11 @@ impl History {
         }
         if let Some((_, turn, stream, kept)) = log {
             return Ok(Some(Event::Log { turn, stream, kept }));
+        }
+        self.is_preparing = preparing.is_some();
+        if let Some(preparing) = preparing {
+            self.post.hash = preparing.run;
+            return Ok(Some(Event::Preparing));
         }
         Ok(report.map(|posted| {
             // The page may have shown only the start of the hash.
@@ -156,23 +183,18 @@ impl History {
 
     /// Whether the node has answered at all.
     pub fn is_answered(&self) -> bool {
-        !self.reports.is_empty()
+        self.is_preparing || !self.reports.is_empty()
     }
 
-    /// Where it stands, in a word.
-    pub fn state(&self) -> &'static str {
+    /// Where it stands.
+    pub fn state(&self) -> State {
         match self.reports.last() {
-            None if self.post.held => "held",
-            None => "posted",
-            Some(Report::Queued) => "queued",
-            Some(Report::Started { .. }) => "running",
-            Some(Report::Ended(Reason::Exited(Exit::Code(0)))) => "passed",
-            Some(Report::Ended(Reason::Exited(_))) => "failed",
-            Some(Report::Ended(Reason::Stopped { .. })) => "stopped",
-            Some(Report::Ended(Reason::Budget { .. })) => "budget",
-            Some(Report::Ended(Reason::Refused { .. })) => "refused",
-            Some(Report::Ended(Reason::Failed { .. })) => "error",
-            Some(Report::Ended(Reason::Lost { .. })) => "lost",
+            Some(Report::Ended(reason)) => State::of(reason),
+            Some(Report::Started { .. }) => State::Running,
+            _ if self.is_preparing => State::Preparing,
+            Some(Report::Queued) => State::Queued,
+            None if self.post.held => State::Held,
+            None => State::Posted,
         }
     }
 
@@ -183,4 +205,10 @@ impl History {
             _ => None,
         })
     }
+}
+
+/// The ids of the runs whose state `post` claims to give.
+fn runs_reported_in(post: &Post) -> Vec<String> {
+    let reported = reports_in(&post.text).into_iter().map(|it| it.run);
+    reported.chain(preparing_in(&post.text).map(|it| it.run)).collect()
 }

@@ -3,7 +3,6 @@
 //! [`site`] is the Fossil server as one login sees it, and `history` reads runs out of its threads.
 //! Each command has a file of its own, and prints through [`terminal`].
 #![forbid(unsafe_code)]
-#![allow(missing_docs, reason = "the few items that ocx-node reads have docs")]
 
 pub mod account;
 pub mod bridge;
@@ -11,6 +10,7 @@ mod check;
 mod checkout;
 pub mod cli;
 mod create;
+mod gate;
 mod history;
 mod login;
 pub mod patterns;

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::account::Account;
 use super::check::located;
-use super::site::{Site, WikiPage};
+use super::site::Site;
+use super::site::wiki::WikiPage;
 use super::terminal::{self, one_line, print, tell};
 
 /// What the name of a pattern's wiki page starts with.
@@ -18,7 +19,7 @@ pub const FOLDER: &str = "run/";
 const FEWEST_DIGITS: usize = 16;
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// List the patterns, and whether you have accepted each
     List {
         /// Print JSON
@@ -43,7 +44,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, server: Option<&str>) -> Result<()> {
+    pub(crate) async fn run(self, server: Option<&str>) -> Result<()> {
         let open = async || Site::open(Account::choose(server)?).await;
         match self {
             Self::List { json } => list(&open().await?, json).await,
@@ -109,14 +110,14 @@ async fn list(site: &Site, json: bool) -> Result<()> {
 }
 
 /// Reads a pattern from a file.
-pub fn read_file(path: &Path) -> Result<Pattern> {
+pub(crate) fn read_file(path: &Path) -> Result<Pattern> {
     Pattern::read(&terminal::read_text(path)?)
         .map_err(|refusal| anyhow!(located(&terminal::name_of(path), &refusal)))
 }
 
 /// `NAME` or `NAME@HASH`.
 #[derive(Clone, Debug)]
-pub struct Name {
+pub(crate) struct Name {
     name: String,
     hash: Option<String>,
 }
@@ -141,14 +142,14 @@ impl FromStr for Name {
 }
 
 /// The current version of a pattern in the wiki.
-pub struct Stored {
+pub(crate) struct Stored {
     version: String,
-    pub pattern: Pattern,
+    pub(crate) pattern: Pattern,
 }
 
 impl Stored {
     /// Fails if `name` pins another version.
-    pub async fn fetch(site: &Site, Name { name, hash }: &Name) -> Result<Self> {
+    pub(crate) async fn fetch(site: &Site, Name { name, hash }: &Name) -> Result<Self> {
         let page = site.wiki_page(&format!("{FOLDER}{name}")).await?.filter(|page| !page.is_empty);
         let WikiPage { version, content, name: page, .. } = page.with_context(|| {
             let advice = if Path::new(name).is_file() {
@@ -170,7 +171,11 @@ impl Stored {
 
     /// Makes sure that the user has agreed to this version: a run is sent with their rights, and
     /// people with fewer can write the page.
-    pub fn have_accepted(&self, account: &mut Account, Name { name, hash }: &Name) -> Result<()> {
+    pub(crate) fn have_accepted(
+        &self,
+        account: &mut Account,
+        Name { name, hash }: &Name,
+    ) -> Result<()> {
         let version = &self.version;
         let status = status(account, name, version);
         if status == "accepted" {

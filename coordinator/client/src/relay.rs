@@ -28,7 +28,7 @@ pub enum Answer {
 }
 
 /// Posts `text` through the socket, and gives the post's hash.
-pub fn post(socket: &Path, text: &[u8]) -> Result<String> {
+pub(crate) fn post(socket: &Path, text: &[u8]) -> Result<String> {
     let length = u32::try_from(text.len()).ok().filter(|length| *length <= MAX_TEXT);
     let length = length.with_context(|| format!("the text is over {MAX_TEXT} bytes; post less"))?;
     // The file outlasts a coordinator, and the next one replaces it within a moment.

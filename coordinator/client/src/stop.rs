@@ -49,7 +49,7 @@ impl Stop {
             }
         }
         if self.json {
-            let (run, state) = (&history.post.hash, history.state());
+            let (run, state) = (&history.post.hash, history.state().name());
             print(json!({"run": run, "node": history.node, "post": posted, "state": state}))?;
         }
         Ok(())

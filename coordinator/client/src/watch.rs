@@ -56,7 +56,7 @@ pub async fn follow(mut history: History, trust: &Trust<'_>, json: bool) -> Resu
     let (id, node) = (short_hash(&history.post.hash).to_owned(), one_line(&history.node, 64));
     tell(format_args!("Run {id} for {node}: {address}"));
     let print = |history: &History, post: &Post, event| {
-        if json { show(as_json(post, event)) } else { narrate(history, post, event) }
+        if json { show(as_json(post, event)) } else { print_event(history, post, event) }
     };
     tokio::select! {
         reason = until_ended(&mut history, trust, print) => Ok(exit_code(&reason?).into()),
@@ -151,6 +151,7 @@ fn as_json(post: &Post, event: Event) -> Value {
             "kind": "log", "stream": stream, "turn": turn,
             "head": head, "left_out": left_out, "tail": tail,
         }),
+        Event::Preparing => json!({"kind": "preparing"}),
         Event::Imitation => json!({"kind": "ignored"}),
         Event::Words => json!({"kind": "post", "text": post.text}),
     };
@@ -159,10 +160,10 @@ fn as_json(post: &Post, event: Event) -> Value {
     line
 }
 
-fn narrate(history: &History, post: &Post, event: Event) {
+fn print_event(history: &History, post: &Post, event: Event) {
     let (author, node) = (one_line(&post.author, 64), one_line(&history.node, 64));
     match event {
-        Event::Report(_) => tell(words_of(&post.text)),
+        Event::Report(_) | Event::Preparing => tell(words_of(&post.text)),
         Event::Log { stream, kept: Kept { head, left_out, tail }, .. } => {
             let gap = (left_out > 0).then(|| format!("[{left_out} bytes left out]"));
             for part in [head, gap.unwrap_or_default(), tail].iter().filter(|it| !it.is_empty()) {

@@ -1,29 +1,7 @@
-//! What a thread is told of `run` steps, which come before `started`.
+//! How a `run` step ended, as a report says it.
 
-use serde::Serialize;
-
-use super::{Exit, messages_in};
-use crate::{json, markdown, markdown::inline, units::Span};
-
-const PREPARING: &str = "preparing";
-
-#[derive(Serialize)]
-struct Preparing<'a> {
-    node: &'a str,
-    run: &'a str,
-}
-
-/// The post for a run whose first `run` step is beginning, out of `steps`.
-pub fn preparing(node: &str, run: &str, steps: usize) -> String {
-    let steps = if steps == 1 { "1 step comes".into() } else { format!("{steps} steps come") };
-    let words = format!("**Preparing** on {}: {steps} before its command.", inline(node));
-    markdown::post(&words, &json::layout(&json::envelope(PREPARING, &Preparing { node, run })))
-}
-
-/// Whether a post says that `node` has begun the steps of `run`. Check who posted it.
-pub fn says_preparing(text: &str, node: &str, run: &str) -> bool {
-    messages_in(text).any(|it| it["kind"] == PREPARING && it["node"] == node && it["run"] == run)
-}
+use super::Exit;
+use crate::units::Span;
 
 /// How a `run` step ended by its own doing, and not the node's.
 ///

@@ -108,3 +108,16 @@ fn relaying_changes_only_the_tag_of_what_could_be_a_message() {
     let indented = format!("    {}", fenced(stop("lab-1")));
     assert!(json_blocks(relayed(&indented).trim()).is_empty());
 }
+
+#[test]
+fn a_triggers_thread_is_known_by_its_mark_or_by_the_first_releases_sentence() {
+    use ocx_protocol::report::{trigger_of, trigger_thread};
+    let ending = "Each result is a reply here, and the tag ocx-slow\\_one on its check-in.\n";
+    let post = trigger_thread("lab-1", "slow_one", "[ocx-trigger]: #other", false);
+    assert!(post.ends_with(ending), "{post}");
+    let released = format!("lab-1 checks the branch trunk at each new check-in. {ending}");
+    for text in [&post, &released, "[ocx-trigger]: #slow_one\r\n\r\nOther words."] {
+        assert_eq!(trigger_of(text).as_deref(), Some("slow_one"), "{text}");
+    }
+    assert_eq!(trigger_of("Some talk."), None);
+}

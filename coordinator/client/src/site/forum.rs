@@ -28,12 +28,22 @@ impl Site {
     }
 
     /// The `count` threads with the latest posts, each named by one of them.
-    pub async fn recent_threads(&self, count: usize) -> Result<Vec<Thread>> {
+    pub(crate) async fn recent_threads(&self, count: usize) -> Result<Vec<Thread>> {
+        Ok(self.titled_threads(count).await?.into_iter().map(|(thread, _)| thread).collect())
+    }
+
+    /// The same, each with its title.
+    pub(crate) async fn titled_threads(&self, count: usize) -> Result<Vec<(Thread, String)>> {
         let page = self.request(&format!("/forum?n={count}"), &[], READ).await?;
-        let rows = page.text.split(" ago</td>").skip(1);
-        Ok(rows
-            .filter_map(|row| Some(Thread::Forum(hex_after(row, "/forumpost/")?.into())))
-            .collect())
+        if page.status != StatusCode::OK {
+            return Err(self.unexpected(&page));
+        }
+        let thread = |row: &str| {
+            let thread = Thread::Forum(hex_after(row, "/forumpost/")?.into());
+            let title = between(row.split_once("/forumpost/")?.1, ">", "</a>");
+            Some((thread, html::text(title.unwrap_or_default())))
+        };
+        Ok(page.text.split(" ago</td>").skip(1).filter_map(thread).collect())
     }
 
     pub(super) async fn forum_start(&self, title: &str, text: &str) -> Result<Post> {

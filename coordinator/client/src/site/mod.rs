@@ -5,15 +5,15 @@
 
 mod forum;
 mod html;
-mod tags;
+pub(crate) mod tags;
 mod tickets;
-mod wiki;
+pub mod wiki;
 
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::{StatusCode, header};
-pub use wiki::WikiPage;
 
 use super::account::Account;
 use super::{login, terminal};
@@ -24,27 +24,31 @@ use ocx_fossil::{Fault, sync};
 
 /// A page holds a whole thread.
 const MAX_PAGE: usize = 128 << 20;
+/// How many pages are asked for at a time.
+pub(crate) const REQUESTS_AT_ONCE: usize = 4;
+/// How many of the threads that were active last are always searched for runs.
+pub(crate) const RECENT_THREADS: usize = 50;
 
 /// One post or ticket comment, as it was first written.
 #[derive(Clone, Debug, Default)]
-pub struct Post {
+pub(crate) struct Post {
     /// The forum shows only the first 16 digits of an edited post's hash, and of every post's to a
     /// login that may not write.
-    pub hash: String,
+    pub(crate) hash: String,
     /// The login that it claims.
-    pub author: String,
+    pub(crate) author: String,
     /// `YYYY-MM-DD HH:MM:SS`, in the time zone of the server's pages.
-    pub date: String,
-    pub text: String,
+    pub(crate) date: String,
+    pub(crate) text: String,
     /// The hashes of its edits, which name it too.
-    pub edits: Vec<String>,
+    pub(crate) edits: Vec<String>,
     /// Whether it is known to await a moderator.
-    pub held: bool,
+    pub(crate) held: bool,
 }
 
 impl Post {
     /// Whether `prefix` names it. Either may be the shorter.
-    pub fn is(&self, prefix: &str) -> bool {
+    pub(crate) fn is(&self, prefix: &str) -> bool {
         let mut hashes = std::iter::once(&self.hash).chain(&self.edits);
         hashes.any(|hash| hash.starts_with(prefix) || prefix.starts_with(hash))
     }
@@ -52,14 +56,14 @@ impl Post {
 
 /// A thread's posts, oldest first.
 #[derive(Clone, Debug)]
-pub struct Conversation {
-    pub thread: Thread,
-    pub posts: Vec<Post>,
+pub(crate) struct Conversation {
+    pub(crate) thread: Thread,
+    pub(crate) posts: Vec<Post>,
 }
 
 impl Conversation {
     /// The post that `prefix` names.
-    pub fn post(&self, prefix: &str) -> Option<&Post> {
+    pub(crate) fn post(&self, prefix: &str) -> Option<&Post> {
         self.posts.iter().find(|post| post.is(prefix))
     }
 }
@@ -67,7 +71,7 @@ impl Conversation {
 /// The login lacks a capability.
 #[derive(Debug, thiserror::Error)]
 #[error("{login} may not {action} on {url}; ask an admin for {needs}")]
-pub struct Denied {
+pub(crate) struct Denied {
     login: String,
     url: String,
     action: &'static str,
@@ -87,14 +91,16 @@ struct Page {
 
 /// A live session.
 pub struct Site {
+    /// Whose it is.
     pub account: Account,
+    /// Its connection.
     pub web: Web,
 }
 
 impl Site {
     /// Makes sure of the session first: Fossil takes a dead one for a stranger's, who may be allowed
     /// to post as `anonymous`.
-    pub async fn open(account: Account) -> Result<Self> {
+    pub(crate) async fn open(account: Account) -> Result<Self> {
         let resume = |account: Account| -> Result<Self> {
             let web = Web::resume(account.http()?, &account.login, account.cookie.as_str().into());
             Ok(Self { account, web })
@@ -125,7 +131,7 @@ impl Site {
     }
 
     /// The address at which people read a post.
-    pub fn address(&self, thread: &Thread, hash: &str) -> String {
+    pub(crate) fn address(&self, thread: &Thread, hash: &str) -> String {
         match thread {
             Thread::Forum(_) => format!("{}/forumpost/{hash:.16}", self.account.url),
             Thread::Ticket(_) => format!("{}/{thread}", self.account.url),
@@ -133,15 +139,21 @@ impl Site {
     }
 
     /// The thread as it is now, unless it is gone.
-    pub async fn read(&self, thread: &Thread) -> Result<Option<Conversation>> {
+    pub(crate) async fn read(&self, thread: &Thread) -> Result<Option<Conversation>> {
         match thread {
             Thread::Forum(root) => self.forum_thread(root).await,
             Thread::Ticket(id) => self.ticket(id).await,
         }
     }
 
+    /// Those of `threads` that are still there.
+    pub(crate) async fn read_all(&self, threads: &[Thread]) -> Result<Vec<Conversation>> {
+        let pages = stream::iter(threads).map(|it| self.read(it)).buffered(REQUESTS_AT_ONCE);
+        Ok(pages.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
     /// The thread of the forum post, ticket change or ticket whose hash starts with `prefix`.
-    pub async fn find(&self, prefix: &str) -> Result<Conversation> {
+    pub(crate) async fn find(&self, prefix: &str) -> Result<Conversation> {
         let mut denials = String::new();
         let mut noting = |found: Result<Option<Conversation>>| match found {
             Err(error) if error.is::<Denied>() => {
@@ -168,7 +180,7 @@ impl Site {
     }
 
     /// The post itself, with its whole hash, if the login may read artifacts.
-    pub async fn raw(&self, prefix: &str) -> Result<Option<artifact::Post>> {
+    pub(crate) async fn raw(&self, prefix: &str) -> Result<Option<artifact::Post>> {
         let answer = self.web.get(&format!("/raw/{prefix}")).await?;
         if answer.status != StatusCode::OK {
             return Ok(None);
@@ -180,7 +192,7 @@ impl Site {
     }
 
     /// Answers the post that `prefix` names in `conversation`, or comments on the ticket.
-    pub async fn reply(&self, to: &Conversation, prefix: &str, text: &str) -> Result<Post> {
+    pub(crate) async fn reply(&self, to: &Conversation, prefix: &str, text: &str) -> Result<Post> {
         let parent = to.post(prefix).map_or(prefix, |post| &post.hash);
         let sent = match &to.thread {
             Thread::Forum(_) => self.forum_reply(parent, text).await,
@@ -201,7 +213,7 @@ impl Site {
     }
 
     /// Starts a forum thread.
-    pub async fn start_thread(&self, title: &str, text: &str) -> Result<Post> {
+    pub(crate) async fn start_thread(&self, title: &str, text: &str) -> Result<Post> {
         match self.forum_start(title, text).await {
             Err(denied) if denied.is::<Denied>() => {
                 let (login, date) = (&self.account.login, jiff::Timestamp::now().as_millisecond());

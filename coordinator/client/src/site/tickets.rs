@@ -28,7 +28,7 @@ impl Site {
     }
 
     /// The `count` tickets that changed last.
-    pub async fn recent_tickets(&self, count: usize) -> Result<Vec<Thread>> {
+    pub(crate) async fn recent_tickets(&self, count: usize) -> Result<Vec<Thread>> {
         let changes = count.saturating_mul(20);
         let feed = self.request(&format!("/timeline.rss?y=t&n={changes}"), &[], READ).await?;
         let mut tickets = Vec::new();

@@ -1,0 +1,92 @@
+//! Writing reports and notes, and finding reports in a post.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Posted, Reason, Report, words};
+use crate::{
+    fence::{json_blocks, with_lf},
+    is_full_hash, json,
+    markdown::{self, inline},
+    short_hash,
+};
+
+/// The post for a run that has to wait, because of `why`.
+pub fn queued(node: &str, run: &str, why: &str) -> String {
+    let words = format!("**Queued** on {}{}", inline(node), words::because(why));
+    post(&words, "queued", node, run, Report::Queued)
+}
+
+/// The post for a run whose process is starting. Each of `notes` is a sentence in plain text.
+pub fn started(
+    node: &str,
+    run: &str,
+    values: &BTreeMap<String, String>,
+    notes: &[String],
+) -> String {
+    let mut words = format!("**Started** on {}", inline(node));
+    if let Some(checkin) = values.get("checkin").filter(|checkin| is_full_hash(checkin)) {
+        words += &format!(" at check-in [{}](/info/{checkin})", short_hash(checkin));
+    }
+    words.push('.');
+    for note in notes {
+        words += &format!("\n\n{}", inline(note));
+    }
+    post(&words, "started", node, run, Report::Started { values: values.clone() })
+}
+
+/// A run's last post. `took` is the time since `started`.
+pub fn ended(node: &str, run: &str, reason: &Reason, took: Option<Duration>) -> String {
+    post(&words::ending(node, reason, took), "ended", node, run, Report::Ended(reason.clone()))
+}
+
+fn post(words: &str, kind: &str, node: &str, run: &str, report: Report) -> String {
+    let message = json::envelope(kind, &Posted { node: node.into(), run: run.into(), report });
+    markdown::post(words, &json::layout(&message))
+}
+
+/// A post of this module's with a link after its first paragraph. The label stays text.
+pub fn with_link(post: &str, label: &str, url: &str) -> String {
+    let (words, rest) = post.split_at(post.find("\n\n").unwrap_or(post.trim_end().len()));
+    let url = url.replace('(', "%28").replace(')', "%29");
+    format!("{words} [{}]({url}){rest}", inline(label))
+}
+
+/// Plain words from the node, about `run` if one is given. Each line becomes a paragraph.
+pub fn note(run: Option<&str>, text: &str) -> String {
+    let about = run.map(|run| format!("Run {}: ", inline(short_hash(run)))).unwrap_or_default();
+    let lines = text.split(['\r', '\n']).map(markdown::escaped).filter(|line| !line.is_empty());
+    format!("{about}{}\n", lines.collect::<Vec<_>>().join("\n\n"))
+}
+
+/// The reports in a post. Unknown fields are passed over, and so is whatever is not a report.
+pub fn reports_in(text: &str) -> Vec<Posted> {
+    messages_in(text).filter_map(|message| Posted::deserialize(message).ok()).collect()
+}
+
+pub(super) fn messages_in(text: &str) -> impl Iterator<Item = Value> {
+    let messages =
+        json_blocks(text).into_iter().filter_map(|block| serde_json::from_str(block.text).ok());
+    messages.filter(|message: &Value| message["ocx"] == json::VERSION)
+}
+
+/// Markdown from inside a run, made safe to post: a `json` block that could be taken for a message
+/// is tagged `text` instead. Post the result as it is, since text put around it could open a fence.
+pub fn relayed(text: &str) -> String {
+    // Fossil's forms trim a post, which could turn its first line from indented text into a fence.
+    let text = with_lf(text).replace('\0', "\u{fffd}");
+    let mut safe = text.clone();
+    let trimmed = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    for view in [text.as_str(), trimmed] {
+        // A `\u` escape can spell the key.
+        for block in
+            json_blocks(view).iter().filter(|it| it.text.contains("ocx") || it.text.contains("\\u"))
+        {
+            let at = text.len() - view.len() + block.tag_at;
+            safe.replace_range(at..at + "json".len(), "text");
+        }
+    }
+    safe
+}

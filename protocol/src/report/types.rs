@@ -1,0 +1,110 @@
+//! What a report holds.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// One report, and whose it is. Anyone can type one, so check who posted it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Posted {
+    /// The node's name.
+    pub node: String,
+    /// The run's id.
+    pub run: String,
+    /// What happened.
+    #[serde(flatten)]
+    pub report: Report,
+}
+
+/// What has happened to a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Report {
+    /// It has to wait.
+    Queued,
+    /// Its workspace is ready and its process is starting.
+    Started {
+        /// Every `$$value$$` that it has.
+        #[serde(default)]
+        values: BTreeMap<String, String>,
+    },
+    /// It is over.
+    Ended(Reason),
+}
+
+/// Why a run ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(tag = "reason", rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Reason {
+    /// The process ended by itself.
+    Exited(Exit),
+    /// Someone ended it.
+    Stopped {
+        /// Their login.
+        by: String,
+    },
+    /// It reached a limit.
+    Budget {
+        /// The field of `limits`.
+        limit: String,
+    },
+    /// The message is invalid or not allowed, and nothing ran.
+    Refused {
+        /// The field, what was found and what to do.
+        why: String,
+    },
+    /// A workspace step failed, or the command could not be started.
+    Failed {
+        /// What went wrong.
+        why: String,
+    },
+    /// The node went down and took the process with it.
+    Lost {
+        /// What the node knows of it.
+        why: String,
+    },
+}
+
+impl Reason {
+    /// The `reason` field, which `ocx-node status` also gives as an ended run's phase.
+    pub fn name(&self) -> &'static str {
+        self.into()
+    }
+}
+
+/// How a process ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "ExitField", into = "ExitField")]
+pub enum Exit {
+    /// It exited with this code.
+    Code(i32),
+    /// A signal, such as `SIGSEGV`, killed it.
+    Signal(String),
+}
+
+/// [`Exit`] as one field among others, some of which a later version may add.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum ExitField {
+    Code { exit: i32 },
+    Signal { signal: String },
+}
+
+impl From<ExitField> for Exit {
+    fn from(field: ExitField) -> Self {
+        match field {
+            ExitField::Code { exit } => Self::Code(exit),
+            ExitField::Signal { signal } => Self::Signal(signal),
+        }
+    }
+}
+
+impl From<Exit> for ExitField {
+    fn from(exit: Exit) -> Self {
+        match exit {
+            Exit::Code(exit) => Self::Code { exit },
+            Exit::Signal(signal) => Self::Signal { signal },
+        }
+    }
+}
