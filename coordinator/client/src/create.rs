@@ -9,6 +9,7 @@ use ocx_protocol::run::Run;
 use ocx_protocol::short_hash;
 use serde_json::json;
 
+use super::arguments::assignment;
 use super::history::History;
 use super::patterns::{self, Name, Stored};
 use super::post::Place;
@@ -53,12 +54,6 @@ pub struct Create {
     /// The command to run in place of the pattern's
     #[arg(last = true)]
     command: Vec<String>,
-}
-
-/// Reads `NAME=VALUE`.
-pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("there is no = in it")?;
-    Ok((name.to_owned(), value.to_owned()))
 }
 
 impl Create {

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod account;
+mod arguments;
 pub mod bridge;
 mod check;
 mod checkout;

@@ -25,7 +25,7 @@ pub struct Login {
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// Believe LOGIN's reports for a node that does not post under its own name
-    #[arg(long, value_name = "NODE=LOGIN", value_parser = super::create::assignment)]
+    #[arg(long, value_name = "NODE=LOGIN", value_parser = super::arguments::assignment)]
     node_login: Vec<(String, String)>,
 }
 

@@ -132,8 +132,5 @@ pub fn first_post(
     date: i64,
 ) -> Vec<u8> {
     let text = report::trigger_thread(node, name, branch, config.schedule.is_some());
-    // Fossil shows a title with its markup, so a branch's name may bring none.
-    let plain = |c: char| if c.is_alphanumeric() || "-_./+ ".contains(c) { c } else { '_' };
-    let branch: String = branch.chars().take(100).map(plain).collect();
-    artifact::new_thread(&format!("{name}: {branch} on {node}"), login, date, &text)
+    artifact::new_thread(&report::trigger_title(node, name, branch), login, date, &text)
 }
