@@ -33,5 +33,6 @@ mod services;
 mod sessions;
 mod sudo;
 mod triggers;
+mod tunnels;
 mod web;
 mod workspaces;

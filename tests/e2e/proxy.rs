@@ -1,12 +1,14 @@
 //! `network.allow`: the proxy, with real `curl` and `fossil` in the jail.
 
+use std::os::unix::process::CommandExt;
+
 use ocx_tests::{End, Lab, Order, Upstream, json};
 
-fn lab_allowing(hosts: &[&str]) -> Lab {
+pub fn lab_allowing(hosts: &[&str]) -> Lab {
     Lab::setup().user("builder", &format!("allow_hosts = {}", json!(hosts))).start()
 }
 
-fn allowing(hosts: &[&str], script: &str) -> Order {
+pub fn allowing(hosts: &[&str], script: &str) -> Order {
     Order::shell(script).with("sandbox.network", json!({"allow": hosts}))
 }
 
@@ -16,11 +18,12 @@ fn an_allowed_host_answers_and_the_thread_lists_those_that_were_denied() {
     let (a, b, c) = (allowed.host(), granted.host(), other.host());
     let lab = lab_allowing(&[&a, &b]);
     let script = format!(
-        "curl -sS -H 'Host: elsewhere.invalid' -d body http://{a}/plain
+        "unset no_proxy NO_PROXY
+         curl -sS -H 'Host: elsewhere.invalid' -d body http://{a}/plain
          curl -sS --proxytunnel http://{a}/tunnel
          curl -s -o /dev/null -w '%{{http_code}}\\n' http://{b}/
          curl -s --proxytunnel http://{c}/ || echo no tunnel
-         curl -s --noproxy '*' http://{a}/direct || echo no direct way"
+         curl -s --noproxy '*' http://{b}/direct || echo no direct way"
     );
     let run = lab.admin().posts_run(allowing(&[&a], &script));
 
@@ -52,7 +55,8 @@ fn https_goes_through_a_tunnel() {
     let host = format!("localhost:{}", upstream.port);
     let lab = lab_allowing(&[&host]);
     let authority = json!([{"at": "/ca.pem", "text": std::fs::read_to_string(authority).unwrap()}]);
-    let order = allowing(&[&host], &format!("curl -sS --cacert /ca.pem https://{host}/"));
+    let order =
+        allowing(&[&host], &format!("curl -sS --noproxy '' --cacert /ca.pem https://{host}/"));
     assert_eq!(lab.admin().posts_run(order.with("sandbox.files", authority)).output(), "private\n");
 }
 
@@ -65,7 +69,7 @@ fn a_run_may_ask_only_for_what_its_user_is_granted() {
     }
     let run =
         lab.admin().posts_run(allowing(&["*.x.a.invalid:443"], "echo $https_proxy $no_proxy"));
-    assert_eq!(run.output(), "http://127.0.0.1:61000 localhost,127.0.0.1,::1\n");
+    assert_eq!(run.output(), "http://127.0.0.1:61000 localhost,127.0.0.1,::1,0.0.0.0,ocx\n");
 }
 
 #[test]
@@ -86,29 +90,51 @@ fn without_a_password_step_the_server_is_denied_like_any_host() {
     assert_eq!(lab.admin().posts_run(allowing(&[], &script)).output().trim(), "403");
 }
 
-#[test]
-fn connections_are_bounded_and_end_with_the_run() {
+/// Fills `cap` turns, sees that one more connection gets no answer, and frees a turn for it.
+fn assert_waits_past(cap: usize, prepare: impl Fn(&Lab)) {
     // It answers nothing, and notices only the end of each connection.
     let silent = Upstream::start(|_, stream| stream.read(&mut [0]).map(drop));
-    let host = silent.host();
-    let lab = lab_allowing(&[&host]);
+    let (host, other) = (silent.host(), Upstream::saying("served\n").host());
+    let lab = lab_allowing(&[&host, &other]);
+    prepare(&lab);
     let script = format!(
-        "for i in $(seq 128); do
-           exec {{fd}}<>/dev/tcp/127.0.0.1/61000
-           printf 'CONNECT {host} HTTP/1.1\\r\\n\\r\\n' >&$fd && read -r answer <&$fd
-           echo $answer
-         done > answers
+        "ask() {{ exec {{fd}}<>/dev/tcp/127.0.0.1/61000; printf 'CONNECT {host} HTTP/1.1\\r\\n\\r\\n' >&$fd; }}
+         for i in $(seq {cap}); do ask; read -r answer <&$fd; echo $answer; done > answers
          uniq -c answers
-         exec 3<>/dev/tcp/127.0.0.1/61000; head -1 <&3
+         served=$fd; ask; next=$fd
+         for i in $(seq 300); do ask; done
+         read -r -t 0.3 answer <&$next || echo waits
+         exec {{served}}>&-
+         head -1 <&$next
          hold"
     );
     let run = lab.admin().posts_run(allowing(&[&host], &script).with("process.command.0", "bash"));
     let run = run.holding();
-    lab.wait_for("128 connections", || (silent.connections() == 128).then_some(()));
+    lab.wait_for("all turns in use", || (silent.connections() == cap).then_some(()));
+    let held = std::fs::read_dir(format!("/proc/{}/fd", lab.node().pid())).unwrap().count();
+    assert!(held < 2 * cap + 64, "{held} descriptors");
+    let order = allowing(&[&other], &format!("curl -sS {other}"));
+    assert_eq!(lab.admin().posts_run(order).output(), "served\n");
     run.release();
     let words: Vec<_> = run.output().split_whitespace().map(str::to_owned).collect();
-    assert_eq!(words.join(" "), "128 HTTP/1.1 200 OK HTTP/1.1 503 Service Unavailable");
+    assert_eq!(words.join(" "), format!("{cap} HTTP/1.1 200 OK waits HTTP/1.1 200 OK"));
     lab.wait_for("no connection", || (silent.connections() == 0).then_some(()));
+}
+
+#[test]
+fn connections_past_the_cap_wait_their_turn_and_all_end_with_the_run() {
+    assert_waits_past(128, |lab| limit_descriptors(lab, 4096));
+}
+
+#[test]
+fn a_run_has_only_its_slots_share_of_the_nodes_descriptors() {
+    assert_waits_past(8, |lab| limit_descriptors(lab, 256));
+}
+
+pub fn limit_descriptors(lab: &Lab, most: u32) {
+    let (node, mut prlimit) = (lab.node(), std::process::Command::new("prlimit"));
+    prlimit.arg(format!("--pid={}", node.pid())).arg(format!("--nofile={most}:"));
+    assert!(prlimit.uid(node.uid).gid(node.uid).status().unwrap().success());
 }
 
 #[test]

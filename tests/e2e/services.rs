@@ -132,3 +132,14 @@ fn a_service_that_the_user_lacks_is_refused() {
     let lab = Lab::start();
     lab.admin().posts_run(using_it("true")).assert_refused(&["process.services", "model"]);
 }
+
+#[test]
+fn requests_sent_by_way_of_the_proxy_do_not_wait_for_each_other_for_ever() {
+    let upstream = Upstream::saying("answer\n");
+    let lab = lab_for(&upstream, "");
+    crate::proxy::limit_descriptors(&lab, 128);
+    let script = "curl -sS --noproxy '' --proxytunnel -Z --parallel-immediate --no-progress-meter \
+        -H 'Connection: close' \"$BASE/[1-20]\"";
+    let order = using_it(script).with("sandbox.network", json!({"allow": []}));
+    assert_eq!(lab.admin().posts_run(order).output(), "answer\n".repeat(20));
+}

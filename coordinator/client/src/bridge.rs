@@ -1,19 +1,31 @@
 //! The helper inside a jail that joins ports of its loopback to the coordinator's sockets.
 //!
-//! `ocx2 bridge COMMAND...` opens the ports, leaves a process behind to serve each, and becomes the
+//! `ocx2 bridge COMMAND...` leaves one process behind to serve all the ports, and becomes the
 //! command, which thus gets the jail's signals and gives its exit status. It has no rights that the
 //! command lacks: every check is the coordinator's.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io;
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, BufRead};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ocx_protocol::bridge::{COMPLAINT, ENDPOINTS, Endpoint, FAILED};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use ocx_protocol::bridge::{COMPLAINT, ENDPOINTS, Endpoint, FAILED, MAX_CONNECTIONS};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
+use tokio::sync::Semaphore;
+
+/// How many connections the kernel holds for one port while they wait their turn.
+const BACKLOG: u32 = 4096;
+
+/// What the server gives the command once it listens.
+type Variables = BTreeMap<String, String>;
 
 /// Plays the part that the arguments name; `None` if they are not the bridge's.
 pub fn main() -> Option<ExitCode> {
@@ -22,10 +34,10 @@ pub fn main() -> Option<ExitCode> {
     let done = match (part.to_str()?, rest) {
         ("bridge", [program, arguments @ ..]) => become_command(ocx2, program, arguments),
         // The command must not find a child that it never started, so this one leaves its own to init.
-        ("bridge-detach", [socket]) => {
-            Command::new(ocx2).arg("bridge-serve").arg(socket).spawn().map(drop).map_err(Into::into)
+        ("bridge-detach", []) => {
+            Command::new(ocx2).arg("bridge-serve").spawn().map(drop).map_err(Into::into)
         }
-        ("bridge-serve", [socket]) => serve(socket.as_ref()),
+        ("bridge-serve", []) => serve(),
         _ => return None,
     };
     Some(done.map_or_else(
@@ -38,54 +50,106 @@ pub fn main() -> Option<ExitCode> {
 }
 
 fn become_command(ocx2: &OsString, name: &OsString, arguments: &[OsString]) -> Result<()> {
-    let endpoints: Vec<Endpoint> =
-        serde_json::from_str(&std::env::var(ENDPOINTS).context("only a node starts this")?)?;
+    let endpoints = std::env::var(ENDPOINTS).context("only a node starts this")?;
     let program = which::which_in(name, std::env::var_os("PATH"), std::env::current_dir()?)
         .map_err(|_| anyhow!("cannot find the program {name:?}; check command, and PATH in env"))?;
+    let variables = start_server(ocx2, &endpoints)?;
     let mut command = Command::new(program);
-    command.arg0(name).args(arguments).env_remove(ENDPOINTS);
-    for Endpoint { socket, port, variables, path } in endpoints {
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).context("cannot listen on loopback")?;
-        let address = format!("http://{}{path}", listener.local_addr()?);
-        command.envs(variables.iter().map(|name| (name, &address)));
-        // Pipes that nobody reads, since a jail need not have /dev/null.
-        let mut server = Command::new(ocx2);
-        server
-            .arg("bridge-detach")
-            .arg(socket)
-            .env_clear()
-            .process_group(0)
-            .stdin(OwnedFd::from(listener));
-        let status = server
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .and_then(|mut it| it.wait());
-        ensure!(
-            status.context("cannot start its server")?.success(),
-            "cannot start its server; raise limits.pids"
-        );
-    }
+    command.arg0(name).args(arguments).env_remove(ENDPOINTS).envs(variables);
     bail!("cannot start {name:?}: {}", command.exec())
 }
 
-/// Serves the listener on standard input until the jail ends. One thread, to spare `limits.pids`.
-fn serve(socket: &Path) -> Result<()> {
-    let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    listener.set_nonblocking(true)?;
+fn start_server(ocx2: &OsString, endpoints: &str) -> Result<Variables> {
+    const NO_SERVER: &str = "cannot start its server; raise limits.pids";
+    let mut server = Command::new(ocx2);
+    server.arg("bridge-detach").env_clear().env(ENDPOINTS, endpoints).process_group(0);
+    // Pipes even where nobody reads, since a jail need not have /dev/null.
+    server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut server = server.spawn().context(NO_SERVER)?;
+    ensure!(server.wait()?.success(), NO_SERVER);
+    let said = server.stdout.and_then(|said| io::BufReader::new(said).lines().next());
+    let said: Result<_, String> = serde_json::from_str(&said.context("its server has died")??)?;
+    said.map_err(anyhow::Error::msg)
+}
+
+/// Says on one line how listening went, and serves until the jail ends. One thread, to spare
+/// `limits.pids`.
+fn serve() -> Result<()> {
+    let endpoints: Vec<Endpoint> = serde_json::from_str(&std::env::var(ENDPOINTS)?)?;
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    // The usual limit is enough for all but the longest lists.
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        loop {
-            let Ok((mut inside, _)) = listener.accept().await else {
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-                continue;
-            };
-            let outside = crate::sockets::connect_for_runtime(socket);
-            tokio::spawn(async move {
-                inside.set_nodelay(true)?;
-                tokio::io::copy_bidirectional(&mut inside, &mut outside?).await
-            });
+        let opened = open(endpoints).map_err(|why| format!("cannot listen on loopback: {why}"));
+        println!("{}", serde_json::json!(opened));
+        if opened.is_ok() {
+            std::future::pending::<()>().await;
         }
+        Ok(())
     })
+}
+
+fn open(endpoints: Vec<Endpoint>) -> io::Result<Variables> {
+    let mut given = Variables::new();
+    for Endpoint { socket, port, variables, path, tunnels, bypass } in endpoints {
+        let turns = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let start = |listener, to| tokio::spawn(relay(listener, socket.clone(), to, turns.clone()));
+        let listener = listen((Ipv4Addr::LOCALHOST, port).into())?;
+        let address = format!("http://{}{path}", listener.local_addr()?);
+        given.extend(variables.into_iter().map(|name| (name, address.clone())));
+        start(listener, None);
+        let mut needs_proxy = false;
+        for tunnel in tunnels {
+            match listen(tunnel.at) {
+                Ok(listener) => drop(start(listener, Some(tunnel.to))),
+                // An older jailer allows no port below 1024. The proxy still leads to the host.
+                Err(_) => needs_proxy |= tunnel.local,
+            }
+        }
+        given.extend(bypass.into_iter().filter(|_| !needs_proxy));
+    }
+    Ok(given)
+}
+
+fn listen(at: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if at.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.bind(at)?;
+    socket.listen(BACKLOG)
+}
+
+/// Joins each connection to `socket`, or to the host `to` through the proxy there.
+async fn relay(listener: TcpListener, socket: PathBuf, to: Option<String>, turns: Arc<Semaphore>) {
+    loop {
+        let Ok((mut inside, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (turn, socket, to) = (turns.clone().acquire_owned().await, socket.clone(), to.clone());
+        tokio::spawn(async move {
+            let _turn = turn;
+            let Ok(mut outside) = connect(&socket, to).await else { return reset(&inside) };
+            inside.set_nodelay(true)?;
+            tokio::io::copy_bidirectional(&mut inside, &mut outside).await.map(drop)
+        });
+    }
+}
+
+/// Makes the close an error for the client, which could take a plain one for an empty answer.
+fn reset(stream: &TcpStream) -> io::Result<()> {
+    let at_once = nix::libc::linger { l_onoff: 1, l_linger: 0 };
+    Ok(nix::sys::socket::setsockopt(stream, nix::sys::socket::sockopt::Linger, &at_once)?)
+}
+
+/// The buffer keeps what a host that speaks first sends right behind the proxy's answer.
+async fn connect(socket: &Path, to: Option<String>) -> Result<BufReader<UnixStream>> {
+    let mut stream = BufReader::new(crate::sockets::connect_for_runtime(socket)?);
+    if let Some(to) = to {
+        stream.write_all(format!("CONNECT {to} HTTP/1.1\r\n\r\n").as_bytes()).await?;
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            ensure!(stream.read_line(&mut head).await? > 0);
+        }
+        ensure!(head.split(' ').nth(1) == Some("200"));
+    }
+    Ok(stream)
 }

@@ -35,7 +35,18 @@ impl Host {
         self.name == "localhost" || self.address().is_some_and(|address| address.is_loopback())
     }
 
-    fn address(&self) -> Option<IpAddr> {
+    /// The name or address, without the port.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The address, if it is given by number.
+    pub fn address(&self) -> Option<IpAddr> {
         self.name.parse().ok()
     }
 }

@@ -8,6 +8,7 @@ use ocx_protocol::run::Network;
 use super::command::Command;
 use super::egress::Host;
 use super::plan::Plan;
+use super::tunnels::{OWN_NAMES, Tunnels};
 use crate::config::Config;
 use ocx_protocol::bridge::Endpoint;
 
@@ -63,32 +64,46 @@ pub fn service_prefix(command: &Command, token: &str) -> String {
     if command.network == Network::Host { format!("/{token}") } else { String::new() }
 }
 
+/// The tunnels of a command; none unless it has a proxy.
+pub fn tunnels(config: &Config, plan: &Plan, command: &Command) -> Tunnels {
+    match (command.asked_hosts(), &plan.run.sandbox) {
+        (Some(asked), Some(sandbox)) => Tunnels::new(asked, own_server(config, plan), sandbox),
+        _ => Tunnels::default(),
+    }
+}
+
 /// What the bridge must listen on, given where the command sees its sockets.
-pub fn of(command: &Command, sockets: &Path, token: &str) -> Vec<Endpoint> {
+pub fn of(command: &Command, tunnels: &Tunnels, sockets: &Path, token: &str) -> Vec<Endpoint> {
     let mut endpoints =
         Vec::from_iter(services(command).map(|ServiceEndpoint { name, socket, port }| Endpoint {
             socket: sockets.join(socket),
             port: if command.network == Network::Host { 0 } else { port },
             variables: vec![command.services[&name].clone()],
             path: service_prefix(command, token),
+            ..Endpoint::default()
         }));
     if command.asked_hosts().is_some() {
-        let variables = PROXY_VARIABLES.map(str::to_owned).into();
         endpoints.push(Endpoint {
             socket: sockets.join(PROXY_SOCKET),
             port: PROXY_PORT,
-            variables,
+            variables: PROXY_VARIABLES.map(str::to_owned).into(),
             path: String::new(),
+            tunnels: tunnels.list.clone(),
+            bypass: bypass(command),
         });
     }
     endpoints
 }
 
-/// Keeps a program's own loopback servers from the proxy, unless that would hide an allowed host.
-pub fn no_proxy(config: &Config, plan: &Plan, command: &Command) -> BTreeMap<String, String> {
-    let hosts =
-        command.asked_hosts().map(|hosts| hosts.into_iter().chain(own_server(config, plan)));
-    let wanted = hosts.is_some_and(|mut hosts| !hosts.any(|host| host.is_loopback()));
-    let names = ["no_proxy", "NO_PROXY"].into_iter().filter(|_| wanted);
-    names.map(|name| (name.to_owned(), "localhost,127.0.0.1,::1".to_owned())).collect()
+/// Keeps a program's own loopback servers from the proxy. Where that hides an allowed host, it is
+/// left to the bridge, which alone knows whether the host's tunnel listens.
+pub fn no_proxy(command: &Command, tunnels: &Tunnels) -> BTreeMap<String, String> {
+    let wanted = command.asked_hosts().is_some() && !tunnels.list.iter().any(|it| it.local);
+    if wanted { bypass(command) } else { BTreeMap::new() }
+}
+
+fn bypass(command: &Command) -> BTreeMap<String, String> {
+    let names = ["no_proxy", "NO_PROXY"].map(str::to_owned).into_iter();
+    let unset = |name: &String| !command.env.contains_key(name) && !command.secrets.contains(name);
+    names.filter(unset).map(|name| (name, OWN_NAMES.join(","))).collect()
 }

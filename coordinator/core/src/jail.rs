@@ -60,10 +60,11 @@ pub fn environment(
         Some(_) => SOCKETS.into(),
         None => config.paths().sockets(&plan.id),
     };
-    let mut env = endpoints::no_proxy(config, plan, command);
+    let tunnels = endpoints::tunnels(config, plan, command);
+    let mut env = endpoints::no_proxy(command, &tunnels);
     env.extend(command.env.clone().into_iter().chain(credentials.secrets.clone()));
     if command.is_bridged() {
-        let endpoints = endpoints::of(command, &sockets, &credentials.token);
+        let endpoints = endpoints::of(command, &tunnels, &sockets, &credentials.token);
         env.insert(bridge::ENDPOINTS.into(), serde_json::json!(endpoints).to_string());
     }
     env.insert("OCX_RUN".into(), plan.id.to_string());
@@ -101,6 +102,7 @@ pub fn for_command(
             || host.iter().any(|shown| Path::new(path).starts_with(shown))
     };
     files.extend(accounts(plan, sandbox).into_iter().filter(|file| !supplied(&file.at)));
+    endpoints::tunnels(config, plan, command).name_in(&mut files);
     let always = config.always_read_only.iter().map(|path| path.as_str());
     let always = always.chain(command.is_bridged().then_some(config.release.as_str()));
     let always = always.filter(|path| !supplied(path)).map(str::to_owned);

@@ -28,3 +28,4 @@ pub mod terms;
 pub mod time;
 pub mod tokens;
 pub mod triggers;
+pub mod tunnels;

@@ -158,3 +158,31 @@ impl Rounds<'_> {
         assert_eq!(session.wait_for_end(), End::Stopped("ada".into()));
     }
 }
+
+#[test]
+#[ignore = "NEEDS THE LAST RELEASE'S BINARIES, SO IT RUNS ONLY ON DEMAND: tests/run upgrade"]
+fn after_an_upgrade_an_old_jailer_or_ocx2_leaves_the_proxy_working_and_doctor_warns() {
+    let Some(old) = set_by("upgrade", "OCX_OLD_BIN") else { return };
+    let upstream = Upstream::saying("web\n");
+    let hosts = [&upstream.host(), "a.test:443"];
+    for (program, warning) in [("ocx-jailer", "below 1024"), ("ocx2", "older than the node")] {
+        let grant = format!("allow_hosts = {}", json!(hosts));
+        let lab = Lab::setup().user("builder", &grant).start_server();
+        let (node, mixed) = (lab.node(), tempfile::tempdir().unwrap());
+        for name in ["ocx-node", "ocx-jailer", "ocx2"] {
+            let from = if name == program { old.clone().into() } else { binaries() };
+            fs::copy(from.join(name), mixed.path().join(name)).unwrap();
+        }
+        install_binaries_from(mixed.path(), &node.release);
+        node.jailer.start();
+        node.start();
+        let script = format!("curl -sS {0}; curl -sS --noproxy '' {0}", hosts[0]);
+        assert_eq!(
+            lab.admin().posts_run(crate::proxy::allowing(&hosts, &script)).output(),
+            "web\nweb\n"
+        );
+        let said = ocx_tests::Said::by(node.command(0).arg("doctor")).text;
+        let warns = |line: &str| line.starts_with("warn  tunnels") && line.contains(warning);
+        assert!(said.lines().any(warns), "{said}");
+    }
+}

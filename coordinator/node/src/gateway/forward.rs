@@ -3,8 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, stream};
 use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -12,35 +11,24 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
 /// How long resolving a name, and connecting to one address, may each take.
 pub const CONNECT_TIME: Duration = Duration::from_secs(15);
-const BUSY: &[u8] =
-    b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 39\r\n\r\n\
-    ocx: this run has too many connections\n";
 
 /// An upstream's answer, passed on piece by piece, or the node's own.
 pub type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
-/// Hands each connection to `handle` while one of `permits` is free, and else turns it away.
-pub async fn serve(listener: &UnixListener, permits: &Semaphore, handle: impl AsyncFn(UnixStream)) {
-    let (mut open, handle) = (FuturesUnordered::new(), &handle);
-    loop {
-        tokio::select! {
-            mut stream = crate::tasks::accept(listener) => match permits.try_acquire() {
-                Ok(permit) => open.push(async move {
-                    handle(stream).await;
-                    drop(permit);
-                }),
-                // A new socket always has room for this.
-                Err(_) => drop(stream.write_all(BUSY).await),
-            },
-            Some(()) = open.next() => {}
-        }
-    }
+/// Hands each connection to `handle` once one of `turns` is free. Only the first in line is accepted
+/// meanwhile: the others wait in the socket's backlog, where they cost the node no descriptor.
+pub async fn serve(listener: &UnixListener, turns: &Semaphore, handle: impl AsyncFn(UnixStream)) {
+    let next = async |()| (crate::tasks::accept(listener).await, turns.acquire().await);
+    let serve = async |(stream, turn)| {
+        handle(stream).await;
+        drop(turn);
+    };
+    stream::repeat(()).then(next).for_each_concurrent(None, serve).await;
 }
 
 /// Answers a connection's requests until it ends or becomes a tunnel.

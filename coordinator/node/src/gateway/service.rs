@@ -20,6 +20,9 @@ use ocx_core::config::ServiceConfig;
 use ocx_core::plan::Plan;
 use ocx_fossil::http::connector;
 
+/// How many unused connections to the upstream are kept. No turn accounts for their descriptors.
+const MAX_IDLE: usize = 4;
+
 /// One service of one command.
 pub struct Service<'a> {
     config: &'a Current,
@@ -42,8 +45,10 @@ impl<'a> Service<'a> {
     ) -> Result<Self> {
         let service = configured(config, plan, &name)?;
         let connector = connector(&service.url, service.ca_file.as_deref())?;
-        let client =
-            Client::builder(TokioExecutor::new()).http1_max_buf_size(64 << 10).build(connector);
+        let client = Client::builder(TokioExecutor::new())
+            .http1_max_buf_size(64 << 10)
+            .pool_max_idle_per_host(MAX_IDLE)
+            .build(connector);
         Ok(Self { config, store, plan, name, prefix, client })
     }
 

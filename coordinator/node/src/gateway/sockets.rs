@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join_all};
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
 
@@ -19,9 +20,10 @@ use ocx_core::command::Command;
 use ocx_core::endpoints::{self, POST_SOCKET, PROXY_SOCKET};
 use ocx_core::plan::Plan;
 use ocx_core::tokens::Secret;
+use ocx_protocol::bridge::MAX_CONNECTIONS;
 
-/// The most connections that one command may have to its proxy and services together.
-const MAX_CONNECTIONS: usize = 128;
+/// A connection to the proxy holds two descriptors, and one to a service two more.
+const DESCRIPTORS_PER_TURN: u64 = 4;
 /// How long news of a denied host waits for more of its kind.
 const DENIALS_EVERY: Duration = Duration::from_secs(5);
 
@@ -38,6 +40,8 @@ pub struct Gateway<'a> {
     posts: Option<(UnixListener, Posts<'a>)>,
     proxy: Option<(UnixListener, Proxy<'a>)>,
     services: Vec<(UnixListener, Service<'a>)>,
+    /// How many connections its proxy serves at once, and how many its services do.
+    turns: usize,
 }
 
 impl<'a> Gateway<'a> {
@@ -56,7 +60,7 @@ impl<'a> Gateway<'a> {
                 .and_then(|()| ocx_client::sockets::listen(&directory.join(name)));
             made.context("the node cannot make the run's socket")
         };
-        let mut gateway = Self::closed();
+        let mut gateway = Self { turns: turns(config)?, ..Self::closed() };
         if command.posts {
             gateway.posts = Some((
                 listen(POST_SOCKET)?,
@@ -90,7 +94,7 @@ impl<'a> Gateway<'a> {
 
     /// A gateway with no sockets.
     pub fn closed() -> Self {
-        Self { posts: None, proxy: None, services: Vec::new() }
+        Self { posts: None, proxy: None, services: Vec::new(), turns: 0 }
     }
 
     /// Serves until `command` is done, and then tells the thread of any host that was denied.
@@ -106,7 +110,8 @@ impl<'a> Gateway<'a> {
     }
 
     async fn serve(&self) -> Infallible {
-        let permits = &Semaphore::new(MAX_CONNECTIONS);
+        // Apart, since a connection to the proxy may itself be waiting for one to a service.
+        let (for_proxy, for_services) = (&Semaphore::new(self.turns), &Semaphore::new(self.turns));
         let posts = self.posts.as_ref().map(|(listener, posts)| posts.serve(listener));
         let proxy = self.proxy.as_ref().map(async |(listener, proxy)| {
             let report = async {
@@ -116,14 +121,21 @@ impl<'a> Gateway<'a> {
                 }
             };
             tokio::join!(
-                forward::serve(listener, permits, async |stream| proxy.connection(stream).await),
+                forward::serve(listener, for_proxy, async |stream| proxy.connection(stream).await),
                 report
             )
         });
         let services = self.services.iter().map(|(listener, service)| {
-            forward::serve(listener, permits, async |stream| service.connection(stream).await)
+            forward::serve(listener, for_services, async |stream| service.connection(stream).await)
         });
         tokio::join!(OptionFuture::from(posts), OptionFuture::from(proxy), join_all(services));
         std::future::pending().await
     }
+}
+
+/// Each slot has an equal share of half the node's descriptors, so no run waits for another's.
+fn turns(config: &Current) -> Result<usize> {
+    let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let share = descriptors / 2 / u64::from(config.get().max_processes.get());
+    Ok(usize::try_from(share / DESCRIPTORS_PER_TURN)?.clamp(1, MAX_CONNECTIONS))
 }

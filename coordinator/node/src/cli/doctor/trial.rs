@@ -103,6 +103,9 @@ impl<'a> Trial<'a> {
             let said = self.in_jail(jail).await.map_err(|why| failure(why, fix));
             report.add(&format!("{name} in a jail"), said);
         }
+        if has_release {
+            report.add("tunnels", self.tunnels(&config.release).await);
+        }
         true
     }
 
@@ -221,7 +224,7 @@ impl<'a> Trial<'a> {
         Ok(jail)
     }
 
-    fn jail(&self, command: &[&str]) -> Jail {
+    pub fn jail(&self, command: &[&str]) -> Jail {
         let always = self.doctor.config.always_read_only.iter().map(|path| path.as_str());
         let [proc, dev, tmp] = ["/proc", "/dev", "/tmp"].map(|at| Some(at.to_owned()));
         Jail {
@@ -239,7 +242,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    async fn in_jail(&self, jail: Jail) -> Result<String, String> {
+    pub async fn in_jail(&self, jail: Jail) -> Result<String, String> {
         let mut wanted = self.doctor.limited(jail, TIMEOUT);
         // The keeper watches the time, and the policy's ceiling has a check of its own.
         wanted.jail.limits.seconds = None;
