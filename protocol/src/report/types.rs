@@ -83,6 +83,22 @@ pub enum Exit {
     Signal(String),
 }
 
+impl Exit {
+    /// A sentence for people about an end that a jail causes. A shell gives SIGSYS as 128 + 31.
+    pub fn explanation(&self) -> Option<&'static str> {
+        const KILLED: &str = "A jail sends SIGSYS to a program that makes 32-bit system calls; \
+            build it for 64 bits, or run it under qemu-user.";
+        const REPORTED: &str = "A shell exits with 159 when its command gets SIGSYS, which a jail \
+            sends to a program that makes 32-bit system calls; build it for 64 bits, or run it \
+            under qemu-user.";
+        match self {
+            Self::Signal(signal) if signal == "SIGSYS" => Some(KILLED),
+            Self::Code(159) => Some(REPORTED),
+            _ => None,
+        }
+    }
+}
+
 /// [`Exit`] as one field among others, some of which a later version may add.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]

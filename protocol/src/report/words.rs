@@ -2,10 +2,23 @@
 
 use std::time::Duration;
 
-use super::{Exit, Reason};
+use super::{Exit, Reason, StepEnd};
 use crate::{markdown::inline, state::State};
 
 pub(super) fn ending(node: &str, reason: &Reason, took: Option<Duration>) -> String {
+    let explanation = match reason {
+        Reason::Exited(exit) => exit.explanation(),
+        Reason::Failed { why } => match StepEnd::in_why(why) {
+            Some(StepEnd::Exited(exit)) => exit.explanation(),
+            _ => None,
+        },
+        _ => None,
+    };
+    let result = result(node, reason, took);
+    explanation.map_or(result.clone(), |explanation| format!("{result} {explanation}"))
+}
+
+fn result(node: &str, reason: &Reason, took: Option<Duration>) -> String {
     let after = took.map(|took| format!(" after {}", rounded(took))).unwrap_or_default();
     let place = format!("{after} on {}", inline(node));
     let (first, rest) = State::of(reason).words().split_at(1);

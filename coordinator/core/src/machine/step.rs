@@ -219,11 +219,15 @@ impl Step<'_> {
         }
         let goes_on = rules.session == Some(Deliveries::Start) && !stopped;
         match end {
-            End::Exited(exit) if goes_on => match exit {
+            End::Exited(exit) if goes_on => match &exit {
                 Exit::Code(0) if answered || !silent => {}
                 Exit::Code(0) => self.note(&format!("turn {turn} ended without a word.")),
-                Exit::Code(code) => self.note(&format!("turn {turn} exited with code {code}.")),
-                Exit::Signal(signal) => self.note(&format!("turn {turn} was killed by {signal}.")),
+                Exit::Code(code) => {
+                    self.note(&explained(format!("turn {turn} exited with code {code}."), &exit))
+                }
+                Exit::Signal(signal) => {
+                    self.note(&explained(format!("turn {turn} was killed by {signal}."), &exit))
+                }
             },
             End::Lost(why) if goes_on => self.note(&format!(
                 "turn {turn} was lost: {why}. The session goes on with the next post."
@@ -275,4 +279,8 @@ impl Step<'_> {
 
 fn budget(limit: &str) -> Reason {
     Reason::Budget { limit: limit.to_owned() }
+}
+
+fn explained(words: String, exit: &Exit) -> String {
+    exit.explanation().into_iter().fold(words, |words, more| format!("{words} {more}"))
 }
