@@ -20,6 +20,8 @@ struct Secret {
     /// The name of its check.
     name: String,
     path: PathBuf,
+    /// A run's secret may be, since a pattern can ask for one that the project has no use for.
+    may_be_empty: bool,
     /// What the caller, who may be root, read in a file that systemd may hand to the node.
     as_credential: Option<SecretString>,
 }
@@ -29,9 +31,10 @@ impl Secrets {
     pub fn read(path: &Path, config: &Config) -> Result<Self> {
         let written = Config::parse(&read_text(path)?).map_err(|why| anyhow!(why))?;
         let both = files(config).into_iter().zip(files(&written));
-        let secrets = both.map(|((name, path), (_, written))| Secret {
+        let secrets = both.map(|((name, path, may_be_empty), (_, written, _))| Secret {
             name,
             path: path.to_owned(),
+            may_be_empty,
             as_credential: written.is_relative().then(|| read_secret(path).ok()).flatten(),
         });
         Ok(Self(secrets.collect()))
@@ -63,6 +66,9 @@ impl Secret {
             None => failure(error, format!("write it, in UTF-8, if it is missing; then {own}")),
         })?;
         if text.expose_secret().is_empty() {
+            if self.may_be_empty {
+                return Ok(format!("{file} is empty, so runs get an empty variable"));
+            }
             return Err(failure(format!("{file} is empty"), "put the secret in it, on one line"));
         }
         let others_may = |path: &Path, bit| path.metadata().is_ok_and(|it| it.mode() & bit != 0);
@@ -75,20 +81,21 @@ impl Secret {
     }
 }
 
-fn files(config: &Config) -> Vec<(String, &Path)> {
+/// Each with the name of its check, and whether it may be empty.
+fn files(config: &Config) -> Vec<(String, &Path, bool)> {
     let mut files = Vec::new();
     for (name, project) in &config.project {
-        files.push((format!("{name} password"), project.password_file.as_path()));
+        files.push((format!("{name} password"), project.password_file.as_path(), false));
         for (user, allowed) in &project.user {
             for (secret, file) in &allowed.secrets {
-                files.push((format!("{name} secret {secret} of {user}"), file));
+                files.push((format!("{name} secret {secret} of {user}"), file, true));
             }
             for (service, it) in &allowed.service {
-                files.push((format!("{name} key {service} of {user}"), &it.key_file));
+                files.push((format!("{name} key {service} of {user}"), &it.key_file, false));
             }
         }
     }
     let token = config.web.as_ref().and_then(|web| web.token_file.as_deref());
-    files.extend(token.map(|file| ("web token".to_owned(), file)));
+    files.extend(token.map(|file| ("web token".to_owned(), file, false)));
     files
 }
