@@ -18,6 +18,7 @@ mod logs;
 mod messages;
 mod metrics;
 mod operator;
+mod ordinary;
 mod outages;
 mod outliving;
 mod proxy;

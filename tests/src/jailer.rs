@@ -29,11 +29,10 @@ const WITH_STAND_INS: &str =
 
 impl Jailer {
     pub(crate) fn create(lab: &Path, dir: &Path, workspaces: &Path, extra: &Settings) -> Self {
+        let packaged = include_str!("../../packaging/jailer.toml");
+        let list = packaged.split("\nread_only = [").nth(1).unwrap().split(']').next().unwrap();
         let mut read_only = vec![json!(lab.join("bin"))];
-        read_only.extend(["/usr", "/bin", "/sbin", "/lib", "/lib64"].map(|path| json!(path)));
-        for name in ["alternatives", "ld.so.cache", "resolv.conf", "ssl/certs"] {
-            read_only.push(json!(format!("/etc/{name}")));
-        }
+        read_only.extend(list.split('"').skip(1).step_by(2).map(|path| json!(path)));
         if !fossil_prefix().starts_with("/usr") {
             read_only.push(json!(fossil_prefix()));
         }

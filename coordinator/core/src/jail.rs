@@ -11,6 +11,7 @@ use ocx_protocol::wire::{self, File, Home, Jail, Tree};
 use serde::{Deserialize, Serialize};
 
 use super::command::Command;
+use super::conveniences;
 use super::endpoints::{self, POST_SOCKET};
 use super::plan::Plan;
 use crate::config::{Config, LimitsConfig};
@@ -30,6 +31,9 @@ pub struct Wanted {
     pub jail: Jail,
     /// Fields of its limits that are only the node's defaults, and may go if they cannot be had.
     pub optional: Vec<String>,
+    /// Host paths to show read-only as well, as far as the jailer's policy allows.
+    #[serde(default)]
+    pub conveniences: Vec<String>,
 }
 
 /// What the node reads or derives for one command.
@@ -127,7 +131,9 @@ pub fn for_command(
             .collect(),
         cwd: command.cwd.clone(),
     };
-    Some(limited(plan.terms.limits, plan.run.limits, jail, time))
+    let offered = config.read_only_if_allowed.iter().map(|path| path.as_str());
+    let conveniences = conveniences::fitting(offered, &jail);
+    Some(Wanted { conveniences, ..limited(plan.terms.limits, plan.run.limits, jail, time) })
 }
 
 /// The jail in which `fossil` opens the checkout; `None` if the run has no such step.
@@ -269,7 +275,7 @@ pub fn limited(
         ("limits.millicpus", named.cpus.is_none()),
     ];
     let optional = optional.into_iter().filter(|it| it.1).map(|it| it.0.to_owned()).collect();
-    Wanted { jail, optional }
+    Wanted { jail, optional, conveniences: Vec::new() }
 }
 
 /// Names the field of the message that a refusal of the jailer's is about.

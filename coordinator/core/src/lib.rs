@@ -8,6 +8,7 @@ pub mod authority;
 pub mod backoff;
 pub mod command;
 pub mod config;
+pub mod conveniences;
 pub mod egress;
 pub mod endpoints;
 pub mod ids;

@@ -48,6 +48,12 @@ pub enum Unanswered {
 /// Asks for a jail with these standard streams, or without them only whether it would be allowed.
 pub fn ask(path: &Path, wanted: &Wanted, stdio: Option<[RawFd; 3]>) -> Result<Asked, Unanswered> {
     let (mut jail, mut inactive) = (wanted.jail.clone(), Vec::new());
+    // They come last, so that a refusal's index still fits `wanted`. A check has no use for them.
+    let needed = jail.read_only.len();
+    if stdio.is_some() {
+        let present = wanted.conveniences.iter().filter(|path| Path::new(path).exists());
+        jail.read_only.extend(present.cloned());
+    }
     let name = || path.display().to_string();
     loop {
         let connection =
@@ -59,6 +65,23 @@ pub fn ask(path: &Path, wanted: &Wanted, stdio: Option<[RawFd; 3]>) -> Result<As
             }
             reply => reply.map_err(|error| Unanswered::Broken(name(), error))?,
         };
+        if let Reply::Refused { field, index, .. } = &reply
+            && jail.read_only.len() > needed
+        {
+            let index = index.and_then(|index| usize::try_from(index).ok());
+            match (field.as_str(), index) {
+                ("read_only", Some(index)) if (needed..jail.read_only.len()).contains(&index) => {
+                    jail.read_only.remove(index);
+                    continue;
+                }
+                // With them it may have too many mounts or bytes.
+                ("request", _) => {
+                    jail.read_only.truncate(needed);
+                    continue;
+                }
+                _ => {}
+            }
+        }
         if let Reply::Refused { field, why, .. } = &reply
             && wanted.optional.contains(field)
         {

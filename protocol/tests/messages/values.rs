@@ -86,3 +86,28 @@ fn the_expanded_size_is_counted_to_the_byte() {
     assert_refused(with_argument("a".repeat(MAX_EXPANDED)), "process.command[1]", "96KiB");
     assert_refused(with_argument("$$tree$$".repeat(2000)), "process.command[1]", "96KiB");
 }
+
+#[test]
+fn workspace_at_is_what_the_values_name() {
+    let Resolved { run, values } = resolved(&[("/sandbox/workspace_at", json!("/w//"))]).unwrap();
+    assert_eq!(
+        ["workspace", "clone", "tree"].map(|it| &*values[it]),
+        ["/w", "/w/clone", "/w/tree"]
+    );
+    assert_eq!(run.sandbox.unwrap().read_write, ["/w"]);
+}
+
+#[test]
+fn a_workspace_at_that_cannot_work_is_refused() {
+    let field = |changes: &[_]| resolved(changes).unwrap_err().field;
+    let at = |path: &str| ("/sandbox/workspace_at", json!(path));
+    for path in
+        ["", "w", "/", "/w/..", "/usr/w", "/etc", "/run", "/tmp", "/dev/w", "$$tree$$", "$$user$$"]
+    {
+        assert_eq!(field(&[at(path)]), "sandbox.workspace_at", "{path}");
+    }
+    let shown = ("/sandbox/read_only/0", json!("/opt"));
+    assert_eq!(field(&[at("/opt/w"), shown]), "sandbox.workspace_at");
+    let host = ("/sandbox/read_write/0", json!("$$root$$/$$user$$/projects/demo/$$run$$"));
+    assert_eq!(field(&[at("/w"), host]), "sandbox.read_write[0]");
+}

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::service::ServiceConfig;
 pub use self::trigger::{Branches, TriggerConfig};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
+use crate::conveniences::USUAL;
 use crate::egress::Host;
 use crate::ids::ProjectName;
 use crate::paths::{Absolute, Paths};
@@ -46,6 +47,8 @@ pub struct Config {
     pub fossil: Option<Absolute>,
     /// Host paths that every jail gets.
     pub always_read_only: Vec<Absolute>,
+    /// Host paths that a run's jails get if the jailer's policy allows them.
+    pub read_only_if_allowed: Vec<Absolute>,
     /// The time limit of each workspace step.
     pub step_wall: Span,
     /// The size at which a run's full log stops growing.
@@ -162,6 +165,7 @@ impl Default for Config {
             keep_logs: Span(Duration::from_hours(7 * 24)),
             fossil: None,
             always_read_only: ["/etc/alternatives", "/etc/ld.so.cache"].map(Absolute::known).into(),
+            read_only_if_allowed: USUAL.iter().copied().map(Absolute::known).collect(),
             step_wall: Span(Duration::from_mins(15)),
             max_log: Size(128 << 20),
             max_kept_files: Size(512 << 20),

@@ -2,6 +2,7 @@
 
 mod context;
 mod host;
+mod links;
 mod policy;
 mod report;
 mod rights;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use ocx_protocol::wire::{self, Home, Jail, Reply, Tree};
 
 use super::context::Doctor;
+use super::links;
 use super::report::{Finding, Problem, failure, warning};
 use crate::jailer::{self, Asked, Unanswered};
 use crate::run::preflight;
@@ -26,6 +27,15 @@ fn bare() -> Jail {
 
 fn in_policy(change: impl std::fmt::Display) -> String {
     format!("in the jailer's policy, {change}; then restart the jailer")
+}
+
+fn left_out(refused: &[&str]) -> Finding {
+    if refused.is_empty() {
+        return Ok("jails get all of it that this host has".into());
+    }
+    let found = format!("jails go without {refused:?}, so tools that read them may fail");
+    let add = in_policy("add them to read_only");
+    Err(warning(found, format!("leave them out of read_only_if_allowed; or, {add}")))
 }
 
 /// The jailer's reason, without the advice that it words for the sender of a run.
@@ -62,6 +72,9 @@ impl Doctor<'_> {
         ] {
             allowed &= paths.is_empty() || report.add(check, self.shows(&paths));
         }
+        let (shown, refused) = self.conveniences();
+        report.add("policy read_only_if_allowed", left_out(&refused));
+        report.add("links into /etc", links::check(config, &shown, &refused));
         report.add("policy homes", self.homes());
         report.add("policy network", self.network());
         report.add("policy time", self.time());
@@ -94,6 +107,12 @@ impl Doctor<'_> {
             })?;
         }
         Ok(format!("jails may read {}", paths.join(", ")))
+    }
+
+    /// What the host has of `read_only_if_allowed`: the paths that the policy allows, and the rest.
+    fn conveniences(&self) -> (Vec<&str>, Vec<&str>) {
+        let present = self.config.read_only_if_allowed.iter().filter(|path| path.exists());
+        present.map(|path| path.as_str()).partition(|&path| self.shows(&[path.into()]).is_ok())
     }
 
     /// Its secrets have checks of their own, so the jailer is asked without them.
@@ -200,7 +219,7 @@ impl Doctor<'_> {
     }
 
     fn allows(&self, jail: Jail, refused: impl FnOnce(&str) -> Problem) -> Result<(), Problem> {
-        match self.ask(&Wanted { jail, optional: Vec::new() })?.reply {
+        match self.ask(&Wanted { jail, optional: Vec::new(), conveniences: Vec::new() })?.reply {
             Reply::Allowed => Ok(()),
             Reply::Refused { why, .. } => Err(refused(reason(&why))),
             other => Err(failure(format!("the jailer answers {other:?}"), "see its log")),

@@ -75,6 +75,8 @@ fn policy(config: &Config, account: &Account) -> String {
     let always = config.always_read_only.iter().map(|path| path.as_str());
     let mut paths: Vec<String> = SYSTEM.into_iter().chain(always).map(Into::into).collect();
     paths.extend(["/sbin", "/etc/resolv.conf", "/etc/ssl/certs"].map(Into::into));
+    let usual = config.read_only_if_allowed.iter().map(|path| path.as_str().to_owned());
+    paths.extend(Vec::from_iter(usual.filter(|path| !paths.contains(path))));
     paths.extend((!config.release.starts_with("/usr")).then(|| config.release.as_str().into()));
     paths.extend(crate::config::find_fossil(config).ok().and_then(|fossil| fossil_prefix(&fossil)));
     let mut policy = toml_edit::DocumentMut::new();
