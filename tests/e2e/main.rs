@@ -3,6 +3,7 @@
 mod authority;
 mod builds;
 mod chaos;
+mod checkouts;
 mod client;
 mod crashes;
 mod disk;

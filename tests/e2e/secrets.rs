@@ -77,3 +77,18 @@ fn a_secret_goes_only_to_its_own_user_and_only_when_asked_for() {
     std::fs::remove_file(lab.node().config.with_file_name("TOKEN")).unwrap();
     lab.admin().posts_run(order).assert_refused(&["process.secrets[0]", "cannot read"]);
 }
+
+#[test]
+fn the_values_inside_a_structured_secret_are_masked_however_a_program_prints_them() {
+    let secret =
+        json!({"account": 123456789, "key": "-----\nfirst line\nsecond\n", "pw": "p\"ässw0rd"});
+    let lab = lab_with(&[("KEY", &format!("{secret:#}\n"))]);
+    let script = r#"
+        printf '%s' "$KEY" | tr -d '\n' | sed 's/": /":/g; s/  //g'; echo
+        printf '%s\n' 'p"ässw0rd' 'p\"\u00e4ssw0rd' second
+    "#;
+    let run = lab.admin().posts_run(Order::shell(script).with("process.secrets", json!(["KEY"])));
+
+    let compact = r#"{"account":[masked],"key":"[masked]","pw":"[masked]"}"#;
+    assert_eq!(run.output(), format!("{compact}\n{}", "[masked]\n".repeat(3)));
+}

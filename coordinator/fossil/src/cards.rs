@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::artifact::{self, Artifact, MAX_ARTIFACT, is_hash, unescape};
+use super::settings::{self, Settings};
 
 /// The longest line of a reply.
 const MAX_LINE: usize = 64 << 10;
@@ -23,6 +24,8 @@ pub struct Reply {
     pub awaits: bool,
     /// The row of the login that was asked about.
     pub user: Option<UserRow>,
+    /// The project's settings, if they were asked for.
+    pub settings: Settings,
     /// The project's code, in the answer to a clone.
     pub project_code: Option<String>,
     /// The server's release, such as 22100 for 2.21.
@@ -57,6 +60,7 @@ enum Payload {
     Artifact(String),
     Passing(String),
     User,
+    Setting,
     Ignored,
 }
 
@@ -92,9 +96,13 @@ impl Reader {
             }
             ["gimme", _] => self.reply.awaits = true,
             ["config", name, _] => {
-                let wanted = name == "/user" && size()? <= MAX_ARTIFACT;
-                self.payload =
-                    Some((if wanted { Payload::User } else { Payload::Ignored }, size()?));
+                let payload = match name {
+                    _ if size()? > MAX_ARTIFACT => Payload::Ignored,
+                    "/user" => Payload::User,
+                    "/config" => Payload::Setting,
+                    _ => Payload::Ignored,
+                };
+                self.payload = Some((payload, size()?));
             }
             ["push", _, code] if is_hash(code) => self.reply.project_code = Some(code.to_owned()),
             ["pragma", "server-version", version, ..] => self.reply.version = version.parse().ok(),
@@ -118,12 +126,22 @@ impl Reader {
             }
             Payload::Passing(hash) => (hash, Artifact::Other),
             Payload::User => {
-                if let Some((login, row)) = user_row(&String::from_utf8_lossy(bytes))
+                if let Some((login, row)) = config_row(&String::from_utf8_lossy(bytes))
                     && Some(&login) == self.login.as_ref()
                 {
                     self.reply.user = Some(row);
                 }
                 return;
+            }
+            Payload::Setting => {
+                let setting =
+                    config_row(&String::from_utf8_lossy(bytes)).and_then(|(name, mut row)| {
+                        Some((
+                            settings::NAMES.into_iter().find(|it| *it == name)?,
+                            row.fields.pop()?.1,
+                        ))
+                    });
+                return self.reply.settings.extend(setting);
             }
             // The server sends wrong bytes for a delta whose source it lacks. That one has not come.
             Payload::Artifact(_) | Payload::Ignored => return,
@@ -137,7 +155,7 @@ impl Write for Reader {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let taken = if let Some((payload, left)) = &mut self.payload {
             let taken = bytes.len().min(*left);
-            if matches!(payload, Payload::Artifact(_) | Payload::User) {
+            if matches!(payload, Payload::Artifact(_) | Payload::User | Payload::Setting) {
                 self.buffer.extend_from_slice(&bytes[..taken]);
             }
             *left -= taken;
@@ -171,8 +189,8 @@ fn bad(what: &str) -> io::Error {
     io::Error::other(format!("{what} in a sync reply"))
 }
 
-/// Reads `MTIME 'login' name 'value' ...`, whose values are SQL literals.
-fn user_row(mut text: &str) -> Option<(String, UserRow)> {
+/// Reads `MTIME 'key' name 'value' ...`, whose values are SQL literals.
+fn config_row(mut text: &str) -> Option<(String, UserRow)> {
     let mut words = std::iter::from_fn(|| {
         text = text.trim_start();
         let mut quoted = false;

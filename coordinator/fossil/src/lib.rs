@@ -11,6 +11,7 @@ mod names;
 pub mod pages;
 #[cfg(feature = "repository")]
 pub mod repository;
+pub mod settings;
 #[cfg(feature = "client")]
 pub mod sync;
 pub mod url;

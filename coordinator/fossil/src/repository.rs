@@ -7,6 +7,7 @@ use rusqlite::{Connection, Params, Result};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::names::{Checkin, Leaf};
+use crate::settings::{self, Settings};
 
 /// Why a name leads to no check-in.
 #[derive(Debug, thiserror::Error)]
@@ -41,8 +42,14 @@ pub struct Remote {
     pub authorities: Option<PathBuf>,
 }
 
-/// Makes commits bear `user`. With a `remote` they sync; without, they do not try.
-pub fn adopt(db: &mut Connection, user: &str, remote: Option<Remote>) -> Result<()> {
+/// Gives a clone the server's `settings`, and makes its commits bear `user`. With a `remote` they
+/// sync; without, they do not try.
+pub fn adopt(
+    db: &mut Connection,
+    user: &str,
+    settings: &Settings,
+    remote: Option<Remote>,
+) -> Result<()> {
     // The copy is made anew after a crash, so it need not reach the disk.
     db.execute_batch("PRAGMA synchronous = OFF")?;
     let change = db.transaction()?;
@@ -53,6 +60,15 @@ pub fn adopt(db: &mut Connection, user: &str, remote: Option<Remote>) -> Result<
             [name, value],
         )
     };
+    for name in settings::NAMES {
+        match settings.get(name) {
+            Some(value) => set(name, value)?,
+            None => change.execute("DELETE FROM config WHERE name = ?", [name])?,
+        };
+    }
+    // Otherwise a link is checked out as a file, and the next commit makes it one for everyone. Only
+    // a jail ever opens the checkout, so a link leads nowhere else.
+    set("allow-symlinks", "1")?;
     set("default-user", user)?;
     set("autosync", if remote.is_some() { "1" } else { "0" })?;
     if let Some(Remote { url, password, authorities }) = remote {

@@ -41,9 +41,9 @@ impl Sync {
         &self.project_code
     }
 
-    /// Asks for `wanted`, and for the names of what is not in a cluster.
+    /// Asks for `wanted`, for the names of what is not in a cluster, and for the project's settings.
     pub async fn pull(&self, wanted: &[String]) -> Result<Reply, Fault> {
-        let mut cards = format!("pull 0 {}\n", self.project_code);
+        let mut cards = format!("pull 0 {}\nreqconfig /project\n", self.project_code);
         cards.extend(wanted.iter().map(|hash| format!("gimme {hash}\n")));
         self.signed(cards.as_bytes(), None, &self.pulls).await
     }

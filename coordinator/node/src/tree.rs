@@ -13,7 +13,9 @@ use std::path::Path;
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat};
-use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat};
+use nix::sys::stat::UtimensatFlags::NoFollowSymlink;
+use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat, utimensat};
+use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 const DIRECTORY: OFlag =
@@ -24,18 +26,31 @@ pub fn make_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Makes `path`, which lies in or at the workspace `top`, with any directories between.
+/// Makes `path`, which lies in or at the workspace `top`, with any directories between. Their modes do
+/// not depend on the umask.
 pub fn make_inside(top: &Path, path: &Path) -> io::Result<()> {
     let mut directory = open(top, DIRECTORY, Mode::empty())?;
     for name in path.strip_prefix(top).map_err(io::Error::other)? {
-        match mkdirat(&directory, name, Mode::from_bits_truncate(0o755)) {
-            Ok(()) | Err(Errno::EEXIST) => {
-                directory = openat(&directory, name, DIRECTORY, Mode::empty())?
-            }
-            Err(error) => return Err(error.into()),
+        let made = mkdirat(&directory, name, Mode::S_IRWXU);
+        if !matches!(made, Ok(()) | Err(Errno::EEXIST)) {
+            return Ok(made?);
+        }
+        directory = openat(&directory, name, DIRECTORY, Mode::empty())?;
+        if made.is_ok() {
+            set_mode(&directory, 0o755)?;
         }
     }
     Ok(())
+}
+
+/// Dates `path`, which lies in or at `top`, and all below it at the present moment.
+pub fn give_one_time(top: &Path, path: &Path) -> io::Result<()> {
+    let (directory, name) = parent_of(top, path)?;
+    // The file system's clock lags the system's, and no later file may seem older than these.
+    let now = &TimeSpec::UTIME_NOW;
+    utimensat(&directory, name.as_c_str(), now, now, NoFollowSymlink)?;
+    let stat = fstatat(&directory, name.as_c_str(), AtFlags::AT_SYMLINK_NOFOLLOW)?;
+    walk(directory, name, Purpose::Date(TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec))).map(drop)
 }
 
 /// Deletes `path`, whose parent is the node's own. It need not exist.
@@ -46,19 +61,21 @@ pub fn remove(path: &Path) -> io::Result<()> {
 /// Deletes `path`, which lies in or at `top`, whose parent is the node's own. A path that is
 /// missing, or lies behind a link, is left alone.
 pub fn remove_inside(top: &Path, path: &Path) -> io::Result<()> {
-    let parent = top.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut names: Vec<&OsStr> =
-        path.strip_prefix(parent).map_err(io::Error::other)?.iter().collect();
-    let last = CString::new(names.pop().unwrap_or_default().as_bytes())?;
-    let start = open(parent, DIRECTORY - OFlag::O_NOFOLLOW, Mode::empty());
-    let above = names.into_iter().fold(start, |directory, name| {
-        enter(&directory?, &CString::new(name.as_bytes()).map_err(|_| Errno::EINVAL)?, true)
-    });
-    match above {
-        Ok(directory) => walk(directory, last, Purpose::Delete).map(drop),
+    match parent_of(top, path) {
+        Ok((directory, name)) => walk(directory, name, Purpose::Delete).map(drop),
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG) => Ok(()),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Opens the directory that holds `path`, which lies in or at `top`, and gives its name there.
+fn parent_of(top: &Path, path: &Path) -> Result<(OwnedFd, CString), Errno> {
+    let parent = top.parent().ok_or(Errno::EINVAL)?;
+    let mut names = path.strip_prefix(parent).map_err(|_| Errno::EINVAL)?.iter();
+    let in_c = |name: &OsStr| CString::new(name.as_bytes()).map_err(|_| Errno::EINVAL);
+    let last = in_c(names.next_back().unwrap_or_default())?;
+    let start = open(parent, DIRECTORY - OFlag::O_NOFOLLOW, Mode::empty())?;
+    Ok((names.try_fold(start, |directory, name| enter(&directory, &in_c(name)?, true))?, last))
 }
 
 /// The bytes that the node can still write below `path`.
@@ -93,17 +110,22 @@ enum Purpose {
     Measure,
     Unlock,
     Delete,
+    Date(TimeSpec),
 }
 
 /// Opens a directory. With `force`, its owner first gets back every right on it.
 fn enter(parent: &OwnedFd, name: &CStr, force: bool) -> Result<OwnedFd, Errno> {
     let directory = openat(parent, name, DIRECTORY, Mode::empty())?;
     if force && fstat(&directory)?.st_mode & 0o700 != 0o700 {
-        let opened = format!("/proc/self/fd/{}", directory.as_raw_fd());
-        std::fs::set_permissions(opened, PermissionsExt::from_mode(0o700))
-            .map_err(|_| Errno::EACCES)?;
+        set_mode(&directory, 0o700).map_err(|_| Errno::EACCES)?;
     }
     Ok(directory)
+}
+
+/// `fchmod` does not take a descriptor that is only a path.
+fn set_mode(opened: &OwnedFd, mode: u32) -> io::Result<()> {
+    let path = format!("/proc/self/fd/{}", opened.as_raw_fd());
+    std::fs::set_permissions(path, PermissionsExt::from_mode(mode))
 }
 
 /// A directory on the way down.
@@ -114,14 +136,14 @@ struct Level {
     siblings: Vec<CString>,
 }
 
-/// Visits `name` and all below it, deleting it if asked, and adds up the sizes. It climbs back by
+/// Visits `name` and all below it, doing what is asked, and adds up the sizes. It climbs back by
 /// `..`, and checks each time that it is where it came from.
 fn walk(mut here: OwnedFd, name: CString, purpose: Purpose) -> io::Result<u64> {
     let (delete, force) = (purpose == Purpose::Delete, purpose != Purpose::Measure);
     let identity = |stat: FileStat| (stat.st_dev, stat.st_ino);
     let mut total = 0;
     let mut levels: Vec<Level> = Vec::new();
-    let mut pending = Vec::from_iter(visit(&here, &name, delete, &mut total)?.then_some(name));
+    let mut pending = Vec::from_iter(visit(&here, &name, purpose, &mut total)?.then_some(name));
     loop {
         if let Some(name) = pending.pop() {
             let listed = enter(&here, &name, force).and_then(|below| {
@@ -138,7 +160,7 @@ fn walk(mut here: OwnedFd, name: CString, purpose: Purpose) -> io::Result<u64> {
             for entry in entries {
                 let entry = entry?;
                 let name = entry.file_name();
-                if name != c"." && name != c".." && visit(&here, name, delete, &mut total)? {
+                if name != c"." && name != c".." && visit(&here, name, purpose, &mut total)? {
                     pending.push(name.to_owned());
                 }
             }
@@ -161,8 +183,10 @@ fn walk(mut here: OwnedFd, name: CString, purpose: Purpose) -> io::Result<u64> {
 }
 
 /// Deals with one entry, and returns whether it is a directory to enter.
-fn visit(directory: &OwnedFd, name: &CStr, delete: bool, total: &mut u64) -> io::Result<bool> {
-    if delete {
+fn visit(directory: &OwnedFd, name: &CStr, purpose: Purpose, total: &mut u64) -> io::Result<bool> {
+    if let Purpose::Date(time) = &purpose {
+        utimensat(directory, name, time, time, NoFollowSymlink)?;
+    } else if purpose == Purpose::Delete {
         return match unlinkat(directory, name, UnlinkatFlags::NoRemoveDir) {
             Ok(()) | Err(Errno::ENOENT) => Ok(false),
             Err(Errno::EISDIR) => Ok(true),

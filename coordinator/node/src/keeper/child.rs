@@ -2,22 +2,18 @@
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::{fs, thread};
+use std::sync::Arc;
+use std::thread;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, bail};
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::signal::{self, Signal};
+use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, fchmod};
-use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
-use nix::unistd::{Pid, getpid};
 use ocx_protocol::report::Exit;
 use ocx_protocol::wire::{self, Limit, Reply, Status};
 
-use super::{News, Target};
+use super::orders::Target;
+use super::unconfined::{self, Process};
 use crate::jailer::{self, Asked, Connection, Unanswered};
 use ocx_core::machine::End;
 
@@ -49,16 +45,16 @@ impl Pipes {
 pub enum Child {
     /// In a jail.
     Jailed(Arc<Connection>),
-    /// The keeper's own child, until it is reaped.
-    Unconfined(Arc<Mutex<Option<Pid>>>),
+    /// The keeper's own child.
+    Unconfined(Arc<Process>),
 }
 
 impl Child {
-    /// Starts the command, whose end goes to `tell`. The inner error is a reason to try again later.
+    /// Starts the command, whose end goes to `ended`. The inner error is a reason to try again later.
     pub(super) fn start(
         target: &Target,
         pipes: &Pipes,
-        tell: Sender<News>,
+        ended: impl FnOnce(End) + Send + 'static,
     ) -> Result<Result<Self, String>> {
         let (child, wait): (Self, Box<dyn FnOnce() -> End + Send>) = match target {
             Target::Jail(socket, wanted) => {
@@ -81,34 +77,37 @@ impl Child {
                 (Self::Jailed(connection.clone()), Box::new(move || wait_for_jail(&connection)))
             }
             Target::Unconfined { command, env, cwd } => {
-                let pid = spawn(command, env, cwd, pipes)?;
-                let shared = Arc::new(Mutex::new(Some(pid)));
-                (Self::Unconfined(shared.clone()), Box::new(move || wait_for_own(pid, &shared)))
+                let Pipes(stdin, stdout, stderr) = pipes;
+                let stdio = [
+                    stdin.try_clone()?.into(),
+                    stdout.try_clone()?.into(),
+                    stderr.try_clone()?.into(),
+                ];
+                let process = Arc::new(Process::spawn(command, env, cwd, stdio)?);
+                let unknown = |error| End::Failed(format!("cannot learn how it ended: {error}"));
+                (
+                    Self::Unconfined(process.clone()),
+                    Box::new(move || process.wait().map_or_else(unknown, exited)),
+                )
             }
         };
-        thread::spawn(move || tell.send(News::Ended(wait())));
+        thread::spawn(move || ended(wait()));
         Ok(Ok(child))
     }
 
-    /// SIGTERM to the command.
+    /// SIGTERM to the command and all that it started. An error means that it has ended already.
     pub fn terminate(&self) {
-        self.signal(wire::Signal::Terminate, Signal::SIGTERM);
-    }
-
-    /// SIGKILL to the command, and so to all that it started.
-    pub fn kill(&self) {
-        self.signal(wire::Signal::Kill, Signal::SIGKILL);
-    }
-
-    /// An error means that it has ended already.
-    fn signal(&self, jailed: wire::Signal, own: Signal) {
         match self {
-            Self::Jailed(connection) => drop(connection.send(&jailed, &[])),
-            Self::Unconfined(pid) => {
-                if let Some(pid) = *pid.lock().unwrap_or_else(PoisonError::into_inner) {
-                    let _ = signal::kill(pid, own);
-                }
-            }
+            Self::Jailed(connection) => drop(connection.send(&wire::Signal::Terminate, &[])),
+            Self::Unconfined(process) => process.terminate(),
+        }
+    }
+
+    /// SIGKILL to the same.
+    pub fn kill(&self) {
+        match self {
+            Self::Jailed(connection) => drop(connection.send(&wire::Signal::Kill, &[])),
+            Self::Unconfined(_) => unconfined::kill_all(),
         }
     }
 }
@@ -130,66 +129,4 @@ fn exited(status: Status) -> End {
             Signal::try_from(number).map_or(format!("SIG{number}"), |signal| signal.to_string()),
         ),
     })
-}
-
-fn spawn(command: &[String], env: &[(String, String)], cwd: &str, pipes: &Pipes) -> Result<Pid> {
-    // Whatever the command orphans becomes the keeper's child, and can be found and ended.
-    nix::sys::prctl::set_child_subreaper(true)?;
-    nix::sys::stat::umask(Mode::from_bits_truncate(0o022));
-    let (name, arguments) = command.split_first().context("the command is empty")?;
-    fs::read_dir(cwd).with_context(|| format!("cannot enter {cwd:?}"))?;
-    let path = env.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path);
-    let program = which::which_in(name, path, cwd)
-        .map_err(|_| anyhow!("cannot find the program {name:?}; check command, and PATH in env"))?;
-    let child = Command::new(program)
-        .arg0(name)
-        .args(arguments)
-        .env_clear()
-        .envs(env.iter().cloned())
-        .current_dir(cwd)
-        .process_group(0)
-        .stdin(pipes.0.try_clone()?)
-        .stdout(pipes.1.try_clone()?)
-        .stderr(pipes.2.try_clone()?)
-        .spawn()
-        .with_context(|| format!("cannot start {name:?}"))?;
-    Ok(Pid::from_raw(child.id().cast_signed()))
-}
-
-/// Reaps orphans until the command ends, then ends whatever is left.
-fn wait_for_own(pid: Pid, shared: &Mutex<Option<Pid>>) -> End {
-    use nix::sys::wait::WaitStatus::{Exited, Signaled};
-    let status = loop {
-        // Its id is not given up until nobody can signal it any more.
-        match waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT) {
-            Ok(Exited(ended, code)) if ended == pid => break exited(Status::Exited(code)),
-            Ok(Signaled(ended, by, _)) if ended == pid => {
-                break exited(Status::Signaled(by as i32));
-            }
-            Ok(orphan) => drop(waitpid(orphan.pid(), None)),
-            Err(error) => break End::Failed(format!("cannot learn how it ended: {error}")),
-        }
-    };
-    *shared.lock().unwrap_or_else(PoisonError::into_inner) = None;
-    let _ = signal::killpg(pid, Signal::SIGKILL);
-    loop {
-        let children = own_children();
-        if children.is_empty() {
-            return status;
-        }
-        children.iter().for_each(|child| _ = signal::kill(*child, Signal::SIGKILL));
-        children.iter().for_each(|child| _ = waitpid(*child, None));
-    }
-}
-
-fn own_children() -> Vec<Pid> {
-    let keeper = getpid().to_string();
-    let child = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
-        (parent == keeper).then(|| Pid::from_raw(pid))
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
 }

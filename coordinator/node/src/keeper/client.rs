@@ -9,12 +9,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
-use super::{OUTCOME, Order, SOCKET, Spec};
+use super::orders::{NODE_WENT_DOWN, OUTCOME, Order, SOCKET, Spec};
 use ocx_client::sockets;
 use ocx_core::machine::{End, Outcome};
-
-/// The `why` of a lost process.
-pub const NODE_WENT_DOWN: &str = "the node went down and took the process with it";
 
 /// A keeper, alive or not.
 #[derive(Debug)]

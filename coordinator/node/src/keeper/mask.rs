@@ -3,20 +3,15 @@
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, packed};
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::forms::forms;
 
 /// What stands where a secret was.
 pub const MASK: &str = "[masked]";
 /// How far a secret may be stretched by escapes inside it, and still be found across a cut.
 const STRETCH: usize = 4096;
-/// A shorter form or line of a secret is too likely to be ordinary text.
-const MIN_DERIVED: usize = 6;
-const NOT_IN_URLS: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// Finds secrets as they are, in base64 and in URL encoding, even with colour codes inside them.
+/// Finds secrets in each of their forms, even with colour codes inside them.
 #[derive(Clone, Debug)]
 pub struct Masker {
     forms: Vec<Vec<u8>>,
@@ -29,7 +24,8 @@ pub struct Masker {
 impl Masker {
     /// A masker of these secrets. An empty one is no secret.
     pub fn new(secrets: &[String]) -> anyhow::Result<Self> {
-        let mut forms: Vec<Vec<u8>> = secrets.iter().flat_map(|secret| forms(secret)).collect();
+        let mut forms: Vec<Vec<u8>> =
+            secrets.iter().flat_map(|secret| forms(secret)).map(String::into_bytes).collect();
         forms.sort();
         forms.dedup();
         let sieve = packed::Searcher::new(&forms);
@@ -115,32 +111,6 @@ fn cover(window: &[u8], part: Range<usize>, spans: &[Range<usize>]) -> Vec<u8> {
     masked
 }
 
-fn forms(secret: &str) -> Vec<Vec<u8>> {
-    let secret = secret.trim_end_matches(['\r', '\n']);
-    let in_url = percent_encode(secret.as_bytes(), NOT_IN_URLS).to_string();
-    let in_form = form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-    let mut derived = vec![in_url.replace("%2F", "/"), in_url.replace("%20", "+"), in_url, in_form];
-    for mut form in derived.clone() {
-        for (at, _) in form.clone().match_indices('%') {
-            form[at..at + 3].make_ascii_lowercase();
-        }
-        derived.push(form);
-    }
-    derived.extend(secret.lines().map(|line| line.trim().to_owned()));
-    for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
-        derived.push(engine.encode(secret));
-        // Inside longer text it may start at any of three offsets. Keep what its bytes alone decide.
-        for offset in 0..3_usize {
-            let encoded = engine.encode([&[0; 2][..offset], secret.as_bytes()].concat());
-            let own = (offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6;
-            derived.extend(encoded.get(own).map(str::to_owned));
-        }
-    }
-    derived.retain(|form| form.len() >= MIN_DERIVED);
-    derived.extend((!secret.is_empty()).then(|| secret.to_owned()));
-    derived.into_iter().map(String::into_bytes).collect()
-}
-
 /// The bytes that a terminal would show. Line ends are left out too, since `base64` wraps its output.
 #[derive(Default)]
 struct Shown {
@@ -204,6 +174,7 @@ impl Masking {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use base64::Engine;
     use base64::engine::general_purpose::STANDARD;
     use proptest::prelude::*;
 

@@ -201,7 +201,8 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
     let (mut first, mut any) = (true, false);
     while first || !asked.is_empty() {
         let before = clock::date();
-        let reply = link.sync.pull(&asked).await?;
+        let mut reply = link.sync.pull(&asked).await?;
+        project.settings.replace(std::mem::take(&mut reply.settings));
         let skew = skew(before, &reply);
         if let Some((hash, _)) = reply.arrived.iter().rfind(|(_, it)| *it == Artifact::Other) {
             project.arrival.replace(Some(hash.clone()));

@@ -8,6 +8,7 @@ use ocx_core::config::ProjectConfig;
 use ocx_core::ids::ProjectName;
 use ocx_core::tokens::Secret;
 use ocx_fossil::Fault;
+use ocx_fossil::settings::Settings;
 use tokio::sync::{Mutex, Notify, watch};
 
 use super::link::Link;
@@ -38,6 +39,8 @@ pub struct Project {
     pub to_trigger: Notify,
     /// How many seconds its receipts were ahead of UTC when that was last asked.
     pub zone: Cell<i64>,
+    /// Its settings on the server, as of the last pull.
+    pub settings: RefCell<Settings>,
     /// Its outbox may have grown.
     pub to_push: Notify,
     link: Mutex<Option<Rc<Link>>>,
@@ -67,6 +70,7 @@ impl Project {
             arrival: None.into(),
             to_trigger: Notify::new(),
             zone: 0.into(),
+            settings: RefCell::default(),
             to_push: Notify::new(),
             link: None.into(),
             link_is_stale: false.into(),

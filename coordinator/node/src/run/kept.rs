@@ -33,8 +33,26 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
     let into = config.paths().files(&plan.id);
     tree::remove(&into)?;
     let (globs, room) = (plan.kept_globs()?, plan.terms.max_kept_files.0);
-    let mut kept = Collector { globs, into, room, names: Vec::new(), too_many: 0, entries: 0 };
-    kept.search(open(top, READ | OFlag::O_DIRECTORY, Mode::empty())?, Path::new(""))?;
+    let mut kept = Collector {
+        globs,
+        into,
+        room,
+        names: Vec::new(),
+        too_many: 0,
+        entries: 0,
+        has_directory: false,
+    };
+    // Files that match by themselves have the first claim on the room.
+    for wanted in [Wanted::Matching, Wanted::BelowMatching] {
+        if wanted == Wanted::Matching || kept.has_directory {
+            kept.entries = 0;
+            kept.search(
+                open(top, READ | OFlag::O_DIRECTORY, Mode::empty())?,
+                Path::new(""),
+                wanted,
+            )?;
+        }
+    }
     if !passed && kept.names.is_empty() && kept.too_many == 0 {
         // A build that failed is expected to leave nothing.
         return Ok(None);
@@ -61,6 +79,16 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
     Ok(Some(if count == 0 { Say::Note(words) } else { Say::Files(words) }))
 }
 
+/// Which files a search keeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wanted {
+    Matching,
+    /// Those that do not match, but lie in a directory that does.
+    BelowMatching,
+    /// Those that do not match.
+    TheRest,
+}
+
 struct Collector {
     globs: GlobSet,
     into: PathBuf,
@@ -68,10 +96,18 @@ struct Collector {
     names: Vec<String>,
     too_many: u64,
     entries: u32,
+    /// Whether a directory has matched.
+    has_directory: bool,
 }
 
 impl Collector {
-    fn search(&mut self, directory: OwnedFd, at: &Path) -> io::Result<()> {
+    fn search(&mut self, directory: OwnedFd, at: &Path, mut wanted: Wanted) -> io::Result<()> {
+        if self.globs.is_match(at) {
+            self.has_directory = true;
+            if wanted == Wanted::BelowMatching {
+                wanted = Wanted::TheRest;
+            }
+        }
         for entry in Dir::from_fd(directory.try_clone()?)? {
             let entry = entry?;
             self.entries += 1;
@@ -89,9 +125,10 @@ impl Collector {
             // A link, or anything unreadable, fails to open and is passed over.
             if let Ok(below) = openat(&directory, name, READ | OFlag::O_DIRECTORY, Mode::empty()) {
                 if path.iter().count() < MAX_DEPTH {
-                    self.search(below, &path)?;
+                    self.search(below, &path, wanted)?;
                 }
-            } else if self.globs.is_match(&path)
+            } else if wanted
+                == if self.globs.is_match(&path) { Wanted::Matching } else { Wanted::TheRest }
                 && let Ok(file) = openat(&directory, name, READ, Mode::empty())
             {
                 self.keep(file.into(), &path)?;

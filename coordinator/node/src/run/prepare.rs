@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -90,6 +90,8 @@ impl Preparing<'_> {
         };
         Keeper::clear(&config.paths().step(&id)).await?;
         start_afresh(top.clone()).await.context("directory")?;
+        // Its parent keeps others out.
+        std::fs::set_permissions(&top, PermissionsExt::from_mode(0o755)).context("directory")?;
 
         let needs_plain = |plan: &Plan, it: &_| endpoints::needs_plain_remote(&config, plan, it);
         let mut is_plain =
@@ -109,6 +111,9 @@ impl Preparing<'_> {
             make_inside(&plan, tree)?;
             self.in_jail("checkout", jail::for_checkout(&config, &plan, &find_fossil(&config)?))
                 .await?;
+            // Fossil writes files in the order of their names, which make would take for their ages.
+            let (top, tree) = (top.clone(), PathBuf::from(tree));
+            blocking(move || Ok(tree::give_one_time(&top, &tree)?)).await.context("checkout")?;
         }
         if self.run.has_login && !self.run.letters.contains('i') {
             notes.push(format!(
@@ -229,11 +234,12 @@ impl Preparing<'_> {
             let authorities = config.ca_file.map(beside).transpose()?;
             remote = Some(Remote { url, password: login.password, authorities });
         }
+        let settings = mirror.project.settings.borrow().clone();
         let (user, of) = (self.run.user.clone(), plan.run.checkout_of().map(str::to_owned));
         blocking(move || {
             let mut db =
                 Connection::open(into).context("clone: cannot open it; shorten its path")?;
-            repository::adopt(&mut db, &user, remote).context("clone")?;
+            repository::adopt(&mut db, &user, &settings, remote).context("clone")?;
             let Some(of) = of else { return Ok(None) };
             Ok(Some(repository::resolve(&db, &of)?.context("checkout")?))
         })
