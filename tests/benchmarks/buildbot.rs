@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use ocx_tests::{Daemon, Lab, Site, fossil, succeed};
 use rusqlite::{Connection, OpenFlags};
 
+use crate::options::{given, in_own_session, scaled};
 use crate::probe::{moment, next_request, resident};
 use crate::project::{Arrivals, add_tree, checkout_run, tree_after};
 use crate::table::{self, Samples, interleave, millis};
-use crate::{given, in_own_session, scaled};
 
 pub fn compare() {
     let mut ours = Lab::setup()

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use ocx_tests::{Artifact, Lab, Node, Order, Post, Setup};
 
+use crate::options::scaled;
 use crate::probe::{memory, processor_time, resident, shares};
 use crate::project::{Arrivals, add_history, add_tree, bare_run, checkout_run, post, time_to};
-use crate::scaled;
 use crate::table::{Samples, grow, millis, timed};
 
 /// Nodes that poll every second, as they do by default.

@@ -10,8 +10,8 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use ocx_tests::{Lab, succeed};
 
+use crate::options::{given, scaled};
 use crate::table::{compare, interleave, timed};
-use crate::{given, scaled};
 
 pub fn few_mounts() {
     measure(&Lab::setup().direct().start_all_but_nodes(), 0.8);

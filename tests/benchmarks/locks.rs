@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ocx_tests::Lab;
 
-use crate::scaled;
+use crate::options::scaled;
 
 /// Each case has a server of its own, and all run at once.
 pub fn count() {

@@ -4,6 +4,7 @@ mod buildbot;
 mod growth;
 mod jail;
 mod locks;
+mod options;
 mod probe;
 mod project;
 mod runs;
@@ -11,8 +12,6 @@ mod table;
 mod work;
 
 use std::env;
-use std::ffi::OsStr;
-use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use ocx_tests::{fossil, succeed};
@@ -52,22 +51,4 @@ fn main() -> ExitCode {
         }
     }
     ExitCode::SUCCESS
-}
-
-/// A count, which `--quick` makes tiny.
-fn scaled(count: u32) -> u32 {
-    if env::args().any(|it| it == "--quick") { count.div_ceil(20).max(2) } else { count }
-}
-
-/// A peer's command. Linux may share the processors out by session, and each jail is one, so on a
-/// busy machine a peer without its own would be at a disadvantage.
-fn in_own_session(program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new("setsid");
-    command.arg("--wait").arg(program);
-    command
-}
-
-/// A path that `tests/bench` has put in the environment.
-fn given(variable: &str) -> PathBuf {
-    env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: use tests/bench")).into()
 }

@@ -5,9 +5,9 @@ use std::fs;
 use ocx_tests::{Lab, Server, fossil, succeed};
 
 use crate::jail::bwrap_arguments;
+use crate::options::{in_own_session, scaled};
 use crate::project::{Arrivals, add_history, add_tree, checkout_run, time_to};
 use crate::table::{compare, interleave, timed};
-use crate::{in_own_session, scaled};
 
 pub fn small_repository() {
     measure(0, scaled(40), 0.8);

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use ocx_tests::{CheckIn, Lab, Order, Value, example, files_below, json, succeed};
 
+use crate::options::{given, in_own_session, scaled};
 use crate::probe::{children, memory};
 use crate::project::{Arrivals, post, time_to};
 use crate::table::{Samples, compare, interleave};
-use crate::{given, in_own_session, scaled};
 
 pub fn output() {
     let secret = r#"secrets.TOKEN = "token""#;

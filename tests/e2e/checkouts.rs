@@ -76,6 +76,6 @@ fn a_directory_in_keep_files_is_kept_after_the_files_that_match() {
     for globs in [json!(["out"]), json!(["./out/"]), json!(["ou*", "out/a"])] {
         assert_eq!(kept(globs).iter().filter(|it| it.starts_with("out/")).count(), 2);
     }
-    let crowded = kept(json!([".", "*.deb"]));
-    assert!(crowded.len() == 2 && crowded[1] == "z.deb", "{crowded:?}");
+    let crowded = kept(json!(["o*", "*.deb"]));
+    assert_eq!(crowded, ["other", "z.deb"]);
 }

@@ -9,14 +9,11 @@ use crate::artifact::CheckIn;
 use crate::daemon::wait_for;
 use crate::host::{examples_dir, install_binaries, lab_dir, make_dir, write_file};
 use crate::node::Node;
-use crate::order::Order;
 use crate::post::Post;
 use crate::process::Strays;
-use crate::run::Run;
 use crate::server::Server;
 use crate::settings::Settings;
 use crate::tls::private_authority;
-use crate::user::User;
 
 /// May read, and post in the forum and on tickets without a moderator.
 const POSTER: &str = "ho234rnwc";
@@ -199,21 +196,6 @@ impl Lab {
         &self.nodes[0]
     }
 
-    /// One of the logins.
-    pub fn user(&self, login: &str) -> User<'_> {
-        User::new(self, login)
-    }
-
-    /// `ada`, who holds admin.
-    pub fn admin(&self) -> User<'_> {
-        self.user("ada")
-    }
-
-    /// What `lab-1` makes of a post.
-    pub fn run(&self, post: Post) -> Run<'_> {
-        Run::new(self, post, "lab-1")
-    }
-
     /// The post with this hash, which the server must have.
     pub fn post(&self, hash: &str) -> Post {
         let found = self.server.posts_where(|post| post.hash == hash).pop();
@@ -248,31 +230,6 @@ impl Lab {
             }
             condition()
         })
-    }
-
-    /// Has each node serve one more run. Since they take posts in order, whatever they have not
-    /// answered by then, they have passed over.
-    #[track_caller]
-    pub fn settle(&self) {
-        for node in &self.nodes {
-            let sentinel = Order::shell("echo settled").with("node", node.name.as_str());
-            assert_eq!(self.admin().posts_run(sentinel).on(&node.name).output(), "settled\n");
-        }
-    }
-
-    fn assert_every_run_is_well_told(&self) {
-        for post in self.server.posts() {
-            let by_a_node = self.nodes.iter().any(|node| node.name == post.sender);
-            let Some(message) = post.message().filter(|_| by_a_node && post.user == post.sender)
-            else {
-                continue;
-            };
-            let Some(id) = message["run"].as_str() else { continue };
-            assert_eq!(message["node"], post.sender, "{post:?}");
-            let run = Run::new(self, self.post(id), &post.sender);
-            assert_eq!(post.thread, run.post.thread, "{post:?} is not in its run's thread");
-            run.assert_well_told();
-        }
     }
 
     fn report(&self) {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::lab::Lab;
+use crate::order::Order;
 use crate::post::{KeptLog, Post};
 
 /// A post that may hold a run, and what one node makes of it.
@@ -33,6 +34,38 @@ pub enum End {
     Failed(String),
     /// `lost`, with `why`.
     Lost(String),
+}
+
+impl Lab {
+    /// What `lab-1` makes of a post.
+    pub fn run(&self, post: Post) -> Run<'_> {
+        Run::new(self, post, "lab-1")
+    }
+
+    /// Has each node serve one more run. Since they take posts in order, whatever they have not
+    /// answered by then, they have passed over.
+    #[track_caller]
+    pub fn settle(&self) {
+        for node in &self.nodes {
+            let sentinel = Order::shell("echo settled").with("node", node.name.as_str());
+            assert_eq!(self.admin().posts_run(sentinel).on(&node.name).output(), "settled\n");
+        }
+    }
+
+    pub(crate) fn assert_every_run_is_well_told(&self) {
+        for post in self.server.posts() {
+            let by_a_node = self.nodes.iter().any(|node| node.name == post.sender);
+            let Some(message) = post.message().filter(|_| by_a_node && post.user == post.sender)
+            else {
+                continue;
+            };
+            let Some(id) = message["run"].as_str() else { continue };
+            assert_eq!(message["node"], post.sender, "{post:?}");
+            let run = Run::new(self, self.post(id), &post.sender);
+            assert_eq!(post.thread, run.post.thread, "{post:?} is not in its run's thread");
+            run.assert_well_told();
+        }
+    }
 }
 
 impl<'lab> Run<'lab> {
@@ -63,9 +96,13 @@ impl<'lab> Run<'lab> {
         posts.retain(|post| {
             let says = post.message().is_some_and(|message| message["run"] == self.id());
             let logs = post.kept_log().is_some_and(|log| log.heading.contains(&self.id()[..12]));
-            post.user == self.node && (says || logs)
+            post.user == self.node && (says || logs || self.is_preparing(post))
         });
         posts
+    }
+
+    fn is_preparing(&self, post: &Post) -> bool {
+        post.text.ends_with(&format!("[ocx-preparing]: #{}/{}\n", self.node, self.id()))
     }
 
     /// One word for each answer: the message's kind, or the kept log's stream.
@@ -73,6 +110,7 @@ impl<'lab> Run<'lab> {
         let word = |post: &Post| match (post.message(), post.kept_log()) {
             (Some(message), _) => message["kind"].as_str().unwrap().to_owned(),
             (_, Some(log)) if log.heading.contains("stdout") => "stdout".to_owned(),
+            _ if self.is_preparing(post) => "preparing".to_owned(),
             _ => "stderr".to_owned(),
         };
         self.answers().iter().map(word).collect()
@@ -223,7 +261,10 @@ impl<'lab> Run<'lab> {
     pub fn remarks(&self) -> Vec<Post> {
         let mut posts = self.posts_from_node();
         posts.retain(|post| {
-            post.user == self.node && post.message().is_none() && post.kept_log().is_none()
+            post.user == self.node
+                && post.message().is_none()
+                && post.kept_log().is_none()
+                && !self.is_preparing(post)
         });
         posts
     }

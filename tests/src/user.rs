@@ -22,6 +22,18 @@ pub struct User<'lab> {
     cookie: OnceLock<String>,
 }
 
+impl Lab {
+    /// One of the logins.
+    pub fn user(&self, login: &str) -> User<'_> {
+        User::new(self, login)
+    }
+
+    /// `ada`, who holds admin.
+    pub fn admin(&self) -> User<'_> {
+        self.user("ada")
+    }
+}
+
 impl<'lab> User<'lab> {
     pub(crate) fn new(lab: &'lab Lab, login: &str) -> Self {
         let password = Server::password(login);

@@ -19,7 +19,6 @@ fn cargo(arguments: &[&str]) -> String {
 }
 
 #[test]
-#[ignore = "ocx-node, the harness and the benchmarks still have circles"]
 fn no_crate_has_a_circle_of_imports() {
     let metadata = cargo(&["metadata", "--no-deps", "--format-version=1"]);
     let metadata: serde_json::Value = serde_json::from_str(&metadata).unwrap();

@@ -201,7 +201,8 @@ impl Record {
                 effects = self.state.step(Event::End(Reason::Lost { why: why.into() }), now);
             }
             (Event::Prepared { values, .. }, Phase::Preparing) => {
-                self.checkin = values.get("checkin").map(|checkin| checkin.as_str().into());
+                let opened = values.get("checkin").map(|checkin| checkin.as_str().into());
+                self.checkin = opened.or(self.checkin.take());
             }
             (Event::Checked, Phase::Checking) => _ = self.queued.get_or_insert(now),
             _ => {}

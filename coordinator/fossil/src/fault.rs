@@ -64,7 +64,15 @@ pub enum Fault {
         /// The login that was tried.
         login: String,
     },
-    /// An `error` card.
+    /// An `error` card that says that the login lacks a right.
+    #[error("{url} refuses to sync: {text:?}")]
+    Unauthorized {
+        /// The server's address.
+        url: String,
+        /// The card's text.
+        text: String,
+    },
+    /// Any other `error` card.
     #[error("{url} refuses to sync: {text:?}")]
     Refused {
         /// The server's address.
@@ -81,4 +89,18 @@ pub enum BadCertificate {
     UnknownIssuer,
     /// It has expired, bears another name, or is wrong in some other way.
     Invalid,
+}
+
+impl Fault {
+    /// The fault that an `error` card stands for. Fossil gives only words, so they are read here.
+    pub fn of_card(url: String, login: &str, text: &str) -> Self {
+        let text: String = text.chars().take(200).collect();
+        if text == "login failed" {
+            Self::Password { url, login: login.to_owned() }
+        } else if text.contains("not authorized") {
+            Self::Unauthorized { url, text }
+        } else {
+            Self::Refused { url, text }
+        }
+    }
 }

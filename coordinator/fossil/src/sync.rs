@@ -111,10 +111,7 @@ impl Sync {
         let message = [login.as_bytes(), &body].concat();
         let reply = exchange(&self.http, &message, None, about, timeout).await?;
         match &reply.error {
-            Some(text) if text == "login failed" => {
-                Err(Fault::Password { url: self.http.url().to_string(), login: self.login.clone() })
-            }
-            Some(text) => Err(self.refused(text.chars().take(200).collect())),
+            Some(text) => Err(Fault::of_card(self.http.url().to_string(), &self.login, text)),
             None if reply.time.is_none() => {
                 Err(self.http.unexpected("a sync reply that breaks off"))
             }
@@ -137,7 +134,7 @@ pub async fn push_in_session(
     let message = [VERSION.as_bytes(), &cards].concat();
     let reply = exchange(http, &message, Some(cookie), None, &Timeout::default()).await?;
     match reply.error {
-        Some(text) => Err(Fault::Refused { url: http.url().to_string(), text }),
+        Some(text) => Err(Fault::of_card(http.url().to_string(), "this session", &text)),
         None => reply.time.map(drop).ok_or_else(|| http.unexpected("a sync reply that breaks off")),
     }
 }

@@ -1,14 +1,13 @@
 //! What a thread is told of `run` steps, which come before `started`.
 
-use serde::{Deserialize, Serialize};
+use crate::markdown::inline;
 
-use super::posts::messages_in;
-use crate::{json, markdown, markdown::inline};
-
-const PREPARING: &str = "preparing";
+/// The last line, up to the node's name. It is a Markdown link definition, which is not shown. It is
+/// no JSON, since the first release's `ocx2` takes a message of an unknown kind for a run.
+const MARK: &str = "[ocx-preparing]: #";
 
 /// Word that a run's steps have begun. Anyone can type it, so check who posted it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preparing {
     /// The node's name.
     pub node: String,
@@ -20,16 +19,11 @@ pub struct Preparing {
 pub fn preparing(node: &str, run: &str, steps: usize) -> String {
     let steps = if steps == 1 { "1 step comes".into() } else { format!("{steps} steps come") };
     let words = format!("**Preparing** on {}: {steps} before its command.", inline(node));
-    markdown::post(
-        &words,
-        &json::layout(&json::envelope(
-            PREPARING,
-            &Preparing { node: node.into(), run: run.into() },
-        )),
-    )
+    format!("{words}\n\n{MARK}{node}/{run}\n")
 }
 
 /// Reads back a post of [`preparing`].
 pub fn preparing_in(text: &str) -> Option<Preparing> {
-    Preparing::deserialize(messages_in(text).find(|it| it["kind"] == PREPARING)?).ok()
+    let (node, run) = text.trim_end().lines().next_back()?.strip_prefix(MARK)?.split_once('/')?;
+    Some(Preparing { node: node.into(), run: run.into() })
 }

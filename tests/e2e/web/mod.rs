@@ -3,6 +3,7 @@
 mod access;
 mod browser;
 mod content;
+mod steps;
 
 use ocx_tests::{Lab, Reply, Run, Setup, Site};
 

@@ -232,7 +232,7 @@ impl Site {
     async fn push(&self, bytes: Vec<u8>, denied: anyhow::Error) -> Result<String> {
         let hash = artifact::hash_of(&bytes);
         match sync::push_in_session(&self.account.http()?, self.web.cookie(), &[bytes]).await {
-            Err(Fault::Refused { text, .. }) if text.contains("not authorized") => Err(denied),
+            Err(Fault::Unauthorized { .. }) => Err(denied),
             pushed => Ok(pushed.map(|()| hash)?),
         }
     }

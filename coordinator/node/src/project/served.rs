@@ -103,7 +103,12 @@ impl Project {
     pub async fn with_link<T>(&self, action: impl AsyncFn(&Link) -> Result<T>) -> Result<T> {
         let done = action(&*self.link().await?).await;
         match done.as_ref().err().and_then(|error| error.downcast_ref()) {
-            Some(Fault::Password { .. } | Fault::NotAdmin { .. } | Fault::Refused { .. }) => {
+            Some(
+                Fault::Password { .. }
+                | Fault::NotAdmin { .. }
+                | Fault::Unauthorized { .. }
+                | Fault::Refused { .. },
+            ) => {
                 self.log_in_again();
                 action(&*self.link().await?).await
             }

@@ -112,7 +112,7 @@ impl Preparing<'_> {
             self.in_jail("checkout", jail::for_checkout(&config, &plan, &find_fossil(&config)?))
                 .await?;
             // Fossil writes files in the order of their names, which make would take for their ages.
-            let (top, tree) = (top.clone(), PathBuf::from(tree));
+            let (top, tree) = (top.clone(), on_host(&plan, tree)?);
             blocking(move || Ok(tree::give_one_time(&top, &tree)?)).await.context("checkout")?;
         }
         if self.run.has_login && !self.run.letters.contains('i') {

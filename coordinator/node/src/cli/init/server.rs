@@ -63,7 +63,9 @@ impl<'a> Server<'a> {
         let login = &self.project.login;
         match Sync::connect(self.http.clone(), login, password).await?.pull(&[]).await {
             Err(Fault::Password { .. }) => Ok(None),
-            Ok(_) | Err(Fault::Refused { .. }) => self.log_in(login, password).await.map(Some),
+            Ok(_) | Err(Fault::Unauthorized { .. } | Fault::Refused { .. }) => {
+                self.log_in(login, password).await.map(Some)
+            }
             Err(fault) => Err(fault.into()),
         }
     }
