@@ -7,8 +7,12 @@
 pub mod wire;
 
 #[cfg(feature = "messages")]
+pub mod board;
+#[cfg(feature = "messages")]
 #[doc(hidden)]
 pub mod bridge;
+#[cfg(feature = "messages")]
+pub mod command;
 #[cfg(feature = "messages")]
 pub mod fence;
 #[cfg(feature = "messages")]
@@ -21,6 +25,8 @@ mod markdown;
 pub mod order;
 #[cfg(feature = "messages")]
 pub mod pattern;
+#[cfg(feature = "messages")]
+pub mod pipeline;
 #[cfg(feature = "messages")]
 mod refusal;
 #[cfg(feature = "messages")]

@@ -1,11 +1,15 @@
 //! Where a run is, or how it came out: one name for each, wherever people or programs read it.
 
+use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use crate::report::{Exit, Reason, StepEnd};
 
-/// A run's state. [`State::name`] is what `ocx2` prints and the metrics count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr)]
+/// The state of a run, a job or a check. [`State::name`] is what `ocx2` prints and the metrics count.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Default, IntoStaticStr, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
@@ -14,6 +18,7 @@ pub enum State {
     /// No node has answered its post yet.
     Posted,
     /// It waits for its checks, or for a slot.
+    #[default]
     Queued,
     /// Its workspace is being made.
     Preparing,
@@ -37,6 +42,13 @@ pub enum State {
     Error,
     /// The node went down and took the process with it.
     Lost,
+    /// It is a job that has no need to run, or cannot since a job that it needs did not pass.
+    Skipped,
+    /// It is a job that waits for a trusted login's approval.
+    Waiting,
+    /// A later release has written a state that this one does not know.
+    #[serde(other)]
+    Unknown,
 }
 
 impl State {

@@ -1,0 +1,77 @@
+//! One job of a pipeline, with the defaults and one combination of its matrix applied.
+
+use std::collections::BTreeMap;
+
+use crate::units::{Size, Span};
+
+/// One job.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Job {
+    /// Its table's name, which all the combinations of one matrix share.
+    pub table: String,
+    /// Its own name, such as `test` or `test (CC=gcc)`. No other job of the file has it.
+    pub name: String,
+    /// Its combination, in the file's order.
+    pub matrix: Vec<(String, String)>,
+    /// Its other variables.
+    pub env: BTreeMap<String, String>,
+    /// The steps that come first, and have a network.
+    pub fetch: Vec<Script>,
+    /// Its other steps. There is at least one.
+    pub run: Vec<Script>,
+    /// Whether those have a network too.
+    pub network: bool,
+    /// The names of the secrets that its steps get.
+    pub secrets: Vec<String>,
+    /// The tables whose jobs must pass first.
+    pub needs: Vec<String>,
+    /// Globs of the branches on whose check-ins it runs.
+    pub branches: Option<Vec<String>>,
+    /// Globs of the tags that start it.
+    pub tags: Option<Vec<String>>,
+    /// The cron expressions that start it.
+    pub schedule: Vec<String>,
+    /// Globs of the files that matter to it; without this, all do.
+    pub paths: Option<Vec<String>>,
+    /// Globs of the files that do not.
+    pub skip_paths: Vec<String>,
+    /// Directories to keep for its next run: like `target` in its tree, or like `~/.cache`.
+    pub cache: Vec<String>,
+    /// Globs of the files or directories in its tree to keep for download.
+    pub keep: Vec<String>,
+    /// Globs of the files or directories in its tree to put on the server.
+    pub publish: Vec<String>,
+    /// Other projects' trees, by the names of their directories.
+    pub also: BTreeMap<String, Also>,
+    /// Whether it gets a clone.
+    pub history: bool,
+    /// Its time, over all its steps.
+    pub timeout: Option<Span>,
+    /// Its memory.
+    pub memory: Option<Size>,
+    /// Its cores' worth of processor time.
+    pub cpus: Option<f64>,
+    /// Whether the check passes even if it fails.
+    pub allow_failure: bool,
+    /// The line of each key that is set for it, and under the empty key that of its table.
+    pub lines: BTreeMap<&'static str, usize>,
+}
+
+/// One step.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Script {
+    /// Its name, or else the start of its first line.
+    pub name: String,
+    /// What the shell runs.
+    pub text: String,
+}
+
+/// A second project's tree.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Also {
+    /// That project's name on the node.
+    pub project: String,
+    /// A branch, tag or check-in there; by default its main branch.
+    pub of: Option<String>,
+}
