@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::artifact::{self, Artifact, MAX_ARTIFACT, is_hash, unescape};
 use super::settings::{self, Settings};
+use super::unversioned::{Catalog, Entry};
 
 /// The longest line of a reply.
 const MAX_LINE: usize = 64 << 10;
@@ -11,6 +12,8 @@ const MAX_LINE: usize = 64 << 10;
 const MAX_KEPT: usize = 8 << 20;
 /// The most bytes of offered hashes in one reply: four million artifacts.
 const MAX_OFFERED: usize = 256 << 20;
+/// The most bytes of unversioned files' names and hashes in one reply: some 300,000 files.
+const MAX_CATALOG: usize = 32 << 20;
 
 /// What a sync reply held.
 #[derive(Debug, Default)]
@@ -26,6 +29,8 @@ pub struct Reply {
     pub user: Option<UserRow>,
     /// The project's settings, if they were asked for.
     pub settings: Settings,
+    /// The unversioned files, if they were asked for.
+    pub unversioned: Catalog,
     /// The project's code, in the answer to a clone.
     pub project_code: Option<String>,
     /// The server's release, such as 22100 for 2.21.
@@ -53,6 +58,7 @@ pub struct Reader {
     buffer: Vec<u8>,
     payload: Option<(Payload, usize)>,
     kept: usize,
+    listed: usize,
 }
 
 #[derive(Debug)]
@@ -94,6 +100,16 @@ impl Reader {
                 };
                 self.payload = Some((payload, size()?));
             }
+            ["uvigot", name, mtime, hash, _] => {
+                self.listed += line.len();
+                if self.listed > MAX_CATALOG {
+                    return Err(bad("too many unversioned files"));
+                }
+                let mtime = mtime.parse().map_err(|_| bad("a bad time"))?;
+                let entry = Entry { mtime, hash: is_hash(hash).then(|| hash.to_owned()) };
+                self.reply.unversioned.files.insert(name.to_owned(), entry);
+            }
+            ["pragma", "uv-push-ok"] => self.reply.unversioned.may_write = true,
             ["gimme", _] => self.reply.awaits = true,
             ["config", name, _] => {
                 let payload = match name {

@@ -14,6 +14,7 @@ pub mod repository;
 pub mod settings;
 #[cfg(feature = "client")]
 pub mod sync;
+pub mod unversioned;
 pub mod url;
 pub mod users;
 #[cfg(feature = "client")]

@@ -1,4 +1,4 @@
-//! Signed requests in Fossil's sync protocol: pulling, pushing and changing user rows.
+//! Signed requests in Fossil's sync protocol: pulling, pushing, user rows and unversioned files.
 
 use std::io::Write;
 
@@ -11,10 +11,15 @@ use super::artifact::{escape, hash_of};
 use super::cards::{Reader, Reply, UserRow};
 use super::fault::Fault;
 use super::http::{Http, Timeout};
+use super::unversioned::{Catalog, Change, is_plain_name};
 
 const CONTENT_TYPE: &str = "application/x-fossil";
 /// Without this line the server withholds SHA3 artifacts.
 const VERSION: &str = "pragma client-version 22100 20230226 192424\n";
+/// A server lists its unversioned files to a client whose own set has another hash, as this one has.
+const LIST_UNVERSIONED: &str = "pragma uv-hash 0000000000000000000000000000000000000000\n";
+/// The bytes of unversioned files that share a message. Proxies commonly refuse a body over 1 MiB.
+const BATCH: usize = 900 << 10;
 
 /// A login's standing with one project.
 #[derive(Debug)]
@@ -95,6 +100,67 @@ impl Sync {
         let Err(stored) = self.offer_user(login, fields, mtime).await? else { return Ok(()) };
         let again = self.offer_user(login, fields, mtime.max(stored).saturating_add(1)).await?;
         again.map_err(|_| self.refused(format!("the user {login} cannot be changed")))
+    }
+
+    /// Lists the unversioned files, and says whether this login may write them.
+    pub async fn unversioned(&self) -> Result<Catalog, Fault> {
+        Ok(self.signed(LIST_UNVERSIONED.as_bytes(), None, &self.pulls).await?.unversioned)
+    }
+
+    /// Makes the server hold these unversioned files, in this order, whatever it held before.
+    /// `now` is the server's time in Unix seconds. Without `y` the fault is [`Fault::Unauthorized`].
+    pub async fn write_unversioned(&self, files: &[Change], now: i64) -> Result<(), Fault> {
+        self.update_unversioned(self.unversioned().await?, files, now).await.map(drop)
+    }
+
+    /// As [`Self::write_unversioned`], but saves a request by starting from a catalog that the
+    /// server gave earlier. Returns the newest one.
+    pub async fn update_unversioned(
+        &self,
+        mut catalog: Catalog,
+        files: &[Change],
+        now: i64,
+    ) -> Result<Catalog, Fault> {
+        if let Some((name, _)) = files.iter().find(|(name, _)| !is_plain_name(name)) {
+            return Err(self.refused(format!("{name} is no plain name for an unversioned file")));
+        }
+        // Fossil drops a write without a word if another is dated later, and 2.21 does so too if the
+        // login lacks `y`. So each message ends by asking for the catalog, which shows what held.
+        let mut tries = 0..3;
+        loop {
+            self.require_y(&catalog)?;
+            let cards = catalog.cards(files, now);
+            let Some(first) = cards.first() else { return Ok(catalog) };
+            if tries.next().is_none() {
+                return Err(self.refused(format!("{} cannot be replaced", first.name)));
+            }
+            let mut cards = cards.iter().peekable();
+            while let Some(card) = cards.next() {
+                let mut message = Vec::new();
+                card.write(&mut message);
+                while let Some(card) = cards.next_if(|it| message.len() + it.content.len() < BATCH)
+                {
+                    card.write(&mut message);
+                }
+                message.extend(LIST_UNVERSIONED.bytes());
+                catalog = match self.signed(&message, None, &self.pushes).await {
+                    Ok(reply) => reply.unversioned,
+                    // Later releases answer a login that has lost `y` with an error of their own.
+                    Err(fault @ Fault::Refused { .. }) => {
+                        return self.require_y(&self.unversioned().await?).and(Err(fault));
+                    }
+                    Err(fault) => return Err(fault),
+                };
+                self.require_y(&catalog)?;
+            }
+        }
+    }
+
+    fn require_y(&self, catalog: &Catalog) -> Result<(), Fault> {
+        catalog.may_write.then_some(()).ok_or_else(|| Fault::Unauthorized {
+            url: self.http.url().to_string(),
+            text: format!("{} lacks the capability `y`, which unversioned files need", self.login),
+        })
     }
 
     async fn signed(
