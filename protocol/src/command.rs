@@ -26,3 +26,98 @@ pub enum Command {
     /// Any other word.
     Unknown(String),
 }
+
+/// The most bytes of a command's line.
+const MAX_LINE: usize = 2048;
+/// The fewest digits that `approve` takes: as many as Fossil's timeline shows.
+const MIN_APPROVED: usize = 10;
+/// The fewest digits that `stop` takes.
+const MIN_STOPPED: usize = 4;
+
+/// The command for `node` on the first line of a post or ticket comment, if there is one.
+pub fn command_for(text: &str, node: &str) -> Option<Command> {
+    let text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let line = text.split(['\n', '\r']).next()?;
+    let (name, rest) =
+        line.trim_start_matches('`').strip_prefix('@')?.split_at_checked(node.len())?;
+    // A full stop can be part of another node's name.
+    let goes_on = rest
+        .trim_start_matches('.')
+        .starts_with(|c: char| c.is_alphanumeric() || "-_@".contains(c));
+    if !name.eq_ignore_ascii_case(node) || goes_on {
+        return None;
+    }
+    if line.len() > MAX_LINE {
+        return Some(Command::Malformed(format!(
+            "The line is over {MAX_LINE} bytes; name fewer jobs."
+        )));
+    }
+    let is_edge = |c: char| c.is_whitespace() || ".,:!?`".contains(c);
+    let rest = rest.trim_matches(is_edge);
+    let (verb, rest) = rest.split_at(rest.find(is_edge).unwrap_or(rest.len()));
+    let words = words(rest.trim_start_matches(':'));
+    let malformed = |form: &str| Command::Malformed(format!("Write @{node} {form}."));
+    Some(match (verb.to_lowercase().as_str(), words.as_slice()) {
+        ("" | "help", _) => Command::Help,
+        ("check", [of, jobs @ ..]) => Command::Check { of: of.clone(), jobs: jobs.to_vec() },
+        ("check", []) => malformed("check and then a branch, tag or check-in"),
+        ("retry", _) => Command::Retry(words),
+        ("approve", [hash]) if is_hash(hash, MIN_APPROVED) => Command::Approve(hash.to_lowercase()),
+        ("approve", _) => malformed(&format!(
+            "approve and then at least {MIN_APPROVED} digits of one check-in's hash"
+        )),
+        ("stop", []) => Command::Stop(None),
+        ("stop", [run]) if is_hash(run, MIN_STOPPED) => Command::Stop(Some(run.to_lowercase())),
+        ("stop", _) => {
+            malformed(&format!("stop, alone or with at least {MIN_STOPPED} digits of one run's id"))
+        }
+        _ => Command::Unknown(verb.to_owned()),
+    })
+}
+
+fn is_hash(word: &str, fewest: usize) -> bool {
+    (fewest..=64).contains(&word.len()) && word.bytes().all(|c| c.is_ascii_hexdigit())
+}
+
+/// Splits at spaces, commas and backticks. What is in double quotes is one word, and so is a
+/// job's name with its combination.
+fn words(mut rest: &str) -> Vec<String> {
+    let is_gap = |c: char| c.is_whitespace() || ",`".contains(c);
+    let is_quote = |c: char| "\"“”".contains(c);
+    let mut words: Vec<String> = Vec::new();
+    loop {
+        rest = rest.trim_start_matches(is_gap);
+        if rest.is_empty() {
+            return words;
+        }
+        let word;
+        if let Some(quoted) = rest.strip_prefix(is_quote) {
+            (word, rest) = quoted.split_once(is_quote).unwrap_or((quoted, ""));
+            words.extend(Some(word.to_owned()).filter(|word| !word.is_empty()));
+        } else if let (Some(length), Some(table)) = (combination_length(rest), words.last_mut()) {
+            (word, rest) = rest.split_at(length);
+            *table = format!("{table} {word}");
+        } else {
+            let ends = |&(at, c): &(usize, char)| {
+                is_gap(c) || at > 0 && combination_length(&rest[at..]).is_some()
+            };
+            (word, rest) =
+                rest.split_at(rest.char_indices().find(ends).map_or(rest.len(), |it| it.0));
+            // Fossil shows a hash in brackets, and people copy them.
+            let bare = word.strip_prefix('[').and_then(|word| word.strip_suffix(']'));
+            words.push(bare.filter(|bare| is_hash(bare, 4)).unwrap_or(word).to_owned());
+        }
+    }
+}
+
+/// If `text` starts with something like `(CC=gcc, O=2)`, its length.
+fn combination_length(text: &str) -> Option<usize> {
+    let inside = text.strip_prefix('(')?;
+    inside.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').strip_prefix('=')?;
+    let mut depth = 0;
+    let close = text.find(|c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        depth == 0
+    });
+    Some(close.map_or(text.len(), |at| at + 1))
+}

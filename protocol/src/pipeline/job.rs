@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::{
+    globs,
+    mistake::{FILE, Mistake},
+};
 use crate::units::{Size, Span};
 
 /// One job.
@@ -56,6 +60,50 @@ pub struct Job {
     pub allow_failure: bool,
     /// The line of each key that is set for it, and under the empty key that of its table.
     pub lines: BTreeMap<&'static str, usize>,
+}
+
+impl Job {
+    /// Whether a check-in on `branch` starts it.
+    pub fn runs_on_branch(&self, branch: &str) -> bool {
+        match &self.branches {
+            Some(branches) => globs::match_name(branches, branch),
+            None => self.tags.is_none() && self.schedule.is_empty(),
+        }
+    }
+
+    /// Whether `tag` starts it.
+    pub fn runs_on_tag(&self, tag: &str) -> bool {
+        self.tags.as_ref().is_some_and(|tags| globs::match_name(tags, tag))
+    }
+
+    /// Whether some files do not matter to it.
+    pub fn has_path_filter(&self) -> bool {
+        self.paths.is_some() || !self.skip_paths.is_empty()
+    }
+
+    /// Whether it must run, given the paths of the files that have changed.
+    pub fn matters(&self, changed: &[String]) -> bool {
+        let wanted = self.paths.as_deref().map(globs::Paths::new).transpose();
+        let (Ok(wanted), Ok(skipped)) = (wanted, globs::Paths::new(&self.skip_paths)) else {
+            return true;
+        };
+        changed.iter().any(|path| {
+            path == FILE || wanted.as_ref().is_none_or(|it| it.hold(path)) && !skipped.hold(path)
+        })
+    }
+
+    /// The line that sets `key` for it, or else that of its table.
+    pub fn line(&self, key: &str) -> usize {
+        let first = key.split(['.', '[']).next().unwrap_or(key);
+        self.lines.get(first).or(self.lines.get("")).copied().unwrap_or(1)
+    }
+
+    /// A mistake in its `key`, such as `secrets` or `also.tcl`; with an empty key, in its table.
+    pub fn mistake(&self, key: &str, problem: impl Into<String>) -> Mistake {
+        let dot = if key.is_empty() { "" } else { "." };
+        let path = format!("job.{}{dot}{key}", self.table);
+        Mistake { line: self.line(key), key: path, problem: problem.into() }
+    }
 }
 
 /// One step.

@@ -1,5 +1,104 @@
 //! `ocx.toml`: a project's CI, as a file in the project.
 
+mod field;
+mod globs;
 mod job;
+mod matrix;
+mod mistake;
+mod needs;
+mod table;
+mod values;
 
+use field::{Field, Source};
 pub use job::{Also, Job, Script};
+pub use matrix::MAX_JOBS;
+pub use mistake::{FILE, Mistake};
+use table::Table;
+pub use values::MAX_STEPS;
+
+/// The most bytes of the file.
+pub const MAX_SIZE: usize = 64 * 1024;
+
+const FIRST_JOB: &str = "a line [job.test], and below it run = \"make test\"";
+
+/// A whole file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pipeline {
+    /// Its jobs in the file's order, with one for each combination of a matrix. There is at least one.
+    pub jobs: Vec<Job>,
+}
+
+impl Pipeline {
+    /// Reads the file, or says what its first mistake is.
+    pub fn parse(text: &str) -> Result<Self, Mistake> {
+        if text.len() > MAX_SIZE {
+            return Err(too_large(text.as_bytes()));
+        }
+        let source = Source::new(text);
+        let document = source.parse()?;
+        let tables = tables(&Field::top(&source, &document))?;
+        needs::check(&Vec::from_iter(tables.iter().map(|table| &table.job)))?;
+        let mut jobs = Vec::new();
+        for table in tables {
+            jobs.extend(table.matrix.expand(&table.job)?);
+        }
+        Ok(Self { jobs })
+    }
+
+    /// Reads the file as it was saved. One byte more than [`MAX_SIZE`] is enough to refuse it.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Mistake> {
+        if bytes.len() > MAX_SIZE {
+            return Err(too_large(bytes));
+        }
+        Self::parse(str::from_utf8(bytes).map_err(|error| {
+            mistake_after(
+                &bytes[..error.valid_up_to()],
+                "this is not UTF-8; save the file as UTF-8".into(),
+            )
+        })?)
+    }
+}
+
+fn too_large(bytes: &[u8]) -> Mistake {
+    let problem = format!(
+        "the file goes past {} KiB; move long scripts into files of their own",
+        MAX_SIZE / 1024
+    );
+    mistake_after(&bytes[..MAX_SIZE], problem)
+}
+
+fn mistake_after(before: &[u8], problem: String) -> Mistake {
+    Mistake { line: before.split(|&byte| byte == b'\n').count(), key: String::new(), problem }
+}
+
+/// Each job's table, with the defaults applied.
+fn tables(top: &Field) -> Result<Vec<Table>, Mistake> {
+    let (mut defaults, mut fields) = (Table::default(), Vec::new());
+    for field in top.members(FIRST_JOB)? {
+        match field.name {
+            "defaults" => defaults.set(&field, "one table, [defaults]")?,
+            "job" => fields = field.members(FIRST_JOB)?,
+            key if Table::has_key(key) => {
+                return Err(field.mistake(
+                    "is in no job; put it below [defaults] or a line such as [job.test]",
+                ));
+            }
+            _ => return Err(field.unknown(&["job", "defaults"])),
+        }
+    }
+    top.require(!fields.is_empty(), || format!("the file has no job; write {FIRST_JOB}"))?;
+    let (mut tables, mut jobs) = (Vec::new(), 0_usize);
+    for field in fields {
+        let table = defaults.with_job(&field)?;
+        jobs = jobs.saturating_add(table.matrix.size());
+        if jobs > MAX_JOBS {
+            let key = if table.matrix.size() > 1 { "matrix" } else { "" };
+            let problem = format!(
+                "takes the file past {MAX_JOBS} jobs, counting each combination; use fewer"
+            );
+            return Err(table.job.mistake(key, problem));
+        }
+        tables.push(table);
+    }
+    Ok(tables)
+}

@@ -1,0 +1,88 @@
+//! A matrix, and the jobs that it makes of one table.
+
+use std::collections::BTreeSet;
+
+use super::{field::Field, job::Job, mistake::Mistake, values};
+use crate::refusal::quoted;
+
+/// The most jobs of a file, counting each combination.
+pub const MAX_JOBS: usize = 256;
+/// The most bytes of a job's name.
+const MAX_NAME: usize = 255;
+
+/// Variables and their values, in the file's order. Without any it has one combination.
+#[derive(Clone, Default)]
+pub struct Matrix(Vec<(String, Vec<String>)>);
+
+impl Matrix {
+    pub fn read(field: &Field) -> Result<Self, Mistake> {
+        const FORM: &str = "values, as in matrix.CC = [\"gcc\", \"clang\"]";
+        let variables = field.members(FORM)?;
+        field.require(!variables.is_empty(), || format!("is empty; write {FORM}"))?;
+        field.require(variables.len() <= 16, || {
+            format!("has {} variables; the most is 16", variables.len())
+        })?;
+        let read = |it: &Field| Ok((values::variable(it)?, values_of(it)?));
+        variables.iter().map(read).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// How many combinations it has.
+    pub fn size(&self) -> usize {
+        self.0.iter().fold(1, |size, (_, values)| size.saturating_mul(values.len()))
+    }
+
+    /// A copy of `job` for each combination. The last variable changes fastest.
+    pub fn expand(&self, job: &Job) -> Result<Vec<Job>, Mistake> {
+        let (mut jobs, mut names) = (Vec::new(), BTreeSet::new());
+        for index in 0..self.size() {
+            let matrix = self.combination(index);
+            let pairs =
+                Vec::from_iter(matrix.iter().map(|(name, value)| format!("{name}={value}")));
+            let name = match pairs.join(", ") {
+                pairs if pairs.is_empty() => job.table.clone(),
+                pairs => format!("{} ({pairs})", job.table),
+            };
+            if name.len() > MAX_NAME {
+                let problem = format!("makes a job's name of over {MAX_NAME} bytes");
+                return Err(job.mistake(
+                    "matrix",
+                    format!("{problem}, {}; shorten its values", quoted(&name)),
+                ));
+            }
+            if !names.insert(name.clone()) {
+                let problem = format!("makes two jobs named {}; change a value", quoted(&name));
+                return Err(job.mistake("matrix", problem));
+            }
+            let mut job = Job { name, matrix, ..job.clone() };
+            for (variable, _) in &self.0 {
+                job.env.remove(variable);
+            }
+            jobs.push(job);
+        }
+        Ok(jobs)
+    }
+
+    fn combination(&self, index: usize) -> Vec<(String, String)> {
+        let mut stride = self.size();
+        let pairs = self.0.iter().map(|(name, values)| {
+            stride /= values.len();
+            (name.clone(), values[index / stride % values.len()].clone())
+        });
+        pairs.collect()
+    }
+}
+
+fn values_of(variable: &Field) -> Result<Vec<String>, Mistake> {
+    let mut values = Vec::new();
+    for item in variable.items(MAX_JOBS)? {
+        let value = item.label()?.to_owned();
+        item.require(!values.contains(&value), || {
+            format!("has {} twice; take one out", quoted(&value))
+        })?;
+        values.push(value);
+    }
+    variable.require(!values.is_empty(), || {
+        "has no value, so the job would never run; give it one".into()
+    })?;
+    Ok(values)
+}

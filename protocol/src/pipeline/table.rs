@@ -1,0 +1,125 @@
+//! The keys of `[defaults]` and of `[job.NAME]`.
+
+use super::{
+    field::Field,
+    job::Job,
+    matrix::{MAX_JOBS, Matrix},
+    mistake::Mistake,
+    values::{self, MAX_STEPS},
+};
+
+type Setter = fn(&mut Table, &Field) -> Result<(), Mistake>;
+
+/// Each key, and how it is read. Only `env` adds to what the defaults gave.
+const KEYS: [(&str, Setter); 21] = [
+    ("run", |it, field| values::steps(field).map(|steps| it.job.run = steps)),
+    ("fetch", |it, field| values::steps(field).map(|steps| it.job.fetch = steps)),
+    ("network", |it, field| field.flag().map(|flag| it.job.network = flag)),
+    ("env", |it, field| values::env(field).map(|env| it.job.env.extend(env))),
+    ("secrets", |it, field| values::list(field, values::secret).map(|all| it.job.secrets = all)),
+    ("matrix", |it, field| Matrix::read(field).map(|matrix| it.matrix = matrix)),
+    ("needs", |it, field| needs(field).map(|all| it.job.needs = all)),
+    ("branches", |it, field| values::name_globs(field).map(|all| it.job.branches = Some(all))),
+    ("tags", |it, field| values::name_globs(field).map(|all| it.job.tags = unless_empty(all))),
+    ("schedule", |it, field| {
+        values::list(field, values::schedule).map(|all| it.job.schedule = all)
+    }),
+    ("paths", |it, field| values::path_globs(field).map(|all| it.job.paths = unless_empty(all))),
+    ("skip_paths", |it, field| values::path_globs(field).map(|all| it.job.skip_paths = all)),
+    ("cache", |it, field| values::caches(field).map(|all| it.job.cache = all)),
+    ("keep", |it, field| values::path_globs(field).map(|all| it.job.keep = all)),
+    ("publish", |it, field| values::path_globs(field).map(|all| it.job.publish = all)),
+    ("also", |it, field| values::also(field).map(|all| it.job.also = all)),
+    ("history", |it, field| field.flag().map(|flag| it.job.history = flag)),
+    ("timeout", |it, field| values::amount(field).map(|time| it.job.timeout = Some(time))),
+    ("memory", |it, field| values::amount(field).map(|size| it.job.memory = Some(size))),
+    ("cpus", |it, field| values::cpus(field).map(|cpus| it.job.cpus = Some(cpus))),
+    ("allow_failure", |it, field| field.flag().map(|flag| it.job.allow_failure = flag)),
+];
+
+/// What other CI systems call our keys.
+const ELSEWHERE: [(&str, &str); 12] = [
+    ("steps", "run"),
+    ("script", "run"),
+    ("command", "run"),
+    ("commands", "run"),
+    ("variables", "env"),
+    ("environment", "env"),
+    ("strategy", "matrix"),
+    ("depends_on", "needs"),
+    ("paths-ignore", "skip_paths"),
+    ("artifacts", "keep"),
+    ("timeout-minutes", "timeout"),
+    ("continue-on-error", "allow_failure"),
+];
+
+/// A table, before its matrix is expanded.
+#[derive(Clone, Default)]
+pub struct Table {
+    pub job: Job,
+    pub matrix: Matrix,
+}
+
+impl Table {
+    /// Whether `name` is a key of such a table.
+    pub fn has_key(name: &str) -> bool {
+        KEYS.iter().any(|(key, _)| *key == name)
+    }
+
+    /// Sets the keys that `field` holds. `form` shows how the table should look.
+    pub fn set(&mut self, field: &Field, form: &str) -> Result<(), Mistake> {
+        for member in field.members(form)? {
+            let (key, set) =
+                KEYS.iter().find(|it| it.0 == member.name).ok_or_else(|| unknown(&member))?;
+            set(self, &member)?;
+            self.job.lines.insert(key, member.line);
+        }
+        Ok(())
+    }
+
+    /// The job's table that `field` holds, on top of these defaults.
+    pub fn with_job(&self, field: &Field) -> Result<Self, Mistake> {
+        let mut table = self.clone();
+        table.job.table = values::plain_name(field, field.name)?;
+        table.job.lines.insert("", field.line);
+        // The defaults can make all the other jobs wait for this one.
+        table.job.needs.retain(|name| name != field.name);
+        table.set(field, "each job as a table with a name, such as [job.test]")?;
+        let job = &table.job;
+        if job.run.is_empty() {
+            return Err(
+                job.mistake("", "has nothing to run; add a line such as run = \"make test\"")
+            );
+        }
+        let steps = job.fetch.len() + job.run.len();
+        if steps > MAX_STEPS {
+            let problem =
+                format!("makes {steps} steps with fetch; the most is {MAX_STEPS}, so join some");
+            return Err(job.mistake("run", problem));
+        }
+        Ok(table)
+    }
+}
+
+fn unknown(field: &Field) -> Mistake {
+    match ELSEWHERE.iter().find(|it| it.0 == field.name) {
+        Some((_, ours)) => field.mistake(format!("unknown key; here it is called \"{ours}\"")),
+        None => field.unknown(&KEYS.map(|it| it.0)),
+    }
+}
+
+fn needs(field: &Field) -> Result<Vec<String>, Mistake> {
+    let mut needs = Vec::new();
+    for item in field.items(MAX_JOBS)? {
+        let name = item.label()?.to_owned();
+        if !needs.contains(&name) {
+            needs.push(name);
+        }
+    }
+    Ok(needs)
+}
+
+/// An empty list takes back what the defaults gave.
+fn unless_empty(list: Vec<String>) -> Option<Vec<String>> {
+    Some(list).filter(|list| !list.is_empty())
+}

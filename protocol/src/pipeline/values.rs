@@ -1,0 +1,229 @@
+//! The kinds of value that a job's keys take.
+
+use std::{collections::BTreeMap, path::Path, str::FromStr};
+
+use super::{
+    field::{Field, is_control},
+    globs,
+    job::{Also, Script},
+    mistake::Mistake,
+};
+use crate::{refusal::quoted, run::is_plain_name, units::UnitError};
+
+/// The most steps of one job, those of `fetch` included.
+pub const MAX_STEPS: usize = 64;
+/// The most entries in a list of globs, directories, secrets or schedules.
+const MAX_LIST: usize = 64;
+/// The most characters of a script that name its step.
+const MAX_STEP_NAME: usize = 60;
+
+/// Reads each entry of a list, and drops repeats.
+pub fn list(
+    field: &Field,
+    read: fn(&Field) -> Result<String, Mistake>,
+) -> Result<Vec<String>, Mistake> {
+    let mut list = Vec::new();
+    for item in field.items(MAX_LIST)? {
+        let entry = read(&item)?;
+        if !list.contains(&entry) {
+            list.push(entry);
+        }
+    }
+    Ok(list)
+}
+
+/// Refuses a `name` that could not go into paths and posts as it is.
+pub fn plain_name(field: &Field, name: &str) -> Result<String, Mistake> {
+    field.require(is_plain_name(name), || {
+        let rule = "use up to 64 letters, digits and \"-_.\", with a letter or digit first";
+        format!("{} is not a name; {rule}", quoted(name))
+    })?;
+    Ok(name.to_owned())
+}
+
+/// The field's key, as the name of a variable.
+pub fn variable(field: &Field) -> Result<String, Mistake> {
+    let name = field.name;
+    let is_variable = (1..=128).contains(&name.len())
+        && !name.starts_with(|c: char| c.is_ascii_digit())
+        && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+    field.require(is_variable, || {
+        "cannot name a variable; use up to 128 letters, digits and \"_\", with no digit first"
+            .into()
+    })?;
+    field.require(!name.starts_with("OCX_"), || {
+        "starts with OCX_, which only the node sets; rename it".into()
+    })?;
+    Ok(name.to_owned())
+}
+
+pub fn env(field: &Field) -> Result<BTreeMap<String, String>, Mistake> {
+    let members = field.members("variables, as in env.CFLAGS = \"-O2\"")?;
+    members.iter().map(|it| Ok((variable(it)?, it.text()?.to_owned()))).collect()
+}
+
+pub fn secret(field: &Field) -> Result<String, Mistake> {
+    plain_name(field, field.text()?)
+}
+
+pub fn steps(field: &Field) -> Result<Vec<Script>, Mistake> {
+    field.items(MAX_STEPS)?.iter().map(step).collect()
+}
+
+fn step(field: &Field) -> Result<Script, Mistake> {
+    const FORM: &str = "a script in quotes, or { name = \"test\", run = \"make test\" }";
+    let (mut name, mut script) = ("", field.clone());
+    if field.is_table() {
+        for member in field.members(FORM)? {
+            match member.name {
+                "name" => name = member.label()?.trim(),
+                "run" => script = member,
+                _ => return Err(member.unknown(&["name", "run"])),
+            }
+        }
+    }
+    if !script.is_string() {
+        return Err(script.mistyped(FORM));
+    }
+    let text = script.text()?;
+    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let first = lines.next().ok_or_else(|| script.mistake("has an empty step; write a command"))?;
+    let name = if name.is_empty() { name_from(first) } else { name.to_owned() };
+    Ok(Script { name, text: text.to_owned() })
+}
+
+fn name_from(line: &str) -> String {
+    let start: String = line.chars().take(MAX_STEP_NAME).collect();
+    let more = if start.len() < line.len() { "…" } else { "" };
+    start.replace(is_control, " ") + more
+}
+
+/// A glob as it was typed. `instead` says what to write for one that starts with `!`.
+fn glob<'a>(field: &Field<'a>, instead: &str) -> Result<&'a str, Mistake> {
+    let text = field.label()?;
+    field.require(!text.is_empty(), || "has an empty glob; write one, or take it out".into())?;
+    field.require(!text.starts_with('!'), || {
+        format!("{} starts with \"!\", which excludes nothing here; {instead}", quoted(text))
+    })?;
+    Ok(text)
+}
+
+fn bad_glob(field: &Field, error: &globset::Error, example: &str) -> Mistake {
+    let found = quoted(error.glob().unwrap_or(field.name));
+    field
+        .mistake(format!("{found} is not a glob ({}); write one such as {example:?}", error.kind()))
+}
+
+/// Globs of branches or tags.
+pub fn name_globs(field: &Field) -> Result<Vec<String>, Mistake> {
+    let list = list(field, |item| Ok(glob(item, "list the names that you want")?.to_owned()))?;
+    globs::names(&list).map_err(|error| bad_glob(field, &error, "release-*"))?;
+    Ok(list)
+}
+
+/// Globs of paths in the tree.
+pub fn path_globs(field: &Field) -> Result<Vec<String>, Mistake> {
+    let list = list(field, |item| {
+        let instead = match item.name {
+            "paths" => "put it in skip_paths, without the \"!\"",
+            _ => "list only the files that you mean",
+        };
+        let path =
+            relative(item, glob(item, instead)?, "write a path in the tree, such as \"dist\"")?;
+        Ok(if path.is_empty() { "**".into() } else { globs::spelled_out(&path) })
+    })?;
+    globs::Paths::new(&list).map_err(|error| bad_glob(field, &error, "src/**.c"))?;
+    Ok(list)
+}
+
+/// `path` without its needless dots and slashes, if it stays below where it starts.
+fn relative(field: &Field, path: &str, remedy: &str) -> Result<String, Mistake> {
+    let names = Vec::from_iter(path.split('/').filter(|name| !matches!(*name, "" | ".")));
+    let fault = if path.starts_with('/') || names.contains(&"..") {
+        "is outside the tree"
+    } else if names.first().is_some_and(|name| name.starts_with('~')) {
+        "is in a home directory"
+    } else if path.contains('$') {
+        "has a \"$\", but only scripts can use variables"
+    } else {
+        return Ok(names.join("/"));
+    };
+    Err(field.mistake(format!("{} {fault}; {remedy}", quoted(field.text()?))))
+}
+
+pub fn caches(field: &Field) -> Result<Vec<String>, Mistake> {
+    let caches = list(field, cache)?;
+    for outer in &caches {
+        if let Some(inner) =
+            caches.iter().find(|it| *it != outer && Path::new(it).starts_with(outer))
+        {
+            let (inner, outer) = (quoted(inner), quoted(outer));
+            return Err(field.mistake(format!("{inner} is inside {outer}; list only one of them")));
+        }
+    }
+    Ok(caches)
+}
+
+fn cache(field: &Field) -> Result<String, Mistake> {
+    const REMEDY: &str = "name a directory such as \"target\" or \"~/.cache\"";
+    let text = field.label()?;
+    let (home, rest) = text.strip_prefix("~/").map_or(("", text), |rest| ("~/", rest));
+    let path = relative(field, rest, REMEDY)?;
+    field.require(!path.is_empty() && !path.contains(['*', '?']), || {
+        format!("{} is not one directory in the tree or below ~; {REMEDY}", quoted(text))
+    })?;
+    Ok(format!("{home}{path}"))
+}
+
+pub fn schedule(field: &Field) -> Result<String, Mistake> {
+    let text = field.label()?;
+    let parts = Vec::from_iter(text.split_whitespace());
+    field.require(parts.len() == 5 && croner::Cron::from_str(text).is_ok(), || {
+        let form = "write minute, hour, day, month and weekday, as in \"30 2 * * *\"";
+        format!("{} is not a cron expression; {form}", quoted(text))
+    })?;
+    Ok(parts.join(" "))
+}
+
+pub fn also(field: &Field) -> Result<BTreeMap<String, Also>, Mistake> {
+    const FORM: &str = "also.tcl = { project = \"tcl\", of = \"main\" }";
+    let trees = field.members(FORM)?;
+    field.require(trees.len() <= 8, || format!("has {} projects; the most is 8", trees.len()))?;
+    let read = |tree: &Field| {
+        let name = plain_name(tree, tree.name)?;
+        let mut also = Also { project: name.clone(), of: None };
+        for member in tree.members(FORM)? {
+            match member.name {
+                "project" => also.project = plain_name(&member, member.text()?)?,
+                "of" => also.of = Some(version(&member)?),
+                _ => return Err(member.unknown(&["project", "of"])),
+            }
+        }
+        Ok((name, also))
+    };
+    trees.iter().map(read).collect()
+}
+
+fn version(field: &Field) -> Result<String, Mistake> {
+    match field.label()? {
+        text if text.is_empty() || text.starts_with('-') => {
+            Err(field.mistyped("a branch, tag or hash"))
+        }
+        text => Ok(text.to_owned()),
+    }
+}
+
+/// A duration or a size.
+pub fn amount<T: FromStr<Err = UnitError> + Default + PartialEq>(
+    field: &Field,
+) -> Result<T, Mistake> {
+    let amount =
+        field.text()?.parse().map_err(|error: UnitError| field.mistake(error.to_string()))?;
+    field.require(amount != T::default(), || "is zero; raise it, or take the key out".into())?;
+    Ok(amount)
+}
+
+pub fn cpus(field: &Field) -> Result<f64, Mistake> {
+    let cpus = field.text()?.parse().ok().filter(|cpus| (0.01..=4096.0).contains(cpus));
+    cpus.ok_or_else(|| field.mistyped("a number of cores from 0.01 to 4096, such as 2"))
+}
