@@ -63,9 +63,16 @@ impl Stop {
 }
 
 /// The orders for `node` in the text of a post or ticket comment.
+///
+/// If all of a post's orders fail to name a node, every node refuses the first of them. No node can
+/// leave that to another, which may be down.
 pub fn orders_for(text: &str, node: &str) -> Orders {
-    let (stops, runs): (Vec<_>, Vec<_>) =
-        candidates(text).filter(|it| it.is_for(node)).partition(Candidate::is_stop);
+    let (own, others): (Vec<_>, Vec<_>) = candidates(text).partition(|it| it.is_for(node));
+    if own.is_empty() && !others.iter().any(Candidate::names_a_node) {
+        let first = others.iter().find(|it| it.is_plainly_an_order());
+        return first.map(|it| it.refused_by(node)).unwrap_or_default();
+    }
+    let (stops, runs): (Vec<_>, Vec<_>) = own.into_iter().partition(Candidate::is_stop);
     let read = |it: &Candidate<'_>| run::read(it.block.text, it.block.line);
     let run = match runs.as_slice() {
         [] => None,
@@ -91,7 +98,14 @@ pub fn stops_in(text: &str) -> Vec<(String, Stop)> {
 /// The nodes that orders in `text` name, valid or not, each once.
 pub fn nodes_named(text: &str) -> Vec<String> {
     let mut seen = BTreeSet::new();
-    candidates(text).flat_map(|it| it.nodes).filter(|node| seen.insert(node.clone())).collect()
+    let names = candidates(text).flat_map(|it| it.nodes).filter(|name| run::is_plain_name(name));
+    names.filter(|node| seen.insert(node.clone())).collect()
+}
+
+/// Why each order in `text` that names no node is refused.
+pub fn unaddressed(text: &str) -> Vec<Refusal> {
+    let strays = candidates(text).filter(|it| !it.names_a_node() && it.is_plainly_an_order());
+    strays.map(|it| it.fault()).collect()
 }
 
 /// The line of `text` that holds `field` of its run for `node`: for a refusal that came after parsing.
@@ -133,13 +147,15 @@ impl<'a> Candidate<'a> {
                 matches!(&kinds[..], [kind] if ["queued", "started", "ended"].contains(&&**kind));
             return (has_ocx && !is_report).then_some(Self { block, is_json: true, nodes, kinds });
         }
-        let words = || block.text.split(|c| !is_in_name(c)).filter(|word| !word.is_empty());
+        let words = || words(block.text);
         let is_other_json = !block.text.trim_start().starts_with('{')
             && serde_json::from_str::<IgnoredAny>(block.text).is_ok();
         if is_other_json || !words().any(|word| word == "ocx") {
             return None;
         }
-        let after = |key| words().skip_while(|word| *word != key).nth(1).map(str::to_owned);
+        let after = |key| {
+            words().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1).map(str::to_owned)
+        };
         let (nodes, kinds) = (Vec::from_iter(after("node")), Vec::from_iter(after("kind")));
         Some(Self { block, is_json: false, nodes, kinds })
     }
@@ -153,9 +169,49 @@ impl<'a> Candidate<'a> {
             || !self.is_json && text.match_indices(node).any(stands_alone)
     }
 
+    fn names_a_node(&self) -> bool {
+        self.nodes.iter().any(|name| run::is_plain_name(name))
+    }
+
+    /// Broken JSON may hold the word `ocx` by chance, as a part of a path.
+    fn is_plainly_an_order(&self) -> bool {
+        let words = || words(self.block.text);
+        self.is_json || words().zip(words().skip(1)).any(|pair| pair == ("ocx", "1"))
+    }
+
+    /// What is wrong with one that names no node.
+    fn fault(&self) -> Refusal {
+        let Block { text, line, .. } = self.block;
+        let named = if self.is_stop() {
+            read_stop(&self.block).map(|(node, _)| node)
+        } else {
+            run::read(text, line).map(|run| run.node)
+        };
+        named.map_or_else(std::convert::identity, |name| Refusal {
+            line: json::line_of(text, line, "node"),
+            ..Refusal::new("node", format!("{} cannot be the name of a node", quoted(&name)))
+        })
+    }
+
+    fn refused_by(&self, node: &str) -> Orders {
+        let mut refusal = self.fault();
+        let stop = if refusal.problem.ends_with('?') { "" } else { "." };
+        refusal.problem +=
+            &format!("{stop} To give an order to this node, write \"node\": {}", quoted(node));
+        if self.is_stop() {
+            Orders { run: None, stops: vec![Err(refusal)] }
+        } else {
+            Orders { run: Some(Err(refusal)), stops: Vec::new() }
+        }
+    }
+
     fn is_stop(&self) -> bool {
         !self.kinds.is_empty() && self.kinds.iter().all(|kind| kind.eq_ignore_ascii_case("stop"))
     }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c| !is_in_name(c)).filter(|word| !word.is_empty())
 }
 
 fn is_in_name(c: char) -> bool {
@@ -186,7 +242,8 @@ impl<'de> Visitor<'de> for Address {
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some(key) = entries.next_key::<String>()? {
             self.has_ocx |= key == "ocx";
-            let names = match key.as_str() {
+            // A key in the wrong case is refused, by the node that it was meant for.
+            let names = match key.to_ascii_lowercase().as_str() {
                 "node" => &mut self.nodes,
                 "kind" => &mut self.kinds,
                 _ => {

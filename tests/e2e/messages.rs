@@ -132,3 +132,44 @@ fn a_mistyped_message_is_refused_with_the_likely_cause() {
     mistyped(r#""cwd""#, r#""user""#).assert_refused(&["user"]);
     mistyped(r#""ocx": 1"#, r#""ocx": 2"#).assert_refused(&["ocx", "2"]);
 }
+
+#[test]
+fn an_order_that_names_no_node_is_refused_once_by_each_and_rationed() {
+    let lab = Lab::setup().second_node().node("refusals_per_hour = 1").start();
+    let unnamed = hello().without("node");
+    let run = lab.user("alice").posts_run(&unnamed);
+    let capital = lab.admin().posts_run(unnamed.clone().with("Node", "lab-2"));
+    let strangers = [(); 2].map(|()| lab.user("carol").posts_run(&unnamed));
+    lab.server.execute("UPDATE user SET info = 'ocx-node' WHERE login = 'lab-1'");
+    let a_nodes = lab.user("lab-1").posts(&unnamed);
+    lab.settle();
+
+    for node in ["lab-1", "lab-2"] {
+        run.on(node).assert_refused(&["node", &format!("write \"node\": \"{node}\"")]);
+        assert_eq!(strangers.each_ref().map(|it| it.on(node).answers().len()), [1, 0]);
+    }
+    capital.on("lab-2").assert_refused(&["Node", "did you mean"]);
+    let threads = [&run.post, &capital.post, &a_nodes].map(|post| lab.thread_of(post).len());
+    assert_eq!(threads, [3, 2, 1]);
+    let answer = run.answers().remove(0);
+    assert!(answer.text.contains("Editing the post does nothing"), "{}", answer.text);
+    assert!(!answer.message().unwrap().to_string().contains("Editing"));
+}
+
+#[test]
+fn a_stop_that_misses_names_the_threads_live_run() {
+    let lab = Lab::start();
+    let elsewhere = lab.admin().posts_run(Order::shell("hold")).holding();
+    let run = lab.admin().posts_run(Order::shell("hold")).holding();
+    let short = Order::stop(&run.id()[..12]);
+    for stop in [Order::stop(&"0".repeat(64)), short, Order::stop(run.id()).without("node")] {
+        lab.admin().replies(&run.post, stop);
+    }
+    let answers = run.wait_for("three answers", || Some(run.remarks()).filter(|it| it.len() == 3));
+
+    for text in answers.into_iter().map(|post| post.text) {
+        assert!(text.contains(&format!("live run is {}", run.id())), "{text}");
+        assert!(text.contains("Editing the post") && !text.contains(elsewhere.id()), "{text}");
+    }
+    assert!(!run.has("ended"));
+}

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ocx_protocol::fence::json_blocks;
-use ocx_protocol::order::{line_of, nodes_named, orders_for};
+use ocx_protocol::order::{self, line_of, nodes_named, orders_for};
 use ocx_protocol::pattern::{Pattern, rehearse};
 use ocx_protocol::report::reports_in;
 use ocx_protocol::{Refusal, quoted, run, schema};
@@ -80,7 +80,7 @@ fn examine(text: &str) -> Vec<Finding> {
         return examine_bare(text);
     }
     let mut findings = orders(text);
-    // A node passes over these in silence, which is the hardest slip to find.
+    // These are for no node in particular, so `orders` has not seen them.
     for block in &blocks {
         let alone = fenced(block.text);
         let is_meant = block.text.contains("ocx") && !is_json(block.text) || is_message(block.text);
@@ -109,7 +109,6 @@ fn examine_bare(text: &str) -> Vec<Finding> {
     if findings.is_empty() {
         return vec![Err(unaddressed(text))];
     }
-    let without_fence = |it: Refusal| Refusal { line: it.line.map(|line| line - 1), ..it };
     findings.into_iter().map(|finding| finding.map_err(without_fence)).collect()
 }
 
@@ -138,7 +137,13 @@ fn pattern(text: &str) -> Finding {
 
 /// Why no node takes `message` for an order.
 fn unaddressed(message: &str) -> Refusal {
-    run::from_json(message).err().unwrap_or_else(|| Refusal::new("node", "names no node"))
+    let as_a_node = order::unaddressed(&fenced(message)).pop().map(without_fence);
+    let fault = as_a_node.or_else(|| run::from_json(message).err());
+    fault.unwrap_or_else(|| Refusal::new("node", "names no node"))
+}
+
+fn without_fence(refusal: Refusal) -> Refusal {
+    Refusal { line: refusal.line.map(|line| line - 1), ..refusal }
 }
 
 fn is_json(text: &str) -> bool {
@@ -193,6 +198,23 @@ mod tests {
             assert!(verdict.starts_with("f:2: ") && verdict.contains(field), "{verdict}");
         }
         assert!(verdict(&format!("> {}", fenced(RUN).replace('\n', "\n> "))).contains("only text"));
+    }
+
+    #[test]
+    fn a_run_or_stop_that_names_no_node_is_told_so() {
+        let stop = json!({"ocx": 1, "kind": "stop", "node": "n", "run": "a".repeat(64)});
+        for order in [RUN.to_owned(), format!("{stop:#}")] {
+            for (slip, words) in [
+                ("", "node: "),
+                ("\"Node\": \"n\",", "did you mean \"node\""),
+                ("\"node\": \"@n\",", "cannot be the name of a node"),
+            ] {
+                let order = order.replace("\"node\": \"n\",", slip);
+                for verdict in [verdict(&order), verdict(&fenced(&order))] {
+                    assert!(verdict.contains(words) && !verdict.contains("valid"), "{verdict}");
+                }
+            }
+        }
     }
 
     #[test]

@@ -1,9 +1,11 @@
 //! What a verified post does: start a run, stop one, be heard by a session, or earn a refusal.
 
+use std::collections::BTreeSet;
+
 use ocx_fossil::artifact::Post;
 use ocx_fossil::pages::Receipt;
 use ocx_protocol::order::{Orders, Stop, stops_in};
-use ocx_protocol::report::{self, Reason};
+use ocx_protocol::report::{self, EDITS_DO_NOTHING, Reason};
 use ocx_protocol::{Refusal, quoted, short_hash};
 use serde_json::json;
 
@@ -60,7 +62,7 @@ pub struct Speaker<'a> {
 
 impl<'a> Verified<'a> {
     /// What its orders cause, and whether a session may still hear it. `named` are the runs that its
-    /// stops name.
+    /// stops name, and its thread's live ones.
     pub fn obey(&self, orders: Orders, named: &[Record]) -> (Vec<Action>, bool) {
         let sender = match self.authority.origin(&self.post.user, self.receipt) {
             Origin::Machine => return (Vec::new(), false),
@@ -78,7 +80,7 @@ impl<'a> Verified<'a> {
         for stop in orders.stops {
             let (action, words) = match stop {
                 Ok(stop) => self.stop(&stop, named),
-                Err(refusal) => (None, Some(not_stopped(&refusal))),
+                Err(refusal) => (None, Some(not_stopped(&refusal) + &self.live_here(named))),
             };
             actions.extend(action);
             complaint = complaint.or(words);
@@ -111,7 +113,9 @@ impl<'a> Verified<'a> {
             None if self.authority.may_start_any(sender) => {
                 let words = format!(
                     "{node} has no run {run}. The stop is kept in case that run arrives in this \
-                     thread. If you meant another, give the full hash of the post that holds it."
+                     thread. If you meant another, give the full hash of the post that holds it. \
+                     {EDITS_DO_NOTHING}{}",
+                    self.live_here(named)
                 );
                 let admin = self.authority.users.is_admin(sender);
                 return (Some(Action::RememberStop(id, admin)), Some(words));
@@ -122,6 +126,22 @@ impl<'a> Verified<'a> {
             ),
         };
         (None, Some(not_stopped(&problem)))
+    }
+
+    /// A line that names the thread's live runs, for a stop that has missed them.
+    fn live_here(&self, runs: &[Record]) -> String {
+        const MOST: usize = 5;
+        let is_here =
+            |run: &&Record| run.project == *self.project && run.thread == self.post.thread;
+        let live = runs.iter().filter(|run| run.is_live()).filter(is_here);
+        let ids: BTreeSet<&str> = live.map(|run| run.id.as_str()).collect();
+        let named = ids.iter().take(MOST).copied().collect::<Vec<_>>().join(", ");
+        match ids.len() {
+            0 => String::new(),
+            1 => format!("\nThis thread's live run is {named}."),
+            2..=MOST => format!("\nThis thread's live runs are {named}."),
+            all => format!("\nThis thread has {all} live runs, among them {named}."),
+        }
     }
 
     /// The answer to a run whose sender lacks the right.
@@ -170,5 +190,7 @@ pub fn explained(refusal: &Refusal) -> String {
 }
 
 fn not_stopped(why: &dyn std::fmt::Display) -> String {
-    format!("Nothing was stopped: {why}.")
+    let why = why.to_string();
+    let stop = if why.ends_with('?') { "" } else { "." };
+    format!("Nothing was stopped: {why}{stop} {EDITS_DO_NOTHING}")
 }

@@ -16,4 +16,4 @@ pub use preparing::{Preparing, preparing, preparing_in};
 pub use steps::StepEnd;
 pub use trigger::{is_trigger_title, trigger_of, trigger_thread, trigger_title};
 pub use types::{Exit, Posted, Reason, Report};
-pub use words::rounded;
+pub use words::{EDITS_DO_NOTHING, rounded};

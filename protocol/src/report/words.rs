@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::{Exit, Reason, StepEnd};
 use crate::{markdown::inline, state::State};
 
+/// What follows each refusal, since people's first thought is to mend their post.
+pub const EDITS_DO_NOTHING: &str = "Editing the post does nothing; post it anew.";
+
 pub(super) fn ending(node: &str, reason: &Reason, took: Option<Duration>) -> String {
     let explanation = match reason {
         Reason::Exited(exit) => exit.explanation(),
@@ -12,6 +15,7 @@ pub(super) fn ending(node: &str, reason: &Reason, took: Option<Duration>) -> Str
             Some(StepEnd::Exited(exit)) => exit.explanation(),
             _ => None,
         },
+        Reason::Refused { .. } => Some(EDITS_DO_NOTHING.into()),
         _ => None,
     };
     let result = result(node, reason, took);

@@ -1,7 +1,7 @@
 //! Which messages are a node's, and how faulty ones are refused.
 
 use ocx_protocol::{
-    order::{Stop, line_of, nodes_named, stops_in},
+    order::{Stop, line_of, nodes_named, stops_in, unaddressed},
     run::from_json,
     sizes::{MAX_MESSAGE, MAX_POST},
 };
@@ -151,6 +151,36 @@ fn what_is_not_an_order_for_this_node_is_passed_over() {
     ] {
         assert!(orders_for(&post, "lab-1").is_empty(), "{post:.200}");
     }
+}
+
+#[test]
+fn an_order_that_names_no_node_is_refused_by_each_node_in_its_own_name() {
+    let run = CHECK.replace(r#""node": "lab-1","#, "NODE");
+    let stop = fenced(json!({"ocx": 1, "kind": "stop", "x": 0, "run": HASH}));
+    let stop = stop.replace(r#""x":0,"#, "NODE");
+    let slips = [r#""node": "","#, r#""node": "@lab-1","#, r#""node": ["a"],"#, r#""nod": "a","#];
+    for slip in slips.into_iter().chain(["", ","]) {
+        let (run, stop) = (run.replace("NODE", slip), stop.replace("NODE", slip));
+        for node in ["lab-1", "lab-2"] {
+            let of_run = orders_for(&run, node).run.expect(slip).unwrap_err();
+            let of_stop = orders_for(&stop, node).stops.remove(0).unwrap_err();
+            for (post, refusal) in [(&run, of_run), (&stop, of_stop)] {
+                assert!(refusal.problem.ends_with(&format!("\"node\": \"{node}\"")), "{refusal}");
+                assert!(refusal.to_string().starts_with(&unaddressed(post)[0].to_string()));
+            }
+        }
+        let beside_a_good_one = format!("{CHECK}{run}");
+        assert_eq!(run_in(&beside_a_good_one), run_in(CHECK));
+        assert!(orders_for(&beside_a_good_one, "lab-2").is_empty());
+    }
+    assert!(orders_for("```json\n{\"dir\": \"/etc/ocx\",}\n```", "lab-1").is_empty());
+}
+
+#[test]
+fn a_key_in_the_wrong_case_is_refused_by_the_node_that_it_names_alone() {
+    let post = CHECK.replace("\"node\"", "\"Node\"");
+    assert_refused(run_in(&post), "Node", "did you mean \"node\"");
+    assert!(orders_for(&post, "lab-2").is_empty());
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn each_ending_has_its_words_and_its_fields() {
         ),
         (
             Reason::Refused { why: why() },
-            "**Refused** by lab-1: no room.",
+            "**Refused** by lab-1: no room. Editing the post does nothing; post it anew.",
             json!({"reason": "refused", "why": why()}),
         ),
         (

@@ -35,7 +35,12 @@ impl<'a> Tx<'a> {
         let orders = orders_for(&it.post.text, it.node);
         let named =
             orders.stops.iter().flatten().map(|stop| self.record(&stop.run.as_str().into()));
-        let named: Vec<_> = named.filter_map(Result::transpose).collect::<Result<_>>()?;
+        let mut named: Vec<_> = named.filter_map(Result::transpose).collect::<Result<_>>()?;
+        if named.len() < orders.stops.len() {
+            let sql = "SELECT record FROM run INDEXED BY run_live
+                       WHERE project = ? AND ended IS NULL AND thread = ?";
+            named.extend(self.records(sql, (it.project.as_str(), it.post.thread.to_string()))?);
+        }
         let (actions, is_heard) = it.obey(orders, &named);
         for action in actions {
             match action {
