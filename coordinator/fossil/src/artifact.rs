@@ -202,12 +202,17 @@ pub fn escape(text: &str) -> String {
 
 /// Undoes [`escape`].
 pub fn unescape(text: &str) -> String {
-    let mut plain = String::with_capacity(text.len());
-    let mut chars = text.chars();
-    while let Some(c) = chars.next() {
-        let letter = if c == '\\' { chars.next() } else { None };
-        let known = ESCAPES.iter().find(|(_, known)| Some(*known) == letter);
-        plain.push(known.map(|(plain, _)| *plain).or(letter).unwrap_or(c));
+    String::from_utf8_lossy(&unescape_bytes(text.as_bytes())).into_owned()
+}
+
+/// Undoes [`escape`] in what need not be UTF-8, such as a file's name.
+pub fn unescape_bytes(text: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::with_capacity(text.len());
+    let mut bytes = text.iter().copied();
+    while let Some(byte) = bytes.next() {
+        let letter = if byte == b'\\' { bytes.next() } else { None };
+        let known = ESCAPES.iter().find(|(_, known)| Some(*known as u8) == letter);
+        plain.push(known.map(|(plain, _)| *plain as u8).or(letter).unwrap_or(byte));
     }
     plain
 }

@@ -2,6 +2,7 @@
 //! the SQL that reads a repository. This crate is part of OCX, and no interface for other programs.
 #![forbid(unsafe_code)]
 
+mod about;
 pub mod artifact;
 pub mod cards;
 mod fault;
@@ -20,6 +21,7 @@ pub mod users;
 #[cfg(feature = "client")]
 pub mod web;
 
+pub use about::{About, FileAt, Signed};
 pub use fault::{BadCertificate, Fault};
 pub use names::{Checkin, Leaf, Login};
 

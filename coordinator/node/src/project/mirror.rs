@@ -1,9 +1,11 @@
-//! A project's mirror: one repository that Fossil keeps up to date, and each run gets a copy of.
+//! A project's mirror: one repository that Fossil keeps up to date. Runs get copies of it, and
+//! jobs their trees from it.
 
 use std::cell::Cell;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -36,7 +38,7 @@ pub struct Mirror {
     /// Held for a clone or pull.
     writing: Mutex<()>,
     /// Closing any descriptor of a file drops the whole process's locks on it, so readers take turns.
-    reading: Mutex<()>,
+    reading: Arc<Mutex<()>>,
 }
 
 impl Mirror {
@@ -45,7 +47,7 @@ impl Mirror {
         Self { project, has_login, whole, timeouts, shortfalls, writing, reading }
     }
 
-    fn home(&self) -> PathBuf {
+    pub(super) fn home(&self) -> PathBuf {
         self.project.node_config.get().paths().mirror(&self.project.name)
     }
 
@@ -58,8 +60,10 @@ impl Mirror {
         &self,
         action: impl FnOnce(&Connection, &Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (_turn, file) = (self.reading.lock().await, self.file());
+        let (turn, file) = (self.reading.clone().lock_owned().await, self.file());
         blocking(move || {
+            // The work goes on even if the caller stops waiting for it.
+            let _turn = turn;
             // Opened for writing, SQLite rolls back what a killed pull has left half done.
             let db = Connection::open_with_flags(&file, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
             db.execute_batch("BEGIN")?;

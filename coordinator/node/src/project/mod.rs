@@ -1,5 +1,7 @@
 //! Following one server: its feed, its receipts, its mirror, the node's logins there and the outbox.
 
+#[allow(dead_code, reason = "no job calls it yet")]
+mod export;
 pub mod feed;
 mod link;
 pub mod logins;
@@ -9,6 +11,9 @@ mod receipts;
 mod registry;
 mod served;
 pub mod triggers;
+
+#[allow(unused_imports, reason = "no job calls it yet")]
+pub use ocx_fossil::repository::BadTree;
 
 pub use self::mirror::Mirror;
 pub use self::registry::Projects;

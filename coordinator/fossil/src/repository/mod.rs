@@ -1,11 +1,25 @@
 //! The SQL that reads a repository's file, and that turns a fresh copy of one into a run's clone.
 
+mod content;
+pub mod delta;
+mod files;
+mod history;
+mod layout;
+mod limits;
+pub mod manifest;
+
 use std::path::PathBuf;
 
 use ocx_protocol::{is_full_hash, quoted};
 use rusqlite::{Connection, Params, Result};
 use secrecy::{ExposeSecret, SecretString};
 
+pub use self::content::{Stored, Work};
+pub use self::files::{changed_paths, file_at};
+pub use self::history::{about, ancestors, main_branch, plain_tags, tag_signed};
+pub use self::layout::{Layout, Placed};
+pub use self::limits::BadTree;
+pub use crate::about::{About, FileAt, Signed};
 use crate::names::{Checkin, Leaf};
 use crate::settings::{self, Settings};
 

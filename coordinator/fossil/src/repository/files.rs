@@ -1,0 +1,87 @@
+//! The files of a check-in.
+
+use anyhow::{Result, ensure};
+use rusqlite::{Connection, OptionalExtension};
+
+use super::content::{self, Work};
+use super::limits::{BadTree, MAX_MANIFEST};
+use super::manifest::{Files, Kind, Manifest};
+use crate::about::FileAt;
+use crate::names::Checkin;
+
+/// What `checkin` has at the path `name`. A file of more than `max` bytes is not read.
+pub fn file_at(db: &Connection, checkin: &Checkin, name: &str, max: usize) -> Result<FileAt> {
+    let work = &mut Work::in_memory();
+    find(db, &files_at(db, checkin, work)?, name, max, work)
+}
+
+/// The paths that were added, removed or changed between two check-ins, if only in their mode.
+pub fn changed_paths(db: &Connection, from: &Checkin, to: &Checkin) -> Result<Vec<String>> {
+    let work = &mut Work::in_memory();
+    let (mut before, after) = (files_at(db, from, work)?, files_at(db, to, work)?);
+    let changed =
+        after.into_iter().filter(|(path, file)| before.remove(path).as_ref() != Some(file));
+    let mut paths: Vec<_> = changed.map(|(path, _)| path).collect();
+    paths.extend(before.into_keys());
+    paths.sort();
+    Ok(paths.iter().map(|path| String::from_utf8_lossy(path).into_owned()).collect())
+}
+
+/// The row of a check-in. Fossil takes an artifact for one only if its manifest is well formed.
+pub fn rid_of(db: &Connection, checkin: &str) -> Result<i64> {
+    let sql = "SELECT rid FROM blob JOIN event ON objid = rid WHERE uuid = ? AND type = 'ci'";
+    let rid = db.query_row(sql, [checkin], |row| row.get(0)).optional()?;
+    rid.ok_or_else(|| anyhow::anyhow!("the check-in {checkin} is not in the repository"))
+}
+
+/// The cards of the artifact `hash`.
+pub fn manifest(db: &Connection, hash: &str, work: &mut Work) -> Result<Manifest> {
+    ensure!(
+        content::size_of(db, hash)? <= MAX_MANIFEST,
+        BadTree::new(format!("the manifest {hash} is larger than {} MiB", MAX_MANIFEST >> 20))
+    );
+    Ok(Manifest::new(content::read(db, hash, work)?)?)
+}
+
+pub fn files_at(db: &Connection, checkin: &Checkin, work: &mut Work) -> Result<Files> {
+    rid_of(db, checkin)?;
+    let (own, mut files) = (manifest(db, checkin, work)?, Files::new());
+    if let Some(baseline) = own.baseline()? {
+        rid_of(db, &baseline)?;
+        let baseline = manifest(db, &baseline, work)?;
+        let why = "the check-in is a delta manifest, and so is its baseline";
+        ensure!(baseline.baseline()?.is_none(), BadTree::new(why));
+        baseline.amend(&mut files)?;
+    }
+    own.amend(&mut files)?;
+    Ok(files)
+}
+
+/// Whether the project has banned an artifact. A checkout then goes without that file.
+pub fn is_shunned(db: &Connection, hash: &str) -> Result<bool> {
+    Ok(db.prepare_cached("SELECT 1 FROM shun WHERE uuid = ?")?.exists([hash])?)
+}
+
+pub fn find(
+    db: &Connection,
+    files: &Files,
+    name: &str,
+    max: usize,
+    work: &mut Work,
+) -> Result<FileAt> {
+    let Some(file) = files.get(name.as_bytes()) else {
+        let below = format!("{name}/").into_bytes();
+        let next = files.range(below.clone()..).next();
+        let is_directory = next.is_some_and(|(path, _)| path.starts_with(&below));
+        return Ok(if is_directory { FileAt::NotRegular } else { FileAt::Missing });
+    };
+    Ok(if is_shunned(db, &file.hash)? {
+        FileAt::Missing
+    } else if file.kind == Kind::Link {
+        FileAt::NotRegular
+    } else if content::size_of(db, &file.hash)? > max as u64 {
+        FileAt::TooLarge
+    } else {
+        FileAt::Found(content::read(db, &file.hash, work)?)
+    })
+}

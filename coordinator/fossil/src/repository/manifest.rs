@@ -1,0 +1,140 @@
+//! The text of a check-in's manifest, or of an artifact that tags one. Fossil has already taken it
+//! for one, so only what a node relies on is checked again.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::limits::{BadTree, MAX_ENTRIES};
+use crate::artifact::{is_hash, unescape_bytes};
+
+/// The files of a check-in, by their paths.
+pub type Files = BTreeMap<Vec<u8>, File>;
+
+/// One file of a check-in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    /// The artifact with its bytes, or with its target if it is a link.
+    pub hash: String,
+    /// What it is.
+    pub kind: Kind,
+}
+
+/// What Fossil keeps of a file's mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A file that is not executable.
+    Plain,
+    /// One that is.
+    Executable,
+    /// A symbolic link.
+    Link,
+}
+
+/// An artifact that is made of cards, with the signature around them if it has one.
+#[derive(Debug)]
+pub struct Manifest {
+    bytes: Vec<u8>,
+    cards: Range<usize>,
+}
+
+impl Manifest {
+    /// Finds the cards in `bytes`.
+    pub fn new(bytes: Vec<u8>) -> Result<Self, BadTree> {
+        // Fossil takes one for a space, and might then see other cards than the node does.
+        if bytes.contains(&0) {
+            return Err(BadTree::new("the manifest holds a NUL byte"));
+        }
+        Ok(Self { cards: within_signature(&bytes).unwrap_or(0..bytes.len()), bytes })
+    }
+
+    fn all(&self, letter: u8) -> impl Iterator<Item = &[u8]> {
+        let lines = self.bytes[self.cards.clone()].split(|&byte| byte == b'\n');
+        // What follows a `W` card is free text.
+        let cards = lines.take_while(|line| !line.starts_with(b"W "));
+        cards.filter_map(move |line| line.strip_prefix(&[letter, b' ']))
+    }
+
+    /// The text of a card such as `C` or `U`, up to `max` bytes of it. It is empty without the card.
+    pub fn text(&self, letter: u8, max: usize) -> String {
+        let mut text = unescape_bytes(self.all(letter).next().unwrap_or_default());
+        text.truncate(max);
+        String::from_utf8_lossy(&text).into_owned()
+    }
+
+    /// The check-in whose files this one only amends.
+    pub fn baseline(&self) -> Result<Option<String>, BadTree> {
+        self.all(b'B').next().map(hash).transpose()
+    }
+
+    /// Adds, replaces and removes `files` as its `F` cards say. No path that it adds can leave a tree.
+    pub fn amend(&self, files: &mut Files) -> Result<(), BadTree> {
+        for card in self.all(b'F') {
+            let mut words = card.split(|&byte| byte == b' ');
+            let path = unescape_bytes(words.next().unwrap_or_default());
+            let is_odd = |name: &[u8]| matches!(name, b"" | b"." | b"..") || name.contains(&0);
+            if path.split(|&byte| byte == b'/').any(is_odd) {
+                return Err(BadTree::at(&path, "is no path within a tree"));
+            }
+            let Some(hash) = words.next().map(hash).transpose()? else {
+                files.remove(&path);
+                continue;
+            };
+            let kind = match words.next().unwrap_or_default() {
+                letters if letters.contains(&b'x') => Kind::Executable,
+                letters if letters.contains(&b'l') => Kind::Link,
+                _ => Kind::Plain,
+            };
+            if !is_reserved(&path) {
+                files.insert(path, File { hash, kind });
+            }
+            if files.len() > MAX_ENTRIES {
+                return Err(BadTree::too_many());
+            }
+        }
+        Ok(())
+    }
+
+    /// The file `manifest` of a checkout. Its extra line keeps it from becoming a check-in of
+    /// whichever repository it is committed to.
+    pub fn into_file(mut self) -> Vec<u8> {
+        let line = b"# Remove this line to create a well-formed Fossil manifest.\n";
+        self.bytes.splice(self.cards.end..self.cards.end, *line);
+        self.bytes
+    }
+}
+
+fn hash(word: &[u8]) -> Result<String, BadTree> {
+    let hash = str::from_utf8(word).ok().filter(|word| is_hash(word));
+    hash.map(str::to_owned).ok_or_else(|| BadTree::at(word, "stands in the manifest for a hash"))
+}
+
+/// Where the message is, if `bytes` are signed in the clear with PGP or SSH.
+fn within_signature(bytes: &[u8]) -> Option<Range<usize>> {
+    let begins = |text: &[u8], what: &[u8]| {
+        let after = text.strip_prefix(b"-----BEGIN ").unwrap_or_default();
+        [b"PGP ", b"SSH "]
+            .iter()
+            .any(|by| after.strip_prefix(*by).is_some_and(|it| it.starts_with(what)))
+    };
+    if !begins(bytes, b"SIGNED MESSAGE-----") {
+        return None;
+    }
+    let is_after_blank =
+        |at: &usize| bytes[..*at].ends_with(b"\n\n") || bytes[..*at].ends_with(b"\n\r\n");
+    let start = (0..bytes.len()).find(is_after_blank)?;
+    // Fossil compares no more than this of the line.
+    let is_signature =
+        |at: &usize| bytes[at - 1] == b'\n' && begins(&bytes[*at..], b"SIGNATURE----");
+    Some(start..(start + 1..bytes.len()).rfind(is_signature).unwrap_or(bytes.len()))
+}
+
+/// Whether Fossil passes over a file, because it is named like a checkout's own database.
+fn is_reserved(path: &[u8]) -> bool {
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default().to_ascii_lowercase();
+    ["_fossil_", ".fslckout"].iter().any(|database| {
+        let is_beside = |end: &&str| {
+            name.strip_suffix(end.as_bytes()).is_some_and(|it| it.ends_with(database.as_bytes()))
+        };
+        name == database.as_bytes() || ["-wal", "-shm", "-journal"].iter().any(is_beside)
+    })
+}

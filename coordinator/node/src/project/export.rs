@@ -1,0 +1,118 @@
+//! Writing a check-in's tree straight from the mirror.
+//!
+//! The mirror is held only while stored bytes are copied out of it, a batch at a time. Other jobs
+//! and pulls have their turns while a batch is unpacked.
+//!
+//! Every directory is made first, and a name is never used twice. So no path leads through a link.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, mkdirat};
+use nix::unistd::symlinkat;
+use ocx_fossil::Checkin;
+use ocx_fossil::repository::manifest::Kind;
+use ocx_fossil::repository::{BadTree, Layout, Placed, Stored, Work};
+use rusqlite::Connection;
+
+use super::mirror::Mirror;
+use crate::tasks::blocking;
+use crate::tree;
+
+/// A batch ends at this many stored bytes, or this many files.
+const BATCH_BYTES: u64 = 2 << 20;
+const BATCH_FILES: usize = 500;
+
+impl Mirror {
+    /// Writes the tree of `checkin` in `into`, an empty directory that nothing else has touched. An
+    /// error that is the check-in's own fault is a [`BadTree`].
+    pub async fn export(&self, checkin: &Checkin, into: PathBuf) -> Result<()> {
+        let (checkin, settings) = (checkin.clone(), self.project.settings.borrow().clone());
+        let layout = self.read(move |db, _| Layout::of(db, &checkin, &settings)).await?;
+        let waiting = Arc::new(());
+        let (work, top) = (Work::on_disk(self.home(), &waiting), into.clone());
+        let mut export = blocking(move || Export::begin(layout, &top, work)).await?;
+        while !export.left.is_empty() {
+            export = self.read(move |db, _| export.fetch(db)).await?;
+            export = blocking(move || export.write()).await?;
+        }
+        blocking(move || Ok(tree::give_one_time(&into, &into)?)).await
+    }
+}
+
+/// A tree that is being written.
+struct Export {
+    top: File,
+    work: Work,
+    /// The files still to fetch, with the next one last.
+    left: Vec<Placed>,
+    batch: Vec<(Placed, Stored)>,
+}
+
+impl Export {
+    /// Writes all that needs nothing more from the mirror.
+    fn begin(layout: Layout, into: &Path, mut work: Work) -> Result<Self> {
+        let top = File::open(into)?;
+        let mode = Mode::from_bits_truncate(0o755);
+        for path in &layout.directories {
+            work.spend(0)?;
+            mkdirat(&top, &path[..], mode)
+                .and_then(|()| fchmodat(&top, &path[..], mode, FchmodatFlags::FollowSymlink))
+                .map_err(|error| blame(path, error))?;
+        }
+        for (name, bytes) in &layout.generated {
+            create(&top, name.as_bytes(), Kind::Plain)?.write_all(bytes)?;
+        }
+        let left = layout.files.into_iter().rev().collect();
+        Ok(Self { top, work, left, batch: Vec::new() })
+    }
+
+    fn fetch(mut self, db: &Connection) -> Result<Self> {
+        let mut weight = 0;
+        while weight < BATCH_BYTES && self.batch.len() < BATCH_FILES {
+            let Some(file) = self.left.pop() else { break };
+            let stored = Stored::fetch(db, &file.hash, &mut self.work)?;
+            weight += stored.weight();
+            self.batch.push((file, stored));
+        }
+        Ok(self)
+    }
+
+    fn write(mut self) -> Result<Self> {
+        for (Placed { path, kind, .. }, stored) in self.batch.drain(..) {
+            if kind == Kind::Link {
+                let mut target = Vec::new();
+                stored.unpack(&mut target, &mut self.work)?;
+                symlinkat(&target[..], &self.top, &path[..])
+                    .map_err(|error| blame(&path, error))?;
+            } else {
+                stored.unpack(&mut create(&self.top, &path, kind)?, &mut self.work)?;
+            }
+        }
+        Ok(self)
+    }
+}
+
+fn create(top: &File, path: &[u8], kind: Kind) -> Result<File> {
+    let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let file = File::from(openat(top, path, flags, Mode::S_IRUSR).map_err(|it| blame(path, it))?);
+    let mode = if kind == Kind::Executable { 0o755 } else { 0o644 };
+    file.set_permissions(Permissions::from_mode(mode)).context("cannot set a file's mode")?;
+    Ok(file)
+}
+
+/// Tells a name or a link's target that the file system refuses from a fault of the node's.
+fn blame(path: &[u8], error: Errno) -> anyhow::Error {
+    match error {
+        Errno::ENAMETOOLONG | Errno::EINVAL | Errno::EILSEQ => {
+            BadTree::at(path, &format!("cannot be made: {}", error.desc())).into()
+        }
+        _ => io::Error::from(error).into(),
+    }
+}
