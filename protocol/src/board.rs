@@ -72,3 +72,82 @@ pub struct Step {
     /// How long it took, once it has ended.
     pub millis: Option<u64>,
 }
+
+/// What one node's board holds. It is the file `index.json`, below [`directory`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Index {
+    /// The node's name.
+    pub node: String,
+    /// Globs of the branches that the node checks unasked.
+    pub covers: Vec<String>,
+    /// The open branches that have had a check, red ones first.
+    pub branches: Vec<Branch>,
+    /// How many more such branches there are than the board has room for.
+    pub unlisted: u64,
+    /// How many of those are red.
+    pub unlisted_red: u64,
+    /// Every check on the board, newest first.
+    pub checks: Vec<Entry>,
+}
+
+/// A branch in an [`Index`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Branch {
+    /// Its name.
+    pub name: String,
+    /// `failed` from a check that fails until one passes. Otherwise, the verdict of its newest check.
+    pub verdict: State,
+    /// The check-in of its newest check.
+    pub latest: String,
+    /// The check-in of its last check that passed or failed.
+    pub judged: Option<String>,
+    /// The file of its badge, if it has one.
+    pub badge: Option<String>,
+}
+
+/// A check in an [`Index`]. The fields that a [`Check`] has too mean the same.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The check-in's full hash.
+    pub checkin: String,
+    /// Its branch.
+    pub branch: String,
+    /// The name on it.
+    pub author: String,
+    /// The start of its comment.
+    pub comment: String,
+    /// The check's verdict.
+    pub verdict: State,
+    /// A few words for people about its jobs, such as `lint failed`.
+    pub summary: String,
+    /// When it last began.
+    pub began: i64,
+    /// When it came to its verdict.
+    pub ended: Option<i64>,
+    /// The file of its page.
+    pub page: String,
+    /// The file that holds the [`Check`]. Names are used again, so compare the `checkin` in it.
+    pub json: String,
+}
+
+/// The file that holds the [`Index`].
+pub const INDEX: &str = "index.json";
+/// The page that people start from.
+pub const FRONT_PAGE: &str = "index.md";
+
+/// What the name of each unversioned file on a node's board starts with. An [`Index`] leaves it out.
+pub fn directory(node: &str) -> String {
+    format!("ocx/{node}/")
+}
+
+/// The node whose [`Index`] an unversioned file of this name would be.
+pub fn node_of_index(name: &str) -> Option<&str> {
+    let (node, file) = name.strip_prefix("ocx/")?.split_once('/')?;
+    (file == INDEX).then_some(node)
+}

@@ -6,6 +6,7 @@ pub mod admission;
 pub mod allowance;
 pub mod authority;
 pub mod backoff;
+pub mod board;
 pub mod command;
 pub mod config;
 pub mod conveniences;

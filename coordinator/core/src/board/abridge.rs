@@ -1,0 +1,147 @@
+//! Cutting a check down to what the board has room for. Every cut shows.
+
+use ocx_protocol::board::{Check, Entry, Job};
+use ocx_protocol::report::Kept;
+use ocx_protocol::state::State;
+
+/// The most characters of a branch's name.
+pub const NAME: usize = 100;
+/// The most jobs whose output is shown.
+const OUTPUTS: usize = 8;
+const STEPS: usize = 100;
+const NOTES: usize = 10;
+
+/// How much of a check to keep.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// How many jobs keep more than their names and verdicts.
+    detailed: usize,
+    /// The bytes of output that they share.
+    output: usize,
+    /// The characters of a job's or a step's name. A sentence gets five times as many.
+    name: usize,
+}
+
+/// Each is tried in turn. The last one fits any check.
+pub const ROOMS: [Room; 3] = [
+    Room { detailed: usize::MAX, output: 48 << 10, name: 200 },
+    Room { detailed: 16, output: 24 << 10, name: 100 },
+    Room { detailed: 1, output: 2 << 10, name: 50 },
+];
+
+/// Lower for a job that a reader wants to see sooner.
+pub fn rank(job: &Job) -> u8 {
+    match job.verdict {
+        State::Passed | State::Skipped => 3,
+        State::Failed if !job.allow_failure => 0,
+        _ if job.output.is_some() => 1,
+        _ => 2,
+    }
+}
+
+/// `check`, within `room` and without control characters.
+pub fn check(check: &Check, room: Room) -> Check {
+    let mut check = check.clone();
+    let Entry { branch, author, comment, .. } = entry(&check);
+    (check.branch, check.author, check.comment) = (branch, author, comment);
+    check.fault = check.fault.map(|fault| cut(printable(&fault), 20 * room.name));
+    let mut jobs: Vec<_> = check.jobs.iter_mut().collect();
+    jobs.sort_by_key(|job| rank(job));
+    let with_output = jobs.iter().take(room.detailed).filter(|job| job.output.is_some()).count();
+    let share = room.output / with_output.clamp(3, OUTPUTS).min(room.detailed);
+    let mut outputs = 0..OUTPUTS;
+    for (place, job) in jobs.into_iter().enumerate() {
+        job.name = line(&job.name, room.name);
+        if place >= room.detailed {
+            (job.why, job.link, job.output, job.steps) = (None, None, None, Vec::new());
+            job.notes = vec!["No room for its details.".into()];
+            continue;
+        }
+        job.why = job.why.as_deref().map(|why| cut(printable(why), 5 * room.name));
+        let more_notes = job.notes.len().saturating_sub(NOTES);
+        job.notes = job.notes.iter().take(NOTES).map(|note| line(note, 5 * room.name)).collect();
+        job.notes.extend((more_notes > 0).then(|| format!("No room for {more_notes} more notes.")));
+        if job.steps.len() > STEPS {
+            job.notes.push(format!("No room for {} more steps.", job.steps.len() - STEPS));
+            job.steps.truncate(STEPS);
+        }
+        job.steps.iter_mut().for_each(|step| step.name = line(&step.name, room.name));
+        if job.output.take_if(|_| outputs.next().is_none()).is_some() {
+            job.notes.push("No room for its output.".into());
+        }
+        job.output = job.output.as_ref().map(|output| ends(output, share));
+    }
+    check
+}
+
+/// What the index says of `check`, but for the names of its files.
+pub fn entry(check: &Check) -> Entry {
+    let mut entry = Entry::default();
+    entry.checkin = check.checkin.clone();
+    entry.branch = line(&check.branch, NAME);
+    entry.author = line(&check.author, 40);
+    entry.comment = line(&check.comment, 120);
+    entry.summary = summary(check);
+    (entry.verdict, entry.began, entry.ended) = (check.verdict, check.began, check.ended);
+    entry
+}
+
+fn summary(check: &Check) -> String {
+    if check.fault.is_some() {
+        return "ocx.toml is wrong".into();
+    }
+    let count = |verdict| check.jobs.iter().filter(|job| job.verdict == verdict).count();
+    let (passed, all) = (count(State::Passed), check.jobs.len());
+    match check.jobs.iter().min_by_key(|job| rank(job)) {
+        Some(job) if rank(job) == 0 => {
+            let name = line(&job.name, 60);
+            match count(State::Failed) - 1 {
+                0 => format!("{name} failed"),
+                more => format!("{name} and {more} more failed"),
+            }
+        }
+        _ => match count(State::Skipped) {
+            0 => format!("{passed} of {all} passed"),
+            skipped => format!("{passed} of {all} passed, {skipped} skipped"),
+        },
+    }
+}
+
+/// At most `room` bytes of `output`. The end gets most of them, since errors are mostly there.
+fn ends(output: &Kept, room: usize) -> Kept {
+    let (head, tail) = (printable(&output.head), printable(&output.tail));
+    let size = head.len() + tail.len();
+    if size <= room {
+        return Kept { head, left_out: output.left_out, tail };
+    }
+    let whole = (output.left_out == 0).then(|| format!("{head}{tail}"));
+    let (start, end) = whole.as_ref().map_or((&head, &tail), |whole| (whole, whole));
+    let head = &start[..start.floor_char_boundary(room / 4)];
+    let head = head.rfind('\n').map_or(head, |at| &head[..=at]);
+    let tail = &end[end.ceil_char_boundary(end.len().saturating_sub(room - head.len()))..];
+    let whole_lines = tail.split_once('\n').filter(|(part, _)| part.len() < 200 && tail != end);
+    let tail = whole_lines.map_or(tail, |(_, rest)| rest);
+    let left_out = output.left_out + (size - head.len() - tail.len()) as u64;
+    Kept { head: head.into(), left_out, tail: tail.into() }
+}
+
+/// `text` on one line of at most `most` characters.
+pub fn line(text: &str, most: usize) -> String {
+    cut(printable(text).split_whitespace().collect::<Vec<_>>().join(" "), most)
+}
+
+fn cut(text: String, most: usize) -> String {
+    match text.chars().nth(most) {
+        Some(_) => text.chars().take(most - 1).chain(['…']).collect(),
+        None => text,
+    }
+}
+
+/// Fossil ends a page at a NUL, and marks of direction would reorder the words around them.
+fn printable(text: &str) -> String {
+    let is_hidden = |c: char| {
+        c.is_control() && !matches!(c, '\n' | '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.replace(is_hidden, "")
+}

@@ -1,0 +1,208 @@
+//! The board: the unversioned files in which a node shows its checks on the Fossil server.
+//!
+//! A server never forgets a file's name. So a check has no name of its own, but borrows a numbered
+//! *slot*, and only so many branches get a badge.
+
+mod abridge;
+mod badge;
+mod json;
+mod pages;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ocx_fossil::artifact::hash_of;
+use ocx_fossil::unversioned::{Catalog, Change, is_plain_name};
+use ocx_protocol::board::{self, Branch, Check, Entry, Index};
+use ocx_protocol::state::State;
+
+pub use self::badge::MAX_BADGES;
+
+/// The most branches that are listed. Each may keep two checks on the board.
+pub const MAX_BRANCHES: usize = 100;
+/// How many of the checks that changed last are on the board, whatever their branches.
+pub const MAX_RECENT: usize = 50;
+/// The most bytes in each of a check's two files.
+pub const MAX_CHECK_FILE: usize = 256 << 10;
+
+/// Each check-in's slot.
+pub type Slots = BTreeMap<String, u32>;
+
+/// What belongs on a board now.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Contents {
+    /// The branches to list, in order.
+    pub branches: Vec<Standing>,
+    /// How many others there are.
+    pub unlisted: u64,
+    /// How many of those are red.
+    pub unlisted_red: u64,
+    /// The checks, by check-in.
+    pub checks: BTreeMap<String, Version>,
+}
+
+/// How a branch stands.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    /// Its name.
+    pub name: String,
+    /// The check-in of its newest check.
+    pub latest: String,
+    /// The check-in of its last check that passed or failed.
+    pub judged: Option<String>,
+    /// Whether that one failed.
+    pub is_red: bool,
+}
+
+/// Tells one state of a check from the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Version {
+    /// It rises with each change.
+    pub changed: i64,
+    /// Whether the check has no verdict yet.
+    pub is_live: bool,
+}
+
+/// How long to leave between two writes, each of which locks the server's repository.
+const PAUSE: Duration = Duration::from_secs(1);
+/// How long mere progress is held back, in the hope that a verdict will go in the same write.
+const PROGRESS_DELAY: Duration = Duration::from_secs(5);
+
+impl Contents {
+    /// How much longer these may wait to replace `written`, which went to the server `since_write`
+    /// ago and has been out of date for `since_change`.
+    pub fn may_wait(
+        &self,
+        written: &Self,
+        since_write: Duration,
+        since_change: Duration,
+    ) -> Duration {
+        let gains_or_loses_verdict = |(checkin, now): (&String, &Version)| {
+            let before = written.checks.get(checkin);
+            before != Some(now) && (!now.is_live || before.is_some_and(|it| !it.is_live))
+        };
+        let is_urgent = self.checks.iter().any(gains_or_loses_verdict);
+        let delay = if is_urgent { Duration::ZERO } else { PROGRESS_DELAY };
+        delay.saturating_sub(since_change).max(PAUSE.saturating_sub(since_write))
+    }
+
+    /// Leaves each check that stays in its slot, and gives each new one the lowest that is free.
+    pub fn assign(&self, slots: &mut Slots) {
+        slots.retain(|checkin, _| self.checks.contains_key(checkin));
+        let taken: BTreeSet<u32> = slots.values().copied().collect();
+        let new = self.checks.keys().filter(|checkin| !slots.contains_key(*checkin)).cloned();
+        let new: Vec<_> = new.zip((1..).filter(|slot| !taken.contains(slot))).collect();
+        slots.extend(new);
+    }
+}
+
+/// One node's board for one project. It remembers what it has drawn, so as to draw only what changes.
+#[derive(Debug)]
+pub struct Board {
+    node: String,
+    main_branch: String,
+    covers: Vec<String>,
+    drawn: BTreeMap<String, Drawn>,
+}
+
+#[derive(Debug)]
+struct Drawn {
+    version: Version,
+    entry: Entry,
+    /// The full name and the hash of each of its files.
+    files: [(String, String); 2],
+}
+
+impl Board {
+    /// A board with nothing drawn, for a node that checks the branches which match `covers`.
+    pub fn new(node: &str, main_branch: &str, covers: &[String]) -> Self {
+        let (node, main_branch) = (node.to_owned(), main_branch.to_owned());
+        Self { node, main_branch, covers: covers.to_vec(), drawn: BTreeMap::new() }
+    }
+
+    /// Forgets each check that has left or changed, or whose files the server does not hold as they
+    /// were drawn. Returns those that now need [`Self::draw_check`].
+    pub fn outdated(&mut self, contents: &Contents, catalog: &Catalog) -> Vec<(String, Version)> {
+        self.drawn.retain(|checkin, drawn| {
+            contents.checks.get(checkin) == Some(&drawn.version)
+                && drawn.files.iter().all(|(name, hash)| catalog.holds(name, Some(hash)))
+        });
+        let missing = contents.checks.iter().filter(|(it, _)| !self.drawn.contains_key(*it));
+        missing.map(|(checkin, version)| (checkin.clone(), *version)).collect()
+    }
+
+    /// A check's page and its JSON.
+    pub fn draw_check(&mut self, check: &Check, version: Version, slot: u32) -> [Change; 2] {
+        let mut entry = abridge::entry(check);
+        (entry.page, entry.json) = (format!("checks/{slot}.md"), format!("checks/{slot}.json"));
+        let mut texts = [String::new(), String::new()];
+        for room in abridge::ROOMS {
+            let check = abridge::check(check, room);
+            texts = [pages::check(&check, &entry), json::inert(&check)];
+            if texts.iter().all(|text| text.len() <= MAX_CHECK_FILE) {
+                break;
+            }
+        }
+        let [page, json] = texts;
+        let files = [self.file(&entry.page, page), self.file(&entry.json, json)];
+        let hashed =
+            |(name, bytes): &Change| (name.clone(), hash_of(bytes.as_deref().unwrap_or(&[])));
+        let drawn = Drawn { version, entry, files: files.each_ref().map(hashed) };
+        self.drawn.insert(check.checkin.clone(), drawn);
+        files
+    }
+
+    /// The badges and the two indexes of the checks that are drawn, and the deletion of all else.
+    pub fn draw_front(&self, contents: &Contents, catalog: &Catalog) -> Vec<Change> {
+        let directory = board::directory(&self.node);
+        let known = catalog.files.keys().filter_map(|name| name.strip_prefix(&directory));
+        let mut badges = badge::Names::new(known);
+        let mut index = Index::default();
+        (index.node, index.covers) = (self.node.clone(), self.covers.clone());
+        (index.unlisted, index.unlisted_red) = (contents.unlisted, contents.unlisted_red);
+        let mut files = Vec::new();
+        for standing in &contents.branches {
+            let mut branch = self.branch(standing);
+            let is_configured =
+                standing.name == self.main_branch || self.covers.contains(&standing.name);
+            branch.badge = badges.claim(&standing.name, is_configured);
+            let draw = |name| self.file(name, badge::draw(&self.node, branch.verdict));
+            files.extend(branch.badge.as_deref().map(draw));
+            index.branches.push(branch);
+        }
+        index.checks = self.drawn.values().map(|drawn| drawn.entry.clone()).collect();
+        index.checks.sort_by_key(|entry| std::cmp::Reverse(entry.began));
+        files.push(self.file(board::FRONT_PAGE, pages::front(&index)));
+        files.push(self.file(board::INDEX, json::inert(&index)));
+
+        let of_checks = self.drawn.values().flat_map(|it| &it.files).map(|(name, _)| name);
+        let wanted: BTreeSet<_> = files.iter().map(|(name, _)| name).chain(of_checks).collect();
+        let mut unwanted = erase(&self.node, catalog);
+        unwanted.retain(|(name, _)| !wanted.contains(name));
+        files.extend(unwanted);
+        files
+    }
+
+    fn branch(&self, standing: &Standing) -> Branch {
+        let latest = self.drawn.get(&standing.latest).map(|drawn| drawn.entry.verdict);
+        let mut branch = Branch::default();
+        branch.name = abridge::line(&standing.name, abridge::NAME);
+        branch.verdict =
+            if standing.is_red { State::Failed } else { latest.unwrap_or(State::Unknown) };
+        (branch.latest, branch.judged) = (standing.latest.clone(), standing.judged.clone());
+        branch
+    }
+
+    fn file(&self, name: &str, text: String) -> Change {
+        (board::directory(&self.node) + name, Some(text.into_bytes()))
+    }
+}
+
+/// The deletion of every file on the board of `node`.
+pub fn erase(node: &str, catalog: &Catalog) -> Vec<Change> {
+    let directory = board::directory(node);
+    let is_ours = |name: &&String| name.starts_with(&directory) && is_plain_name(name);
+    catalog.files.keys().filter(is_ours).map(|name| (name.clone(), None)).collect()
+}

@@ -1,0 +1,214 @@
+//! The board's pages.
+//!
+//! Fossil renders a `.md` file in the project's skin, and passes a block between `<html>` and `</html>`
+//! through untouched. Each page is one such block, so nobody's text is ever read as Markdown.
+
+use std::time::Duration;
+
+use maud::{Markup, PreEscaped, html};
+use ocx_protocol::board::{self, Branch, Check, Entry, Index, Job};
+use ocx_protocol::report::{Kept, rounded};
+use ocx_protocol::state::State;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{abridge, badge};
+
+/// The page that lists the branches and the checks.
+pub fn front(index: &Index) -> String {
+    let Index { node, branches, unlisted, unlisted_red, checks, .. } = index;
+    let body = html! {
+        @if checks.is_empty() {
+            p { "Nothing has been checked yet. Commit a file " code { "ocx.toml" } " such as:" }
+            pre { "[job.test]\nrun = \"make test\"" }
+        } @else {
+            h2 { "Branches" }
+            div.scroll { table {
+                tr { th {} th { "Branch" } th { "Check" } th { "Jobs" } th.extra { "Began (UTC)" } th.extra {} }
+                @for branch in branches { (branch_row(index, branch)) }
+            } }
+            @if *unlisted > 0 {
+                p {
+                    "There is no room for " (unlisted) " more branches, of which " (unlisted_red)
+                    " are red. A branch leaves the board when it is closed."
+                }
+            }
+            h2 { "Checks" }
+            div.scroll { table {
+                tr {
+                    th {} th { "Check" } th { "Comment" } th.extra { "Branch" } th.extra { "Jobs" }
+                    th.extra { "Began (UTC)" } th.extra { "Took" }
+                }
+                @for entry in checks { (check_row(node, entry)) }
+            } }
+            p { small {
+                "The board keeps the latest checks, and the last of each branch. To check an older "
+                "check-in again, post " code { "@" (node) " check CHECKIN" } " in the forum. "
+                a href=(address(node, board::INDEX)) { "JSON" }
+            } }
+        }
+    };
+    page(&format!("Checks on {node}"), &body)
+}
+
+/// A red branch shows the check that made it so, and below that any newer one.
+fn branch_row(index: &Index, branch: &Branch) -> Markup {
+    let find = |checkin: &String| index.checks.iter().find(|entry| entry.checkin == *checkin);
+    let (latest, judged) = (find(&branch.latest), branch.judged.as_ref().and_then(find));
+    let is_red = branch.verdict == State::Failed;
+    let (shown, other, which) =
+        if is_red { (judged.or(latest), latest, "newer") } else { (latest, judged, "before") };
+    let timeline = utf8_percent_encode(&branch.name, NON_ALPHANUMERIC);
+    html! {
+        tr.red[is_red] {
+            td.tight { (pill(branch.verdict)) }
+            td.wide { a href={ "$ROOT/timeline?r=" (timeline) } { (branch.name) } }
+            td.tight { @if let Some(entry) = shown { (link(&index.node, entry)) } }
+            td.wide {
+                @if let Some(entry) = shown { (entry.summary) }
+                @if let Some(entry) = other.filter(|_| other != shown) {
+                    br; small { (which) ": " (link(&index.node, entry)) " " (entry.verdict) }
+                }
+            }
+            td.tight.extra { @if let Some(entry) = shown { (date(entry.began)) } }
+            td.tight.extra { small {
+                @if let Some(badge) = &branch.badge {
+                    a href=(address(&index.node, badge)) { "badge" }
+                } @else { "no room for a badge" }
+            } }
+        }
+    }
+}
+
+fn check_row(node: &str, entry: &Entry) -> Markup {
+    html! {
+        tr.red[entry.verdict == State::Failed] {
+            td.tight { (pill(entry.verdict)) }
+            td.tight { (link(node, entry)) }
+            td.wide { (entry.comment) " " small { "(" (entry.author) ")" } }
+            td.wide.extra { (entry.branch) }
+            td.wide.extra { (entry.summary) }
+            td.tight.extra { (date(entry.began)) }
+            td.tight.extra { (took(span(entry))) }
+        }
+    }
+}
+
+/// The page of one check, with what went wrong at the top.
+pub fn check(check: &Check, entry: &Entry) -> String {
+    let Check { node, checkin, verdict, .. } = check;
+    let short = format!("{checkin:.10}");
+    let mut with_output: Vec<_> = check.jobs.iter().filter(|job| job.output.is_some()).collect();
+    with_output.sort_by_key(|job| abridge::rank(job));
+    let body = html! {
+        p { (pill(*verdict)) " " b { (check.comment) } }
+        p {
+            "Check-in " a href={ "$ROOT/info/" (checkin) } { (short) } " by " (check.author) " on "
+            (check.branch) ". Began " (date(check.began)) " UTC"
+            @if let Some(millis) = span(entry) { ", and took " (took(Some(millis))) } ". "
+            a href=(address(node, board::FRONT_PAGE)) { "All checks" }
+        }
+        @if let Some(fault) = &check.fault { pre { (fault) } }
+        @for job in with_output { (failure(job)) }
+        @if !check.jobs.is_empty() {
+            h2 { "Jobs" }
+            div.scroll { table { @for job in &check.jobs { (job_row(job)) } } }
+        }
+        p { small {
+            @match verdict {
+                State::Waiting => {
+                    "To let it go on, a trusted login posts "
+                    code { "@" (node) " approve " (checkin.get(..16).unwrap_or(checkin)) } ". "
+                }
+                State::Failed | State::Error | State::Stopped => {
+                    "To run again what did not pass, post " code { "@" (node) " retry " (short) }
+                    " in the forum. "
+                }
+                State::Passed => {}
+                _ => "Reload this page to see how it goes on. ",
+            }
+            "This address will later show another check. "
+            a href=(address(node, &entry.json)) { "JSON" }
+        } }
+    };
+    page(&format!("Check of {short} on {node}"), &body)
+}
+
+fn failure(job: &Job) -> Markup {
+    let step = job.steps.iter().find(|it| !matches!(it.verdict, State::Passed | State::Skipped));
+    html! {
+        h2 { (job.name) }
+        p {
+            @if let Some(step) = step { "Output of " code { (step.name) } ". " }
+            @if let Some(link) = &job.link { a href=(link) { "Full log" } }
+        }
+        @if let Some(Kept { head, left_out, tail }) = &job.output {
+            div.log { pre {
+                (head)
+                @if *left_out > 0 { "\n" i { "… " (left_out) " bytes left out …" } "\n\n" }
+                (tail)
+                @if head.is_empty() && tail.is_empty() { i { "It printed nothing." } }
+            } }
+        }
+    }
+}
+
+fn job_row(job: &Job) -> Markup {
+    let is_live = State::LIVE.contains(&job.verdict);
+    html! {
+        tr.red[abridge::rank(job) == 0] {
+            td.tight { (pill(job.verdict)) }
+            td.wide {
+                @if job.steps.is_empty() { (job.name) } @else {
+                    details open[abridge::rank(job) < 2 || job.verdict == State::Running] {
+                        summary { (job.name) }
+                        @for step in &job.steps {
+                            div.step { (pill(step.verdict)) code { (step.name) } small { (took(step.millis)) } }
+                        }
+                    }
+                }
+                @if job.allow_failure && job.verdict == State::Failed { div { small { "It is allowed to fail." } } }
+                @for words in job.why.iter().chain(&job.notes) {
+                    div { small style="white-space:pre-wrap" { (words) } }
+                }
+            }
+            td.tight { (took(job.millis)) }
+            td.tight {
+                @if let Some(link) = &job.link { a href=(link) { @if is_live { "live log" } @else { "log" } } }
+            }
+        }
+    }
+}
+
+/// Fossil takes a line such as `[x]: url` out of a page even inside HTML, so no `[` is left.
+fn page(title: &str, body: &Markup) -> String {
+    let style = PreEscaped(include_str!("page.css"));
+    let block = html! { style { (style) } div.ocx { (body) } }.into_string();
+    let title = html! { h1 { (title) } }.into_string();
+    format!("<html>{title}\n{}\n</html>\n", block.replace('[', "&#91;"))
+}
+
+/// Fossil puts the project's own path in place of `$ROOT`.
+fn address(node: &str, file: &str) -> String {
+    format!("$ROOT/uv/{}{file}", board::directory(node))
+}
+
+fn link(node: &str, entry: &Entry) -> Markup {
+    html! { a href=(address(node, &entry.page)) { (format!("{:.10}", entry.checkin)) } }
+}
+
+fn pill(verdict: State) -> Markup {
+    html! { span.verdict style={ "background:" (badge::colour(verdict)) } { (verdict) } }
+}
+
+fn date(millis: i64) -> String {
+    let time = jiff::Timestamp::from_millisecond(millis).unwrap_or_default();
+    time.strftime("%Y-%m-%d %H:%M").to_string()
+}
+
+fn span(entry: &Entry) -> Option<u64> {
+    entry.ended?.saturating_sub(entry.began).try_into().ok()
+}
+
+fn took(millis: Option<u64>) -> String {
+    millis.map(|millis| rounded(Duration::from_millis(millis))).unwrap_or_default()
+}
