@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::refusal::shortened;
+
 /// A command. Its words are as they were typed, so they are other people's text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -43,22 +45,21 @@ pub fn command_for(text: &str, node: &str) -> Option<Command> {
     // A full stop can be part of another node's name.
     let goes_on = rest
         .trim_start_matches('.')
-        .starts_with(|c: char| c.is_alphanumeric() || "-_@".contains(c));
+        .starts_with(|c: char| c.is_alphanumeric() || "-_@'’".contains(c));
     if !name.eq_ignore_ascii_case(node) || goes_on {
         return None;
-    }
-    if line.len() > MAX_LINE {
-        return Some(Command::Malformed(format!(
-            "The line is over {MAX_LINE} bytes; name fewer jobs."
-        )));
     }
     let is_edge = |c: char| c.is_whitespace() || ".,:!?`".contains(c);
     let rest = rest.trim_matches(is_edge);
     let (verb, rest) = rest.split_at(rest.find(is_edge).unwrap_or(rest.len()));
-    let words = words(rest.trim_start_matches(':'));
+    let is_too_long = line.len() > MAX_LINE;
+    let words = if is_too_long { Vec::new() } else { words(rest.trim_start_matches(':')) };
     let malformed = |form: &str| Command::Malformed(format!("Write @{node} {form}."));
     Some(match (verb.to_lowercase().as_str(), words.as_slice()) {
         ("" | "help", _) => Command::Help,
+        ("check" | "retry" | "approve" | "stop", _) if is_too_long => {
+            Command::Malformed(format!("The line is over {MAX_LINE} bytes; name fewer jobs."))
+        }
         ("check", [of, jobs @ ..]) => Command::Check { of: of.clone(), jobs: jobs.to_vec() },
         ("check", []) => malformed("check and then a branch, tag or check-in"),
         ("retry", _) => Command::Retry(words),
@@ -71,7 +72,7 @@ pub fn command_for(text: &str, node: &str) -> Option<Command> {
         ("stop", _) => {
             malformed(&format!("stop, alone or with at least {MIN_STOPPED} digits of one run's id"))
         }
-        _ => Command::Unknown(verb.to_owned()),
+        _ => Command::Unknown(shortened(verb, 64)),
     })
 }
 

@@ -29,11 +29,25 @@ impl Source {
         let table = DeTable::parse(&self.text).map_err(|error| {
             let last = self.text.trim_end().len();
             let line = self.line_at(error.span().map_or(0, |span| span.start.min(last)));
-            let found = quoted(self.text.lines().nth(line - 1).unwrap_or_default().trim());
+            let found = self.text.lines().nth(line - 1).unwrap_or_default();
             let why = shortened(error.message(), 200).replace(char::is_control, " ");
-            Mistake { line, key: String::new(), problem: format!("{found} is not TOML: {why}") }
+            let problem = format!("{} is not TOML: {why}{}", quoted(found.trim()), hint(found));
+            Mistake { line, key: String::new(), problem }
         })?;
         Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+    }
+}
+
+/// What a word processor or an old editor may have done to a line that cannot be read.
+fn hint(line: &str) -> &'static str {
+    if line.contains('\r') {
+        "; save the file with LF or CRLF at the ends of its lines"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "; type plain quotes in place of the curly ones"
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        "; type a plain space in place of the special one"
+    } else {
+        ""
     }
 }
 

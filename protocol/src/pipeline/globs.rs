@@ -29,11 +29,13 @@ impl Paths {
     }
 }
 
-/// Writes `**.md` as `**/*.md`, since globset knows `**` only as a whole name.
-pub fn spelled_out(glob: &str) -> String {
+/// Writes `**.md` as `**/*.md`, since globset knows `**` only as a whole name. `None` if one stands
+/// later in a name, where it would match less than it seems to.
+pub fn spelled_out(glob: &str) -> Option<String> {
     let names = glob.split('/').map(|name| match name.strip_prefix("**") {
-        Some(rest) if !rest.is_empty() => format!("**/*{rest}"),
-        _ => name.to_owned(),
+        Some("") => Some(name.to_owned()),
+        Some(rest) => (!rest.contains("**")).then(|| format!("**/*{rest}")),
+        None => (!name.contains("**")).then(|| name.to_owned()),
     });
-    Vec::from_iter(names).join("/")
+    Some(names.collect::<Option<Vec<_>>>()?.join("/"))
 }

@@ -22,7 +22,7 @@ impl Matrix {
         field.require(variables.len() <= 16, || {
             format!("has {} variables; the most is 16", variables.len())
         })?;
-        let read = |it: &Field| Ok((values::variable(it)?, values_of(it)?));
+        let read = |it: &Field| Ok((values::variable(it, it.name)?, values_of(it)?));
         variables.iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 

@@ -34,6 +34,9 @@ impl Pipeline {
         if text.len() > MAX_SIZE {
             return Err(too_large(text.as_bytes()));
         }
+        if let Some((before, _)) = text.split_once('\0') {
+            return Err(not_utf8(before.as_bytes()));
+        }
         let source = Source::new(text);
         let document = source.parse()?;
         let tables = tables(&Field::top(&source, &document))?;
@@ -50,13 +53,12 @@ impl Pipeline {
         if bytes.len() > MAX_SIZE {
             return Err(too_large(bytes));
         }
-        Self::parse(str::from_utf8(bytes).map_err(|error| {
-            mistake_after(
-                &bytes[..error.valid_up_to()],
-                "this is not UTF-8; save the file as UTF-8".into(),
-            )
-        })?)
+        Self::parse(str::from_utf8(bytes).map_err(|error| not_utf8(&bytes[..error.valid_up_to()]))?)
     }
+}
+
+fn not_utf8(before: &[u8]) -> Mistake {
+    mistake_after(before, "this is not plain UTF-8 text; save the file as UTF-8".into())
 }
 
 fn too_large(bytes: &[u8]) -> Mistake {

@@ -41,29 +41,28 @@ pub fn plain_name(field: &Field, name: &str) -> Result<String, Mistake> {
     Ok(name.to_owned())
 }
 
-/// The field's key, as the name of a variable.
-pub fn variable(field: &Field) -> Result<String, Mistake> {
-    let name = field.name;
+/// Refuses a `name` that a job could not set as a variable, or that a script could not read.
+pub fn variable(field: &Field, name: &str) -> Result<String, Mistake> {
     let is_variable = (1..=128).contains(&name.len())
         && !name.starts_with(|c: char| c.is_ascii_digit())
         && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
     field.require(is_variable, || {
-        "cannot name a variable; use up to 128 letters, digits and \"_\", with no digit first"
-            .into()
+        let rule = "use up to 128 letters, digits and \"_\", with no digit first";
+        format!("{} cannot name a variable; {rule}", quoted(name))
     })?;
     field.require(!name.starts_with("OCX_"), || {
-        "starts with OCX_, which only the node sets; rename it".into()
+        format!("{} starts with OCX_, which only the node sets; rename it", quoted(name))
     })?;
     Ok(name.to_owned())
 }
 
 pub fn env(field: &Field) -> Result<BTreeMap<String, String>, Mistake> {
     let members = field.members("variables, as in env.CFLAGS = \"-O2\"")?;
-    members.iter().map(|it| Ok((variable(it)?, it.text()?.to_owned()))).collect()
+    members.iter().map(|it| Ok((variable(it, it.name)?, it.text()?.to_owned()))).collect()
 }
 
 pub fn secret(field: &Field) -> Result<String, Mistake> {
-    plain_name(field, field.text()?)
+    variable(field, field.text()?)
 }
 
 pub fn steps(field: &Field) -> Result<Vec<Script>, Mistake> {
@@ -130,7 +129,13 @@ pub fn path_globs(field: &Field) -> Result<Vec<String>, Mistake> {
         };
         let path =
             relative(item, glob(item, instead)?, "write a path in the tree, such as \"dist\"")?;
-        Ok(if path.is_empty() { "**".into() } else { globs::spelled_out(&path) })
+        if path.is_empty() {
+            return Ok("**".into());
+        }
+        globs::spelled_out(&path).ok_or_else(|| {
+            let rule = "write ** only at the start of a name, as in \"src/**/test*.c\"";
+            item.mistake(format!("{} is not a glob; {rule}", quoted(&path)))
+        })
     })?;
     globs::Paths::new(&list).map_err(|error| bad_glob(field, &error, "src/**.c"))?;
     Ok(list)
@@ -143,6 +148,8 @@ fn relative(field: &Field, path: &str, remedy: &str) -> Result<String, Mistake> 
         "is outside the tree"
     } else if names.first().is_some_and(|name| name.starts_with('~')) {
         "is in a home directory"
+    } else if path.split('\\').skip(1).any(|rest| rest.starts_with(char::is_alphanumeric)) {
+        "has a backslash (write / between names)"
     } else if path.contains('$') {
         "has a \"$\", but only scripts can use variables"
     } else {
@@ -167,7 +174,8 @@ pub fn caches(field: &Field) -> Result<Vec<String>, Mistake> {
 fn cache(field: &Field) -> Result<String, Mistake> {
     const REMEDY: &str = "name a directory such as \"target\" or \"~/.cache\"";
     let text = field.label()?;
-    let (home, rest) = text.strip_prefix("~/").map_or(("", text), |rest| ("~/", rest));
+    let (home, rest) =
+        text.strip_prefix("~/").map_or(("", text), |rest| ("~/", rest.trim_start_matches('/')));
     let path = relative(field, rest, REMEDY)?;
     field.require(!path.is_empty() && !path.contains(['*', '?']), || {
         format!("{} is not one directory in the tree or below ~; {REMEDY}", quoted(text))
