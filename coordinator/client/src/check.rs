@@ -1,4 +1,4 @@
-//! `ocx2 check`: reading files as a node reads posts.
+//! `ocx2 check`: reading files as a node reads posts and `ocx.toml`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -7,6 +7,7 @@ use anyhow::Result;
 use ocx_protocol::fence::json_blocks;
 use ocx_protocol::order::{self, line_of, nodes_named, orders_for};
 use ocx_protocol::pattern::{Pattern, rehearse};
+use ocx_protocol::pipeline::{Job, Mistake, Pipeline};
 use ocx_protocol::report::reports_in;
 use ocx_protocol::{Refusal, quoted, run, schema};
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use super::terminal::{self, print, tell};
 
 #[derive(Debug, clap::Args)]
 pub struct Check {
-    /// A whole post, a message as bare JSON, or a pattern; "-" is standard input
+    /// An ocx.toml, a whole post, a message as bare JSON, or a pattern; "-" is standard input
     #[arg(value_name = "FILE", required_unless_present = "schema")]
     files: Vec<PathBuf>,
     /// Print the JSON Schema of a message
@@ -37,10 +38,14 @@ impl Check {
         let mut code = ExitCode::SUCCESS;
         for path in &self.files {
             let file = terminal::name_of(path);
-            let findings = match terminal::read_text(path) {
-                Ok(text) => examine(&text),
-                Err(error) => vec![Err(Refusal::new("file", error.root_cause().to_string()))],
+            let findings = if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) {
+                terminal::read_bytes(path).map(|bytes| pipeline(&bytes))
+            } else {
+                terminal::read_text(path).map(|text| examine(&text))
             };
+            let findings = findings.unwrap_or_else(|error| {
+                vec![Err(Refusal::new("file", error.root_cause().to_string()))]
+            });
             for finding in findings {
                 if finding.is_err() {
                     code = ExitCode::FAILURE;
@@ -71,6 +76,46 @@ pub fn located(file: &str, refusal: &Refusal) -> String {
         Some(line) => format!("{file}:{line}: {refusal}"),
         None => format!("{file}: {refusal}"),
     }
+}
+
+/// Each job of an `ocx.toml`, or its first mistake.
+fn pipeline(bytes: &[u8]) -> Vec<Finding> {
+    match Pipeline::from_bytes(bytes) {
+        Ok(pipeline) => pipeline.jobs.iter().map(|job| Ok(describe(job))).collect(),
+        Err(Mistake { line, key, problem }) => {
+            let field = if key.is_empty() { "file".into() } else { key };
+            vec![Err(Refusal { field, problem, line: line.try_into().ok() })]
+        }
+    }
+}
+
+/// Such as `release: 1 step, on tags v*, after test`.
+fn describe(job: &Job) -> String {
+    let listed = |lead: &str, list: &[String]| {
+        (!list.is_empty()).then(|| format!("{lead} {}", list.join(" ")))
+    };
+    let mut starts = Vec::new();
+    match &job.branches {
+        Some(branches) => starts.extend(listed("on branches", branches)),
+        None if job.runs_on_branch("") => starts.push("on each check-in".into()),
+        None => {}
+    }
+    starts.extend(listed("on tags", job.tags.as_deref().unwrap_or_default()));
+    starts.extend(job.schedule.iter().map(|times| format!("at {}", quoted(times))));
+    let steps = job.fetch.len() + job.run.len();
+    let parts = [
+        Some(format!("{steps} step{}", if steps == 1 { "" } else { "s" })),
+        Some(if starts.is_empty() {
+            "on no branch, tag or schedule".into()
+        } else {
+            starts.join(" and ")
+        }),
+        listed("after", &job.needs),
+        job.has_path_filter().then(|| "if its files have changed".into()),
+        (!job.secrets.is_empty() || !job.publish.is_empty()).then(|| "if trusted".into()),
+        job.allow_failure.then(|| "may fail".into()),
+    ];
+    format!("{}: {}", job.name, Vec::from_iter(parts.into_iter().flatten()).join(", "))
 }
 
 fn examine(text: &str) -> Vec<Finding> {

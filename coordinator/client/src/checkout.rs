@@ -1,5 +1,6 @@
 //! The server that the enclosing Fossil checkout syncs with.
 
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -14,11 +15,16 @@ pub struct Remote {
     pub login: Option<String>,
 }
 
+/// The top directory of the checkout that this process is in.
+pub fn top() -> Option<PathBuf> {
+    let is_top =
+        |dir: &&Path| [".fslckout", "_FOSSIL_"].iter().any(|mark| dir.join(mark).is_file());
+    std::env::current_dir().ok()?.ancestors().find(is_top).map(Path::to_owned)
+}
+
 /// `None` outside a checkout, and if its remote is not on the web.
 pub fn remote() -> Result<Option<Remote>> {
-    let Ok(here) = std::env::current_dir() else { return Ok(None) };
-    let marks = here.ancestors().flat_map(|dir| [dir.join(".fslckout"), dir.join("_FOSSIL_")]);
-    if !marks.into_iter().any(|mark| mark.is_file()) {
+    if top().is_none() {
         return Ok(None);
     }
     let ask = || {

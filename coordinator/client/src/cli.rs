@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 
 use crate::program::block_on;
-use crate::{check, create, login, patterns, post, runs, stop, terminal, watch};
+use crate::{check, create, init, login, patterns, post, runs, stop, terminal, watch};
 
 /// Starts, follows and stops runs on OCX nodes, through a Fossil server
 #[derive(Debug, Parser)]
@@ -37,8 +37,10 @@ enum Command {
     Stop(stop::Stop),
     /// Say something in a thread; inside a run, in the run's own
     Post(post::Post),
-    /// Validate posts, runs or patterns, with no server
+    /// Validate ocx.toml, posts, runs or patterns, with no server
     Check(check::Check),
+    /// Write a first ocx.toml for this project
+    Init(init::Init),
     /// List, show and store the project's patterns
     #[command(subcommand)]
     Pattern(patterns::Command),
@@ -70,6 +72,7 @@ impl Cli {
             Command::Create(create) => return block_on(create.run(server)),
             Command::Watch(watch) => return block_on(watch.run(server)),
             Command::Check(check) => return check.run(),
+            Command::Init(init) => init.run()?,
             Command::Login(login) => block_on(login.run(server))?,
             Command::Logout => login::log_out(server)?,
             Command::Runs(runs) => return block_on(runs.run(server)),

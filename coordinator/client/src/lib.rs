@@ -13,6 +13,7 @@ pub mod cli;
 mod create;
 mod gate;
 mod history;
+mod init;
 mod login;
 pub mod patterns;
 mod post;

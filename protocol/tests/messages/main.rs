@@ -1,9 +1,11 @@
 //! The message half of the crate, through its public interface.
 
+mod commands;
 mod examples;
 mod fences;
 mod orders;
 mod patterns;
+mod pipelines;
 mod properties;
 mod reports;
 mod units;

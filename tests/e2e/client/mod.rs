@@ -2,6 +2,7 @@
 
 mod branches;
 mod create;
+mod first_file;
 mod follow;
 mod login;
 mod patterns;

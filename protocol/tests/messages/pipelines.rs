@@ -1,0 +1,274 @@
+//! `ocx.toml`.
+
+use std::{fs, path::Path};
+
+use ocx_protocol::pipeline::{Also, Job, MAX_SIZE, Pipeline};
+
+const RELEASE: &str = include_str!("../../../examples/pipelines/release.toml");
+
+#[track_caller]
+fn jobs(text: &str) -> Vec<Job> {
+    Pipeline::parse(text).unwrap_or_else(|mistake| panic!("{mistake}\n{text}")).jobs
+}
+
+/// A job with `lines` from its third line on.
+fn file(lines: &str) -> String {
+    format!("[job.a]\nrun = 'make'\n{lines}")
+}
+
+#[track_caller]
+fn job(lines: &str) -> Job {
+    jobs(&file(lines)).remove(0)
+}
+
+#[track_caller]
+fn assert_mistake(text: &str, start: &str, words: &str) {
+    let said = Pipeline::parse(text).expect_err(text).to_string();
+    assert!(said.starts_with(&format!("ocx.toml:{start}")) && said.contains(words), "{said}");
+    assert!(said.len() < 600 && !said.contains(char::is_control), "{said}");
+}
+
+#[test]
+fn the_examples_the_manuals_files_and_our_own_are_valid() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let examples =
+        fs::read_dir(top.join("examples/pipelines")).unwrap().map(|it| it.unwrap().path());
+    let paths = examples.chain([top.join("ocx.toml")]);
+    let mut texts = Vec::from_iter(paths.map(|path| fs::read_to_string(path).unwrap()));
+    let manual = fs::read_to_string(top.join("docs/pipelines.md")).unwrap();
+    let blocks = manual.split("```toml\n").skip(1).map(|it| it.split("```").next().unwrap());
+    texts.extend(blocks.filter(|block| block.contains("[job.")).map(String::from));
+    assert!(texts.len() >= 12);
+    for text in texts {
+        assert!(!jobs(&text).is_empty());
+    }
+}
+
+#[test]
+fn jobs_and_combinations_come_in_the_files_order() {
+    let text =
+        "[job.z]\nrun = 'x'\nmatrix.PY = [3.9, 3.10]\nmatrix.A = ['', true]\n[job.b]\nrun = 'x'";
+    let jobs = jobs(text);
+    let names = Vec::from_iter(jobs.iter().map(|job| job.name.as_str()));
+    assert_eq!(
+        names,
+        ["z (PY=3.9, A=)", "z (PY=3.9, A=true)", "z (PY=3.10, A=)", "z (PY=3.10, A=true)", "b"]
+    );
+    assert_eq!(jobs[2].matrix, [("PY".into(), "3.10".into()), ("A".into(), String::new())]);
+}
+
+#[test]
+fn a_job_replaces_the_defaults_and_adds_to_their_variables() {
+    let text = "[job.a]\nenv = { B = 0x10, C = 1_0 }\nkeep = 'mine'\ntags = []\nmatrix.M = 'job'\n[job.lint]\n\
+                [defaults]\nrun = 'x'\nenv = { A = 1, B = 1, M = 1 }\nkeep = 'all'\ntags = 'v*'\nneeds = 'lint'";
+    let [a, lint] = &jobs(text)[..] else { panic!() };
+    assert_eq!(format!("{:?}", a.env), r#"{"A": "1", "B": "0x10", "C": "1_0"}"#);
+    assert_eq!((&a.keep[..], &lint.keep[..]), (&["mine".into()][..], &["all".into()][..]));
+    assert_eq!((a.needs.len(), lint.needs.len()), (1, 0));
+    assert!(a.runs_on_branch("trunk") && !lint.runs_on_branch("trunk"));
+    assert_eq!(
+        [a.line("keep"), lint.line("keep"), lint.line("cpus"), a.line("env.B")],
+        [3, 10, 6, 2]
+    );
+    assert_eq!(a.mistake("keep", "no").to_string(), "ocx.toml:3: job.a.keep: no");
+}
+
+#[test]
+fn each_key_reaches_the_job() {
+    let job = job(
+        "fetch = [{ name = 'get', run = 'a' }, \"\\n  b\\tc\\nd\"]\nnetwork = 'true'\nsecrets = ['K', 'K']\n\
+                   cache = ['./target/', '~//.cache']\nkeep = '**.log'\npublish = 'dist/'\nhistory = true\n\
+                   also = { tcl = {}, x = { project = 'y', of = 8.60 } }\ntimeout = '1h 5m'\nmemory = '2 GiB'\n\
+                   cpus = 2\nallow_failure = true\nschedule = ' 0  3 * * mon'",
+    );
+    assert_eq!([&job.fetch[0].name, &job.fetch[1].name, &job.run[0].name], ["get", "b c", "make"]);
+    assert!(job.network && job.history && job.allow_failure);
+    let lists = [job.secrets, job.cache, job.keep, job.publish, job.schedule].concat();
+    assert_eq!(lists, ["K", "target", "~/.cache", "**/*.log", "dist", "0 3 * * mon"]);
+    assert_eq!(job.also["tcl"], Also { project: "tcl".into(), of: None });
+    assert_eq!(job.also["x"], Also { project: "y".into(), of: Some("8.60".into()) });
+    assert_eq!(
+        (job.timeout.unwrap().0.as_secs(), job.memory.unwrap().0, job.cpus),
+        (3900, 2 << 30, Some(2.0))
+    );
+}
+
+#[test]
+fn branches_tags_and_schedules_say_when_a_job_runs() {
+    for (lines, expected) in [
+        ("", [true, true, false]),
+        ("branches = 'rel*'", [false, true, false]),
+        ("branches = []", [false, false, false]),
+        ("tags = 'v*'", [false, false, true]),
+        ("tags = 'v*'\nbranches = '*'", [true, true, true]),
+        ("schedule = '0 3 * * *'", [false, false, false]),
+    ] {
+        let job = job(lines);
+        let runs =
+            [job.runs_on_branch("trunk"), job.runs_on_branch("release/1"), job.runs_on_tag("v1")];
+        assert_eq!(runs, expected, "{lines}");
+    }
+}
+
+#[test]
+fn a_glob_of_paths_matches_files_and_what_is_in_directories() {
+    let files = ["a.md", "docs/a.md", "docs/b/c.png", "docs.c", "src/docs/a.c"];
+    for (globs, expected) in [
+        (&["**.md", "**/*.md"][..], &files[..2]),
+        (&["*.md"], &files[..1]),
+        (&["docs", "docs/", "./docs", "docs/**", "docs/*"], &files[1..3]),
+        (&["docs/**.png", "**/*.{png,jpg}"], &files[2..3]),
+        (&["**.c"], &files[3..]),
+        (&["**", "."], &files[..]),
+    ] {
+        for glob in globs {
+            let (only, all_but) =
+                (job(&format!("paths = '{glob}'")), job(&format!("skip_paths = '{glob}'")));
+            for file in files {
+                let matter = [&only, &all_but].map(|job| job.matters(&[file.into()]));
+                assert_eq!(
+                    matter,
+                    [expected.contains(&file), !expected.contains(&file)],
+                    "{glob} {file}"
+                );
+            }
+            assert!(only.matters(&["ocx.toml".into()]) && all_but.matters(&["ocx.toml".into()]));
+        }
+    }
+    let both = job("paths = 'src'\nskip_paths = '**.md'");
+    assert!(!both.matters(&["src/a.md".into(), "b.c".into()]));
+    assert!(both.matters(&["src/a.md".into(), "src/b.c".into()]));
+    assert!(both.has_path_filter() && !job("paths = []").has_path_filter());
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_the_same_or_names_its_encoding() {
+    let text = format!("{RELEASE}fetch = '''\na \\\n  b\n'''\n");
+    assert_eq!(jobs(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), jobs(&text));
+    let utf16 = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    for (bytes, line) in
+        [(&b"[job.a]\n# caf\xe9"[..], 2), (&utf16, 1), (&[&b"\xff\xfe"[..], &utf16].concat(), 1)]
+    {
+        let mistake = Pipeline::from_bytes(bytes).unwrap_err();
+        assert!(mistake.line == line && mistake.problem.contains("as UTF-8"), "{mistake}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_key_has_its_line_and_a_remedy() {
+    for (line, key, words) in [
+        ("tiemout = '1m'", "tiemout", "did you mean \"timeout\"?"),
+        ("skip-paths = 'a'", "skip-paths", "did you mean \"skip_paths\"?"),
+        ("steps = []", "steps", "called \"run\""),
+        ("\"\\u001b\" = 1", "\\u{1b}", "use one of: run, fetch"),
+        ("timeout = 20", "timeout", "\"20m\""),
+        ("timeout = '0s'", "timeout", "is zero"),
+        ("memory = 512", "memory", "has no unit"),
+        ("cpus = nan", "cpus", "found nan"),
+        ("network = 'yes'", "network", "true or false"),
+        ("fetch = ' '", "fetch", "empty step"),
+        ("fetch = true", "fetch", "a script in quotes"),
+        ("fetch = [['a', 'b']]", "fetch", "found a list"),
+        ("fetch = { name = 'a' }", "fetch", "run = \"make test\""),
+        ("fetch = { uses = 'a' }", "fetch.uses", "name, run"),
+        ("fetch = \"a\\u0000\"", "fetch", "NUL"),
+        ("env = ['A=1']", "env", "env.CFLAGS"),
+        ("env.A = \"\\u0000\"", "env.A", "NUL"),
+        ("env.OCX_JOB = 'a'", "env.OCX_JOB", "only the node sets"),
+        ("env.1A = 'a'", "env.1A", "cannot name a variable"),
+        ("secrets = 'OCX_KEY'", "secrets", "only the node sets"),
+        ("secrets = 'A=1'", "secrets", "cannot name a variable"),
+        ("matrix.python-version = 3", "matrix.python-version", "cannot name a variable"),
+        ("matrix = {}", "matrix", "is empty"),
+        ("matrix.A = []", "matrix.A", "would never run"),
+        ("matrix.A = [1, '1']", "matrix.A", "\"1\" twice"),
+        ("matrix.A = \"a\\nb\"", "matrix.A", "control character"),
+        ("matrix.A = \"a\\u202e\"", "matrix.A", "control character"),
+        ("matrix = { A = ['1', '1, B=2'], B = ['3', '2, B=3'] }", "matrix", "two jobs named"),
+        (&format!("matrix.A = '{}'", "x".repeat(250)), "matrix", "over 255 bytes"),
+        ("needs = 'b'", "needs", "no job \"b\""),
+        ("needs = 'a'", "needs", "a needs a, which is a circle"),
+        ("branches = 'a['", "branches", "is not a glob"),
+        ("tags = '!v*'", "tags", "excludes nothing"),
+        ("paths = '!docs'", "paths", "skip_paths"),
+        ("paths = '{a'", "paths", "is not a glob"),
+        ("paths = 'src/test**.c'", "paths", "only at the start of a name"),
+        ("paths = 'src\\lib'", "paths", "write / between"),
+        ("skip_paths = ''", "skip_paths", "empty glob"),
+        ("schedule = '0 0 3 * * *'", "schedule", "minute, hour"),
+        ("schedule = '61 * * * *'", "schedule", "not a cron expression"),
+        ("keep = '/etc/*'", "keep", "outside the tree"),
+        ("keep = '~/a'", "keep", "home directory"),
+        ("publish = 'a/../../b'", "publish", "outside the tree"),
+        ("publish = 'a-$OCX_TAG.zip'", "publish", "only scripts can use variables"),
+        ("cache = '~/../a'", "cache", "outside the tree"),
+        ("cache = '~'", "cache", "~/.cache"),
+        ("cache = '~/'", "cache", "not one directory"),
+        ("cache = '.'", "cache", "not one directory"),
+        ("cache = './~/a'", "cache", "home directory"),
+        ("cache = ['a/b', 'ab', 'a']", "cache", "\"a/b\" is inside \"a\""),
+        ("also.'..' = {}", "also...", "is not a name"),
+        ("also.b.project = '../c'", "also.b.project", "is not a name"),
+        ("also.b.of = '-x'", "also.b.of", "a branch, tag or hash"),
+    ] {
+        assert_mistake(&file(line), &format!("3: job.a.{key}: "), words);
+    }
+    assert_mistake(&file("keep = [\n'a',\n'/b',\n]"), "5: job.a.keep: ", "outside the tree");
+}
+
+#[test]
+fn a_mistake_in_the_files_shape_has_its_line_and_a_remedy() {
+    for (text, start, words) in [
+        ("", "1: the file has no job", "[job.test]"),
+        ("[defaults]\nrun = 'a'\n[job]", "1: the file has no job", "[job.test]"),
+        ("\nrun = 'make'", "2: run: ", "is in no job"),
+        ("\n[jobs.a]", "2: jobs: ", "did you mean \"job\"?"),
+        ("[job]\nrun = 'make'", "2: job.run: ", "[job.test]"),
+        ("[[job]]\nrun = 'make'", "1: job: ", "[job.test]"),
+        ("\n[job.a]\nfetch = 'a'", "2: job.a: ", "nothing to run"),
+        ("[job.a]\nrun = []", "1: job.a: ", "nothing to run"),
+        ("[job.'<b>']\nrun = 'a'", "1: job.<b>: ", "is not a name"),
+        ("[job.a]\nrun = make test", "2: \"run = make test\"", "is not TOML"),
+        ("[job.a]\rrun = 'a'\r", "1: ", "LF or CRLF"),
+        ("[job.a]\nrun = “make”", "2: ", "plain quotes"),
+        ("[job.a]\nrun =\u{a0}'make'", "2: ", "plain space"),
+        ("[job.a]\nrun = 'a'\nrun = 'b'", "3: ", "duplicate key"),
+        ("[job.a]\nrun = ['a'\n\n", "2: ", "is not TOML"),
+        (
+            "[defaults]\nrun = 'x'\n[job.a]\nneeds = 'b'\n[job.b]\nneeds = 'c'\n[job.c]\nneeds = 'b'",
+            "6: job.b.needs: ",
+            "b needs c needs b,",
+        ),
+    ] {
+        assert_mistake(text, start, words);
+    }
+}
+
+#[test]
+fn a_file_is_read_up_to_each_limit_and_refused_past_it() {
+    let padded = |size: usize| file(&"#".repeat(size - file("").len()));
+    assert_eq!(jobs(&padded(MAX_SIZE)).len(), 1);
+    assert_mistake(&padded(MAX_SIZE + 1), "3: ", "past 64 KiB");
+
+    // Each needs the two before it, so there are very many ways from the last to the first.
+    let ladder = |count: usize| {
+        let rung = |n: usize| format!("[job.{n}]\nneeds = [{}, {}]\n", n - 1, n - 2);
+        "[defaults]\nrun = 'x'\n[job.0]\n[job.1]\n".to_owned()
+            + &String::from_iter((2..count).map(rung))
+    };
+    assert_eq!(jobs(&ladder(256)).len(), 256);
+    assert_mistake(&ladder(257), "513: job.256: ", "past 256 jobs");
+
+    let matrix = |variables: usize, values: usize| {
+        let line = |n| format!("matrix.V{n} = {:?}\n", Vec::from_iter(0..values));
+        file(&String::from_iter((0..variables).map(line)))
+    };
+    assert_eq!(jobs(&matrix(2, 16)).len(), 256);
+    assert_mistake(&matrix(16, 256), "3: job.a.matrix: ", "past 256 jobs");
+
+    let steps = |count: usize| file(&format!("fetch = {:?}", vec!["x"; count - 1]));
+    assert_eq!(jobs(&steps(64))[0].fetch.len(), 63);
+    assert_mistake(&steps(65), "2: job.a.run: ", "the most is 64");
+
+    assert_mistake(&file(&format!("env = {}", "[".repeat(60_000))), "3: ", "is not TOML");
+}
