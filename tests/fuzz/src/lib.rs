@@ -19,10 +19,15 @@ pub fn seed(inputs: impl IntoIterator<Item = impl AsRef<[u8]>>) {
 
 /// The text of each example post.
 pub fn posts() -> Vec<String> {
-    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap();
-    let paths = files.map(|file| file.unwrap().path());
-    let posts = paths.filter(|path| path.extension().is_some_and(|it| it == "md"));
-    posts.map(|path| fs::read_to_string(path).unwrap()).collect()
+    examples("", "md")
+}
+
+/// The text of each file in `examples/DIRECTORY` that has this extension.
+pub fn examples(directory: &str, extension: &str) -> Vec<String> {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
+    let paths = fs::read_dir(examples.join(directory)).unwrap().map(|file| file.unwrap().path());
+    let wanted = paths.filter(|path| path.extension().is_some_and(|it| it == extension));
+    wanted.map(|path| fs::read_to_string(path).unwrap()).collect()
 }
 
 /// Each example as a new thread, a reply and a ticket comment; and a cluster.

@@ -1,0 +1,43 @@
+//! Commands: one is for one node, stands on the first line alone, and has bounded words.
+#![no_main]
+
+use ocx_fuzz::{HASH, NODE};
+use ocx_protocol::command::{Command, command_for};
+
+libfuzzer_sys::fuzz_target!(init: ocx_fuzz::seed(seeds()), |post: &[u8]| {
+    let post = String::from_utf8_lossy(post);
+    check(&post);
+    check(&format!("@{NODE} {post}"));
+});
+
+fn seeds() -> [String; 5] {
+    [
+        "check \"a branch\" test (CC=gcc, O=2), lint.".into(),
+        format!("`@{NODE}: retry`\r\nThanks"),
+        format!("approve [{HASH}]"),
+        format!("stop {HASH}"),
+        "help".into(),
+    ]
+}
+
+fn check(post: &str) {
+    let Some(command) = command_for(post, NODE) else { return };
+    for other in ["lab", "lab-10", "lab-2"] {
+        assert_eq!(command_for(post, other), None);
+    }
+    let saved = format!("\u{feff}\r\n{}\r\n@{NODE} stop", post.replace('\n', "\r\n"));
+    assert_eq!(command_for(&saved, NODE).as_ref(), Some(&command));
+    assert_eq!(command_for(&format!("> {post}"), NODE), None);
+    let words = match command {
+        Command::Check { of, jobs } => [vec![of], jobs].concat(),
+        Command::Retry(words) => words,
+        Command::Unknown(word) => vec![word],
+        Command::Approve(hash) | Command::Stop(Some(hash)) => {
+            assert!(hash.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f')));
+            vec![hash]
+        }
+        _ => return,
+    };
+    assert!(words.iter().all(|word| !word.is_empty() && !word.contains(['\n', '\r'])));
+    assert!(words.concat().len() <= 4096);
+}
