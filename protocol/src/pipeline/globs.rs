@@ -1,31 +1,56 @@
 //! Globs of names, in which `*` matches a slash too, and of paths, in which only `**` does.
 
-use std::path::Path;
+use std::{ops::Deref, path::Path, sync::Arc};
 
-use globset::{Error, Glob, GlobBuilder, GlobSet};
+use globset::{Error, GlobBuilder, GlobSet};
 
-/// Compiles globs of branches or tags.
-pub fn names(globs: &[String]) -> Result<GlobSet, Error> {
-    GlobSet::new(globs.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?)
+/// A list of globs. It is compiled once, however many jobs have it and however often they are asked.
+#[derive(Clone, Debug, Default)]
+pub struct Globs {
+    texts: Vec<String>,
+    set: Arc<GlobSet>,
 }
 
-/// Whether one of `globs` matches a branch or tag.
-pub fn match_name(globs: &[String], name: &str) -> bool {
-    names(globs).is_ok_and(|set| set.is_match(name))
-}
-
-/// Globs of paths in a tree.
-pub struct Paths(GlobSet);
-
-impl Paths {
-    pub fn new(globs: &[String]) -> Result<Self, Error> {
-        let globs = globs.iter().map(|glob| GlobBuilder::new(glob).literal_separator(true).build());
-        GlobSet::new(globs.collect::<Result<Vec<_>, _>>()?).map(Self)
+impl Globs {
+    /// Globs of branches or tags.
+    pub(super) fn of_names(texts: Vec<String>) -> Result<Self, Error> {
+        Self::new(texts, false)
     }
 
-    /// Whether a glob matches `path`, or a directory that it is in.
-    pub fn hold(&self, path: &str) -> bool {
-        Path::new(path).ancestors().any(|it| !it.as_os_str().is_empty() && self.0.is_match(it))
+    /// Globs of paths in a tree.
+    pub(super) fn of_paths(texts: Vec<String>) -> Result<Self, Error> {
+        Self::new(texts, true)
+    }
+
+    fn new(texts: Vec<String>, stops_at_slash: bool) -> Result<Self, Error> {
+        let globs =
+            texts.iter().map(|it| GlobBuilder::new(it).literal_separator(stops_at_slash).build());
+        let set = GlobSet::new(globs.collect::<Result<Vec<_>, _>>()?)?;
+        Ok(Self { texts, set: set.into() })
+    }
+
+    /// Whether one matches `name`.
+    pub(super) fn hold(&self, name: &str) -> bool {
+        self.set.is_match(name)
+    }
+
+    /// Whether one matches `path`, or a directory that it is in.
+    pub(super) fn cover(&self, path: &str) -> bool {
+        Path::new(path).ancestors().any(|it| !it.as_os_str().is_empty() && self.set.is_match(it))
+    }
+}
+
+impl Deref for Globs {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        &self.texts
+    }
+}
+
+impl PartialEq for Globs {
+    fn eq(&self, other: &Self) -> bool {
+        self.texts == other.texts
     }
 }
 

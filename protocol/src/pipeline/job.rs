@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    globs,
+    globs::Globs,
     mistake::{FILE, Mistake},
 };
 use crate::units::{Size, Span};
@@ -31,15 +31,15 @@ pub struct Job {
     /// The tables whose jobs must pass first.
     pub needs: Vec<String>,
     /// Globs of the branches on whose check-ins it runs.
-    pub branches: Option<Vec<String>>,
+    pub branches: Option<Globs>,
     /// Globs of the tags that start it.
-    pub tags: Option<Vec<String>>,
+    pub tags: Option<Globs>,
     /// The cron expressions that start it.
     pub schedule: Vec<String>,
     /// Globs of the files that matter to it; without this, all do.
-    pub paths: Option<Vec<String>>,
+    pub paths: Option<Globs>,
     /// Globs of the files that do not.
-    pub skip_paths: Vec<String>,
+    pub skip_paths: Globs,
     /// Directories to keep for its next run: like `target` in its tree, or like `~/.cache`.
     pub cache: Vec<String>,
     /// Globs of the files or directories in its tree to keep for download.
@@ -66,14 +66,14 @@ impl Job {
     /// Whether a check-in on `branch` starts it.
     pub fn runs_on_branch(&self, branch: &str) -> bool {
         match &self.branches {
-            Some(branches) => globs::match_name(branches, branch),
+            Some(branches) => branches.hold(branch),
             None => self.tags.is_none() && self.schedule.is_empty(),
         }
     }
 
     /// Whether `tag` starts it.
     pub fn runs_on_tag(&self, tag: &str) -> bool {
-        self.tags.as_ref().is_some_and(|tags| globs::match_name(tags, tag))
+        self.tags.as_ref().is_some_and(|tags| tags.hold(tag))
     }
 
     /// Whether some files do not matter to it.
@@ -83,13 +83,8 @@ impl Job {
 
     /// Whether it must run, given the paths of the files that have changed.
     pub fn matters(&self, changed: &[String]) -> bool {
-        let wanted = self.paths.as_deref().map(globs::Paths::new).transpose();
-        let (Ok(wanted), Ok(skipped)) = (wanted, globs::Paths::new(&self.skip_paths)) else {
-            return true;
-        };
-        changed.iter().any(|path| {
-            path == FILE || wanted.as_ref().is_none_or(|it| it.hold(path)) && !skipped.hold(path)
-        })
+        let is_wanted = |path| self.paths.as_ref().is_none_or(|paths| paths.cover(path));
+        changed.iter().any(|path| path == FILE || is_wanted(path) && !self.skip_paths.cover(path))
     }
 
     /// The line that sets `key` for it, or else that of its table.

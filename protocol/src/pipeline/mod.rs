@@ -10,6 +10,7 @@ mod table;
 mod values;
 
 use field::{Field, Source};
+pub use globs::Globs;
 pub use job::{Also, Job, Script};
 pub use matrix::MAX_JOBS;
 pub use mistake::{FILE, Mistake};

@@ -2,6 +2,7 @@
 
 use super::{
     field::Field,
+    globs::Globs,
     job::Job,
     matrix::{MAX_JOBS, Matrix},
     mistake::Mistake,
@@ -27,8 +28,8 @@ const KEYS: [(&str, Setter); 21] = [
     ("paths", |it, field| values::path_globs(field).map(|all| it.job.paths = unless_empty(all))),
     ("skip_paths", |it, field| values::path_globs(field).map(|all| it.job.skip_paths = all)),
     ("cache", |it, field| values::caches(field).map(|all| it.job.cache = all)),
-    ("keep", |it, field| values::path_globs(field).map(|all| it.job.keep = all)),
-    ("publish", |it, field| values::path_globs(field).map(|all| it.job.publish = all)),
+    ("keep", |it, field| values::path_globs(field).map(|all| it.job.keep = all.to_vec())),
+    ("publish", |it, field| values::path_globs(field).map(|all| it.job.publish = all.to_vec())),
     ("also", |it, field| values::also(field).map(|all| it.job.also = all)),
     ("history", |it, field| field.flag().map(|flag| it.job.history = flag)),
     ("timeout", |it, field| values::amount(field).map(|time| it.job.timeout = Some(time))),
@@ -120,6 +121,6 @@ fn needs(field: &Field) -> Result<Vec<String>, Mistake> {
 }
 
 /// An empty list takes back what the defaults gave.
-fn unless_empty(list: Vec<String>) -> Option<Vec<String>> {
+fn unless_empty(list: Globs) -> Option<Globs> {
     Some(list).filter(|list| !list.is_empty())
 }

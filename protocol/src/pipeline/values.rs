@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, str::FromStr};
 
 use super::{
     field::{Field, is_control},
-    globs,
+    globs::{self, Globs},
     job::{Also, Script},
     mistake::Mistake,
 };
@@ -114,14 +114,13 @@ fn bad_glob(field: &Field, error: &globset::Error, example: &str) -> Mistake {
 }
 
 /// Globs of branches or tags.
-pub fn name_globs(field: &Field) -> Result<Vec<String>, Mistake> {
+pub fn name_globs(field: &Field) -> Result<Globs, Mistake> {
     let list = list(field, |item| Ok(glob(item, "list the names that you want")?.to_owned()))?;
-    globs::names(&list).map_err(|error| bad_glob(field, &error, "release-*"))?;
-    Ok(list)
+    Globs::of_names(list).map_err(|error| bad_glob(field, &error, "release-*"))
 }
 
 /// Globs of paths in the tree.
-pub fn path_globs(field: &Field) -> Result<Vec<String>, Mistake> {
+pub fn path_globs(field: &Field) -> Result<Globs, Mistake> {
     let list = list(field, |item| {
         let instead = match item.name {
             "paths" => "put it in skip_paths, without the \"!\"",
@@ -137,8 +136,7 @@ pub fn path_globs(field: &Field) -> Result<Vec<String>, Mistake> {
             item.mistake(format!("{} is not a glob; {rule}", quoted(&path)))
         })
     })?;
-    globs::Paths::new(&list).map_err(|error| bad_glob(field, &error, "src/**.c"))?;
-    Ok(list)
+    Globs::of_paths(list).map_err(|error| bad_glob(field, &error, "src/**.c"))
 }
 
 /// `path` without its needless dots and slashes, if it stays below where it starts.
