@@ -20,7 +20,8 @@ mod hash;
 #[cfg(feature = "messages")]
 mod json;
 #[cfg(feature = "messages")]
-mod markdown;
+#[doc(hidden)]
+pub mod markdown;
 #[cfg(feature = "messages")]
 pub mod order;
 #[cfg(feature = "messages")]

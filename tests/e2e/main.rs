@@ -22,6 +22,7 @@ mod operator;
 mod ordinary;
 mod outages;
 mod outliving;
+mod pipelines;
 mod proxy;
 mod pushers;
 mod queue;

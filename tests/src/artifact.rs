@@ -42,6 +42,12 @@ impl Artifact {
         Self::sealed(format!("D {}\nT +{name} {checkin} {}\nU {user}\n", now(), escape(value)))
     }
 
+    /// Puts a check-in on another branch, claiming to be by `user`.
+    pub fn move_to_branch(checkin: &str, user: &str, branch: &str) -> Self {
+        let tags = format!("T *branch {checkin} {branch}\nT *sym-{branch} {checkin}\n");
+        Self::sealed(format!("D {}\n{tags}U {user}\n", now()))
+    }
+
     /// A cluster that names these hashes, which must be in order.
     pub fn cluster(hashes: impl Iterator<Item = String>) -> Self {
         Self::sealed(hashes.map(|hash| format!("M {hash}\n")).collect())
@@ -67,12 +73,23 @@ pub struct CheckIn {
     parent: String,
     files: Vec<(String, Artifact)>,
     tags: Vec<String>,
+    comment: String,
 }
 
 impl CheckIn {
     /// A child of the check-in with this hash, on the same branch.
     pub fn after(parent: &str) -> Self {
-        Self { parent: parent.to_owned(), files: Vec::new(), tags: Vec::new() }
+        Self {
+            parent: parent.to_owned(),
+            files: Vec::new(),
+            tags: Vec::new(),
+            comment: "A change".into(),
+        }
+    }
+
+    /// Gives it a comment.
+    pub fn comment(self, text: &str) -> Self {
+        Self { comment: text.to_owned(), ..self }
     }
 
     /// Adds a file.
@@ -110,7 +127,7 @@ impl CheckIn {
     pub fn into_artifacts(mut self, user: &str) -> Vec<Artifact> {
         self.files.sort_by(|a, b| a.0.cmp(&b.0));
         self.tags.sort();
-        let mut cards = format!("C A\\schange\nD {}\n", now());
+        let mut cards = format!("C {}\nD {}\n", escape(&self.comment), now());
         for (name, file) in &self.files {
             writeln!(cards, "F {} {}", escape(name), file.hash()).unwrap();
         }

@@ -9,6 +9,7 @@ use ocx_protocol::{Refusal, short_hash};
 use crate::authority::{Authority, no_right};
 use crate::config::Config;
 use crate::ids::{ProjectName, RunId};
+use crate::job::JobRun;
 use crate::machine::State;
 use crate::plan::Plan;
 use crate::record::Record;
@@ -20,6 +21,8 @@ pub enum Source {
     Post,
     /// The trigger of this name, for this leaf.
     Trigger(String, Leaf),
+    /// This job of the check of this check-in.
+    Job(Box<JobRun>, Leaf),
 }
 
 /// A run that is asked for.
@@ -29,8 +32,8 @@ pub struct Request {
     pub id: RunId,
     /// Its project.
     pub project: ProjectName,
-    /// Where it is answered.
-    pub thread: Thread,
+    /// Where it is answered. A job has no thread.
+    pub thread: Option<Thread>,
     /// Whose rights it uses.
     pub sender: Login,
     /// When the server received it, in seconds on the clock of its pages.
@@ -77,7 +80,7 @@ impl Request {
         Self {
             id: post.hash.as_str().into(),
             project: project.clone(),
-            thread: post.thread.clone(),
+            thread: Some(post.thread.clone()),
             sender: receipt.sender.clone(),
             received: receipt.time,
             date: post.date,
@@ -93,20 +96,26 @@ impl Request {
 
     fn plan(&self, config: &Config) -> Result<Plan, Refusal> {
         let run = self.run.as_ref().map_err(Refusal::clone)?;
-        Plan::resolve(config, &self.project, &self.id, run)
+        match self.source {
+            Source::Job(..) => Ok(Plan::of_job(config, &self.project, &self.id, run)),
+            _ => Plan::resolve(config, &self.project, &self.id, run),
+        }
     }
 }
 
-/// Decides on a request at `date`, in Unix milliseconds on the server's clock.
+/// Decides on a request at `date`, in Unix milliseconds on the server's clock. Only a job needs no
+/// `authority`: it has no login there, and speaks under no name.
 pub fn admit(
     config: &Config,
-    authority: Authority<'_>,
+    authority: Option<Authority<'_>>,
     request: Request,
     prior: Prior,
     date: i64,
 ) -> Admission {
     let Request { id, project, thread, sender, received, .. } = request.clone();
-    if matches!(request.source, Source::Post) && !authority.may_start_any(&sender) {
+    if matches!(request.source, Source::Post)
+        && !authority.is_some_and(|it| it.may_start_any(&sender))
+    {
         return Admission::TurnedAway(no_right(&sender));
     }
     if prior.has_id {
@@ -116,10 +125,15 @@ pub fn admit(
     let mut record = Box::new(Record::new(id, project, thread, sender));
     (record.received, record.admitted) = (received, date);
     (record.date, record.last_date) = (request.date, request.date);
-    record.trusted = authority.users.is_admin(&record.sender);
-    if let Source::Trigger(name, Leaf { branch, checkin }) = request.source.clone() {
-        (record.trigger, record.trusted) = (Some(name), true);
-        (record.branch, record.checkin) = (Some(branch), Some(checkin));
+    record.trusted = authority.is_some_and(|it| it.users.is_admin(&record.sender));
+    if let Source::Trigger(_, leaf) | Source::Job(_, leaf) = &request.source {
+        (record.branch, record.checkin) = (Some(leaf.branch.clone()), Some(leaf.checkin.clone()));
+        record.trusted = true;
+    }
+    match request.source.clone() {
+        Source::Post => {}
+        Source::Trigger(name, _) => record.trigger = Some(name),
+        Source::Job(job, _) => record.job = Some(*job),
     }
 
     let (plan, run) = match request.plan(config).and_then(|plan| Ok((plan, request.run?))) {
@@ -127,10 +141,12 @@ pub fn admit(
         Err(refusal) => return Admission::Refused(record, refusal),
     };
     let user = &plan.run.process.user;
-    match authority.check_run(&record.sender, user, plan.run.sandbox.is_some()) {
-        Err(refusal) if record.trusted => return Admission::Refused(record, refusal),
-        Err(refusal) => return Admission::TurnedAway(refusal),
-        Ok(()) => record.letters = authority.sync_letters(user),
+    if let Some(authority) = authority {
+        match authority.check_run(&record.sender, user, plan.run.sandbox.is_some()) {
+            Err(refusal) if record.trusted => return Admission::Refused(record, refusal),
+            Err(refusal) => return Admission::TurnedAway(refusal),
+            Ok(()) => record.letters = authority.sync_letters(user),
+        }
     }
     if let Err(refusal) = plan.check_admissible(config) {
         return Admission::Refused(record, refusal);
@@ -151,6 +167,8 @@ pub fn admit(
     record.homes = plan.homes().into_iter().filter_map(|(_, copy)| plan.on_host(&copy)).collect();
     record.of = plan.run.checkout_of().map(str::to_owned);
     record.state = State::new(plan.rules(config));
+    record.state.rules.needs_clean_up |=
+        record.job.as_ref().is_some_and(|it| !it.publish.is_empty());
     record.terms = Some(plan.terms);
     Admission::Admitted(record, run.into(), prior.stopped_by)
 }

@@ -2,7 +2,7 @@
 
 use ocx_protocol::{Refusal, quoted};
 
-use crate::config::{ProjectConfig, UserConfig};
+use crate::config::{CiConfig, ProjectConfig, UserConfig};
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::users::{Users, is_mirror_login, user_of_run_login};
 
@@ -73,6 +73,26 @@ impl Authority<'_> {
     /// Whether `login` may start any run here. Everyone else's answers are rationed.
     pub fn may_start_any(&self, login: &str) -> bool {
         self.users.is_admin(login) || self.project.user.values().any(|u| self.may_start(login, u))
+    }
+
+    /// Whether the check-ins, tags and approvals of `login` let jobs have secrets. A node's, a mirror's
+    /// and a run's never do.
+    pub fn is_trusted(&self, login: &str) -> bool {
+        let is_a_person =
+            !self.is_node(login) && !is_mirror_login(login) && user_of_run_login(login).is_none();
+        is_a_person && (self.users.is_admin(login) || self.lists(login, |ci| &ci.trusted))
+    }
+
+    /// Whether `login` may say `check` and `retry`.
+    pub fn may_ask(&self, login: &str) -> bool {
+        self.users.holds(login, 'i')
+            || self.is_trusted(login)
+            || self.lists(login, |ci| &ci.asked_by)
+    }
+
+    fn lists(&self, login: &str, list: impl Fn(&CiConfig) -> &Vec<String>) -> bool {
+        let is_listed = self.project.ci.iter().flat_map(list).any(|it| it == login);
+        is_listed && self.users.0.contains_key(login) && !matches!(login, "nobody" | "anonymous")
     }
 
     /// Whether `login` may stop a run that `owner` sent.

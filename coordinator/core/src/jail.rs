@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::command::Command;
 use super::conveniences;
 use super::endpoints::{self, POST_SOCKET};
+use super::job;
 use super::plan::Plan;
 use crate::config::{Config, LimitsConfig};
 use ocx_protocol::bridge;
@@ -91,7 +92,12 @@ pub fn for_command(
     let writable = sandbox.read_write.iter().filter_map(|path| own_tree(plan, path, true));
     let mut trees: Vec<Tree> =
         writable.chain(own.iter().filter_map(|path| own_tree(plan, path, false))).collect();
-    for (name, at) in plan.caches() {
+    trees.extend(
+        own_tree(plan, job::TMP, true)
+            .filter(|_| plan.is_job)
+            .map(|it| Tree { at: "/tmp".into(), ..it }),
+    );
+    for (name, at) in plan.caches().filter(|_| !plan.is_job) {
         let source = config.paths().copies(&plan.id).join(name).display().to_string();
         trees.push(Tree { source, at: at.to_owned(), writable: true });
     }

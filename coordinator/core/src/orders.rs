@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ocx_fossil::artifact::Post;
 use ocx_fossil::pages::Receipt;
+use ocx_protocol::command::{Command, command_for};
 use ocx_protocol::order::{Orders, Stop, stops_in};
 use ocx_protocol::report::{self, EDITS_DO_NOTHING, Reason};
 use ocx_protocol::{Refusal, quoted, short_hash};
@@ -11,6 +12,7 @@ use serde_json::json;
 
 use crate::admission::{Request, Source};
 use crate::authority::{Authority, Origin};
+use crate::commands::nothing_done;
 use crate::ids::{ProjectName, RunId};
 use crate::record::Record;
 
@@ -99,12 +101,22 @@ impl<'a> Verified<'a> {
         (actions, is_heard)
     }
 
+    /// Whether a command in it counts. If not, gives any answer, and whether a session may hear it.
+    pub fn may_command(&self) -> Result<(), (Option<Answer>, bool)> {
+        match self.authority.origin(&self.post.user, self.receipt) {
+            Origin::Person(_) => Ok(()),
+            Origin::Machine => Err((None, false)),
+            Origin::Run(_) => Err((None, true)),
+            Origin::Unproven(why) => Err((Some(self.answer(nothing_done(&why), true)), false)),
+        }
+    }
+
     /// What the stop does, and what to tell its sender.
     fn stop(&self, stop: &Stop, named: &[Record]) -> (Option<Action>, Option<String>) {
         let (sender, id) = (&self.receipt.sender, RunId::from(stop.run.as_str()));
         let (node, run) = (self.node, short_hash(&stop.run));
         let problem = match named.iter().find(|it| it.id == id && it.project == *self.project) {
-            Some(record) if record.thread != self.post.thread => {
+            Some(record) if record.thread.as_ref().is_some_and(|it| *it != self.post.thread) => {
                 format!("run {run} is in another thread; post the stop there")
             }
             Some(record) if self.authority.may_stop(sender, &record.sender) => {
@@ -131,8 +143,9 @@ impl<'a> Verified<'a> {
     /// A line that names the thread's live runs, for a stop that has missed them.
     fn live_here(&self, runs: &[Record]) -> String {
         const MOST: usize = 5;
-        let is_here =
-            |run: &&Record| run.project == *self.project && run.thread == self.post.thread;
+        let is_here = |run: &&Record| {
+            run.project == *self.project && run.thread.as_ref() == Some(&self.post.thread)
+        };
         let live = runs.iter().filter(|run| run.is_live()).filter(is_here);
         let ids: BTreeSet<&str> = live.map(|run| run.id.as_str()).collect();
         let named = ids.iter().take(MOST).copied().collect::<Vec<_>>().join(", ");
@@ -177,6 +190,11 @@ impl<'a> Verified<'a> {
             format!("{{\"post\": {post}, \"from\": {from}, \"text\": {text}}}\n")
         })
     }
+}
+
+/// The command in a post. Words above a JSON order are none.
+pub fn command_in(text: &str, node: &str, orders: &Orders) -> Option<Command> {
+    command_for(text, node).filter(|_| orders.is_empty())
 }
 
 /// A refusal as a thread is told it, with its line unless it gives that itself.

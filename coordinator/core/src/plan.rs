@@ -14,6 +14,7 @@ use super::command::Command;
 use super::machine::Rules;
 use crate::config::{Config, TriggerConfig, UserConfig};
 use crate::ids::{ProjectName, RunId};
+use crate::job;
 use crate::record::Record;
 use crate::terms::Terms;
 
@@ -30,6 +31,8 @@ pub struct Plan {
     pub values: BTreeMap<String, String>,
     /// What it was admitted on.
     pub terms: Terms,
+    /// Whether it is a job: each of its commands is a turn, and its caches lie in its workspace.
+    pub is_job: bool,
 }
 
 impl Plan {
@@ -42,6 +45,29 @@ impl Plan {
     ) -> Result<Self, Refusal> {
         let terms = Terms::of(config, project, &run.process.user);
         Self::on_terms(config, terms, project, id, run, None)
+    }
+
+    /// Plans a job. The node has written its message in full, so nothing in it is replaced.
+    pub fn of_job(config: &Config, project: &ProjectName, id: &RunId, run: &Run) -> Self {
+        let mut values = BTreeMap::from([("workspace".to_owned(), job::WORKSPACE.to_owned())]);
+        for step in &run.workspace {
+            match step {
+                Step::Clone { into } => values.extend([("clone".into(), into.clone())]),
+                Step::Checkout { of, into } => {
+                    values.extend([("checkin".into(), of.clone()), ("tree".into(), into.clone())]);
+                }
+                _ => {}
+            }
+        }
+        let terms = Terms::of(config, project, &run.process.user);
+        Self {
+            id: id.clone(),
+            project: project.clone(),
+            run: run.clone(),
+            values,
+            terms,
+            is_job: true,
+        }
     }
 
     /// Plans a run like those that a trigger will post.
@@ -60,14 +86,11 @@ impl Plan {
         run: &Run,
         checkin: Option<&Checkin>,
     ) -> Result<Self, Refusal> {
-        let plan = Self::on_terms(
-            config,
-            record.terms(config),
-            &record.project,
-            &record.id,
-            run,
-            checkin,
-        )?;
+        let (Record { project, id, .. }, terms) = (record, record.terms(config));
+        let plan = match record.job {
+            Some(_) => Self { terms, ..Self::of_job(config, project, id, run) },
+            None => Self::on_terms(config, terms, project, id, run, checkin)?,
+        };
         if plan.workspace() != record.workspace.as_deref() {
             let problem = "the node's state has moved since this was posted; post it anew";
             return Err(Refusal::new("workspace", problem));
@@ -91,7 +114,7 @@ impl Plan {
             checkin: checkin.map(Checkin::to_string),
         };
         let Resolved { run, values } = resolve(run, &context)?;
-        Ok(Self { id: id.clone(), project: project.clone(), run, values, terms })
+        Ok(Self { id: id.clone(), project: project.clone(), run, values, terms, is_job: false })
     }
 
     /// Checks all that is asked of a new run.
@@ -99,7 +122,7 @@ impl Plan {
         self.check_granted(config)?;
         check_limits(config, &self.run)?;
         check_workspace_at(config, &self.run)?;
-        self.kept_globs().map(drop)
+        self.globs(&self.run.process.keep.files).map(drop)
     }
 
     /// Checks that its user is granted all that it would be given. This is asked again before each of
@@ -148,6 +171,18 @@ impl Plan {
         self.run.workspace.contains(&Step::Password) && !closed
     }
 
+    /// The command of a turn.
+    pub fn command(&self, turn: u64) -> Command {
+        let step = usize::try_from(turn.saturating_sub(1)).ok().filter(|_| self.is_job);
+        let step = step.and_then(|index| Command::steps(&self.run).nth(index));
+        step.unwrap_or_else(|| Command::process(&self.run))
+    }
+
+    /// What people call a cache. A job's has a name of the node's making.
+    pub fn cache_label<'a>(&self, name: &'a str, at: &'a str) -> &'a str {
+        if self.is_job { at } else { name }
+    }
+
     /// Whether any of its commands has a secret or a service.
     pub fn has_secrets(&self) -> bool {
         Command::all(&self.run).any(|it| !it.secrets.is_empty() || !it.services.is_empty())
@@ -172,8 +207,13 @@ impl Plan {
         })
     }
 
-    /// `keep.files`, as globs of paths relative to the workspace.
-    pub fn kept_globs(&self) -> Result<GlobSet, Refusal> {
+    /// The directory, as jails see it, below which files are kept under their paths.
+    pub fn kept_root(&self) -> Option<&str> {
+        if self.is_job { Some(&self.run.process.cwd) } else { self.workspace_in_jail() }
+    }
+
+    /// Globs such as `keep.files`, for paths relative to [`Self::kept_root`].
+    pub fn globs(&self, list: &[String]) -> Result<GlobSet, Refusal> {
         let (process, mut globs) = (&self.run.process, Vec::new());
         let wrong = |at: &str, why: globset::Error| {
             Refusal::new(
@@ -181,10 +221,9 @@ impl Plan {
                 format!("{}; write a glob such as \"out/**/*.deb\"", why.kind()),
             )
         };
-        for (index, glob) in process.keep.files.iter().enumerate() {
+        for (index, glob) in list.iter().enumerate() {
             let whole: PathBuf = Path::new(&process.cwd).join(glob).components().collect();
-            let inside =
-                whole.strip_prefix(self.workspace_in_jail().unwrap_or("/")).unwrap_or(&whole);
+            let inside = whole.strip_prefix(self.kept_root().unwrap_or("/")).unwrap_or(&whole);
             let glob = GlobBuilder::new(&inside.to_string_lossy()).literal_separator(true).build();
             globs.push(glob.map_err(|why| wrong(&format!("[{index}]"), why))?);
         }
@@ -211,6 +250,7 @@ impl Plan {
         let Run { limits, process, sandbox, .. } = &self.run;
         Rules {
             session: process.session.then_some(process.deliveries),
+            steps: if self.is_job { Command::all(&self.run).count() as u64 } else { 0 },
             wall: limits.wall.unwrap_or(config.limits.default_wall()),
             turn_wall: limits.turn_wall,
             idle: limits.idle,

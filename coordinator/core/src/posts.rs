@@ -1,7 +1,8 @@
 //! The artifacts in which a node speaks for a run.
 
 use ocx_fossil::Login;
-use ocx_fossil::artifact;
+use ocx_fossil::artifact::{self, Thread};
+use ocx_protocol::markdown::inline;
 use ocx_protocol::report;
 
 use crate::config::Config;
@@ -36,9 +37,25 @@ pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say) -> String
 
 /// A reply to the run under the name `user`, written at `date` on the server's clock. Fossil orders a
 /// thread by date, so each post is dated after the run and after the last one.
-pub fn below(run: &mut Record, user: &str, date: i64, text: &str) -> Vec<u8> {
+pub fn below(run: &mut Record, user: &str, date: i64, text: &str) -> Option<Vec<u8>> {
     run.last_date = date.max(run.last_date + 1);
-    artifact::reply(&run.thread, &run.id, user, run.last_date, text)
+    Some(artifact::reply(run.thread.as_ref()?, &run.id, user, run.last_date, text))
+}
+
+/// A line that says how a run came out, for the answer to a command.
+pub fn result_line(run: &Record) -> String {
+    let what = match (&run.trigger, &run.job) {
+        (Some(trigger), _) => format!("The trigger **{}**", inline(trigger)),
+        (_, Some(job)) => format!("The job **{}**", inline(&job.name)),
+        _ => "The run".into(),
+    };
+    let id = &run.id;
+    let page = match &run.thread {
+        Some(Thread::Forum(_)) => format!("[{id:.12}](/forumpost/{id})"),
+        Some(ticket) => format!("[{id:.12}](/{ticket})"),
+        None => format!("{id:.12}"),
+    };
+    format!("{what}, {page}: {}.\n", run.result().words())
 }
 
 /// The tag that a trigger's ended run leaves on its check-in, if it leaves one.

@@ -32,7 +32,8 @@ impl Rank {
         if stops.is_some_and(|run| run.is_live() && may_stop(run)) {
             Some(Self::Stop)
         } else {
-            (has_order && authority.is_none_or(|it| it.may_start_any(user))).then_some(Self::Order)
+            (has_order && authority.is_none_or(|it| it.may_start_any(user) || it.may_ask(user)))
+                .then_some(Self::Order)
         }
     }
 

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::allowance::Allowance;
 use crate::config::Config;
 use crate::ids::{ProjectName, RunId};
-use crate::machine::{Effect, Event, Phase, Rules, Say, State};
+use crate::job::JobRun;
+use crate::machine::{Effect, Event, Phase, Rules, Say, State, Work};
 use crate::terms::Terms;
 use crate::time::Tick;
 
@@ -43,8 +44,8 @@ pub struct Record {
     pub id: RunId,
     /// Its project.
     pub project: ProjectName,
-    /// Its thread.
-    pub thread: Thread,
+    /// Its thread. A job has none.
+    pub thread: Option<Thread>,
     /// Who sent it.
     pub sender: Login,
     /// The time of its receipt.
@@ -80,7 +81,10 @@ pub struct Record {
     pub branch: Option<String>,
     /// The trigger that made it.
     pub trigger: Option<String>,
-    /// Whether a trigger or an admin made it.
+    /// The job that it carries out.
+    #[serde(default)]
+    pub job: Option<JobRun>,
+    /// Whether a trigger, a pipeline or an admin made it.
     pub trusted: bool,
     /// Whether a `run` step has begun, after which it can never be prepared again.
     pub stepped: bool,
@@ -104,7 +108,12 @@ pub struct Record {
 }
 
 impl Record {
-    pub(crate) fn new(id: RunId, project: ProjectName, thread: Thread, sender: Login) -> Self {
+    pub(crate) fn new(
+        id: RunId,
+        project: ProjectName,
+        thread: Option<Thread>,
+        sender: Login,
+    ) -> Self {
         Self {
             id,
             project,
@@ -127,6 +136,7 @@ impl Record {
             checkin: None,
             branch: None,
             trigger: None,
+            job: None,
             trusted: false,
             stepped: false,
             postponed: 0,
@@ -144,14 +154,24 @@ impl Record {
         self.ended.is_none()
     }
 
+    /// Its page on the server: its thread, or for a job its check-in.
+    pub fn page(&self) -> String {
+        let checkin = || format!("info/{}", self.checkin.as_deref().unwrap_or_default());
+        self.thread.as_ref().map_or_else(checkin, Thread::to_string)
+    }
+
     /// Whether nothing of it has begun.
     pub fn is_queued(&self) -> bool {
         self.result() == RunState::Queued
     }
 
-    /// Whose turn it takes in the queue: its trigger's, or its sender's.
+    /// Whose turn it takes in the queue: its trigger's, its branch's if it is a job, or its sender's.
     pub fn party(&self) -> String {
-        self.trigger.as_ref().map_or_else(|| self.sender.to_string(), |it| format!("trigger {it}"))
+        match (&self.trigger, &self.job) {
+            (Some(trigger), _) => format!("trigger {trigger}"),
+            (_, Some(_)) => format!("branch {}", self.branch.as_deref().unwrap_or_default()),
+            _ => self.sender.to_string(),
+        }
     }
 
     /// The time from the start of its first command to its end, or to `now`.
@@ -178,7 +198,27 @@ impl Record {
             Phase::Running { .. } => RunState::Running,
             Phase::Idle => RunState::Idle,
             Phase::Ending(_) => RunState::Ending,
-            Phase::Ended(reason) => RunState::of(reason),
+            Phase::Ended(reason) => match &self.job {
+                Some(job) => job.verdict(reason, &self.state.rules).0,
+                None => RunState::of(reason),
+            },
+        }
+    }
+
+    /// Gives a job this verdict, however its run ends, unless it is stopped.
+    pub fn overrule(&mut self, verdict: RunState, why: String) {
+        if let Some(job) = &mut self.job {
+            job.overruled.get_or_insert((verdict, why));
+        }
+    }
+
+    /// Its verdict as a job, and the reason in words if there is one.
+    pub fn verdict(&self) -> (RunState, Option<String>) {
+        match (&self.job, &self.state.phase) {
+            (Some(job), Phase::Ended(reason)) => job.verdict(reason, &self.state.rules),
+            (Some(job), _) if self.is_queued() => (RunState::Queued, job.delay.clone()),
+            (Some(_), _) => (RunState::Running, None),
+            (None, _) => (self.result(), None),
         }
     }
 
@@ -207,7 +247,22 @@ impl Record {
             (Event::Checked, Phase::Checking) => _ = self.queued.get_or_insert(now),
             _ => {}
         }
+        if let (Some(job), Event::Finished(turn, outcome)) = (&mut self.job, &event)
+            && matches!(self.state.phase, Phase::Running { turn: running, .. } if running == *turn)
+        {
+            job.end_step(*turn, &outcome.end, self.state.ending.is_some(), now);
+        }
+        // A job goes on through a shutdown, and has nobody to tell.
+        let is_silent = self.job.is_some() && event == Event::ShuttingDown;
         effects.extend(self.state.step(event, now));
+        effects.retain(|effect| !(is_silent && matches!(effect, Effect::Say(_))));
+        for effect in &effects {
+            match (&mut self.job, effect) {
+                (Some(job), Effect::Do(Work::Launch(turn))) => job.begin_step(*turn, now),
+                (Some(job), Effect::Say(Say::Ended(..))) => job.end(),
+                _ => {}
+            }
+        }
         if matches!(self.state.phase, Phase::Ended(_)) {
             self.ended.get_or_insert(now);
             self.terms = None;

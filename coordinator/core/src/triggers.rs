@@ -1,13 +1,14 @@
-//! What a trigger does when it looks at a project's branches.
+//! What a trigger, or a project's pipeline, does when it looks at the branches and tags.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ocx_fossil::artifact;
 use ocx_fossil::{Leaf, Login};
 use ocx_protocol::report;
+use ocx_protocol::state::State;
 
-use crate::config::TriggerConfig;
-use crate::ids::RunId;
+use crate::checks::Cause;
+use crate::config::{Branches, Schedule, TriggerConfig};
 use crate::record::Record;
 
 /// How many branches a trigger checks at once, so that a push of many does not fill the queue.
@@ -31,13 +32,46 @@ pub struct Memory {
     pub leaves: HashMap<Leaf, Dealt>,
 }
 
-/// A run to start.
+/// Which branches are checked, and when.
+#[derive(Clone, Copy, Debug)]
+pub struct Watch<'a> {
+    /// The branches.
+    pub branches: &'a Branches,
+    /// The times; without this, each new leaf is checked.
+    pub schedule: Option<&'a Schedule>,
+}
+
+impl<'a> From<&'a TriggerConfig> for Watch<'a> {
+    fn from(config: &'a TriggerConfig) -> Self {
+        Self { branches: &config.branches, schedule: config.schedule.as_ref() }
+    }
+}
+
+/// A check that has not ended.
+#[derive(Clone, Debug)]
+pub struct Live {
+    /// What it checks.
+    pub leaf: Leaf,
+    /// Whether nothing of it has begun.
+    pub is_queued: bool,
+}
+
+impl From<&Record> for Live {
+    fn from(run: &Record) -> Self {
+        let (branch, checkin) = (run.branch.clone(), run.checkin.clone());
+        let leaf =
+            Leaf { branch: branch.unwrap_or_default(), checkin: checkin.unwrap_or_default() };
+        Self { leaf, is_queued: run.is_queued() }
+    }
+}
+
+/// A check to start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Check {
     /// What it checks.
     pub leaf: Leaf,
-    /// The queued runs that it replaces. It takes the place in the queue of the first.
-    pub replaces: Vec<RunId>,
+    /// The indexes of the live checks whose place in the queue it takes.
+    pub replaces: Vec<usize>,
 }
 
 /// What follows from one look.
@@ -53,20 +87,14 @@ pub struct Look {
 
 /// When, in Unix milliseconds, a trigger needs a look even if nothing is committed. It is zero if the
 /// trigger has never had one.
-pub fn due(config: &TriggerConfig, looked: Option<i64>) -> Option<i64> {
+pub fn due(config: Watch<'_>, looked: Option<i64>) -> Option<i64> {
     let Some(looked) = looked else { return Some(0) };
-    config.schedule.as_ref()?.next_after(looked)
+    config.schedule?.next_after(looked)
 }
 
 /// Looks at all the project's open `leaves`, newest first, at `date`. `live` are the trigger's own
 /// live runs, oldest first. What a trigger finds at its first look is history.
-pub fn look(
-    config: &TriggerConfig,
-    before: &Memory,
-    leaves: &[Leaf],
-    live: &[Record],
-    date: i64,
-) -> Look {
+pub fn look(config: Watch<'_>, before: &Memory, leaves: &[Leaf], live: &[Live], date: i64) -> Look {
     let on_time = due(config, before.looked).is_some_and(|due| due <= date);
     let looked = if on_time { Some(date) } else { before.looked };
     let mut look = Look { memory: Memory { looked, leaves: HashMap::new() }, ..Look::default() };
@@ -85,7 +113,7 @@ pub fn look(
     let mut branches: Vec<_> = branches.into_values().collect();
     branches.sort_by_key(|(age, _)| *age);
 
-    let mut busy: HashSet<&str> = live.iter().filter_map(|run| run.branch.as_deref()).collect();
+    let mut busy: HashSet<&str> = live.iter().map(|it| it.leaf.branch.as_str()).collect();
     for (_, leaves) in branches {
         let (head, dealt) = (leaves[0], &mut look.memory.leaves);
         let wanted = match config.schedule {
@@ -101,26 +129,74 @@ pub fn look(
         }
         busy.insert(&leaf.branch);
         // The branch's name leads to its newest leaf, so that one's check gives way to no sibling's.
-        let gives_way = |run: &&Record| {
-            run.is_queued()
-                && run.branch.as_ref() == Some(&leaf.branch)
-                && (leaf == head || run.checkin.as_ref() != Some(&head.checkin))
+        let gives_way = |it: &Live| {
+            it.is_queued && it.leaf.branch == leaf.branch && (leaf == head || it.leaf != *head)
         };
-        let replaced: Vec<&Record> = live.iter().filter(gives_way).collect();
+        let replaces: Vec<usize> =
+            (0..live.len()).filter(|index| gives_way(&live[*index])).collect();
         for other in leaves {
-            let loses_its_run =
-                replaced.iter().any(|it| it.checkin.as_ref() == Some(&other.checkin));
+            let loses_its_run = replaces.iter().any(|index| live[*index].leaf == *other);
             if other == leaf {
                 dealt.insert(other.clone(), Dealt::Done);
             } else if loses_its_run || !dealt.contains_key(other) {
                 dealt.insert(other.clone(), Dealt::PassedOver);
             }
         }
-        let replaces = replaced.iter().map(|run| run.id.clone()).collect();
         look.checks.push(Check { leaf: leaf.clone(), replaces });
     }
     look.checks.sort_by(|a, b| a.leaf.branch.cmp(&b.leaf.branch));
     look
+}
+
+/// Looks at all the project's `tags`, newest first, while `live` checks go on. Each is a [`Leaf`] with
+/// the tag's name for a branch. Those of the first look are history.
+pub fn look_at_tags(before: &Memory, tags: &[Leaf], live: usize, date: i64) -> Look {
+    let mut look = Look::default();
+    look.memory.looked = before.looked.or(Some(date));
+    for tag in tags.iter().rev() {
+        if before.looked.is_some() && !before.leaves.contains_key(tag) {
+            if live + look.checks.len() >= 2 * MAX_BRANCHES {
+                look.is_behind = true;
+                continue;
+            }
+            look.checks.push(Check { leaf: tag.clone(), replaces: Vec::new() });
+        }
+        look.memory.leaves.insert(tag.clone(), Dealt::Done);
+    }
+    look
+}
+
+/// The triggers that a command asks to run on `leaf`, given their `latest` runs of it, and what the
+/// command asks of the pipeline unless it names only triggers.
+pub fn asked_for<'a>(
+    triggers: &'a BTreeMap<String, TriggerConfig>,
+    cause: &Cause,
+    leaf: &Leaf,
+    latest: &[Record],
+) -> (Vec<(&'a str, &'a TriggerConfig)>, Option<Cause>) {
+    let (Cause::Check(words) | Cause::Retry(words)) = cause else {
+        return (Vec::new(), Some(cause.clone()));
+    };
+    let is_asked = |(name, config): &(&String, &TriggerConfig)| {
+        let did_not_pass =
+            |run: &Record| run.trigger.as_ref() == Some(name) && run.result() != State::Passed;
+        match cause {
+            _ if !words.is_empty() && !words.contains(name) => false,
+            Cause::Retry(_) => latest.iter().any(did_not_pass),
+            _ => {
+                config.branches.hold(&leaf.branch)
+                    && (config.schedule.is_none() || !words.is_empty())
+            }
+        }
+    };
+    let asked: Vec<_> =
+        triggers.iter().filter(is_asked).map(|(name, it)| (name.as_str(), it)).collect();
+    let rest: Vec<String> =
+        words.iter().filter(|word| !asked.iter().any(|it| it.0 == *word)).cloned().collect();
+    let names_only_triggers = rest.is_empty() && !words.is_empty();
+    let of_jobs =
+        if matches!(cause, Cause::Retry(_)) { Cause::Retry(rest) } else { Cause::Check(rest) };
+    (asked, (!names_only_triggers).then_some(of_jobs))
 }
 
 /// The first post of the thread in which the trigger `name` of `node` checks `branch`.

@@ -44,6 +44,11 @@ impl Users {
         self.holds(login, 'a')
     }
 
+    /// Whether anyone may clone or pull, with no login.
+    pub fn is_public(&self) -> bool {
+        self.0.get("nobody").is_some_and(|it| it.capabilities.contains(['g', 'o']))
+    }
+
     /// Whether `login` is some node's. The mark alone proves nothing.
     pub fn is_node(&self, login: &str) -> bool {
         self.is_admin(login) && self.0.get(login).is_some_and(|u| u.info.starts_with(NODE_MARK))

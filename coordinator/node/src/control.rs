@@ -99,7 +99,7 @@ impl RunStatus {
                 None
             },
             millis: run.took(now).and_then(|took| took.as_millis().try_into().ok()),
-            url: config.project.get(&run.project).map(|it| format!("{}/{}", it.url, run.thread)),
+            url: config.project.get(&run.project).map(|it| format!("{}/{}", it.url, run.page())),
         }
     }
 }

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, open, openat};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, open, openat, renameat};
 use nix::sys::stat::UtimensatFlags::NoFollowSymlink;
 use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
@@ -66,6 +66,28 @@ pub fn remove_inside(top: &Path, path: &Path) -> io::Result<()> {
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG) => Ok(()),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Opens the directory `path`, which lies in or at `top`, for reading.
+pub fn open_inside(top: &Path, path: &Path) -> io::Result<OwnedFd> {
+    let (directory, name) = parent_of(top, path)?;
+    let opened = enter(&directory, &name, true)?;
+    Ok(openat(&opened, ".", DIRECTORY - OFlag::O_PATH, Mode::empty())?)
+}
+
+/// Moves the node's own directory `from` to `path` in `top`, where there is nothing or an empty directory.
+pub fn move_in(from: &Path, top: &Path, path: &Path) -> io::Result<()> {
+    make_inside(top, path.parent().unwrap_or(top))?;
+    let (directory, name) = parent_of(top, path)?;
+    renameat(AT_FDCWD, from, &directory, name.as_c_str())?;
+    set_mode(&enter(&directory, &name, false)?, 0o755)
+}
+
+/// Moves the directory `path` out of `top`, in which nothing is running, to the node's own path `to`.
+pub fn move_out(top: &Path, path: &Path, to: &Path) -> io::Result<()> {
+    let (directory, name) = parent_of(top, path)?;
+    enter(&directory, &name, true)?;
+    Ok(renameat(&directory, name.as_c_str(), AT_FDCWD, to)?)
 }
 
 /// Opens the directory that holds `path`, which lies in or at `top`, and gives its name there.

@@ -4,9 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{fence::with_lf, markdown::inline, short_hash};
-
-const INDENT: &str = "    ";
+use crate::{
+    markdown::{INDENT, indented, inline},
+    short_hash,
+};
 
 /// One of a process's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,15 +49,6 @@ pub fn logs(run: &str, turn: Option<u64>, stream: Stream, kept: &Kept) -> String
     }
     let unit = if *left_out == 1 { "byte" } else { "bytes" };
     format!("{heading}{}\n*{left_out} {unit} left out*\n{}", indented(head), indented(tail))
-}
-
-/// A final newline gives a last line that is only the indent: Fossil hides it, and it reads back.
-fn indented(output: &str) -> String {
-    if output.is_empty() {
-        return String::new();
-    }
-    let output = with_lf(output).replace('\0', "\u{fffd}");
-    format!("\n{INDENT}{}\n", output.replace('\n', &format!("\n{INDENT}")))
 }
 
 /// Reads back a post of [`logs`]: the first digits of the run's id, the turn, the stream and what

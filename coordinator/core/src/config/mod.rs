@@ -1,5 +1,6 @@
 //! `node.toml`: what the operator lets this node do.
 
+mod ci;
 mod service;
 mod trigger;
 mod web;
@@ -14,8 +15,9 @@ use ocx_fossil::Login;
 use ocx_protocol::units::{Size, Span};
 use serde::{Deserialize, Serialize};
 
+pub use self::ci::{CiConfig, Report};
 pub use self::service::ServiceConfig;
-pub use self::trigger::{Branches, TriggerConfig};
+pub use self::trigger::{Branches, Schedule, TriggerConfig};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
 use crate::conveniences::USUAL;
 use crate::egress::Host;
@@ -122,6 +124,8 @@ pub struct ProjectConfig {
     /// Runs that the node posts itself.
     #[serde(default)]
     pub trigger: BTreeMap<String, TriggerConfig>,
+    /// The bounds of its own `ocx.toml`; without this, that file is not read.
+    pub ci: Option<CiConfig>,
 }
 
 /// `[project.NAME.user.USER]`.
@@ -241,6 +245,13 @@ impl Config {
                 .trigger
                 .keys()
                 .try_for_each(|it| check_name(&format!("project.{name}.trigger"), it))?;
+            if let Some(ci) = &project.ci {
+                ci.check(
+                    &format!("project.{name}.ci"),
+                    |user| project.user.contains_key(user),
+                    |other| other != name && self.project.contains_key(other),
+                )?;
+            }
             for (user, allowed) in &project.user {
                 let letters = &allowed.started_by_capabilities;
                 ensure!(

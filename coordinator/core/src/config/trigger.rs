@@ -64,6 +64,11 @@ impl TriggerConfig {
 pub struct Branches(Vec<String>, GlobSet);
 
 impl Branches {
+    /// Every branch.
+    pub fn all() -> Self {
+        vec!["*".to_owned()].try_into().expect("`*` is a glob")
+    }
+
     /// Whether any glob matches `branch`.
     pub fn hold(&self, branch: &str) -> bool {
         self.1.is_match(branch)

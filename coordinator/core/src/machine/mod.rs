@@ -26,6 +26,9 @@ pub const MAX_WAITING: usize = 1000;
 pub struct Rules {
     /// How posts reach a session; `None` for a single process.
     pub session: Option<Deliveries>,
+    /// How many commands a job has. Each is a turn, and the next starts when one has passed.
+    #[serde(default)]
+    pub steps: u64,
     /// The time from `started`.
     pub wall: Span,
     /// The time of one process.

@@ -219,6 +219,7 @@ impl Step<'_> {
         }
         let goes_on = rules.session == Some(Deliveries::Start) && !stopped;
         match end {
+            End::Exited(Exit::Code(0)) if !stopped && turn < rules.steps => return self.launch(),
             End::Exited(exit) if goes_on => match &exit {
                 Exit::Code(0) if answered || !silent => {}
                 Exit::Code(0) => self.note(&format!("turn {turn} ended without a word.")),

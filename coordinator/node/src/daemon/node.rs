@@ -128,6 +128,16 @@ impl Node {
             AfterCommit::Push(name) => {
                 self.runner.projects.get(&name).into_iter().for_each(|it| it.to_push.notify_one());
             }
+            AfterCommit::Checked(name) => {
+                self.runner.projects.get(&name).into_iter().for_each(|it| it.to_board.notify_one());
+            }
+            AfterCommit::Requested(name) => {
+                self.runner
+                    .projects
+                    .get(&name)
+                    .into_iter()
+                    .for_each(|it| it.to_trigger.notify_one());
+            }
             AfterCommit::Work(run, work) => self.work(&run, work),
             AfterCommit::Changed(run) => {
                 self.ports.metrics.count(&run);
@@ -182,6 +192,6 @@ async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, checks: Rc<Checks
         feed::follow(project),
         outbox::push(project),
         checks.serve(&runner, &mirror),
-        triggers::watch(&mirror)
+        triggers::watch(&mirror, &runner.projects)
     );
 }

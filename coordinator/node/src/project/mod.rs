@@ -2,6 +2,7 @@
 
 #[allow(dead_code, reason = "no job calls it yet")]
 mod export;
+mod facts;
 pub mod feed;
 mod link;
 pub mod logins;
@@ -15,6 +16,7 @@ pub mod triggers;
 #[allow(unused_imports, reason = "no job calls it yet")]
 pub use ocx_fossil::repository::BadTree;
 
+pub use self::facts::main_branch;
 pub use self::mirror::Mirror;
 pub use self::registry::Projects;
 pub use self::served::Project;

@@ -41,6 +41,8 @@ pub struct Project {
     pub zone: Cell<i64>,
     /// Its settings on the server, as of the last pull.
     pub settings: RefCell<Settings>,
+    /// One of its checks has changed.
+    pub to_board: Notify,
     /// Its outbox may have grown.
     pub to_push: Notify,
     link: Mutex<Option<Rc<Link>>>,
@@ -72,6 +74,7 @@ impl Project {
             zone: 0.into(),
             settings: RefCell::default(),
             to_push: Notify::new(),
+            to_board: Notify::new(),
             link: None.into(),
             link_is_stale: false.into(),
         }

@@ -1,12 +1,19 @@
-//! Watching a project's branches for its triggers.
+//! Watching a project's branches for its triggers and its pipeline.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use ocx_fossil::repository;
 
+use super::facts;
 use super::mirror::Mirror;
+use super::registry::Projects;
 use crate::clock;
+use crate::store::Seen;
+use ocx_core::config::CiConfig;
+use rusqlite::Connection;
 
 /// How long a push that is still arriving, or a trigger that is busy, gets before the next look.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -14,7 +21,7 @@ const SETTLE: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// Looks at the branches at the start, whenever the feed has brought something, and on schedule.
-pub async fn watch(mirror: &Mirror) {
+pub async fn watch(mirror: &Mirror, projects: &Projects) {
     let project = &mirror.project;
     let due = async || project.transact(move |tx, name| tx.triggers_due(name)).await;
     let retry = || project.troubles.retry(format!("triggers of {}", project.name));
@@ -34,9 +41,10 @@ pub async fn watch(mirror: &Mirror) {
         };
         let attempt = async || {
             let config = project.config()?;
-            let at_check_ins = config.trigger.values().any(|trigger| trigger.schedule.is_none());
+            let at_check_ins = config.trigger.values().any(|trigger| trigger.schedule.is_none())
+                || config.ci.is_some();
             if news && at_check_ins || due().await?.is_some_and(|at| at <= clock::date()) {
-                while look(mirror).await? {
+                while look(mirror, projects).await? {
                     tokio::time::sleep(SETTLE).await;
                 }
             }
@@ -47,7 +55,30 @@ pub async fn watch(mirror: &Mirror) {
 }
 
 /// Returns whether a branch has to wait for its turn.
-async fn look(mirror: &Mirror) -> Result<bool> {
+async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
+    let (project, ci) = (&mirror.project, mirror.project.config()?.ci);
+    refresh(mirror).await?;
+    let seen = Arc::new(mirror.read(move |db, _| see(db, ci.as_ref())).await?);
+    let users = Arc::new(project.with_link(async |link| Ok(link.web.users().await?)).await?);
+    let (shared_seen, shared_users) = (seen.clone(), users.clone());
+    let pull = project.transact(move |tx, name| {
+        let is_behind = tx.pull_triggers(name, &shared_seen.leaves, &shared_users)?;
+        Ok((is_behind | tx.pull_pipelines(name, &shared_seen)?, tx.last_request()?))
+    });
+    // A command that comes later may name what the mirror does not have yet.
+    let (is_behind, last) = pull.await?;
+    while let Some(next) = project.transact(|tx, name| tx.next_request(name)).await?
+        && next.0 <= last
+    {
+        let (facts, users) =
+            (facts::gather(mirror, projects, &next.1, &seen.leaves).await?, users.clone());
+        project.transact(move |tx, name| tx.serve_request(name, next, facts, &users)).await?;
+    }
+    Ok(is_behind)
+}
+
+/// Brings a mirror up to date with its server.
+pub async fn refresh(mirror: &Mirror) -> Result<()> {
     let project = &mirror.project;
     // A large push comes in pieces, and between them old check-ins look like leaves.
     let mut missing = mirror.phantoms().await?;
@@ -58,11 +89,23 @@ async fn look(mirror: &Mirror) -> Result<bool> {
         mirror.catch_up(&witnesses).await?;
         let before = std::mem::replace(&mut missing, mirror.phantoms().await?);
         if missing.iter().all(|hash| before.contains(hash)) {
-            break;
+            return Ok(());
         }
         tokio::time::sleep(SETTLE).await;
     }
-    let leaves = mirror.read(|db, _| Ok(repository::open_leaves(db)?)).await?;
-    let users = project.with_link(async |link| Ok(link.web.users().await?)).await?;
-    project.transact(move |tx, name| tx.pull_triggers(name, &leaves, &users)).await
+}
+
+fn see(db: &Connection, ci: Option<&CiConfig>) -> Result<Seen> {
+    let mut seen = Seen { leaves: repository::open_leaves(db)?, ..Seen::default() };
+    if ci.is_some() {
+        seen.tags = repository::plain_tags(db)?;
+        let main = facts::main_branch(db, ci)?;
+        if let Some(head) = seen.leaves.iter().find(|leaf| leaf.branch == main) {
+            let jobs = facts::jobs_in(&facts::file_of(db, &head.checkin)?);
+            let schedules: BTreeSet<String> =
+                jobs.into_iter().flat_map(|job| job.schedule).collect();
+            seen.main = Some((head.checkin.clone(), Vec::from_iter(schedules)));
+        }
+    }
+    Ok(seen)
 }

@@ -4,6 +4,7 @@
 //! directory, whose parent no jail can see.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -11,17 +12,18 @@ use ocx_protocol::units::Size;
 
 use crate::tree;
 use ocx_core::config::Config;
+use ocx_core::job::CACHE_PREFIX;
 use ocx_core::plan::Plan;
 
 /// Makes the run's copy of each cache the cache. Returns a sentence for each that is not saved.
 /// After a crash it can be done again: a copy that has been taken is gone.
 pub fn save(config: &Config, plan: &Plan) -> Vec<String> {
     let store = config.paths().caches(&plan.project, &plan.run.process.user);
-    let unsaved = plan.caches().filter_map(|(name, _)| {
+    let unsaved = plan.caches().filter_map(|(name, at)| {
         let copy = config.paths().copies(&plan.id).join(name);
         let error =
             copy.exists().then(|| save_one(&copy, &store, name, plan.terms.max_cache).err())??;
-        Some(format!("the cache {name} is not saved: {error:#}."))
+        Some(format!("the cache {} is not saved: {error:#}.", plan.cache_label(name, at)))
     });
     unsaved.collect()
 }
@@ -30,7 +32,18 @@ fn save_one(copy: &Path, store: &Path, name: &str, max: Size) -> Result<()> {
     let (cache, old): (PathBuf, PathBuf) = (store.join(name), store.join(".old"));
     tree::make_private(store)?;
     tree::remove(&old)?;
-    let total = tree::unlock_and_measure(copy)? + tree::size(store) - tree::size(&cache);
+    let size = tree::unlock_and_measure(copy)?;
+    let mut total = size + tree::size(store) - tree::size(&cache);
+    // Jobs come and go with the file, and nothing else would ever delete their caches.
+    let mut of_jobs =
+        if total > max.0 && size <= max.0 { oldest_last(store, name)? } else { Vec::new() };
+    while total > max.0
+        && let Some(other) = of_jobs.pop()
+    {
+        total = total.saturating_sub(tree::size(&other));
+        fs::rename(other, &old)?;
+        tree::remove(&old)?;
+    }
     ensure!(
         total <= max.0,
         "this user's caches would take {total} bytes, and the node's max_cache is {max}"
@@ -42,4 +55,17 @@ fn save_one(copy: &Path, store: &Path, name: &str, max: Size) -> Result<()> {
     }
     fs::rename(copy, &cache)?;
     Ok(tree::remove(&old)?)
+}
+
+/// The jobs' caches in `store` other than `but`, by when they were saved.
+fn oldest_last(store: &Path, but: &str) -> Result<Vec<PathBuf>> {
+    let mut caches = Vec::new();
+    for entry in fs::read_dir(store)? {
+        let entry = entry?;
+        if entry.file_name().to_str().is_some_and(|it| it.starts_with(CACHE_PREFIX) && it != but) {
+            caches.push((std::cmp::Reverse(entry.metadata()?.ctime()), entry.path()));
+        }
+    }
+    caches.sort();
+    Ok(caches.into_iter().map(|(_, path)| path).collect())
 }

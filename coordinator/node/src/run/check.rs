@@ -10,13 +10,16 @@ use ocx_core::record::Record;
 use ocx_protocol::Refusal;
 
 use super::credentials;
+use super::job;
 use super::line::Line;
 use super::preflight::ask_jailer;
 use super::runner::Runner;
 use crate::config::NoFossil;
-use crate::project::Mirror;
 use crate::project::logins::{self, Account};
+use crate::project::{Mirror, triggers};
+use crate::store::Tx;
 use crate::tasks::blocking;
+use ocx_protocol::state::State;
 
 /// One project's runs that await their checks.
 #[derive(Debug, Default)]
@@ -36,9 +39,15 @@ impl Checks {
         // A stop may be in the backlog.
         let _ = project.open.subscribe().wait_for(|open| *open).await;
         let conclude = async |id: &RunId, checked: Result<(), Refusal>| {
-            let event =
-                checked.map_or_else(|it| Event::Refused(it.to_string()), |()| Event::Checked);
-            store.tell(id, event).await;
+            let conclude = move |tx: &mut Tx<'_>, id: &RunId| {
+                let Err(refusal) = checked else { return tx.apply(id, Event::Checked) };
+                // A job sets only its limits itself.
+                if refusal.field.starts_with("limits.") {
+                    tx.amend(id, |run| run.overrule(State::Failed, refusal.to_string()))?;
+                }
+                tx.apply(id, Event::Refused(refusal.to_string()))
+            };
+            store.retry(id, conclude).await;
         };
         let with_jailer = async |id: &RunId| {
             let Some(run) = still_checking(runner, id).await else { return Ok(()) };
@@ -85,7 +94,7 @@ async fn check_with_jailer(runner: &Runner, run: &Record) -> Result<Result<bool,
     };
     let (config, secret) = (runner.config.get(), runner.secret.clone());
     let wall = run.state.rules.wall.0;
-    let needs_server = plan.values.contains_key("clone") || run.has_login;
+    let needs_server = plan.values.contains_key("clone") || run.has_login || run.job.is_some();
     let allowed = blocking(move || {
         let read = |plan: &_, command: &_| credentials::read(&config, &secret, plan, command);
         ask_jailer(&config, &plan, wall, read)
@@ -103,12 +112,19 @@ async fn check_with_server(
     run: &Record,
 ) -> Result<Result<(), Refusal>> {
     let clones = runner.plan(run, None).await.is_ok_and(|plan| plan.values.contains_key("clone"));
-    // A trigger's own post may still be in the outbox.
-    let witness = run.trigger.as_ref().and(run.checkin.as_deref()).unwrap_or(&run.id);
-    if clones && !mirror.catch_up(&[witness.to_owned()]).await? {
+    // A trigger's own post may still be in the outbox, and a job has none.
+    let witness = run.checkin.as_deref().filter(|_| run.trigger.is_some() || run.job.is_some());
+    let witness = witness.unwrap_or(&run.id);
+    if (clones || run.job.is_some()) && !mirror.catch_up(&[witness.to_owned()]).await? {
         let problem =
             "the server no longer gives out this post, so no clone can be as new; post it anew";
         return Ok(Err(Refusal::new("message", problem)));
+    }
+    for also in run.job.iter().flat_map(|job| job.also.values()) {
+        match job::other_mirror(runner, run, also) {
+            Ok(other) => triggers::refresh(&other).await?,
+            Err(error) => return Ok(Err(Refusal::new("also", error.to_string()))),
+        }
     }
     if let Some(login) = Account::of_run(&runner.secret, run) {
         // Stored first, so that the login is disabled whatever happens next.

@@ -13,6 +13,7 @@ use super::{credentials, masks};
 use crate::gateway::{Gateway, Masks};
 use crate::keeper::client::Keeper;
 use crate::keeper::{Order, Spec, Target};
+use crate::store::Tx;
 use ocx_core::command::Command;
 use ocx_core::ids::RunId;
 use ocx_core::jail;
@@ -29,12 +30,12 @@ pub async fn execute(runner: &Runner, id: &RunId, turn: u64, launch: bool, inter
     let run = runner.store.record(id).await;
     let plan = runner.plan(&run, run.checkin.as_ref()).await;
     let objective = plan.as_ref().map_or("", |plan| &plan.run.objective);
-    let command = plan.as_ref().ok().map(|plan| Command::process(&plan.run));
+    let command = plan.as_ref().ok().map(|plan| plan.command(turn));
     let plan = plan.as_ref().map_err(|refusal| anyhow!("{refusal}"));
     let started = match plan {
         Ok(plan) if launch => start(runner, &run, plan, turn).await,
         Err(error) if launch => Err(error),
-        plan => Ok((Keeper::attach(&directory), reopen(runner, &run, plan).await)),
+        plan => Ok((Keeper::attach(&directory), reopen(runner, &run, plan, turn).await)),
     };
     let outcome = match started {
         Ok((keeper, gateway)) => {
@@ -48,7 +49,12 @@ pub async fn execute(runner: &Runner, id: &RunId, turn: u64, launch: bool, inter
         Some(command) => past_the_bridge(&command, outcome),
         None => outcome,
     };
-    runner.store.tell(id, Event::Finished(turn, outcome)).await;
+    let logged = runner.config.get().paths().log(id).metadata().map_or(0, |log| log.len());
+    let finish = move |tx: &mut Tx<'_>, id: &RunId| {
+        tx.amend(id, |run| run.job.as_mut()?.step(turn).map(|step| step.log_end = Some(logged)))?;
+        tx.apply(id, Event::Finished(turn, outcome))
+    };
+    runner.store.retry(id, finish).await;
     // What stays is swept with the run's log.
     let _ = crate::tree::remove(&directory);
 }
@@ -61,16 +67,21 @@ async fn start<'a>(
 ) -> Result<(Keeper, Gateway<'a>)> {
     let time = launch::time_allowed(&run.state, runner.clock.now().tick)?;
     plan.check_granted(&runner.config.get())?;
-    let (spec, gateway) = set_up(runner, run, plan, &Command::process(&plan.run), time).await?;
+    let (spec, gateway) = set_up(runner, run, plan, &plan.command(turn), time).await?;
     let keeper = Keeper::launch(&runner.config.get().paths().turn(&run.id, turn), spec).await;
     Ok((keeper.context("the node cannot start it")?, gateway))
 }
 
 /// The sockets of a process that has outlived a coordinator. Without them it still gets its end.
-async fn reopen<'a>(runner: &'a Runner, run: &Record, plan: Result<&'a Plan>) -> Gateway<'a> {
+async fn reopen<'a>(
+    runner: &'a Runner,
+    run: &Record,
+    plan: Result<&'a Plan>,
+    turn: u64,
+) -> Gateway<'a> {
     let open = async {
         let plan = plan?;
-        runner.gateway(plan, &Command::process(&plan.run), &masks::of(runner, run, plan).await?)
+        runner.gateway(plan, &plan.command(turn), &masks::of(runner, run, plan).await?)
     };
     open.await.unwrap_or_else(|error| {
         tracing::warn!("the run's sockets stay closed: {error:#}");
@@ -113,7 +124,7 @@ pub async fn set_up<'a>(
     let spec = Spec {
         target,
         time,
-        ends_with_node: !(run.state.rules.outlives_node && command.is_process()),
+        ends_with_node: !(run.state.rules.outlives_node && (command.is_process() || plan.is_job)),
         keep: (keep.head.0.try_into()?, keep.tail.0.try_into()?),
         secrets: masks.values,
         log: Some(config.paths().log(&run.id)),

@@ -3,11 +3,13 @@
 use anyhow::Result;
 use ocx_core::ids::RunId;
 use ocx_core::machine::{Event, Phase, Say};
+use ocx_core::plan::Plan;
 use ocx_core::record::Record;
 use ocx_protocol::report::{Exit, Reason};
+use ocx_protocol::state::State;
 
 use super::runner::Runner;
-use super::{caches, kept, masks};
+use super::{caches, job, kept, masks, publish};
 use crate::keeper::client::Keeper;
 use crate::keeper::mask::Masker;
 use crate::project::logins::{self, Account};
@@ -23,9 +25,7 @@ pub async fn clean_up(runner: &Runner, id: &RunId) {
     }
     let retry = runner.troubles.retry(format!("cleaning up run {id}"));
     retry.until_done(async || disable_login(runner, &run).await).await;
-    let notes = keep(runner, &run)
-        .await
-        .unwrap_or_else(|error| vec![Say::Note(format!("its files are not kept: {error:#}."))]);
+    let notes = keep(runner, &run).await;
     if let Err(error) = tree::remove(&runner.config.get().paths().masks(id)) {
         tracing::error!("its secrets stay on disk until its log goes: {error:#}");
     }
@@ -59,28 +59,83 @@ async fn disable_login(runner: &Runner, run: &Record) -> Result<()> {
     logins::disable(&*runner.projects.get(&project)?, run, &login).await
 }
 
-/// Returns what to say about it. Nothing here asks what the configuration allows by now.
-async fn keep(runner: &Runner, run: &Record) -> Result<Vec<Say>> {
+/// Keeps its files and caches, and returns what to say about it. Nothing here asks what the
+/// configuration allows by now.
+async fn keep(runner: &Runner, run: &Record) -> Vec<Say> {
     if run.state.started.is_none() || run.workspace.is_none() {
-        return Ok(Vec::new());
+        return Vec::new();
     }
-    let plan = runner.plan(run, run.checkin.as_ref()).await?;
-    let (config, mut notes) = (runner.config.get(), Vec::new());
     let passed = run.state.phase == Phase::Ending(Reason::Exited(Exit::Code(0)));
-    if passed && plan.caches().next().is_some() && plan.why_caches_not_saved(run).is_none() {
-        let (_alone, config, plan) = (runner.caches.write().await, config.clone(), plan.clone());
-        let saved = blocking(move || Ok(caches::save(&config, &plan))).await?;
-        notes.extend(saved.into_iter().map(Say::Note));
+    let plan = runner.plan(run, run.checkin.as_ref()).await;
+    let mut notes = Vec::new();
+    // A job's files may lie in a cache, which is about to leave the workspace. So they are taken once.
+    if !run.job.as_ref().is_some_and(|job| job.is_collected) {
+        let kept = async {
+            keep_files(runner, run, plan.as_ref().map_err(Clone::clone)?, passed, &mut notes).await
+        };
+        let fault = kept.await.err();
+        if run.job.is_some() {
+            let verdict =
+                |error| if job::is_own_fault(error) { State::Failed } else { State::Error };
+            let overruled =
+                fault.as_ref().filter(|_| passed).map(|it| (verdict(it), format!("{it:#}")));
+            let notes = std::mem::take(&mut notes);
+            let note = move |tx: &mut Tx<'_>, id: &RunId| {
+                tx.amend(id, |run| {
+                    run.job
+                        .iter_mut()
+                        .for_each(|job| job.collected(notes.clone(), overruled.clone()))
+                })
+            };
+            runner.store.retry(&run.id, note).await;
+        } else {
+            notes.extend(
+                fault.map(|error| Say::Note(format!("its files are not kept: {error:#}."))),
+            );
+        }
     }
-    let masks = masks::of(runner, run, &plan).await;
-    let kept = blocking(move || kept::collect(&config, &plan, passed)).await?;
-    notes.extend(match kept {
-        // The words name a file, and a process chose that name.
-        Some(Say::Files(words)) => Some(Say::Files(match masks {
-            Ok(masks) if masks.are_all => Masker::new(&masks.values)?.text(&words),
-            _ => "its files are kept.".into(),
-        })),
+    let saves = |plan: &Plan| {
+        passed && plan.caches().next().is_some() && plan.why_caches_not_saved(run).is_none()
+    };
+    if let Some(plan) = plan.ok().filter(saves) {
+        let (_alone, config) = (runner.caches.write().await, runner.config.get());
+        let saved = blocking(move || {
+            let gone = if plan.is_job { job::take_caches(&config, &plan) } else { Vec::new() };
+            Ok([gone, caches::save(&config, &plan)].concat())
+        });
+        let unsaved = saved
+            .await
+            .unwrap_or_else(|error| vec![format!("its caches are not saved: {error:#}.")]);
+        notes.extend(unsaved.into_iter().map(Say::Note));
+    }
+    notes
+}
+
+async fn keep_files(
+    runner: &Runner,
+    run: &Record,
+    plan: &Plan,
+    passed: bool,
+    notes: &mut Vec<Say>,
+) -> Result<()> {
+    // What is said names files, and a process chose those names.
+    let masks = masks::of(runner, run, plan).await.ok().filter(|masks| masks.are_all);
+    let masker = masks.map(|masks| Masker::new(&masks.values)).transpose()?;
+    let masked =
+        |words: String| masker.as_ref().map_or("its files are kept.".into(), |it| it.text(&words));
+    let (config, own) = (runner.config.get(), plan.clone());
+    notes.extend(match blocking(move || kept::collect(&config, &own, passed)).await? {
+        Some(Say::Files(words)) => Some(Say::Files(masked(words))),
         other => other,
     });
-    Ok(notes)
+    if let Some(job) = run.job.as_ref().filter(|job| passed && !job.publish.is_empty()) {
+        let published = publish::publish(runner, run, job, plan).await;
+        notes.push(Say::Note(masked(published.map_err(|error| {
+            match job::is_own_fault(&error) {
+                true => job::OwnFault(masked(format!("{error:#}"))).into(),
+                false => error,
+            }
+        })?)));
+    }
+    Ok(())
 }

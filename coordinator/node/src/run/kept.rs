@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use globset::GlobSet;
 use nix::dir::Dir;
-use nix::fcntl::{OFlag, open, openat};
+use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
 use crate::tree;
@@ -25,18 +26,15 @@ const MAX_DEPTH: usize = 32;
 const READ: OFlag =
     OFlag::O_RDONLY.union(OFlag::O_NOFOLLOW).union(OFlag::O_NONBLOCK).union(OFlag::O_CLOEXEC);
 
-/// Copies what the run's globs match, and gives a sentence about it; `None` if there is nothing to say.
-pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>> {
-    let Some(top) = plan.workspace().filter(|_| !plan.run.process.keep.files.is_empty()) else {
-        return Ok(None);
-    };
-    let into = config.paths().files(&plan.id);
-    tree::remove(&into)?;
-    let (globs, room) = (plan.kept_globs()?, plan.terms.max_kept_files.0);
+/// Copies what `globs` match into the directory `into`, in place of what that held.
+pub fn copy(plan: &Plan, globs: &[String], into: &Path) -> Result<Collector> {
+    let root = plan.kept_root().and_then(|root| plan.on_host(root));
+    let (top, root) = plan.workspace().zip(root).context("there is no workspace")?;
+    tree::remove(into)?;
     let mut kept = Collector {
-        globs,
-        into,
-        room,
+        globs: plan.globs(globs)?,
+        into: into.to_owned(),
+        room: plan.terms.max_kept_files.0,
         names: Vec::new(),
         too_many: 0,
         entries: 0,
@@ -46,19 +44,27 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
     for wanted in [Wanted::Matching, Wanted::BelowMatching] {
         if wanted == Wanted::Matching || kept.has_directory {
             kept.entries = 0;
-            kept.search(
-                open(top, READ | OFlag::O_DIRECTORY, Mode::empty())?,
-                Path::new(""),
-                wanted,
-            )?;
+            // A job may have put anything in the place of its tree.
+            let Ok(root) = tree::open_inside(top.as_ref(), root.as_ref()) else { break };
+            kept.search(root, Path::new(""), wanted)?;
         }
     }
+    Ok(kept)
+}
+
+/// Copies what the run keeps, and gives a sentence about it; `None` if there is nothing to say.
+pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>> {
+    let globs = &plan.run.process.keep.files;
+    if globs.is_empty() {
+        return Ok(None);
+    }
+    let mut kept = copy(plan, globs, &config.paths().files(&plan.id))?;
     if !passed && kept.names.is_empty() && kept.too_many == 0 {
         // A build that failed is expected to leave nothing.
         return Ok(None);
     }
     kept.names.sort();
-    let (count, bytes) = (kept.names.len(), room - kept.room);
+    let (count, bytes) = (kept.names.len(), plan.terms.max_kept_files.0 - kept.room);
     let mut words = match &kept.names[..] {
         [] => "no file is kept.".to_owned(),
         [only] => format!("kept {only} ({bytes} bytes)."),
@@ -89,12 +95,14 @@ enum Wanted {
     TheRest,
 }
 
-struct Collector {
+/// What has been copied.
+pub struct Collector {
     globs: GlobSet,
     into: PathBuf,
     room: u64,
-    names: Vec<String>,
-    too_many: u64,
+    pub names: Vec<String>,
+    /// How many more matched than there was room for.
+    pub too_many: u64,
     entries: u32,
     /// Whether a directory has matched.
     has_directory: bool,
@@ -148,7 +156,9 @@ impl Collector {
         }
         let copy = self.into.join(path);
         tree::make_private(copy.parent().unwrap_or(&self.into))?;
-        self.room -= io::copy(&mut file.take(about.len()), &mut File::create_new(copy)?)?;
+        let mode = 0o600 | about.mode() & 0o100;
+        let mut copy = File::options().write(true).create_new(true).mode(mode).open(copy)?;
+        self.room -= io::copy(&mut file.take(about.len()), &mut copy)?;
         self.names.push(path.display().to_string());
         Ok(())
     }

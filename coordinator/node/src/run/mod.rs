@@ -7,11 +7,13 @@ pub mod execute;
 pub mod finish;
 mod interrupts;
 pub mod janitor;
+mod job;
 mod kept;
 mod line;
 mod masks;
 pub mod preflight;
 pub mod prepare;
+mod publish;
 mod runner;
 
 pub use self::interrupts::Interrupts;

@@ -12,9 +12,9 @@ use ocx_protocol::report::{Exit, Kept, StepEnd, Stream};
 use rusqlite::{Connection, ErrorCode};
 use secrecy::ExposeSecret;
 
-use super::execute;
 use super::interrupts::Interrupt;
 use super::runner::Runner;
+use super::{execute, job};
 use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
 use crate::keeper::{Spec, Target};
@@ -31,6 +31,7 @@ use ocx_core::paths::Absolute;
 use ocx_core::plan::Plan;
 use ocx_core::record::Record;
 use ocx_fossil::repository::{self, Remote, Resolved};
+use ocx_protocol::state::State;
 
 /// How often a run is prepared anew before its fault is taken to last.
 const MAX_POSTPONED: u32 = 30;
@@ -53,7 +54,14 @@ pub async fn prepare(runner: &Runner, id: &RunId, interrupt: Interrupt) {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 Event::Postponed(why.to_owned())
             }
-            None => Event::NotPrepared(format!("{error:#}")),
+            None => {
+                let why = format!("{error:#}");
+                if job::is_own_fault(&error) {
+                    let why = why.clone();
+                    preparing.amend(move |run| run.overrule(State::Failed, why)).await;
+                }
+                Event::NotPrepared(why)
+            }
         },
     };
     // The next coordinator prepares it again.
@@ -101,19 +109,17 @@ impl Preparing<'_> {
         {
             notes.extend(remark);
             plan = runner.granted_plan(&self.run, Some(&checkin)).await?;
-            self.amend(move |run| (run.branch, run.checkin) = (branch, Some(checkin))).await;
+            // A job's branch is the one that it was started for.
+            if !plan.is_job {
+                self.amend(move |run| (run.branch, run.checkin) = (branch, Some(checkin))).await;
+            }
         }
         // Before the checkout, so that build tools find every source newer than what is cached.
-        for (name, _) in plan.caches() {
-            notes.extend(self.restore(&plan, name).await?);
+        for (name, at) in plan.caches() {
+            notes.extend(self.restore(&plan, name, plan.cache_label(name, at)).await?);
         }
         if let Some(tree) = plan.values.get("tree") {
-            make_inside(&plan, tree)?;
-            self.in_jail("checkout", jail::for_checkout(&config, &plan, &find_fossil(&config)?))
-                .await?;
-            // Fossil writes files in the order of their names, which make would take for their ages.
-            let (top, tree) = (top.clone(), on_host(&plan, tree)?);
-            blocking(move || Ok(tree::give_one_time(&top, &tree)?)).await.context("checkout")?;
+            self.check_out(&plan, &top, tree).await?;
         }
         if self.run.has_login && !self.run.letters.contains('i') {
             notes.push(format!(
@@ -126,6 +132,10 @@ impl Preparing<'_> {
         writable.chain(home).try_for_each(|path| make_inside(&plan, path))?;
         let unsaved = plan.caches().next().and_then(|_| plan.why_caches_not_saved(&self.run));
         notes.extend(unsaved.map(|why| format!("Its caches will not be saved: {why}.")));
+        if let Some(of_job) = &self.run.job {
+            notes.extend(job::furnish(runner, &self.run, of_job, &plan).await?);
+            return Ok(Event::Prepared { values: plan.values, notes });
+        }
         for command in Command::all(&plan.run) {
             if needs_plain(&plan, &command) == Some(!is_plain) {
                 is_plain = !is_plain;
@@ -144,6 +154,20 @@ impl Preparing<'_> {
         Ok(Event::Prepared { values: plan.values, notes })
     }
 
+    /// The `checkout` step. A job without a clone gets its tree straight from the mirror.
+    async fn check_out(&mut self, plan: &Plan, top: &Path, tree: &str) -> Result<()> {
+        make_inside(plan, tree)?;
+        let (config, top, tree) = (self.runner.config.get(), top.to_owned(), on_host(plan, tree)?);
+        if let Some(checkin) =
+            self.run.checkin.as_ref().filter(|_| !plan.values.contains_key("clone"))
+        {
+            return self.runner.projects.mirror(&self.run.project)?.export(checkin, tree).await;
+        }
+        self.in_jail("checkout", jail::for_checkout(&config, plan, &find_fossil(&config)?)).await?;
+        // Fossil writes files in the order of their names, which make would take for their ages.
+        blocking(move || Ok(tree::give_one_time(&top, &tree)?)).await.context("checkout")
+    }
+
     async fn amend(&mut self, change: impl FnOnce(&mut Record) + Clone + Send + 'static) {
         let amended = self
             .runner
@@ -153,19 +177,21 @@ impl Preparing<'_> {
     }
 
     /// A `cache` step. A cache that cannot be copied only costs time, so that gives a remark.
-    async fn restore(&mut self, plan: &Plan, name: &str) -> Result<Option<String>> {
+    async fn restore(&mut self, plan: &Plan, name: &str, label: &str) -> Result<Option<String>> {
         let (runner, config) = (self.runner, self.runner.config.get());
         let copy = config.paths().copies(&plan.id).join(name);
         start_afresh(copy.clone()).await.context("cache")?;
         let _unchanged = runner.caches.read().await;
         if !config.paths().caches(&plan.project, &self.run.user).join(name).exists() {
-            return Ok(Some(format!("The cache {name} is empty.")));
+            return Ok(Some(format!("The cache {label} is empty.")));
         }
         let Err(error) = self.in_jail("cache", jail::for_cache(&config, plan, name)).await else {
             return Ok(None);
         };
         start_afresh(copy).await.context("cache")?;
-        Ok(Some(format!("The cache {name} starts empty, since it could not be copied: {error:#}.")))
+        Ok(Some(format!(
+            "The cache {label} starts empty, since it could not be copied: {error:#}."
+        )))
     }
 
     /// A `run` step. Its output goes to the full log, and to the thread if it fails.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow};
+use ocx_protocol::command::command_for;
 use ocx_protocol::order::orders_for;
 
 use ocx_core::ids::ProjectName;
@@ -36,7 +37,7 @@ impl Tx<'_> {
                 thread,
                 &post.user,
                 post.date,
-                !orders.is_empty(),
+                !orders.is_empty() || command_for(&post.text, &self.config.name).is_some(),
                 stops,
             ),
         )?;
@@ -52,6 +53,7 @@ impl Tx<'_> {
         let sql = "SELECT 1 FROM run WHERE project = ?1 AND thread = ?2 AND listens
                    UNION ALL SELECT 1 FROM inbox WHERE project = ?1 AND thread = ?2";
         Ok(!orders_for(&post.text, &self.config.name).is_empty()
+            || command_for(&post.text, &self.config.name).is_some()
             || self.exists(sql, (project.as_str(), post.thread.to_string()))?)
     }
 

@@ -3,11 +3,14 @@
 //! The store is synchronous and reads no clock. A change, the posts that it causes and the slots
 //! that it frees are one transaction; the work that follows is handed out only after the commit.
 
+mod checks;
+mod commands;
 mod feed;
 mod handle;
 mod inbox;
 mod orders;
 mod outbox;
+mod pipelines;
 mod projects;
 mod queue;
 mod reader;
@@ -19,6 +22,7 @@ mod triggers;
 pub use self::feed::Mark;
 pub use self::handle::Handle;
 pub use self::inbox::BATCH;
+pub use self::pipelines::Seen;
 pub use self::reader::{Numbered, Reader, Series};
 pub use self::sweep::{Leftover, out_of_disk};
 pub use self::transaction::{AfterCommit, Store, Tx};

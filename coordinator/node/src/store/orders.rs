@@ -8,7 +8,7 @@ use ocx_core::allowance::HOUR;
 use ocx_core::authority::Authority;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::{Event, Heard};
-use ocx_core::orders::{Action, Answer, Verified, explained};
+use ocx_core::orders::{Action, Answer, Verified, command_in, explained};
 use ocx_fossil::users::Users;
 use ocx_protocol::Refusal;
 use ocx_protocol::order::orders_for;
@@ -33,6 +33,12 @@ impl<'a> Tx<'a> {
     /// Carries out or refuses a post's orders. Returns whether a session may still hear it.
     pub(super) fn obey(&mut self, it: &Verified<'_>) -> Result<bool> {
         let orders = orders_for(&it.post.text, it.node);
+        if let Some(command) = command_in(&it.post.text, it.node, &orders) {
+            let Err((answer, is_heard)) = it.may_command() else {
+                return self.command(it, command);
+            };
+            return answer.iter().try_for_each(|answer| self.answer(it, answer)).map(|()| is_heard);
+        }
         let named =
             orders.stops.iter().flatten().map(|stop| self.record(&stop.run.as_str().into()));
         let mut named: Vec<_> = named.filter_map(Result::transpose).collect::<Result<_>>()?;
@@ -45,7 +51,7 @@ impl<'a> Tx<'a> {
         for action in actions {
             match action {
                 Action::Admit(request) => {
-                    if let Err(refusal) = self.admit(it.authority, *request)? {
+                    if let Err(refusal) = self.admit(Some(it.authority), *request)? {
                         self.answer(it, &it.turn_away(&refusal))?;
                     }
                 }
@@ -64,7 +70,7 @@ impl<'a> Tx<'a> {
     /// Enters the run that is asked for. The inner error is for one that is turned away.
     pub(super) fn admit(
         &mut self,
-        authority: Authority<'_>,
+        authority: Option<Authority<'_>>,
         request: Request,
     ) -> Result<Result<(), Refusal>> {
         let (prior, date) = (self.prior(&request)?, self.server_date(&request.project));
@@ -90,7 +96,12 @@ impl<'a> Tx<'a> {
         let mut stoppers = self.names(
             "SELECT sender FROM early_stop
              WHERE run = ? AND project = ? AND thread = ? AND (admin OR sender = ?) LIMIT 1",
-            [id.as_str(), project, &thread.to_string(), sender],
+            [
+                id.as_str(),
+                project,
+                &thread.as_ref().map(ToString::to_string).unwrap_or_default(),
+                sender,
+            ],
         )?;
         let workspace = request.workspace(self.config);
         Ok(Prior {
@@ -136,7 +147,7 @@ impl<'a> Tx<'a> {
         Ok(())
     }
 
-    fn answer(&mut self, it: &Verified<'_>, answer: &Answer) -> Result<()> {
+    pub(super) fn answer(&mut self, it: &Verified<'_>, answer: &Answer) -> Result<()> {
         let (project, sender) = (it.project, it.receipt.sender.as_str());
         if answer.rationed {
             if self.answers_left(project, sender)? == 0 {

@@ -1,7 +1,7 @@
 //! What the node says. An artifact's bytes are stored with the change that causes it and pushed
 //! until the server has them; its hash is then fixed, so a second push adds nothing.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::{Event, Say};
 use ocx_core::posts;
@@ -60,7 +60,8 @@ impl Tx<'_> {
             return Ok(Err(why));
         }
         let (user, date) = (record.user.clone(), self.server_date(&record.project));
-        let bytes = posts::below(&mut record, &user, date, &report::relayed(text));
+        let bytes = posts::below(&mut record, &user, date, &report::relayed(text))
+            .context("it has no thread")?;
         // Not marked as seen: other sessions of this node hear it through the feed.
         let hash = self.send(&record.project, &bytes)?;
         self.save(&record)?;
@@ -69,9 +70,13 @@ impl Tx<'_> {
     }
 
     pub(super) fn say(&mut self, record: &mut Record, say: &Say) -> Result<()> {
+        if let Some(job) = &mut record.job {
+            job.note(say.clone());
+            return Ok(());
+        }
         let text = posts::text(self.config, self.secret, record, say);
         let (login, date) = (self.login(&record.project)?, self.server_date(&record.project));
-        let bytes = posts::below(record, &login, date, &text);
+        let bytes = posts::below(record, &login, date, &text).context("it has no thread")?;
         self.send_own(&record.project, &bytes).map(drop)
     }
 

@@ -57,6 +57,12 @@ impl Tx<'_> {
         let names = [new.as_str(), old];
         self.execute("UPDATE outbox SET project = ? WHERE project = ?", names)?;
         self.after.push(AfterCommit::Push(new.clone()));
+        for table in ["checks", "branch", "check_thread", "check_request", "owed"] {
+            self.execute(
+                &format!("UPDATE OR IGNORE {table} SET project = ? WHERE project = ?"),
+                names,
+            )?;
+        }
         let sql = "UPDATE run SET project = ? WHERE project = ? AND ended IS NULL RETURNING id";
         let config = self.config;
         for id in self.names::<RunId>(sql, names)? {

@@ -4,8 +4,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use ocx_core::ids::RunId;
+use ocx_core::config::Config;
+use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::record::Record;
+use ocx_core::tokens::Secret;
+use ocx_fossil::Checkin;
+use ocx_protocol::board;
 use rusqlite::{Connection, OpenFlags, Params};
 
 use super::sweep::Leftover;
@@ -53,6 +57,16 @@ impl Reader {
         let found =
             self.records("SELECT swept, record FROM run WHERE id = ?", [id.as_str()])?.pop();
         Ok(found.map(|(swept, run)| (run, swept > Leftover::Log as i64)))
+    }
+
+    /// How the check of `checkin` stands, if there is one.
+    pub fn check_report(
+        &self,
+        node: (&Config, &Secret),
+        project: &ProjectName,
+        checkin: &Checkin,
+    ) -> Result<Option<board::Check>> {
+        super::checks::report(&self.0, node, project, checkin)
     }
 
     /// The oldest live runs, and how many there are in all.

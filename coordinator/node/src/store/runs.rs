@@ -16,7 +16,7 @@ impl Tx<'_> {
         let (id, project) = (record.id.as_str(), record.project.as_str());
         self.execute(
             "INSERT INTO run(id, project, thread, workspace, party, record) VALUES(?, ?, ?, ?, ?, '')",
-            (id, project, record.thread.to_string(), &record.workspace, record.party()),
+            (id, project, record.thread.as_ref().map(ToString::to_string).unwrap_or_default(), &record.workspace, record.party()),
         )?;
         if let Some(message) = message {
             self.execute(
@@ -80,11 +80,15 @@ impl Tx<'_> {
         }
         if before.is_live() && !record.is_live() {
             self.tag_result(&record)?;
+            self.ended.push(record.clone());
             self.execute("DELETE FROM heard WHERE run = ?", [id.as_str()])?;
             self.execute("DELETE FROM message WHERE run = ?", [id.as_str()])?;
         }
         if record != before {
             self.save(&record)?;
+            if record.job.is_some() {
+                self.touch_check(&record)?;
+            }
         }
         if discriminant(&record.state.phase) != discriminant(&before.state.phase) {
             self.after.push(AfterCommit::Changed(record.into()));

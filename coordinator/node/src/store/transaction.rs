@@ -18,8 +18,11 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction};
 use crate::clock::Clock;
 
 /// Each brings the store from its index to the next version. Released ones never change.
-pub(super) const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+pub(super) const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+];
 
 /// What the daemon must do after a commit.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +31,10 @@ pub enum AfterCommit {
     Work(Box<Record>, Work),
     /// This project's outbox has grown.
     Push(ProjectName),
+    /// One of this project's checks has changed.
+    Checked(ProjectName),
+    /// A command has asked for a check of this project.
+    Requested(ProjectName),
     /// A run has a new phase, which the operator's log should show.
     Changed(Box<Record>),
 }
@@ -118,10 +125,11 @@ impl Store {
     ) -> Result<(T, Vec<AfterCommit>)> {
         let Self { db, secret, transient, config } = self;
         let (db, after, checked) = (db.transaction()?, Vec::new(), Vec::new());
-        let mut tx = Tx { db, config, secret, transient, now, after, checked };
+        let mut tx = Tx { db, config, secret, transient, now, after, checked, ended: Vec::new() };
         let changes = tx.db.total_changes();
         let value = change(&mut tx)?;
         tx.wake_due()?;
+        tx.follow_ended_runs()?;
         tx.hand_out_slots()?;
         if tx.db.total_changes() != changes {
             tx.execute("REPLACE INTO meta VALUES('tick', ?)", [now.tick])?;
@@ -179,6 +187,8 @@ pub struct Tx<'a> {
     pub(super) after: Vec<AfterCommit>,
     /// Runs that began to wait for a slot in this transaction.
     pub(super) checked: Vec<RunId>,
+    /// Runs that have ended in it, and whose checks and commands do not know yet.
+    pub(super) ended: Vec<Record>,
 }
 
 impl Tx<'_> {

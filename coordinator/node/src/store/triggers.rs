@@ -12,7 +12,7 @@ use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::{Event, Say};
 use ocx_core::posts;
 use ocx_core::record::Record;
-use ocx_core::triggers::{self, Check, Dealt, Memory};
+use ocx_core::triggers::{self, Dealt, Live, Memory};
 use ocx_fossil::Leaf;
 use ocx_fossil::artifact::{self, Post, Thread};
 use ocx_fossil::pages::Receipt;
@@ -26,11 +26,17 @@ impl Tx<'_> {
     /// It is zero while one of them has never had a look.
     pub fn triggers_due(&self, project: &ProjectName) -> Result<Option<i64>> {
         let all = self.config.project.get(project).into_iter().flat_map(|it| &it.trigger);
-        let dues = all.map(|(name, config)| Ok(triggers::due(config, self.looked(project, name)?)));
-        Ok(dues.collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+        let dues =
+            all.map(|(name, config)| Ok(triggers::due(config.into(), self.looked(project, name)?)));
+        Ok(dues
+            .chain([self.pipelines_due(project)])
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .min())
     }
 
-    fn looked(&self, project: &str, name: &str) -> Result<Option<i64>> {
+    pub(super) fn looked(&self, project: &str, name: &str) -> Result<Option<i64>> {
         self.value(
             "SELECT looked FROM trigger_look WHERE project = ? AND name = ?",
             [project, name],
@@ -51,17 +57,20 @@ impl Tx<'_> {
             let sql = "SELECT record FROM run INDEXED BY run_live
                        WHERE project = ? AND ended IS NULL AND trigger_name = ? ORDER BY seq";
             let live = self.records(sql, [project.as_str(), name])?;
-            let look = triggers::look(config, &before, leaves, &live, self.now.date);
+            let as_live: Vec<Live> = live.iter().map(Live::from).collect();
+            let look = triggers::look(config.into(), &before, leaves, &as_live, self.now.date);
             self.remember(project, name, &before, &look.memory)?;
             for check in look.checks {
-                self.fire(project, authority, (name, config), check)?;
+                let replaces: Vec<RunId> =
+                    check.replaces.iter().map(|it| live[*it].id.clone()).collect();
+                self.fire(project, authority, (name, config), &check.leaf, &replaces)?;
             }
             is_behind |= look.is_behind;
         }
         Ok(is_behind)
     }
 
-    fn memory(&self, project: &str, name: &str) -> Result<Memory> {
+    pub(super) fn memory(&self, project: &str, name: &str) -> Result<Memory> {
         let sql =
             "SELECT branch, checkin, passed_over FROM trigger_leaf WHERE project = ? AND name = ?";
         let leaf = |(branch, checkin, passed_over): (String, String, bool)| {
@@ -72,7 +81,13 @@ impl Tx<'_> {
         Ok(Memory { looked: self.looked(project, name)?, leaves })
     }
 
-    fn remember(&self, project: &str, name: &str, before: &Memory, now: &Memory) -> Result<()> {
+    pub(super) fn remember(
+        &self,
+        project: &str,
+        name: &str,
+        before: &Memory,
+        now: &Memory,
+    ) -> Result<()> {
         for (leaf, dealt) in &now.leaves {
             if before.leaves.get(leaf) != Some(dealt) {
                 let passed_over = *dealt == Dealt::PassedOver;
@@ -91,16 +106,18 @@ impl Tx<'_> {
         Ok(())
     }
 
-    fn fire(
+    /// Posts and admits a run of `leaf`, in the place of the queued runs that it `replaces`.
+    pub(super) fn fire(
         &mut self,
         project: &ProjectName,
         authority: Authority<'_>,
         trigger @ (name, config): (&str, &TriggerConfig),
-        Check { leaf, replaces }: Check,
-    ) -> Result<()> {
+        leaf: &Leaf,
+        replaces: &[RunId],
+    ) -> Result<RunId> {
         let (login, now) = (&authority.project.login, self.server_date(project));
         let mut places = Vec::new();
-        for id in &replaces {
+        for id in replaces {
             let words = format!("a run of check-in {:.12} takes its place.", leaf.checkin);
             places.extend(self.amend_and_say(id, |run| (run.queued, Some(Say::Note(words))))?);
             self.apply(id, Event::End(Reason::Stopped { by: login.to_string() }))?;
@@ -124,10 +141,10 @@ impl Tx<'_> {
         let id = RunId::from(hash.as_str());
         let receipt = Receipt { sender: login.clone(), time: now / 1000, only_a_post: true };
         let post = Post { hash, thread, user: login.to_string(), date, text };
-        let source = Source::Trigger(name.to_owned(), leaf);
+        let source = Source::Trigger(name.to_owned(), leaf.clone());
         let request = Request::in_post(project, &post, &receipt, source, Ok(run));
-        self.admit(authority, request)?.map_err(|refusal| anyhow!("{refusal}"))?;
-        self.amend(&id, |run| run.queued = places.into_iter().min())
+        self.admit(Some(authority), request)?.map_err(|refusal| anyhow!("{refusal}"))?;
+        self.amend(&id, |run| run.queued = places.into_iter().min()).map(|()| id)
     }
 
     /// Tags the check-in of a trigger's run that has just ended.

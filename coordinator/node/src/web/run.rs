@@ -69,8 +69,8 @@ fn summary(view: &View, run: &Record) -> Markup {
         html! { a href=[server.map(|url| format!("{url}/{page}"))] { code { (short_hash(label)) } } }
     };
     let post = match run.thread {
-        Thread::Forum(_) => format!("forumpost/{}", run.id),
-        Thread::Ticket(_) => run.thread.to_string(),
+        Some(Thread::Forum(_)) => format!("forumpost/{}", run.id),
+        _ => run.page(),
     };
     html! {
         h1 { @if run.objective.is_empty() { "Run " (short_hash(&run.id)) } @else { (run.objective) } }

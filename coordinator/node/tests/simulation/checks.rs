@@ -39,7 +39,7 @@ pub fn on_admission(world: &World, run: &Record) {
     world.note(what, format_args!("{:.12} of {checkin:.12} on {branch}", run.id));
     world.asked.borrow_mut().push(Asked {
         id: run.id.to_string(),
-        thread: run.thread.clone(),
+        thread: run.thread.clone().unwrap(),
         sender: "node",
         user: "builder",
         fate: Fate::Allowed,

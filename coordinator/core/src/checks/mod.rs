@@ -1,0 +1,18 @@
+//! Pipelines. A check is all the jobs of one check-in on this node, and each job that runs is a run.
+//!
+//! Something asks for a check ([`Request`]), the node gathers [`Facts`] about the check-in, and
+//! [`Check::start`] picks the jobs. From then on [`Check::advance`] says which may run, until the check
+//! has a verdict, which [`announce`] puts on the check-in and in the forum.
+
+pub mod announce;
+mod facts;
+mod grants;
+mod launch;
+mod start;
+mod state;
+pub mod trust;
+pub mod words;
+
+pub use self::facts::{Asker, Cause, Facts, File, Request, Target};
+pub use self::launch::request;
+pub use self::state::{Check, Entry, Status};

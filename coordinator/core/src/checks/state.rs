@@ -1,0 +1,303 @@
+//! A check, and how its jobs move on. It is stored as JSON, so a field is only ever added, with a default.
+
+use ocx_fossil::Checkin;
+use ocx_protocol::board;
+use ocx_protocol::state::State;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::RunId;
+use crate::record::Record;
+
+/// Where a job of a check is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Status {
+    /// It runs once the jobs that it needs have passed.
+    #[default]
+    Pending,
+    /// It runs once a trusted login approves.
+    Waiting,
+    /// It has a live run.
+    Live,
+    /// It has this verdict, for this reason.
+    Ended(State, Option<String>),
+    /// It asks for what the node does not grant, as these lines say.
+    NotGranted(String),
+    /// Nothing that matters to it has changed since it passed on this check-in.
+    Unchanged(Checkin),
+    /// It needs this table, which does not run on this check-in.
+    NotHere(String),
+    /// It needs this job, which came to this verdict.
+    Blocked(String, State),
+}
+
+/// One job of a check.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    /// Its name.
+    pub name: String,
+    /// Its table's name.
+    pub table: String,
+    /// The tables that it needs.
+    pub needs: Vec<String>,
+    /// Where it is.
+    pub status: Status,
+    /// Its latest run.
+    pub run: Option<RunId>,
+    /// The tag that started it.
+    pub tag: Option<String>,
+    /// Whether the check passes even if it fails.
+    pub allow_failure: bool,
+    /// Whether it runs only on the word of a trusted login.
+    pub needs_trust: bool,
+    /// Whether it has that word.
+    pub is_trusted: bool,
+    /// Whether it is tried once more after an error.
+    pub may_retry: bool,
+    /// Whether its wait for approval has been posted.
+    pub is_announced: bool,
+}
+
+/// All the jobs of one check-in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    /// The check-in.
+    pub checkin: Checkin,
+    /// Its branch.
+    pub branch: String,
+    /// The name on it.
+    pub author: String,
+    /// The start of its comment.
+    pub comment: String,
+    /// The hash of its `ocx.toml`, under which the store has the text.
+    pub file: Option<String>,
+    /// A verdict that needs no job, and why.
+    pub fault: Option<(State, String)>,
+    /// Its jobs, in the file's order.
+    pub jobs: Vec<Entry>,
+    /// How many runs it has had.
+    pub runs: u64,
+    /// When it last began, in Unix milliseconds.
+    pub began: i64,
+    /// When it then came to its verdict.
+    pub ended: Option<i64>,
+    /// Its place in the order of its branch's checks, if the branch's name has led to it.
+    pub turn: Option<i64>,
+    /// The verdict that the check-in is tagged with.
+    pub marked: Option<State>,
+    /// Whether the node has made the check-in red.
+    pub is_coloured: bool,
+    /// Whether the check-in has a colour that is not the node's to change.
+    pub keeps_colour: bool,
+    /// The date of the latest artifact about it.
+    pub last_date: i64,
+    /// The thread in which its waiting jobs were announced.
+    pub thread: Option<String>,
+}
+
+impl Entry {
+    /// Whether it runs or will, with no more being asked.
+    pub fn is_live(&self) -> bool {
+        matches!(self.status, Status::Pending | Status::Live)
+    }
+
+    /// Whether the jobs that need it may run.
+    pub fn has_passed(&self) -> bool {
+        matches!(self.status, Status::Ended(State::Passed, _) | Status::Unchanged(_))
+    }
+
+    /// Whether it has passed or failed.
+    pub fn has_a_result(&self) -> bool {
+        self.has_passed()
+            || self.bearing() == State::Failed
+            || matches!(self.status, Status::Ended(State::Failed, _))
+    }
+
+    /// Whether a word of a command names it.
+    pub fn is_named(&self, words: &[String]) -> bool {
+        words.is_empty() || words.iter().any(|word| *word == self.name || *word == self.table)
+    }
+
+    /// What it makes of the check's verdict, once nothing runs.
+    fn bearing(&self) -> State {
+        match self.status {
+            Status::Ended(State::Failed, _) | Status::Blocked(_, State::Failed)
+                if self.allow_failure =>
+            {
+                State::Passed
+            }
+            Status::Ended(verdict, _) | Status::Blocked(_, verdict) => verdict,
+            Status::NotGranted(_) => State::Failed,
+            Status::Unchanged(_) => State::Passed,
+            Status::NotHere(_) => State::Skipped,
+            // With nothing running, it is pending only behind a job that waits.
+            Status::Waiting | Status::Pending => State::Waiting,
+            Status::Live => State::Running,
+        }
+    }
+}
+
+impl Check {
+    /// Whether a job of it has a live run.
+    pub fn is_live(&self) -> bool {
+        self.jobs.iter().any(|job| job.status == Status::Live)
+    }
+
+    /// Its verdict. It passes only if every job that runs here has passed or may fail.
+    pub fn verdict(&self) -> State {
+        let all = self.jobs.iter().map(Entry::bearing).chain(self.fault.as_ref().map(|it| it.0));
+        let all: Vec<State> = all.collect();
+        [State::Running, State::Failed, State::Error, State::Stopped, State::Waiting, State::Passed]
+            .into_iter()
+            .find(|verdict| all.contains(verdict))
+            .unwrap_or(State::Skipped)
+    }
+
+    /// Takes in the end of one of its runs.
+    pub fn run_ended(&mut self, run: &Record) {
+        let is_its =
+            |job: &&mut Entry| job.status == Status::Live && job.run == Some(run.id.clone());
+        let Some(job) = self.jobs.iter_mut().find(is_its) else { return };
+        let (verdict, why) = run.verdict();
+        job.status = if verdict == State::Error && std::mem::take(&mut job.may_retry) {
+            Status::Pending
+        } else {
+            Status::Ended(verdict, why)
+        };
+    }
+
+    /// Moves on every job that can, and gives the indexes of those that need a run now.
+    pub fn advance(&mut self) -> Vec<usize> {
+        let (mut ready, mut moved) = (Vec::new(), true);
+        while std::mem::take(&mut moved) {
+            for index in 0..self.jobs.len() {
+                let job = &self.jobs[index];
+                if !matches!(job.status, Status::Pending | Status::Waiting) {
+                    continue;
+                }
+                let next = self.next_status(job);
+                ready.extend((next == Status::Live).then_some(index));
+                moved |= next != job.status;
+                self.jobs[index].status = next;
+            }
+        }
+        ready
+    }
+
+    fn next_status(&self, job: &Entry) -> Status {
+        let mut has_all = true;
+        for table in &job.needs {
+            let mut needed = self.jobs.iter().filter(|it| it.table == *table).peekable();
+            if needed.peek().is_none() {
+                return Status::NotHere(table.clone());
+            }
+            for needed in needed.filter(|it| !it.has_passed()) {
+                match needed.status {
+                    Status::NotHere(_) => return Status::NotHere(table.clone()),
+                    Status::NotGranted(_) => {
+                        return Status::Blocked(needed.name.clone(), State::Failed);
+                    }
+                    Status::Ended(verdict, _) | Status::Blocked(_, verdict) => {
+                        return Status::Blocked(needed.name.clone(), verdict);
+                    }
+                    _ => has_all = false,
+                }
+            }
+        }
+        match (has_all, job.needs_trust && !job.is_trusted) {
+            (false, _) => Status::Pending,
+            (true, true) => Status::Waiting,
+            (true, false) => Status::Live,
+        }
+    }
+
+    /// Gives the word of a trusted login to the jobs that lack it now. Returns whether any did.
+    pub fn approve(&mut self) -> bool {
+        let lacks = |job: &&mut Entry| {
+            let is_ahead =
+                matches!(job.status, Status::Pending | Status::Waiting | Status::Blocked(..));
+            is_ahead && job.needs_trust && !job.is_trusted
+        };
+        self.jobs.iter_mut().filter(lacks).map(|job| job.is_trusted = true).count() > 0
+    }
+
+    /// Stops every job that has no run yet, and gives the live runs of the others.
+    pub fn stop(&mut self, why: &str) -> Vec<RunId> {
+        for job in &mut self.jobs {
+            job.may_retry = false;
+            if matches!(job.status, Status::Pending | Status::Waiting) {
+                job.status = Status::Ended(State::Stopped, Some(why.to_owned()));
+            }
+        }
+        self.live_runs().cloned().collect()
+    }
+
+    /// The ids of its live runs.
+    pub fn live_runs(&self) -> impl Iterator<Item = &RunId> {
+        self.jobs.iter().filter(|job| job.status == Status::Live).filter_map(|job| job.run.as_ref())
+    }
+
+    /// How it stands on `node`, given the latest run of each job and the link to a run's page.
+    pub fn report(
+        &self,
+        node: &str,
+        runs: &[Option<Record>],
+        link: impl Fn(&RunId) -> Option<String>,
+    ) -> board::Check {
+        let mut report = board::Check::default();
+        (report.node, report.checkin) = (node.to_owned(), self.checkin.to_string());
+        (report.branch, report.author) = (self.branch.clone(), self.author.clone());
+        (report.comment, report.verdict) = (self.comment.clone(), self.verdict());
+        (report.began, report.ended) = (self.began, self.ended);
+        let not_granted = self.jobs.iter().find_map(|job| match &job.status {
+            Status::NotGranted(lines) => Some(lines),
+            _ => None,
+        });
+        report.fault = self.fault.as_ref().map(|(_, why)| why).or(not_granted).cloned();
+        for (entry, run) in self.jobs.iter().zip(runs) {
+            let mut job = board::Job::default();
+            (job.name, job.allow_failure) = (entry.name.clone(), entry.allow_failure);
+            (job.verdict, job.why) = match &entry.status {
+                Status::Pending => {
+                    (State::Queued, Some(format!("it needs {}", entry.needs.join(", "))))
+                }
+                Status::Waiting => (State::Waiting, Some(self.how_to_approve(node))),
+                Status::Live => run.as_ref().map(Record::verdict).unwrap_or_default(),
+                Status::Ended(verdict, why) => (*verdict, why.clone()),
+                Status::NotGranted(lines) => (State::Failed, Some(lines.clone())),
+                Status::Unchanged(since) => {
+                    let why =
+                        format!("nothing that matters has changed since it passed on {since:.12}");
+                    (State::Skipped, Some(why))
+                }
+                Status::NotHere(table) => {
+                    (State::Skipped, Some(format!("it needs {table}, which does not run here")))
+                }
+                Status::Blocked(needed, _) => {
+                    (State::Skipped, Some(format!("it needs {needed}, which did not pass")))
+                }
+            };
+            job.allow_failure &= !matches!(entry.status, Status::NotGranted(_));
+            if let Some((run, of_job)) = run.as_ref().and_then(|run| Some((run, run.job.as_ref()?)))
+            {
+                (job.run, job.link) = (Some(run.id.to_string()), link(&run.id));
+                let took = run.ended.and_then(|ended| run.took(ended));
+                job.millis = took.and_then(|took| took.as_millis().try_into().ok());
+                (job.output, job.notes) = (of_job.output.clone(), of_job.notes.clone());
+                for of_step in &of_job.steps {
+                    let mut step = board::Step::default();
+                    step.name.clone_from(&of_step.name);
+                    (step.verdict, step.millis) = (of_step.verdict, of_step.millis);
+                    job.steps.push(step);
+                }
+            }
+            report.jobs.push(job);
+        }
+        report
+    }
+
+    fn how_to_approve(&self, node: &str) -> String {
+        format!("it runs when a trusted login posts: @{node} approve {:.12}", self.checkin)
+    }
+}

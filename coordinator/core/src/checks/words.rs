@@ -1,0 +1,148 @@
+//! Posts about checks. They are for people, and hold no JSON. Every name and all output stay text.
+
+use ocx_protocol::board::{Check, Job};
+use ocx_protocol::markdown::{indented, inline};
+use ocx_protocol::report::{Kept, rounded};
+use ocx_protocol::state::State;
+
+/// The lines of output that a post shows, so that they fit on a screen with the words above them.
+const LINES: usize = 16;
+const LONGEST_LINE: usize = 200;
+/// The jobs that a post names.
+const NAMED: usize = 10;
+
+/// The title of the thread about a branch that has turned red.
+pub fn red_title(check: &Check) -> String {
+    let job = check.jobs.iter().find(|job| job.verdict == State::Failed && !job.allow_failure);
+    let job = job.map_or("ocx.toml", |job| &job.name);
+    format!("{} is red: {} failed on {}", in_title(&check.branch), in_title(job), check.node)
+}
+
+/// The title of the thread about jobs that wait.
+pub fn waiting_title(check: &Check, job: &str) -> String {
+    format!("{} waits for approval on {} ({})", in_title(job), check.node, in_title(&check.branch))
+}
+
+/// Fossil shows a title with its markup, so a name may bring none.
+fn in_title(name: &str) -> String {
+    let plain = |c: char| if c.is_alphanumeric() || "-_./+ ()=,".contains(c) { c } else { '_' };
+    name.chars().take(60).map(plain).collect()
+}
+
+/// The post about the jobs of these names, which wait for approval.
+pub fn waiting(check: &Check, jobs: &[String]) -> String {
+    let names: Vec<String> = jobs.iter().take(NAMED).map(|name| inline(name)).collect();
+    format!(
+        "**Waiting**: {} of {}.\n\nA job that has secrets, publishes or reads a private project runs \
+         only on the word of a login that {} trusts. If you are one, read the check-in and what came \
+         before it, and then reply:\n\n    @{} approve {:.12}\n",
+        names.join(", "),
+        checkin(check),
+        inline(&check.node),
+        check.node,
+        check.checkin,
+    )
+}
+
+/// The post about a check that has its verdict. With `is_mended`, it has turned its branch green.
+pub fn verdict(check: &Check, is_mended: bool) -> String {
+    let (node, branch) = (&check.node, inline(&check.branch));
+    let (first, rest) = check.verdict.name().split_at(1);
+    let mut text =
+        format!("**{}{rest}** on {}: {}.", first.to_uppercase(), inline(node), checkin(check));
+    if is_mended {
+        text += &format!(" The branch {branch} is green again.");
+    }
+    text.push('\n');
+    let is_notable = |job: &&Job| !matches!(job.verdict, State::Passed | State::Skipped);
+    let mut notable: Vec<&Job> = check.jobs.iter().filter(is_notable).collect();
+    notable.sort_by_key(|job| (job.allow_failure, job.verdict != State::Failed));
+    if let Some(fault) = &check.fault {
+        text += &indented(fault);
+        notable.retain(|job| job.why.as_ref() != Some(fault));
+    }
+    for (index, job) in notable.iter().take(NAMED).enumerate() {
+        let output = job.output.as_ref().filter(|_| index == 0 && check.verdict != State::Passed);
+        text += &format!("\n{}\n", line_of(job));
+        text.extend(output.map(|output| indented(&excerpt(output))));
+    }
+    if let Some(more @ 1..) = notable.len().checked_sub(NAMED) {
+        text += &format!("\n{more} more jobs did not pass.\n");
+    }
+    let passed = check.jobs.iter().filter(|job| job.verdict == State::Passed).count();
+    let total = check.jobs.len();
+    text +=
+        &format!("\n{passed} of {total} jobs passed: see [the board](/uv/ocx/{node}/index.md).");
+    if matches!(check.verdict, State::Failed | State::Error | State::Stopped) {
+        text += &format!(" To run the rest again, reply `@{node} retry`.");
+    }
+    text + "\n"
+}
+
+/// Fossil lists a post on the page of each check-in that it links to.
+fn checkin(check: &Check) -> String {
+    let comment: String =
+        check.comment.lines().next().unwrap_or_default().chars().take(80).collect();
+    format!(
+        "check-in [{:.12}](/info/{}) on {} by {}, “{}”",
+        check.checkin,
+        check.checkin,
+        inline(&check.branch),
+        inline(&check.author),
+        inline(&comment),
+    )
+}
+
+fn line_of(job: &Job) -> String {
+    let verdict = match job.verdict {
+        State::Failed if job.allow_failure => "failed, as it may",
+        State::Failed => "failed",
+        State::Error => "could not run",
+        State::Stopped => "was stopped",
+        _ => "is waiting",
+    };
+    let took =
+        job.millis.map(|ms| format!(" after {}", rounded(std::time::Duration::from_millis(ms))));
+    let why = job.why.as_ref().map(|why| format!(": {}", inline(why)));
+    let link = job.link.as_ref().map(|link| format!(" [Full log]({link})"));
+    let [took, why, link] = [took, why, link].map(Option::unwrap_or_default);
+    format!("The job **{}** {verdict}{took}{why}.{link}", inline(&job.name))
+}
+
+/// The end of the output. If the first error stands further up, as a compiler's does after a parallel
+/// build or its own follow-on errors, its lines come first.
+fn excerpt(output: &Kept) -> String {
+    let whole = match output.left_out {
+        0 => format!("{}{}", output.head, output.tail),
+        _ => format!("{}\n...\n{}", output.head, output.tail),
+    };
+    let lines: Vec<&str> = whole.trim_end().lines().collect();
+    let is_error = |line: &&str| {
+        ["error:", "error[", "Error:", "ERROR:", "undefined reference"]
+            .iter()
+            .any(|it| line.contains(it))
+    };
+    let end = lines.len().saturating_sub(LINES);
+    let shown = match lines.iter().position(is_error).filter(|first| *first < end) {
+        Some(first) => {
+            let from = first.saturating_sub(1);
+            [&lines[from..from + LINES - 6], &["..."], &lines[lines.len() - 5..]].concat()
+        }
+        None => lines[end..].to_vec(),
+    };
+    shown.iter().map(|line| format!("{line:.LONGEST_LINE$}")).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_shows_however_much_comes_before_and_after_it() {
+        let noise = "compiling\n".repeat(100);
+        let head = format!("{noise}a.c:1:2: error: expected ';'\n{noise}make: *** Error 2\n");
+        let shown = excerpt(&Kept { head, ..Kept::default() });
+        assert_eq!(shown.lines().count(), LINES);
+        assert!(shown.contains("a.c:1:2") && shown.ends_with("Error 2"), "{shown}");
+    }
+}

@@ -1,0 +1,101 @@
+//! `[project.NAME.ci]`: the bounds within which a project's own `ocx.toml` is carried out.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use super::trigger::Branches;
+use crate::ids::ProjectName;
+use crate::paths::Absolute;
+
+/// One project's CI.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CiConfig {
+    /// The user whose grants bound every job.
+    pub user: String,
+    /// The branches whose check-ins are checked.
+    #[serde(default = "Branches::all")]
+    pub branches: Branches,
+    /// Logins whose check-ins and tags may have secrets and publish, beside admins.
+    #[serde(default)]
+    pub trusted: Vec<String>,
+    /// Logins that may say `check` and `retry`, beside those and all who may push.
+    #[serde(default)]
+    pub asked_by: Vec<String>,
+    /// What is posted in the forum.
+    #[serde(default)]
+    pub report: Report,
+    /// The directory of unversioned files in which jobs may publish.
+    pub publish: Option<String>,
+    /// Other projects of this node that jobs may read.
+    #[serde(default)]
+    pub also: Vec<ProjectName>,
+    /// The branch whose file sets schedules; by default the repository's main one.
+    pub main_branch: Option<String>,
+    /// Host paths that jobs see beside the system's.
+    #[serde(default)]
+    pub read_only: Vec<Absolute>,
+    /// Variables of every job, unless it sets them itself.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}
+
+/// Which verdicts are posted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Report {
+    /// One that turns a branch red, and the one that turns it green again.
+    #[default]
+    Changes,
+    /// Each that is red.
+    Failures,
+    /// None.
+    Never,
+}
+
+impl CiConfig {
+    /// What the name of a published file starts with.
+    pub fn publish_prefix(&self) -> Option<String> {
+        self.publish.as_ref().map(|directory| format!("{}/", directory.trim_end_matches('/')))
+    }
+
+    /// Checks the table at `key`, given which users and other projects there are.
+    pub(super) fn check(
+        &self,
+        key: &str,
+        is_user: impl Fn(&str) -> bool,
+        is_other_project: impl Fn(&ProjectName) -> bool,
+    ) -> Result<()> {
+        let user = &self.user;
+        ensure!(
+            is_user(user),
+            "{key}.user: {user:?} has no table; add one for it, as for any user"
+        );
+        for other in &self.also {
+            ensure!(
+                is_other_project(other),
+                "{key}.also: {other:?} is no other project of this node"
+            );
+        }
+        for (list, logins) in [("trusted", &self.trusted), ("asked_by", &self.asked_by)] {
+            ensure!(
+                !logins.iter().any(|it| it == "*"),
+                "{key}.{list}: \"*\" is not a login; list logins"
+            );
+        }
+        if let Some(prefix) = self.publish_prefix() {
+            let plain = prefix.split_terminator('/').all(ocx_protocol::run::is_plain_name);
+            ensure!(
+                plain && !prefix.to_ascii_lowercase().starts_with("ocx/"),
+                "{key}.publish: {prefix:?} is not a directory like \"releases/\", outside \"ocx/\""
+            );
+        }
+        for (name, value) in &self.env {
+            let is_fit = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
+            ensure!(is_fit, "{key}.env: {name:?} cannot be a variable");
+        }
+        Ok(())
+    }
+}

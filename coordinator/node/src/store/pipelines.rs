@@ -1,0 +1,188 @@
+//! What asks for checks: new leaves, new tags and schedules. They are remembered as triggers' are,
+//! under names that no trigger can have.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+use ocx_core::checks::{Cause, Check, Facts, Request, Target};
+use ocx_core::config::Schedule;
+use ocx_core::ids::ProjectName;
+use ocx_core::triggers::{self, Live, Watch};
+use ocx_fossil::users::Users;
+use ocx_fossil::{Checkin, Leaf};
+
+use super::transaction::{AfterCommit, Tx};
+
+const BRANCHES: &str = "/branches";
+const TAGS: &str = "/tags";
+const SCHEDULE: &str = "/schedule ";
+
+/// What a look at the mirror has found.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    /// Every open leaf, newest first.
+    pub leaves: Vec<Leaf>,
+    /// Every tag that may start a job, newest first.
+    pub tags: Vec<Leaf>,
+    /// The main branch's newest leaf, with the schedules in its file.
+    pub main: Option<(Checkin, Vec<String>)>,
+}
+
+impl Tx<'_> {
+    /// When, in Unix milliseconds, the project's pipelines need a look even if nothing is committed.
+    pub(super) fn pipelines_due(&self, project: &ProjectName) -> Result<Option<i64>> {
+        let has_ci = self.config.project.get(project).is_some_and(|it| it.ci.is_some());
+        if has_ci && self.looked(project, BRANCHES)?.is_none() {
+            return Ok(Some(0));
+        }
+        let schedules = self.schedules(project)?.into_iter().filter(|_| has_ci);
+        let at_once = self.next_request(project)?.map(|_| 1);
+        Ok(schedules.filter_map(|(when, looked)| next_time(&when, looked)).chain(at_once).min())
+    }
+
+    /// Each schedule with when it last fired.
+    fn schedules(&self, project: &ProjectName) -> Result<BTreeMap<String, i64>> {
+        let sql = "SELECT substr(name, length(?2) + 1), looked FROM trigger_look
+                   WHERE project = ?1 AND name GLOB ?2 || '*'";
+        Ok(self.rows(sql, [project.as_str(), SCHEDULE])?.into_iter().collect())
+    }
+
+    /// Asks for the checks that what was seen calls for. Returns whether any is left for later.
+    pub fn pull_pipelines(&mut self, project: &ProjectName, seen: &Seen) -> Result<bool> {
+        let Some(ci) = self.config.project.get(project).and_then(|it| it.ci.as_ref()) else {
+            return Ok(false);
+        };
+        let sql = "SELECT record FROM checks WHERE project = ? AND live ORDER BY seq";
+        let checks = self.column::<String>(sql, [project.as_str()])?;
+        let checks = checks.iter().map(|json| serde_json::from_str(json));
+        let checks: Vec<Check> = checks.collect::<Result<_, _>>()?;
+        let as_live = |check: &Check| Live {
+            leaf: Leaf { branch: check.branch.clone(), checkin: check.checkin.clone() },
+            is_queued: self.has_not_begun(check),
+        };
+        let live: Vec<Live> = checks.iter().map(as_live).collect();
+
+        let before = self.memory(project, BRANCHES)?;
+        let watch = Watch { branches: &ci.branches, schedule: None };
+        let look = triggers::look(watch, &before, &seen.leaves, &live, self.now.date);
+        self.remember(project, BRANCHES, &before, &look.memory)?;
+        for check in look.checks {
+            let replaced = check.replaces.iter().map(|index| checks[*index].checkin.clone());
+            self.ask_for(project, check.leaf.checkin, Cause::Commit(replaced.collect()))?;
+        }
+        let before = self.memory(project, TAGS)?;
+        let tagged = triggers::look_at_tags(&before, &seen.tags, live.len(), self.now.date);
+        self.remember(project, TAGS, &before, &tagged.memory)?;
+        for check in tagged.checks {
+            self.ask_for(project, check.leaf.checkin, Cause::Tag(check.leaf.branch))?;
+        }
+        self.keep_schedules(project, seen)?;
+        self.forget_closed(project, &seen.leaves)?;
+        Ok(look.is_behind || tagged.is_behind)
+    }
+
+    fn keep_schedules(&mut self, project: &ProjectName, seen: &Seen) -> Result<()> {
+        let (mut known, date) = (self.schedules(project)?, self.now.date);
+        for (head, when) in
+            seen.main.iter().flat_map(|(head, all)| all.iter().map(move |it| (head, it)))
+        {
+            let looked = known.remove(when);
+            let is_due = looked.and_then(|at| next_time(when, at)).is_some_and(|due| due <= date);
+            if looked.is_none() || is_due {
+                let row = (project.as_str(), format!("{SCHEDULE}{when}"), date);
+                self.execute("REPLACE INTO trigger_look VALUES(?, ?, ?)", row)?;
+            }
+            if is_due {
+                self.ask_for(project, head.clone(), Cause::Schedule(when.clone()))?;
+            }
+        }
+        for gone in known.into_keys() {
+            let sql = "DELETE FROM trigger_look WHERE project = ? AND name = ?";
+            self.execute(sql, (project.as_str(), format!("{SCHEDULE}{gone}")))?;
+        }
+        Ok(())
+    }
+
+    fn forget_closed(&mut self, project: &ProjectName, leaves: &[Leaf]) -> Result<()> {
+        let open: HashSet<&str> = leaves.iter().map(|leaf| leaf.branch.as_str()).collect();
+        for name in
+            self.column::<String>("SELECT name FROM branch WHERE project = ?", [project.as_str()])?
+        {
+            if !open.contains(name.as_str()) {
+                self.execute(
+                    "DELETE FROM branch WHERE project = ? AND name = ?",
+                    [project.as_str(), &name],
+                )?;
+                self.after.push(AfterCommit::Checked(project.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn ask_for(&mut self, project: &ProjectName, checkin: Checkin, cause: Cause) -> Result<()> {
+        self.add_request(project, &Request { target: Target::Checkin(checkin), cause, asker: None })
+    }
+
+    pub(super) fn add_request(&self, project: &ProjectName, request: &Request) -> Result<()> {
+        let sql = "INSERT INTO check_request(project, json) VALUES(?, ?)";
+        self.execute(sql, (project.as_str(), serde_json::to_string(request)?)).map(drop)
+    }
+
+    /// The number of the latest request that waits.
+    pub fn last_request(&self) -> Result<i64> {
+        Ok(self.value("SELECT coalesce(max(seq), 0) FROM check_request", [])?.unwrap_or(0))
+    }
+
+    /// The project's oldest request, with its number.
+    pub fn next_request(&self, project: &ProjectName) -> Result<Option<(i64, Request)>> {
+        let sql = "SELECT seq, json FROM check_request WHERE project = ? ORDER BY seq LIMIT 1";
+        let row = self.rows::<(i64, String)>(sql, [project.as_str()])?.pop();
+        row.map(|(seq, json)| Ok((seq, serde_json::from_str(&json)?))).transpose()
+    }
+
+    /// Carries out a request, given its facts or why its words lead to no check-in.
+    pub fn serve_request(
+        &mut self,
+        project: &ProjectName,
+        (seq, request): (i64, Request),
+        facts: Result<Facts, String>,
+        users: &Users,
+    ) -> Result<()> {
+        if self.execute("DELETE FROM check_request WHERE seq = ?", [seq])? == 0 {
+            return Ok(());
+        }
+        match (request.asker, facts) {
+            (Some(asker), facts) => {
+                self.serve_command(project, asker, &request.cause, facts, users)
+            }
+            (None, Ok(facts)) => self.start_check(project, &request.cause, &facts).map(drop),
+            (None, Err(_)) => Ok(()),
+        }
+    }
+
+    /// For each job of these names, the nearest of `ancestors` on which it passed, unless it has not
+    /// passed on a nearer one: what has changed since cannot tell that it would pass now.
+    pub fn last_passes(
+        &self,
+        project: &ProjectName,
+        ancestors: &[Checkin],
+        mut jobs: HashSet<String>,
+    ) -> Result<Vec<(String, Checkin)>> {
+        let mut passes = Vec::new();
+        for checkin in ancestors {
+            if jobs.is_empty() {
+                break;
+            }
+            for job in self.check(project, checkin)?.into_iter().flat_map(|check| check.jobs) {
+                if job.has_a_result() && jobs.remove(&job.name) && job.has_passed() {
+                    passes.push((job.name, checkin.clone()));
+                }
+            }
+        }
+        Ok(passes)
+    }
+}
+
+fn next_time(when: &str, looked: i64) -> Option<i64> {
+    Schedule::try_from(when.to_owned()).ok()?.next_after(looked)
+}

@@ -1,0 +1,98 @@
+//! `@lab-1 WORD`: what a member with only a browser can ask for.
+
+use ocx_tests::{End, Lab, Order};
+
+use super::*;
+use crate::triggers::{lab_checking, run_of, tag_of};
+
+#[test]
+fn a_retry_runs_what_did_not_pass_and_takes_the_red_back_with_one_post() {
+    let lab = lab();
+    let file = format!(
+        "[job.good]\nrun = 'true'\n[job.flaky]\nrun = '{HOLD}; test -s ~/released'
+        [job.last]\nneeds = ['flaky']\nrun = 'true'\n"
+    );
+    let checkin = lab.user("bob").commits(after(&lab.trunk, &file));
+    release(&lab, "flaky");
+    let red = post_saying(&lab, "**Failed**");
+    lab.user("bob").replies(&red, "@Lab-1: Retry\r\n\r\nIt is flaky.");
+    lab.wait_for("a second run", || (runs_of(&lab, "flaky").len() == 2).then_some(()));
+    let home = holding(&lab, "flaky");
+    std::fs::write(home.join("next"), "yes").unwrap();
+    std::fs::rename(home.join("next"), home.join("released")).unwrap();
+
+    assert_eq!(post_saying(&lab, "**Passed**").thread, red.thread);
+    assert_eq!((marks(&lab, &checkin), posts(&lab).len()), ("lab-1-passed".into(), 2));
+    assert_eq!(["good", "last"].map(|job| runs_of(&lab, job).len()), [1, 1]);
+    assert!(ask(&lab, "bob", Some(&red), "@lab-1 retry").contains("nothing to retry"));
+}
+
+#[test]
+fn a_check_of_some_jobs_is_no_verdict_on_the_others() {
+    let lab = start(with_ci(Lab::setup(), "asked_by = ['carol']"));
+    let file = "[job.a]\nrun = 'true'\n[job.b]\nrun = 'true'\n";
+    let checkin = lab.user("bob").commits(after(&lab.trunk, file).comment("[skip ci]"));
+    let ticket = lab.user("carol").opens_ticket("Is it green?");
+
+    assert!(ask(&lab, "carol", Some(&ticket), "@lab-1 check trunk c").contains("no job called"));
+    assert!(
+        ask(&lab, "carol", Some(&ticket), "@lab-1 check trunk a").contains("1 of 2 jobs passed")
+    );
+    assert_eq!(marks(&lab, &checkin), "");
+    assert!(ask(&lab, "carol", Some(&ticket), "@lab-1 retry").starts_with("**Passed**"));
+    assert_eq!(["a", "b"].map(|job| runs_of(&lab, job).len()), [1, 1]);
+}
+
+#[test]
+fn only_a_verified_sender_with_the_right_is_obeyed_and_help_says_which() {
+    let lab = lab();
+    commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
+    assert!(ask(&lab, "carol", None, "@lab-1 check trunk").contains("may not ask"));
+    lab.user("bob").pushes(&ocx_tests::Artifact::thread("ada", "@lab-1 check trunk"));
+    post_saying(&lab, "received it from");
+    assert_eq!(runs_of(&lab, "test").len(), 1);
+
+    assert!(ask(&lab, "carol", None, "@lab-1 help").contains("may ask for nothing"));
+    let help = ask(&lab, "bob", None, "@lab-1 dance");
+    assert!(help.contains("@lab-1 retry") && !help.contains("approve"), "{help}");
+    assert!(ask(&lab, "alice", None, "@lab-1 help").contains("@lab-1 approve"));
+}
+
+#[test]
+fn stop_ends_the_threads_run_or_check_and_a_session_hears_an_unknown_word() {
+    let lab = lab();
+    let session = lab.user("alice").posts_run(Order::session("cat"));
+    session.wait_for_message("started");
+    lab.user("carol").replies(&session.post, "@lab-1 what now?");
+    session.wait_for_stdout("what now?");
+    assert!(ask(&lab, "bob", Some(&session.post), "@lab-1 stop").contains("neither an admin nor"));
+    lab.user("alice").replies(&session.post, "@lab-1 stop");
+    assert_eq!(session.wait_for_end(), End::Stopped("alice".into()));
+
+    let file = format!("[job.test]\nrun = '{HOLD}'\n");
+    let checkin = lab.user("bob").commits(after(&lab.trunk, &file).comment("[skip ci]"));
+    let asked = lab.user("bob").posts("@lab-1 check trunk");
+    holding(&lab, "test");
+    assert!(ask(&lab, "bob", Some(&asked), "@lab-1 stop").starts_with("**Stopped**"));
+    assert_eq!(marks(&lab, &checkin), "");
+}
+
+#[test]
+fn a_retry_replaces_a_triggers_verdict_too() {
+    let pattern = Order::shell("hold; test -s ~/released").in_checkout_of("x").as_pattern();
+    let lab = lab_checking(Lab::setup(), "branches = ['trunk']", &pattern);
+    let checkin = lab.user("bob").commits(ocx_tests::CheckIn::after(&lab.trunk));
+    let first = run_of(&lab, &checkin).holding();
+    first.release();
+    assert_eq!(first.wait_for_end(), End::Exited(1));
+    lab.user("bob").replies(&first.post, "@lab-1 retry");
+    let is_second =
+        |post: &Post| post.hash != first.id() && post.text.contains("\"kind\": \"run\"");
+    let second =
+        lab.run(lab.wait_for("a second run", || posts(&lab).into_iter().find(is_second))).holding();
+    std::fs::write(second.workspace().join("next"), "yes").unwrap();
+    std::fs::rename(second.workspace().join("next"), second.workspace().join("released")).unwrap();
+
+    assert!(post_saying(&lab, "The trigger **checks**").text.contains("passed"));
+    assert_eq!(tag_of(&lab, &checkin), Some(format!("passed {}", second.id())));
+}
