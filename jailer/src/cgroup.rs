@@ -15,6 +15,7 @@ use crate::error::{Fault, Step};
 use crate::log::log;
 use crate::sys;
 
+pub const ROOT: &str = "/sys/fs/cgroup";
 /// The period of `cpu.max`, in microseconds.
 const PERIOD: u64 = 100_000;
 /// The greatest `pids.max` that Linux takes.
@@ -32,13 +33,17 @@ pub struct Budget {
 pub struct Delegated(PathBuf);
 
 impl Delegated {
-    /// Takes charge of this process's cgroup, if that was delegated to it.
-    pub fn claim() -> Result<Option<Self>, Fault> {
-        let Ok(top) = find().inspect_err(|why| {
+    /// Takes charge of this process's cgroup, if that was delegated to it. A listener that has
+    /// `resumed` finds it as its predecessor left it.
+    pub fn claim(resumed: bool) -> Result<Option<Self>, Fault> {
+        let Ok((top, claimed)) = find(resumed).inspect_err(|why| {
             log(&format!("warning: memory, pids and cpus cannot be limited, because {why}"));
         }) else {
             return Ok(None);
         };
+        if claimed {
+            return Ok(Some(Self(top)));
+        }
         // A cgroup that hands controllers down can hold no process itself.
         make_directory(&top.join("jailer"))
             .and_then(|()| set(&top, "jailer/cgroup.procs", "0"))
@@ -52,7 +57,6 @@ impl Delegated {
         let path = self.of(getpid());
         make_directory(&path)?;
         set(&path, "memory.max", &budget.memory.to_string())?;
-        set(&path, "memory.oom.group", "1")?;
         match set(&path, "memory.swap.max", "0") {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {} // a kernel without swap
             written => written?,
@@ -62,8 +66,10 @@ impl Delegated {
         set(&path, "cpu.max", &format!("{} {PERIOD}", budget.millicpus * PERIOD / 1000))?;
         Ok(Cgroup {
             directory: File::open(&path)?,
-            pids_events: File::open(path.join("pids.events"))?,
-            memory_events: File::open(path.join("memory.events"))?,
+            events: [
+                File::open(path.join("pids.events"))?,
+                File::open(path.join("memory.events"))?,
+            ],
         })
     }
 
@@ -86,9 +92,8 @@ impl Delegated {
 /// One jail's cgroup.
 pub struct Cgroup {
     pub directory: File,
-    /// Raises `POLLPRI` once a fork has been refused since it was last read.
-    pub pids_events: File,
-    memory_events: File,
+    /// Of pids and of memory. Each raises `POLLPRI` if it has changed since it was last read.
+    pub events: [File; 2],
 }
 
 impl Cgroup {
@@ -101,32 +106,37 @@ impl Cgroup {
             let mut counts = text.lines().filter_map(|line| line.split_once(' '));
             counts.any(|(name, count)| name == event && count != "0")
         };
-        let pids = happened(&self.pids_events, "max").then_some(Limit::Pids);
+        let pids = happened(&self.events[0], "max").then_some(Limit::Pids);
         // `oom_kill` alone would also count a kill for the whole host's want of memory.
-        let memory = ["oom", "oom_kill"].iter().all(|event| happened(&self.memory_events, event));
+        let memory = ["oom", "oom_kill"].iter().all(|event| happened(&self.events[1], event));
         pids.or(memory.then_some(Limit::Memory))
     }
 }
 
-/// Finds this process's cgroup, or says why it is not the jailer's to use. It only reads.
-fn find() -> Result<PathBuf, &'static str> {
+/// Finds the unit's cgroup and whether it is claimed already, or says why it is not the jailer's to
+/// use. It only reads.
+fn find(resumed: bool) -> Result<(PathBuf, bool), &'static str> {
     let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own = own.lines().find_map(|line| line.strip_prefix("0::/"));
-    let top = Path::new("/sys/fs/cgroup").join(own.ok_or("this host has no cgroup v2")?);
-    let read = |name| fs::read_to_string(top.join(name));
-    let controllers = read("cgroup.controllers").or(Err("/sys/fs/cgroup is not cgroup v2"))?;
+    let mut top = Path::new(ROOT).join(own.ok_or("this host has no cgroup v2")?);
+    let claimed = resumed && top.ends_with("jailer") && top.pop();
+    if !has_controllers(&top) {
+        return Err("its cgroup is not of version 2, with the controllers cpu, memory and pids");
+    }
     // systemd marks what it delegates. A jailer started from a shell may find itself in a cgroup
     // that was delegated to someone else, but then it is not alone there.
-    if !File::open(&top).is_ok_and(|top| sys::attribute_is_one(&top, c"trusted.delegate"))
-        || read("cgroup.procs").ok() != Some(format!("{}\n", getpid()))
-    {
-        return Err("the jailer is not the only process of a systemd unit with Delegate=yes");
+    let marked = File::open(&top).is_ok_and(|top| sys::attribute_is_one(&top, c"trusted.delegate"));
+    let processes = fs::read_to_string(top.join("cgroup.procs")).unwrap_or_default();
+    match marked && (claimed || processes == format!("{}\n", getpid())) {
+        true => Ok((top, claimed)),
+        false => Err("the jailer is not the only process of a systemd unit with Delegate=yes"),
     }
-    let offered = |wanted| controllers.split_whitespace().any(|name| name == wanted);
-    match ["cpu", "memory", "pids"].into_iter().all(offered) {
-        true => Ok(top),
-        false => Err("its cgroup lacks one of the controllers cpu, memory and pids"),
-    }
+}
+
+/// Whether `cgroup` offers all that limits need.
+pub fn has_controllers(cgroup: &Path) -> bool {
+    let offered = fs::read_to_string(cgroup.join("cgroup.controllers")).unwrap_or_default();
+    ["cpu", "memory", "pids"].iter().all(|name| offered.split_whitespace().any(|it| it == *name))
 }
 
 /// The jailer has no umask, and whoever may write in a cgroup can make others below it.

@@ -45,11 +45,11 @@ impl Channel {
         }
     }
 
-    /// Discards what is unread first: Linux would give the peer ECONNRESET in place of `value`.
-    pub fn send_last(&self, value: &impl Serialize) {
+    /// Discards what is unread. If any were left when this end closes, Linux would give the peer
+    /// ECONNRESET ahead of the last packet.
+    pub fn stop_reading(&self) {
         let _ = socket::shutdown(self.0.as_raw_fd(), Shutdown::Read);
         while matches!(socket::recv(self.0.as_raw_fd(), &mut [0], AT_ONCE), Ok(1)) {}
-        self.send(value);
     }
 
     /// `None` stands for a hang-up and for nonsense alike. The kernel discards any descriptors.

@@ -32,6 +32,8 @@ pub struct Plan<'a> {
     pub env: Vec<CString>,
     /// Each comes after whatever holds its place.
     pub mounts: Vec<(PathBuf, Mount<'a, OwnedFd>)>,
+    /// The same, in words for the log.
+    pub listing: String,
 }
 
 /// What a jail sees at one place. A source `S` is a path as asked, then a descriptor as checked.
@@ -80,8 +82,13 @@ pub fn plan<'a>(host: &Host, ids: Ids, jail: &'a Jail, to_run: bool) -> Result<P
     if jail.cwd != "/" {
         clean(Field("cwd", None), &jail.cwd)?;
     }
-    let mut mounts = Vec::new();
+    let (mut mounts, mut listing) = (Vec::new(), String::new());
     for (at, mount, field) in layout(jail)? {
+        let origin = match mount {
+            Mount::Tree { source, writable } => format!(" from={source:?} writable={writable}"),
+            Mount::Home(source) => format!(" from={source:?}"),
+            _ => String::new(),
+        };
         let mount = match mount {
             Mount::ReadOnly(_) => sources::read_only(policy, ids, field, &at)?.map(Mount::ReadOnly),
             Mount::Tree { source, writable } => {
@@ -96,9 +103,12 @@ pub fn plan<'a>(host: &Host, ids: Ids, jail: &'a Jail, to_run: bool) -> Result<P
             Mount::Dev => Some(Mount::Dev),
             Mount::Tmp => Some(Mount::Tmp),
         };
-        mounts.extend(mount.map(|mount| (at, mount)));
+        if let Some(mount) = mount {
+            listing += &format!(" {}={at:?}{origin}", field.0);
+            mounts.push((at, mount));
+        }
     }
-    Ok(Plan { jail, ids, capabilities, seconds, budget, command, env, mounts })
+    Ok(Plan { jail, ids, capabilities, seconds, budget, command, env, mounts, listing })
 }
 
 /// A limit that is left out is the policy's ceiling. Only a cgroup enforces the budget.

@@ -12,7 +12,7 @@ use nix::unistd::{setresgid, setresuid, write};
 use crate::check::Plan;
 use crate::error::{Fault, Step};
 use crate::host::Host;
-use crate::sys;
+use crate::{seccomp, sys};
 
 /// The order matters throughout. The listener has already dropped supplementary groups.
 pub fn drop_privileges(
@@ -59,7 +59,9 @@ pub fn drop_privileges(
     if plan.jail.network && host.has_scopes {
         sys::scope_abstract_sockets().step("shut out the host's abstract sockets")?;
     }
-    seccompiler::apply_filter(&host.filter).step("load the system call filter")
+    let filter = seccomp::filter(seccomp::NATIVE, plan.jail.uid, plan.jail.gid);
+    let filter = filter.step("compile the system call filter")?;
+    seccompiler::apply_filter(&filter).step("load the system call filter")
 }
 
 /// Writes a setting in the jail's own proc.

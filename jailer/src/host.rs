@@ -1,8 +1,7 @@
 //! What the listener sets up once, for all jails.
 
 use std::os::fd::OwnedFd;
-
-use seccompiler::BpfProgram;
+use std::path::PathBuf;
 
 use crate::cgroup::Delegated;
 use crate::policy::Policy;
@@ -14,7 +13,8 @@ pub struct Host {
     pub slots: OwnedFd,
     /// The mount namespace that every jail starts from.
     pub template: OwnedFd,
-    pub filter: BpfProgram,
+    /// Where the jailer's binary was when it started.
+    pub program: PathBuf,
     /// Whether Landlock can keep a jail from the host's abstract sockets.
     pub has_scopes: bool,
     pub cgroups: Option<Delegated>,

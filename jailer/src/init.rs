@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGTERM};
 use nix::sys::signal::kill;
-use nix::unistd::{close, dup2_stderr, dup2_stdin, dup2_stdout, sethostname, setsid};
+use nix::unistd::{Pid, close, dup2_stderr, dup2_stdin, dup2_stdout, sethostname, setsid};
 use ocx_protocol::wire::{HOSTNAME, Reply, Signal};
 
 use crate::channel::{Channel, Children, first_ready};
@@ -18,10 +18,15 @@ use crate::ids::next_namespace;
 use crate::mounts::IdMaps;
 use crate::{command, confine, mounts, sys};
 
+/// To `kill`, every process in the jail but init.
+const ALL: Pid = Pid::from_raw(-1);
+
 /// Tells the supervisor `Failed`, or `Started` and then `Ended`.
 pub fn run(host: &Host, mut plan: Plan, stdio: [OwnedFd; 3], parent: &Channel) {
-    let last = enter(host, &mut plan, stdio, parent).and_then(|()| reap(&plan, parent));
-    parent.send_last(&last.unwrap_or_else(Reply::from));
+    if let Err(fault) = enter(host, &mut plan, stdio, parent).and_then(|()| reap(&plan, parent)) {
+        parent.send(&Reply::from(fault));
+    }
+    parent.stop_reading();
 }
 
 /// Every privileged step inside the jail, in order.
@@ -48,7 +53,8 @@ fn enter(host: &Host, plan: &mut Plan, stdio: [OwnedFd; 3], parent: &Channel) ->
     set_pdeathsig(SIGKILL).step("tie the jail to its supervisor")
 }
 
-fn reap(plan: &Plan, parent: &Channel) -> Result<Reply, Fault> {
+/// Returns when the command has ended or, after `Terminate`, when every process has.
+fn reap(plan: &Plan, parent: &Channel) -> Result<(), Fault> {
     if parent.is_closed() {
         return Err(Fault("the supervisor has gone".into()));
     }
@@ -57,14 +63,21 @@ fn reap(plan: &Plan, parent: &Channel) -> Result<Reply, Fault> {
     // Only the command holds the pipes from now on, so that closing one means what it should.
     (0..3).try_for_each(close).step("close the command's pipes")?;
     parent.send(&Reply::Started);
-    loop {
+    let (mut running, mut terminating) = (true, false);
+    while running || terminating && kill(ALL, None).is_ok() {
         if first_ready(&[parent.0.as_fd(), children.as_fd()], None)? == Some(0) {
             let Some(Signal::Terminate) = parent.receive() else {
                 return Err(Fault("the supervisor has gone".into()));
             };
-            let _ = kill(command, SIGTERM);
-        } else if let Some((_, status)) = children.reap().find(|(pid, _)| *pid == command) {
-            return Ok(Reply::Ended { status, limit: None });
+            // A process that is stopped could not act on the first.
+            let _ = (kill(ALL, SIGTERM), kill(ALL, SIGCONT));
+            terminating = true;
+        }
+        for (pid, status) in children.reap() {
+            if pid == command && std::mem::take(&mut running) {
+                parent.send(&Reply::Ended { status, limit: None });
+            }
         }
     }
+    Ok(())
 }

@@ -1,19 +1,23 @@
 //! The listener: gets the socket, and forks a supervisor for each connection. It parses nothing.
 
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use caps::{CapSet, Capability};
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sched::CloneFlags;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::Signal::SIGUSR1;
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr, sockopt};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Uid, geteuid, setgroups};
+use ocx_protocol::wire::Status;
 
 use crate::cgroup::Delegated;
 use crate::channel::{Channel, Children, first_ready, watch_signal};
@@ -21,23 +25,28 @@ use crate::error::{Fault, Step};
 use crate::host::Host;
 use crate::log::log;
 use crate::policy::Policy;
-use crate::{ids, mounts, seccomp, supervisor, sys};
+use crate::{ids, mounts, supervisor, sys, warnings};
 
 /// Supervisors beyond `max_jails`, which answer `Check` and `Busy`. Further peers wait their turn.
 const SPARE_SUPERVISORS: usize = 16;
+/// The socket, where systemd puts it, and the table of jails. A listener that makes them gets the
+/// same numbers, as they are the first that it opens.
+const KEPT: [RawFd; 2] = [3, 4];
 /// How long to wait before trying something again.
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Serves until the process is killed or, after SIGUSR1, until it first has no connection.
-pub fn serve(policy: Policy, path: Option<PathBuf>) -> Result<(), Fault> {
+/// `resumed` is the number of supervisors that a predecessor has handed over.
+pub fn serve(policy: Policy, path: Option<PathBuf>, resumed: Option<usize>) -> Result<(), Fault> {
     if !geteuid().is_root() {
         return Err(Fault(format!("running as uid {}; start the jailer as root", geteuid())));
     }
-    let inherited = sys::shed_inheritance(path.is_none() && activated()).step("start afresh")?;
+    let count = if resumed.is_some() { 2 } else { usize::from(path.is_none() && activated()) };
+    let mut inherited = sys::shed_inheritance(&KEPT[..count]).step("start afresh")?.into_iter();
     setgroups(&[]).step("drop supplementary groups")?;
     let socket = match path {
         Some(path) => listen(&path, policy.coordinator_user.0)?,
-        None => inherited.filter(is_listening).ok_or_else(|| {
+        None => inherited.next().filter(is_listening).ok_or_else(|| {
             Fault(
                 "no socket: give --listen SOCKET, or start ocx-jailer.socket, which must have \
                    one ListenSequentialPacket and Accept=no"
@@ -45,37 +54,50 @@ pub fn serve(policy: Policy, path: Option<PathBuf>) -> Result<(), Fault> {
             )
         })?,
     };
-    let host = Host {
-        slots: memfd_create("slots", MFdFlags::MFD_CLOEXEC).step("make the table of jails")?,
-        template: mounts::template()?,
-        filter: seccomp::filter(seccomp::NATIVE).step("compile the system call filter")?,
-        has_scopes: sys::landlock_has_scopes(),
-        cgroups: Delegated::claim()?,
-        policy,
-    };
     // From here on, a file gets exactly the mode that the code names.
     umask(Mode::empty());
-    if host.policy.network && !host.has_scopes {
-        log("warning: this kernel has no Landlock scopes (Linux 6.12), so a jail that shares the \
-             host's network can reach its abstract Unix sockets");
-    }
-    let (children, retire) = (Children::watch()?, watch_signal(SIGUSR1)?);
+    let slots = inherited.next().map_or_else(|| memfd_create("slots", MFdFlags::MFD_CLOEXEC), Ok);
+    let host = Host {
+        slots: slots.step("make the table of jails")?,
+        template: mounts::template()?,
+        program: std::env::current_exe().step("find the jailer's binary")?,
+        has_scopes: sys::landlock_has_scopes(),
+        cgroups: Delegated::claim(resumed.is_some())?,
+        policy,
+    };
+    warnings::print(&host.policy, host.cgroups.is_some());
+    let (children, upgrade) = (Children::watch()?, watch_signal(SIGUSR1)?);
     log("ready");
 
     let most = usize::from(host.policy.max_jails.get()) + SPARE_SUPERVISORS;
-    let (mut supervisors, mut ended, mut retiring) = (0, Vec::new(), false);
-    while !retiring || supervisors > 0 {
-        let watched = [children.as_fd(), retire.as_fd(), socket.as_fd()];
-        let watched = if supervisors < most { &watched[..] } else { &watched[..2] };
-        let ready = first_ready(watched, (!ended.is_empty()).then(|| Instant::now() + PAUSE))?;
-        retiring |= matches!(retire.read_signal(), Ok(Some(_)));
-        for (supervisor, _) in children.reap() {
+    let (mut supervisors, mut retiring) = (resumed.unwrap_or(0), resumed.is_some());
+    let mut ended = Vec::new();
+    loop {
+        for (supervisor, status) in children.reap() {
             supervisors = supervisors.saturating_sub(1);
+            if status != Status::Exited(0) {
+                log(&format!("pid={supervisor} outcome=lost status={status:?}"));
+            }
             // One that crashed has left its jail's cgroup behind.
             host.cgroups.iter().for_each(|cgroups| cgroups.kill(supervisor));
             ended.push(supervisor);
         }
         ended.retain(|&supervisor| host.cgroups.as_ref().is_some_and(|it| !it.remove(supervisor)));
+        if matches!(upgrade.read_signal(), Ok(Some(_))) {
+            retiring = true;
+            if supervisors > 0
+                && let Err(Fault(why)) = hand_over(&host, &socket, supervisors)
+            {
+                log(&format!("{why}; this jailer serves on"));
+            }
+        }
+        if retiring && supervisors == 0 {
+            log("retiring, as asked, now that no jail is left");
+            return Ok(());
+        }
+        let watched = [children.as_fd(), upgrade.as_fd(), socket.as_fd()];
+        let watched = if supervisors < most { &watched[..] } else { &watched[..2] };
+        let ready = first_ready(watched, (!ended.is_empty()).then(|| Instant::now() + PAUSE))?;
         if ready != Some(2) {
             continue;
         }
@@ -97,8 +119,23 @@ pub fn serve(policy: Policy, path: Option<PathBuf>) -> Result<(), Fault> {
             }
         }
     }
-    log("retiring, as asked, now that no jail is left");
-    Ok(())
+}
+
+/// Becomes whichever jailer is installed now, and returns only if that fails. The process stays the
+/// same, so systemd sees no change and the supervisors keep their parent.
+fn hand_over(host: &Host, socket: &OwnedFd, supervisors: usize) -> Result<(), Fault> {
+    let step = format!("hand over to {}", host.program.display());
+    let mut next = Command::new(&host.program);
+    next.arg("--policy").arg(&host.policy.file).args(["--resume", &supervisors.to_string()]);
+    // One that exits, because it rejects the policy or cannot resume, would end every jail.
+    let trial = Command::new(&host.program).args(next.get_args()).arg("--check").status();
+    if !trial.step(&step)?.success() {
+        return Err("its --check fails").step(&step);
+    }
+    for fd in [socket, &host.slots] {
+        fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty())).step(&step)?;
+    }
+    Err(next.exec()).step(&step)
 }
 
 /// Whether systemd says that it passed this process exactly one descriptor.

@@ -2,8 +2,13 @@
 
 use std::io::Write;
 
-/// Writes to standard error in one call that a pipe keeps whole, so that lines never interleave.
-pub fn log(text: &str) {
-    let text = &text[..text.floor_char_boundary(libc::PIPE_BUF - 16)];
-    let _ = std::io::stderr().write_all(format!("ocx-jailer: {text}\n").as_bytes());
+/// Writes each line to standard error in one call that a pipe keeps whole, so that lines never
+/// interleave. A longer text goes on in further lines, which name this process.
+pub fn log(mut text: &str) {
+    let mut start = String::new();
+    while !text.is_empty() {
+        let (line, rest) = text.split_at(text.floor_char_boundary(libc::PIPE_BUF - 64));
+        let _ = std::io::stderr().write_all(format!("ocx-jailer: {start}{line}\n").as_bytes());
+        (start, text) = (format!("pid={} continued: ", std::process::id()), rest);
+    }
 }

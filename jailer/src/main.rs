@@ -3,7 +3,7 @@
 //!
 //! The modules act in this order: `policy`, `listener`, `supervisor`, `check`, `sources`,
 //! `cgroup`, `ids`, `init`, `mounts`, `confine`, `seccomp`, `command`. `channel`, `error`, `host`,
-//! `log` and `sys` serve them all.
+//! `log` and `sys` serve them all, and `warnings` only advises the operator.
 
 mod cgroup;
 mod channel;
@@ -23,6 +23,7 @@ mod sources;
 mod supervisor;
 #[expect(unsafe_code, reason = "wraps the system calls that nix lacks or cannot make safe")]
 mod sys;
+mod warnings;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -39,17 +40,22 @@ Builds jails for an OCX node, as far as the policy allows. Runs as root.
 
   --policy FILE    the policy: owned by root and writable by root alone
   --listen SOCKET  make this socket; without it, the socket comes from systemd
-  --check          read the policy, report any error, and exit
+  --check          read the policy, report errors and warnings, and exit
+  --resume COUNT   take over from a running jailer, which passes this itself
   -h, --help       print this text
   -V, --version    print the version";
 
 fn main() -> ExitCode {
-    let (mut policy, mut listen, mut check) = (None, None, false);
+    let (mut policy, mut listen, mut resumed, mut check) = (None, None, None, false);
+    let number = |text: std::ffi::OsString| text.to_str()?.parse().ok();
     let mut arguments = std::env::args_os().skip(1);
     while let Some(argument) = arguments.next() {
         match argument.to_str() {
             Some("--policy") if arguments.len() > 0 => policy = arguments.next(),
             Some("--listen") if arguments.len() > 0 => listen = arguments.next(),
+            Some("--resume") if let Some(count) = arguments.next().and_then(number) => {
+                resumed = Some(count);
+            }
             Some("--check") => check = true,
             Some("-h" | "--help") => return print(USAGE),
             Some("-V" | "--version") => {
@@ -59,9 +65,12 @@ fn main() -> ExitCode {
         }
     }
     let Some(file) = policy.map(PathBuf::from) else { return misuse("--policy is required") };
-    let outcome = Policy::load(&file).and_then(|policy| match check {
-        true => Ok(print(&format!("{}: the policy is valid", file.display()))),
-        false => listener::serve(policy, listen.map(PathBuf::from)).map(|()| ExitCode::SUCCESS),
+    let outcome = Policy::load(&file).and_then(|policy| {
+        if check {
+            warnings::print(&policy, cgroup::has_controllers(cgroup::ROOT.as_ref()));
+            return Ok(print(&format!("{}: the policy is valid", file.display())));
+        }
+        listener::serve(policy, listen.map(PathBuf::from), resumed).map(|()| ExitCode::SUCCESS)
     });
     outcome.unwrap_or_else(|Fault(why)| {
         log(&why);

@@ -1,6 +1,5 @@
 //! The jail's file system. Everything is mounted from a descriptor onto a descriptor.
 
-use std::ffi::CStr;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
@@ -8,7 +7,7 @@ use std::path::Path;
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, ResolveFlag, openat, openat2};
+use nix::fcntl::{AT_FDCWD, OFlag, openat};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fstat, makedev, mkdirat, mknodat};
@@ -17,7 +16,7 @@ use nix::unistd::{chdir, fchdir, pivot_root, symlinkat};
 use crate::check::{Mount, Plan};
 use crate::error::{Fault, Step, show};
 use crate::host::Host;
-use crate::sources::{how, kind, open};
+use crate::sources::{kind, open, open_in};
 use crate::sys;
 
 const WRITABLE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
@@ -25,13 +24,23 @@ const READ_ONLY: u64 = WRITABLE | MOUNT_ATTR_RDONLY;
 const DIRECTORY: Mode = Mode::from_bits_truncate(0o755);
 const FILE: Mode = Mode::from_bits_truncate(0o644);
 
+/// The part of the host's sysfs that describes its processors and memory.
+const PROCESSORS: &str = "/sys/devices/system";
+/// What tells of the whole host in proc. Others, such as `kcore`, only the host's root can read.
+#[rustfmt::skip]
+const MASKED: [&str; 9] = [
+    "acpi", "asound", "cmdline", "interrupts", "kallsyms", "key-users", "keys", "latency_stats", "scsi",
+];
+/// By default Linux has 4,096 terminals, and keeps 1,024 of them for the host.
+const TERMINALS: u16 = 3072;
+
 /// The user namespaces that id-map trees and homes. Each is there if the jail has any such mount.
 pub struct IdMaps {
     pub trees: Option<OwnedFd>,
     pub homes: Option<OwnedFd>,
 }
 
-/// Makes a mount namespace that holds two empty directories and nothing of the host. A jail copies
+/// Makes a mount namespace that holds a few empty entries and nothing of the host. A jail copies
 /// this one, so it never holds a mount that it did not ask for, and the host's number costs nothing.
 pub fn template() -> Result<OwnedFd, Fault> {
     // A thread can change its mount namespace alone. It has ended before anything is forked.
@@ -41,8 +50,9 @@ pub fn template() -> Result<OwnedFd, Fault> {
         let none = None::<&str>;
         mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
         let root = sys::new_mount(c"tmpfs", &[(c"mode", "755")], WRITABLE)?;
-        mkdirat(&root, "jail", DIRECTORY)?;
-        mkdirat(&root, "files", DIRECTORY)?;
+        ["jail", "files", "empty"].iter().try_for_each(|name| mkdirat(&root, *name, DIRECTORY))?;
+        mknodat(&root, "blank", SFlag::S_IFREG, FILE, 0)?;
+        sys::restrict(&root, READ_ONLY, None, false)?;
         sys::attach(&root, &open(AT_FDCWD, Path::new("/proc"), OFlag::O_DIRECTORY)?)?;
         pivot(&root)?;
         std::io::Result::Ok(namespace.into())
@@ -54,6 +64,10 @@ pub fn template() -> Result<OwnedFd, Fault> {
 pub fn build(host: &Host, plan: &mut Plan, maps: IdMaps) -> Result<OwnedFd, Fault> {
     // A source can be copied only in the namespace where it was opened.
     let mut mounts = std::mem::take(&mut plan.mounts);
+    let has_sys = plan.jail.proc.is_some() && !mounts.iter().any(|(at, _)| at.starts_with("/sys"));
+    if has_sys && let Ok(source) = open(AT_FDCWD, Path::new(PROCESSORS), OFlag::O_DIRECTORY) {
+        mounts.push((PROCESSORS.into(), Mount::ReadOnly(source)));
+    }
     for (at, mount) in &mut mounts {
         let (source, flags, id_map) = match mount {
             Mount::ReadOnly(source) => (source, READ_ONLY, None),
@@ -103,7 +117,7 @@ pub fn build(host: &Host, plan: &mut Plan, maps: IdMaps) -> Result<OwnedFd, Faul
                 let file = plan.ids.as_jail(|| file(texts, number, text));
                 place(&file.step("write one of the jail's files")?, at)
             }
-            Mount::Proc => place(&proc, at),
+            Mount::Proc => place(&proc, at).and_then(|()| mask(&proc)),
             Mount::Tmp => tmp(host).and_then(|tmp| place(&tmp, at)),
             Mount::Dev => dev(host, |dev| place(dev, at)),
         }
@@ -111,12 +125,18 @@ pub fn build(host: &Host, plan: &mut Plan, maps: IdMaps) -> Result<OwnedFd, Faul
     }
     // Another read-only mount shows a link on the way to these. That will do if it leads to them.
     for (at, source) in behind_links {
-        let inside = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
-        let identity = |file: &OwnedFd| fstat(file).ok().map(|found| (found.st_dev, found.st_ino));
-        let shown = plan.ids.as_jail(|| openat2(&root, at, how(OFlag::empty()).resolve(inside)));
-        if !shown.is_ok_and(|shown| identity(&shown) == identity(source)) {
-            return Err(misplaced(at, Errno::ELOOP));
+        let identity = |file: &OwnedFd| fstat(file).map(|found| (found.st_dev, found.st_ino));
+        match plan.ids.as_jail(|| identity(&open_in(&host.policy, &root, at)?)) {
+            Ok(shown) if Ok(shown) == identity(source) => {}
+            Ok(_) | Err(Errno::ENOENT) => return Err(misplaced(at, Errno::ELOOP)),
+            Err(cause) => return Err(misplaced(at, cause)),
         }
+    }
+    // In the jail's cgroup namespace, the top of this mount is the jail's own cgroup.
+    if has_sys && host.cgroups.is_some() {
+        sys::new_mount(c"cgroup2", &[], READ_ONLY)
+            .and_then(|own| place(&own, Path::new("/sys/fs/cgroup")))
+            .step("show the jail its cgroup")?;
     }
     sys::restrict(&root, READ_ONLY, None, false).step("make the jail's root read-only")?;
     pivot(&root).step("move into the jail's root")?;
@@ -157,6 +177,21 @@ fn misplaced(at: &Path, cause: Errno) -> Fault {
     Fault(format!("cannot mount {} in the jail: {why}", show(at)))
 }
 
+/// Covers each of [`MASKED`] that this kernel has with the template's empty directory or file.
+fn mask(proc: &OwnedFd) -> nix::Result<()> {
+    let [empty, blank] = ["/empty", "/blank"].map(|at| open(AT_FDCWD, at.as_ref(), OFlag::empty()));
+    let (empty, blank) = (empty?, blank?);
+    for name in MASKED {
+        let place = match open(proc, name.as_ref(), OFlag::empty()) {
+            Err(Errno::ENOENT) => continue,
+            opened => opened?,
+        };
+        let cover = if kind(&place)? == libc::S_IFDIR { &empty } else { &blank };
+        sys::attach(&sys::copy_mount(cover, false)?, &place)?;
+    }
+    Ok(())
+}
+
 /// A read-only mount of one new file.
 fn file(texts: &OwnedFd, number: usize, text: &str) -> std::io::Result<OwnedFd> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
@@ -178,7 +213,8 @@ fn tmp(host: &Host) -> nix::Result<OwnedFd> {
 /// A dev that shares no inode with the host's, with a devpts and a shm of its own.
 fn dev(host: &Host, place: impl Fn(&OwnedFd) -> nix::Result<()>) -> nix::Result<()> {
     const DEVICES: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC;
-    const PTS: &[(&CStr, &str)] = &[(c"ptmxmode", "666"), (c"mode", "600"), (c"max", "256")];
+    let share = (TERMINALS / host.policy.max_jails).clamp(1, 256).to_string();
+    let pts = [(c"ptmxmode", "666"), (c"mode", "600"), (c"max", &share)];
     let dev = sys::new_mount(c"tmpfs", &[(c"mode", "755")], DEVICES)?;
     let memory = [("null", 3), ("zero", 5), ("full", 7), ("random", 8), ("urandom", 9)];
     let memory = memory.map(|(name, minor)| (name, makedev(1, minor)));
@@ -192,7 +228,7 @@ fn dev(host: &Host, place: impl Fn(&OwnedFd) -> nix::Result<()>) -> nix::Result<
     }
     // Linux 6.1 mounts nothing onto a tree that is not attached yet.
     place(&dev)?;
-    for (at, mount) in [("/pts", sys::new_mount(c"devpts", PTS, DEVICES)?), ("/shm", tmp(host)?)] {
+    for (at, mount) in [("/pts", sys::new_mount(c"devpts", &pts, DEVICES)?), ("/shm", tmp(host)?)] {
         sys::attach(&mount, &mount_point(&dev, Path::new(at), libc::S_IFDIR)?)?;
     }
     sys::restrict(&dev, MOUNT_ATTR_RDONLY, None, false)

@@ -43,6 +43,11 @@ pub struct Policy {
     pub max_millicpus: NonZeroU32,
     #[serde(default = "default::<_, { 1 << 30 }>")]
     pub tmp_bytes: NonZeroU64,
+    /// Where it was read, and what was there.
+    #[serde(skip)]
+    pub file: PathBuf,
+    #[serde(skip)]
+    pub text: String,
 }
 
 fn default<T: TryFrom<NonZeroU64>, const N: u64>() -> T {
@@ -79,7 +84,7 @@ impl Policy {
         policy
             .require_unused_ids()
             .map_err(|why| Fault(format!("{name}: first_host_id: {why}")))?;
-        Ok(policy)
+        Ok(Self { file: path.into(), text, ..policy })
     }
 
     /// No account, group or subordinate range may reach into the jails' host ids.

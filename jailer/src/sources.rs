@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
-use nix::sys::stat::fstat;
+use nix::sys::stat::{fstat, stat};
 
 use crate::error::{Field, Refusal, show, unlisted};
 use crate::ids::Ids;
@@ -117,9 +117,35 @@ fn listed(policy: &Policy, path: &Path) -> nix::Result<OwnedFd> {
     open(AT_FDCWD, &real_path(policy, path, &entry, &mut 0)?, OFlag::empty())
 }
 
-/// The last component of `path`, even if that is a link.
+/// The last component of `path`, found with root's rights. It may be a link, but only root's own.
 fn entry(path: &Path) -> nix::Result<OwnedFd> {
-    open(AT_FDCWD, path, OFlag::O_NOFOLLOW)
+    let entry = open(AT_FDCWD, path, OFlag::O_NOFOLLOW)?;
+    match fstat(&entry)?.st_uid != 0 && kind(&entry)? == libc::S_IFLNK {
+        true => Err(Errno::ELOOP),
+        false => Ok(entry),
+    }
+}
+
+/// Where a listed path leads; `None` if someone other than root could change that.
+pub fn real_path_if_roots(policy: &Policy, path: &Path) -> Option<PathBuf> {
+    let look = |path: &Path| {
+        let (parent, found) = (stat(path.parent().unwrap_or(path))?, entry(path));
+        let is_roots = found.as_ref().is_ok_and(|it| fstat(it).is_ok_and(|it| it.st_uid == 0));
+        let sticks = is_roots && parent.st_mode & libc::S_ISVTX != 0;
+        let safe = parent.st_uid == 0 && (parent.st_mode & 0o022 == 0 || sticks);
+        if safe { found } else { Err(Errno::ELOOP) }
+    };
+    match real_path(policy, path, &look, &mut 0) {
+        Err(Errno::ELOOP) => None,
+        found => Some(found.unwrap_or_else(|_| path.into())),
+    }
+}
+
+/// Opens `path` as a process would whose root is `root`. `RESOLVE_IN_ROOT` does that too, but fails
+/// with EAGAIN if a `..` meets any mount or rename on the whole host.
+pub fn open_in(policy: &Policy, root: &OwnedFd, path: &Path) -> nix::Result<OwnedFd> {
+    let look = |at: &Path| open(root, at.strip_prefix("/").unwrap_or(at), OFlag::O_NOFOLLOW);
+    look(&real_path(policy, path, &look, &mut 0)?)
 }
 
 /// Resolves links by hand, so as to follow none that the coordinator, or a jail, may have made.
@@ -157,8 +183,8 @@ fn unreachable_source<T>(field: Field, path: &Path, cause: Errno) -> Result<T, R
         Errno::ENOTDIR => "is not a directory; name one",
         Errno::EXDEV => "lies on a mount of its own; use a plain directory",
         Errno::ELOOP => {
-            "is reached through a symbolic link that the jailer does not follow, or that leads \
-             out of what its policy allows; name the real path"
+            "is reached through a symbolic link that is not root's, or that leads out of what the \
+             jailer's policy allows; name the real path"
         }
         Errno::EACCES => {
             "lies in a directory that is closed to other users; ask the operator to list this \
@@ -176,7 +202,7 @@ pub fn open(from: impl AsFd, path: &Path, flags: OFlag) -> nix::Result<OwnedFd> 
 }
 
 /// The flags of every lookup.
-pub fn how(flags: OFlag) -> OpenHow {
+fn how(flags: OFlag) -> OpenHow {
     OpenHow::new().flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC)
 }
 

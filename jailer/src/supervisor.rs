@@ -1,6 +1,5 @@
 //! The supervisor: serves one connection, and stays outside the jail, as root, until it has ended.
 
-use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -11,35 +10,50 @@ use nix::sys::signal::Signal::{SIGALRM, SIGKILL};
 use nix::sys::signal::{SigSet, kill};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, alarm, close, getpid};
-use ocx_protocol::wire::{Jail, Limit, MAX_PACKET, Reply, Request, Signal, Status, VERSION};
+use ocx_protocol::wire::{Limit, MAX_PACKET, Reply, Request, Signal, Status, VERSION, WARNINGS};
 
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Budget, Cgroup};
 use crate::channel::{Channel, decode, first_event, first_ready, readable};
 use crate::check::{self, Plan};
 use crate::error::{Fault, REQUEST, Refusal, Step, quote};
 use crate::host::Host;
 use crate::ids::{Ids, send_namespaces};
 use crate::log::log;
-use crate::{init, sources, sys};
+use crate::{init, sources, sys, warnings};
 
-/// How long a peer may take to send its request.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// Seconds past a jail's deadline after which a supervisor that is stuck dies, and the jail with it.
+/// Seconds that a peer may take to send its request.
+const PATIENCE: u32 = 10;
+/// Seconds from SIGTERM to SIGKILL, when a jail has reached a limit.
 const GRACE: u32 = 5;
+/// Seconds past any wait after which a supervisor that is stuck dies, and the jail with it.
+const STUCK: u32 = 5;
 
-/// Answers one request, and writes its one audit line before the peer hears of the outcome.
+/// Answers one request, and logs the outcome before the peer hears of it.
 pub fn serve(host: &Host, peer: &Channel) {
-    let mut audit = Audit::default();
-    let reply = answer(host, peer, &mut audit).unwrap_or_else(|reply| reply);
-    audit.write_once(&reply);
+    let mut who = String::new();
+    let reply = answer(host, peer, &mut who).unwrap_or_else(|reply| reply);
+    let outcome = match &reply {
+        Reply::Allowed | Reply::Started => "allowed".into(),
+        Reply::Ended { status, limit } => format!("ended status={status:?} limit={limit:?}"),
+        Reply::Refused { field, why, .. } => format!("refused field={field} why={why:?}"),
+        Reply::Failed { why } => format!("failed why={why:?}"),
+        Reply::Busy => "busy".into(),
+    };
+    log(&format!("{who} outcome={outcome}"));
     // Exiting would free the slot too, but a peer that has heard `Ended` must find it free.
     lock(host, libc::F_UNLCK, 0, 0);
-    peer.send_last(&reply);
+    peer.stop_reading();
+    peer.send(&reply);
 }
 
-fn answer(host: &Host, peer: &Channel, audit: &mut Audit) -> Result<Reply, Reply> {
+/// `who` is how this request's lines in the log begin, and grows as more is known.
+fn answer(host: &Host, peer: &Channel, who: &mut String) -> Result<Reply, Reply> {
+    // A lookup can hang in a file system. And the peer can make a read wait: Linux closes any socket
+    // that came along, and that may linger.
+    SigSet::from(SIGALRM).thread_unblock().step("unblock the alarm")?;
+    alarm::set(PATIENCE + STUCK);
     let caller = getsockopt(&peer.0, sockopt::PeerCredentials).step("identify the peer")?;
-    audit.who = format!("peer_uid={} peer_pid={}", caller.uid(), caller.pid());
+    *who = format!("peer_uid={} peer_pid={} pid={}", caller.uid(), caller.pid(), getpid());
     let (found, wanted) = (caller.uid(), host.policy.coordinator_user.0);
     if found != wanted.as_raw() {
         REQUEST.refuse(format!(
@@ -47,15 +61,19 @@ fn answer(host: &Host, peer: &Channel, audit: &mut Audit) -> Result<Reply, Reply
              {wanted}; ask the operator to run the node as that user"
         ))?;
     }
-    if first_ready(&[peer.0.as_fd()], Some(Instant::now() + PATIENCE))?.is_none() {
-        REQUEST.refuse(format!("nothing came within {PATIENCE:?}; send on connecting"))?;
+    if first_ready(&[peer.0.as_fd()], Some(after(PATIENCE)))?.is_none() {
+        REQUEST.refuse(format!("nothing came within {PATIENCE}s; send on connecting"))?;
     }
-    let (request, fds) = receive(peer)?;
+    let Some((request, fds)) = receive(peer)? else {
+        *who += " request=warnings";
+        peer.send(&(WARNINGS, warnings::current(host)));
+        return Ok(Reply::Allowed);
+    };
     let ids = Ids::new(&host.policy, caller.gid());
     let (Request::Check(jail) | Request::Run(jail)) = &request;
     let stdio = match request {
         Request::Check(_) => {
-            audit.describe("check", jail);
+            *who += &format!(" request=check label={}", quote(&jail.label));
             if !fds.is_empty() {
                 REQUEST.refuse("a Check came with descriptors; send none")?;
             }
@@ -63,7 +81,7 @@ fn answer(host: &Host, peer: &Channel, audit: &mut Audit) -> Result<Reply, Reply
             return Ok(Reply::Allowed);
         }
         Request::Run(_) => {
-            audit.describe(&format!("run host_id={}", ids.host_uid), jail);
+            *who += &format!(" request=run host_id={} label={}", ids.host_uid, quote(&jail.label));
             three_pipes(fds)?
         }
     };
@@ -71,15 +89,17 @@ fn answer(host: &Host, peer: &Channel, audit: &mut Audit) -> Result<Reply, Reply
     if !(0..host.policy.max_jails.get()).any(|slot| lock(host, libc::F_WRLCK, slot, 1)) {
         return Ok(Reply::Busy);
     }
-    let deadline = Instant::now() + Duration::from_secs(plan.seconds.into());
-    // The peer can make a read wait: Linux closes any socket that came along, and that may linger.
-    SigSet::from(SIGALRM).thread_unblock().step("unblock the alarm")?;
-    alarm::set(plan.seconds.saturating_add(GRACE));
+    let deadline = after(plan.seconds);
+    alarm::set(plan.seconds.saturating_add(GRACE + STUCK));
+    log(&format!("{who} outcome=allowed {}", describe(host, &plan)));
     let cgroup = host.cgroups.as_ref().map(|cgroups| cgroups.make(plan.budget));
     let cgroup = cgroup.transpose().step("make the jail's cgroup")?;
     let (init, control) = start(host, plan, cgroup.as_ref(), stdio)?;
-    let outcome = send_namespaces(jail, ids, &control)
-        .and_then(|()| watch(peer, &control, cgroup.as_ref(), deadline, audit));
+    // When memory runs out, Linux takes from jails first. With CAP_SYS_RESOURCE this is also a floor.
+    let outcome = std::fs::write(format!("/proc/{init}/oom_score_adj"), "1000")
+        .step("raise the jail's OOM score")
+        .and_then(|()| send_namespaces(jail, ids, &control))
+        .and_then(|()| watch(peer, &control, cgroup.as_ref(), deadline));
     // Linux lets the first process of a pid namespace be reaped only when all the others are gone.
     let _ = kill(init, SIGKILL);
     alarm::cancel();
@@ -100,7 +120,24 @@ fn answer(host: &Host, peer: &Channel, audit: &mut Audit) -> Result<Reply, Reply
     })
 }
 
-fn receive(peer: &Channel) -> Result<(Request, Vec<OwnedFd>), Refusal> {
+fn after(seconds: u32) -> Instant {
+    Instant::now() + Duration::from_secs(seconds.into())
+}
+
+/// All that a jail gets, but for arguments, environment and file texts, which may hold secrets.
+fn describe(host: &Host, plan: &Plan) -> String {
+    let Plan { jail, capabilities, seconds, listing, .. } = plan;
+    let Budget { memory, pids, millicpus } = plan.budget;
+    let (program, cgroup) = (quote(&jail.command[0]), host.cgroups.is_some());
+    format!(
+        "network={} capabilities={capabilities:?} uid={} gid={} seconds={seconds} cgroup={cgroup} \
+         memory={memory} pids={pids} millicpus={millicpus} program={program} cwd={:?}{listing}",
+        jail.network, jail.uid, jail.gid, jail.cwd
+    )
+}
+
+/// `None` is the question [`WARNINGS`].
+fn receive(peer: &Channel) -> Result<Option<(Request, Vec<OwnedFd>)>, Refusal> {
     let mut packet = vec![0; MAX_PACKET];
     let (length, fds) = sys::receive(peer.0.as_fd(), &mut packet).or_else(|cause| {
         REQUEST.refuse(format!("it cannot be read ({cause}); send at most three descriptors"))
@@ -112,7 +149,8 @@ fn receive(peer: &Channel) -> Result<(Request, Vec<OwnedFd>), Refusal> {
         return REQUEST.refuse(format!("it has {length} bytes, too few to hold a version"));
     };
     match (u32::from_le_bytes(*version), rest) {
-        (VERSION, rest) if let Some(request) = decode(rest) => Ok((request, fds)),
+        (VERSION, rest) if let Some(request) = decode(rest) => Ok(Some((request, fds))),
+        (WARNINGS, []) => Ok(None),
         (VERSION, _) => REQUEST.refuse("it is malformed, or followed by other bytes"),
         (version, _) => REQUEST.refuse(format!(
             "it has version {version} and this jailer speaks version {VERSION}; ask the operator \
@@ -170,78 +208,50 @@ fn watch(
     peer: &Channel,
     init: &Channel,
     cgroup: Option<&Cgroup>,
-    deadline: Instant,
-    audit: &mut Audit,
+    mut deadline: Instant,
 ) -> Result<Reply, Fault> {
-    let mut started = false;
-    // The peer comes last, so that it cannot drown the others out. At the limit of memory, Linux
-    // kills init with the rest.
+    let (mut started, mut terminating) = (false, false);
+    let (mut status, mut limit) = (Status::Signaled(libc::SIGKILL), None);
+    // Init comes first and the peer last, so that the peer cannot drown the others out.
     let mut events = vec![readable(init.0.as_fd()), readable(peer.0.as_fd())];
-    let limit = loop {
+    loop {
+        let (mut reached, mut asked) = (None, false);
         match first_event(&mut events, Some(deadline))? {
             Some(0) => match (started, init.receive()) {
                 (false, Some(Reply::Started)) => {
                     started = true;
-                    audit.write_once(&Reply::Started);
                     peer.send(&Reply::Started);
-                    if let Some(Cgroup { pids_events, .. }) = cgroup {
-                        events.insert(1, PollFd::new(pids_events.as_fd(), PollFlags::POLLPRI));
+                    let files = cgroup.iter().flat_map(|cgroup| &cgroup.events);
+                    events
+                        .splice(1..1, files.map(|it| PollFd::new(it.as_fd(), PollFlags::POLLPRI)));
+                }
+                (false, Some(last @ Reply::Failed { .. })) => return Ok(last),
+                (true, Some(Reply::Ended { status: own, .. })) => {
+                    status = own;
+                    // Otherwise the rest have their grace, and init hangs up once they are gone.
+                    if !terminating {
+                        break;
                     }
                 }
-                (false, Some(last @ Reply::Failed { .. }))
-                | (true, Some(last @ Reply::Ended { .. })) => return Ok(last),
-                _ => break None,
+                _ => break,
             },
-            Some(1) if started && let Some(cgroup) = cgroup => {
-                if let Some(limit) = cgroup.exceeded() {
-                    break Some(limit);
-                }
-            }
-            Some(_) => match peer.receive() {
-                Some(Signal::Terminate) => init.send(&Signal::Terminate),
-                Some(Signal::Kill) | None => break None,
-            },
-            None => break Some(Limit::Seconds),
+            Some(event) if event + 1 < events.len() => reached = cgroup.and_then(Cgroup::exceeded),
+            Some(_) if peer.receive() != Some(Signal::Terminate) => break,
+            Some(_) => asked = true,
+            None if limit.is_some() => break,
+            None => reached = Some(Limit::Seconds),
         }
-    };
-    match started {
-        true => Ok(Reply::Ended { status: Status::Signaled(libc::SIGKILL), limit }),
-        false => Err(Fault("the jail was killed as its command was starting".into())),
-    }
-}
-
-/// The audit line. It leaves out arguments, environment and file texts, which may hold secrets.
-#[derive(Default)]
-struct Audit {
-    who: String,
-    what: String,
-    written: bool,
-}
-
-impl Audit {
-    fn describe(&mut self, kind: &str, jail: &Jail) {
-        let Jail { uid, gid, network, read_only, .. } = jail;
-        let program = quote(jail.command.first().map_or("", String::as_str));
-        // A long line is cut, so the greatest powers come first, and repeats cannot push them off.
-        let capabilities: BTreeSet<_> = jail.capabilities.iter().collect();
-        let homes: BTreeSet<_> = jail.homes.iter().map(|home| &home.source).collect();
-        let trees: Vec<_> = jail.trees.iter().map(|tree| (&tree.source, tree.writable)).collect();
-        self.who += &format!(" request={kind} label={}", quote(&jail.label));
-        self.what = format!(
-            " network={network} capabilities={capabilities:?} homes={homes:?} uid={uid} gid={gid} \
-             program={program} trees={trees:?} read_only={read_only:?}"
-        );
-    }
-
-    fn write_once(&mut self, reply: &Reply) {
-        let outcome = match reply {
-            Reply::Allowed | Reply::Started | Reply::Ended { .. } => "allowed".into(),
-            Reply::Refused { field, why, .. } => format!("refused field={field} why={why:?}"),
-            Reply::Failed { why } => format!("failed why={why:?}"),
-            Reply::Busy => "busy".into(),
-        };
-        if !std::mem::replace(&mut self.written, true) {
-            log(&format!("{} outcome={outcome}{}", self.who, self.what));
+        if limit.is_none() && reached.is_some() {
+            (limit, deadline) = (reached, after(GRACE));
+        }
+        // Only once: to many programs a second SIGTERM means "skip the tidying up".
+        if (asked || limit.is_some()) && !std::mem::replace(&mut terminating, true) {
+            init.send(&Signal::Terminate);
         }
     }
+    // Init speaks only after the command has started, so that may have run.
+    if !started {
+        peer.send(&Reply::Started);
+    }
+    Ok(Reply::Ended { status, limit })
 }

@@ -36,21 +36,21 @@ unsafe fn own(result: c_long) -> Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// Resets every signal but SIGPIPE, and closes every descriptor above 2. If `activated`, it spares
-/// and returns systemd's socket. Call it once, before anything that stays open has been opened.
-pub fn shed_inheritance(activated: bool) -> Result<Option<OwnedFd>> {
+/// Resets every signal but SIGPIPE, and closes every descriptor above 2 but those `kept`, which it
+/// returns if they are open. Call it once, before anything that stays open has been opened.
+pub fn shed_inheritance(kept: &[RawFd]) -> Result<Vec<OwnedFd>> {
     for signal in (1..=64).filter(|&signal| signal != libc::SIGPIPE) {
         // SAFETY: the kernel reads a sigaction of 32 bytes on both architectures. All zero, that is
         // SIG_DFL, which runs no code of ours. (libc's wrapper would pass over signals 32 and 33.)
         unsafe { syscall(libc::SYS_rt_sigaction, signal, [0u64; 4].as_ptr(), 0usize, 8usize) };
     }
-    close_all_but(if activated { &[3] } else { &[] })?;
-    // SAFETY: F_SETFD takes a number, and succeeds only if descriptor 3 is open. Then it was
+    close_all_but(kept)?;
+    // SAFETY: F_SETFD takes a number, and succeeds only if the descriptor is open. Then it was
     // inherited, because nothing in this process has kept a descriptor yet, and has no owner.
-    unsafe {
-        let open = activated && libc::fcntl(3, libc::F_SETFD, libc::FD_CLOEXEC) == 0;
-        open.then(|| own(3)).transpose()
-    }
+    let take = |&fd: &RawFd| unsafe {
+        (libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) == 0).then(|| own(fd.into()))
+    };
+    kept.iter().map_while(take).collect()
 }
 
 /// Rust ignores SIGPIPE, and a program would inherit that.
@@ -203,17 +203,23 @@ pub fn attach(mount: &OwnedFd, place: &OwnedFd) -> Result<()> {
     Errno::result(unsafe { syscall(libc::SYS_move_mount, from, path, to, path, flags) }).map(drop)
 }
 
-/// Brings up `lo` in this network namespace.
+/// Brings up `lo` in this network namespace, with 127.0.0.2 as a second address: with 127.0.0.1
+/// alone, glibc's `AI_ADDRCONFIG` finds no IPv4 and resolves nothing, not even localhost.
 pub fn raise_loopback() -> Result<()> {
     let any =
-        socket::socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
-    // struct ifreq: a name of 16 bytes, then the flags as a short.
-    let mut request = [0u8; size_of::<libc::ifreq>()];
-    request[..2].copy_from_slice(b"lo");
-    request[16..18].copy_from_slice(&libc::IFF_UP.to_le_bytes()[..2]);
-    let (fd, set_flags) = (any.as_raw_fd(), libc::SIOCSIFFLAGS);
-    // SAFETY: this request reads one ifreq, and `request` has that size and outlives the call.
-    Errno::result(unsafe { syscall(libc::SYS_ioctl, fd, set_flags, request.as_ptr()) }).map(drop)
+        socket::socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+    let set = |what: libc::c_ulong, name: &[u8], value: &[u8]| {
+        // struct ifreq: a name of 16 bytes, then the value.
+        let mut request = [0u8; size_of::<libc::ifreq>()];
+        request[..name.len()].copy_from_slice(name);
+        request[16..][..value.len()].copy_from_slice(value);
+        // SAFETY: both requests read one ifreq, and `request` has that size and outlives the call.
+        Errno::result(unsafe { syscall(libc::SYS_ioctl, any.as_raw_fd(), what, request.as_ptr()) })
+    };
+    set(libc::SIOCSIFFLAGS, b"lo", &libc::IFF_UP.to_le_bytes())?;
+    // struct sockaddr_in: AF_INET and no port, then the address.
+    set(libc::SIOCSIFADDR, b"lo:1", &[libc::AF_INET.to_le_bytes(), [127, 0, 0, 2]].concat())
+        .map(drop)
 }
 
 /// Drops all but `kept` from the bounding set, even capabilities newer than the caps crate.

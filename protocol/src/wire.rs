@@ -8,11 +8,17 @@
 //! 2. jailer: one [`Reply`]; anything but `Started` ends the connection
 //! 3. coordinator: any number of [`Signal`]s; hanging up kills the jail
 //! 4. jailer: `Ended`, once nothing in the jail is alive
+//!
+//! A connection may start with [`WARNINGS`] instead.
 
 use serde::{Deserialize, Serialize};
 
 /// The first four bytes of every request.
 pub const VERSION: u32 = 1;
+/// As a whole first packet, asks what the jailer's operator should know: risks in its policy, and
+/// whether it is stale. The answer is `(WARNINGS, Vec<String>)`, then `Allowed`. Each text says what
+/// was found and, after its last semicolon, what to do. Release 0.1.0 answers `Refused`.
+pub const WARNINGS: u32 = u32::from_le_bytes(*b"warn");
 /// The most bytes that one packet may hold, in either direction.
 pub const MAX_PACKET: usize = 128 * 1024;
 /// The host name inside every jail.
@@ -48,7 +54,7 @@ pub struct Jail {
     pub homes: Vec<Home>,
     /// Read-only files made for this jail.
     pub files: Vec<File>,
-    /// Where to mount a fresh proc.
+    /// Where to mount a fresh proc. With it comes a small `/sys`, unless another mount lies there.
     pub proc: Option<String>,
     /// Where to mount a minimal dev.
     pub dev: Option<String>,
@@ -96,7 +102,7 @@ pub struct File {
 /// A limit that is given is enforced, or the jail is refused. One left out is the policy's ceiling.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
-    /// Seconds until everything in the jail is killed.
+    /// Seconds until the jail is ended, as by `Terminate` and, 5 seconds later, `Kill`.
     pub seconds: Option<u64>,
     /// Bytes of memory.
     pub memory: Option<u64>,
@@ -109,7 +115,7 @@ pub struct Limits {
 /// What the coordinator may send once the command has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
-    /// SIGTERM to the command.
+    /// SIGTERM to every process in the jail, which then lasts until all of them have ended.
     Terminate,
     /// SIGKILL to everything in the jail.
     Kill,
@@ -136,7 +142,7 @@ pub enum Reply {
         /// The step, and the system's error.
         why: String,
     },
-    /// The command is running.
+    /// The command is running, or the jail was killed when it may have been.
     Started,
     /// The command has ended, and nothing in the jail is alive.
     Ended {

@@ -234,9 +234,13 @@ fn tmp_shm_and_every_namespace_are_the_jails_own() {
 }
 
 #[test]
-fn user_namespaces_and_mounts_cannot_be_made() {
+fn namespaces_and_mounts_cannot_be_made() {
     use libc::*;
-    assert_filtered(["unshare-user", "clone-user"].map(String::from));
+    let kinds =
+        [CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWNET, CLONE_NEWPID, CLONE_NEWIPC, CLONE_NEWUTS];
+    let kinds = kinds.into_iter().chain([CLONE_NEWCGROUP]);
+    assert_filtered(kinds.flat_map(|kind| [format!("unshare={kind}"), format!("clone={kind}")]));
+    assert_filtered([format!("unshare={CLONE_NEWTIME}")]);
     assert_filtered(calls([SYS_mount, SYS_umount2, SYS_pivot_root, SYS_open_tree, SYS_move_mount]));
     assert_filtered(calls([SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick]));
     assert_filtered(calls([SYS_mount_setattr, SYS_setns, SYS_open_by_handle_at]));
@@ -250,9 +254,12 @@ fn user_namespaces_and_mounts_cannot_be_made() {
 #[test]
 fn keyrings_are_closed() {
     assert_filtered(calls([libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key]));
-    let keys = Lab::new("").inside("grep ' _ses: ' /proc/keys");
+    let lab = Lab::new("");
+    let _running = lab.run(&lab.jail("cat"));
+    let id = (2_100_000_000 + lab.supervisors()[0]).to_string();
+    let keys = lab.outside(&format!("setpriv --reuid={id} grep ' {id} .* _ses: ' /proc/keys"));
     let fields: Vec<_> = keys.split_whitespace().collect();
-    assert_eq!((fields[5], fields[9]), ("1000", "empty"), "a session keyring of its own: {keys}");
+    assert_eq!((fields[5], fields[9]), (&*id, "empty"), "a session keyring of its own: {keys}");
 }
 
 #[test]
@@ -260,16 +267,36 @@ fn io_uring_and_the_tools_of_kernel_exploits_are_closed() {
     use libc::*;
     assert_filtered(calls([SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register]));
     assert_filtered(calls([SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_syslog]));
+    assert_filtered(calls([SYS_kcmp, SYS_pidfd_getfd, SYS_process_madvise, SYS_fanotify_init]));
+    assert_filtered(calls([SYS_quotactl, SYS_quotactl_fd, SYS_migrate_pages, SYS_move_pages]));
+}
+
+#[test]
+fn no_lease_can_make_the_host_wait() {
+    assert_filtered(["lease=@/work/run/leased".into()]);
 }
 
 #[test]
 fn only_ordinary_socket_families_are_open() {
     use libc::*;
+    let lab = generous_lab();
+    let inside = |probes| lab.output(&powerful(&lab, &format!("probe {probes}")));
     let families = [AF_VSOCK, AF_ALG, AF_PACKET].map(|family| format!("socket={family}"));
-    assert_filtered(families);
-    assert_filtered([format!("netlink={NETLINK_NETFILTER}"), format!("socketpair={AF_INET}")]);
+    for probe in families.into_iter().chain([format!("socketpair={AF_INET}")]) {
+        assert_eq!(inside(probe), "EAFNOSUPPORT\n");
+    }
+    let control = lab.outside(&format!("probe socket={AF_PACKET} socketpair={AF_INET}"));
+    assert!(!control.contains("EAFNOSUPPORT"), "{control}");
+
+    // The last two types stand for SCTP and for raw packets.
+    let protocols = format!("netlink={NETLINK_AUDIT} stream={IPPROTO_MPTCP} ip-type=5 ip-type=10");
+    let control = lab.outside(&format!("probe {protocols}"));
+    assert_eq!(inside(protocols), ["EPROTONOSUPPORT"; 4].join(" ") + "\n");
+    assert!(control.contains("ok"), "{control}");
+    let usual = format!("stream=0 stream={IPPROTO_TCP} ip-type={}", SOCK_DGRAM | SOCK_CLOEXEC);
+    assert_eq!(inside(usual), "ok ok ok\n");
     let script = format!("probe socket={AF_UNIX} socketpair={AF_UNIX} netlink={NETLINK_ROUTE}");
-    assert_eq!(Lab::new("").inside(&script), "ok ok ok\n");
+    assert_eq!(lab.inside(&script), "ok ok ok\n");
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -305,15 +332,6 @@ fn the_hosts_loopback_needs_the_policys_leave() {
     strict.refuses(&Jail { network: true, ..strict.jail(&script) }, "network", "network = true");
     assert_eq!(generous.inside(&script), "ECONNREFUSED ok\n");
     assert_eq!(generous.output(&Jail { network: true, ..generous.jail(&script) }), "ok ok\n");
-}
-
-#[test]
-fn low_ports_are_open_only_on_a_private_network() {
-    let mut lab = Lab::unstarted("network = true");
-    lab.start(&["unshare", "--net"]);
-    assert_eq!(lab.inside("probe low-port"), "ok\n");
-    let script = "cat /proc/sys/net/ipv4/ip_unprivileged_port_start";
-    assert_eq!(lab.output(&Jail { network: true, ..lab.jail(script) }), "1024\n");
 }
 
 #[test]

@@ -24,6 +24,7 @@ fn verdict(program: &[sock_filter], architecture: u32, call: i64) -> u32 {
             0x05 => next += k as usize,
             0x15 => next += branch(register == k),
             0x35 => next += branch(register >= k),
+            0x45 => next += branch(register & k != 0),
             0x06 => return k,
             _ => panic!("unknown instruction {code:#x}"),
         }
@@ -35,7 +36,7 @@ fn the_filter_compiles_for_both_architectures() {
     assert!(ARCHITECTURES.iter().any(|(target, _)| *target == seccomp::NATIVE));
     let error = |number: i32| libc::SECCOMP_RET_ERRNO | number.cast_unsigned();
     for (target, own) in ARCHITECTURES {
-        let program = seccomp::filter(target).unwrap();
+        let program = seccomp::filter(target, 1000, 1000).unwrap();
         assert_eq!(verdict(&program, own, libc::SYS_read), libc::SECCOMP_RET_ALLOW);
         assert_eq!(verdict(&program, own, libc::SYS_clone), libc::SECCOMP_RET_ALLOW);
         // The kernel would refuse these to a jail too, so a probe cannot tell who did.
@@ -45,6 +46,11 @@ fn the_filter_compiles_for_both_architectures() {
             libc::SYS_fsopen,
             libc::SYS_fsmount,
             libc::SYS_fspick,
+            libc::SYS_init_module,
+            libc::SYS_finit_module,
+            libc::SYS_delete_module,
+            libc::SYS_kexec_load,
+            libc::SYS_kexec_file_load,
         ] {
             assert_eq!(verdict(&program, own, call), error(libc::EPERM));
         }

@@ -13,7 +13,9 @@ use bincode::config::legacy;
 use nix::errno::Errno;
 use nix::sys::socket::{self, ControlMessage, MsgFlags, SockFlag, UnixAddr, sockopt};
 use nix::sys::time::TimeVal;
-use ocx_protocol::wire::{File as JailFile, Jail, Reply, Request, Signal, Status, Tree, VERSION};
+use ocx_protocol::wire::{
+    File as JailFile, Jail, Reply, Request, Signal, Status, Tree, VERSION, WARNINGS,
+};
 use tempfile::TempDir;
 
 pub const JAILER: &str = env!("CARGO_BIN_EXE_ocx-jailer");
@@ -186,6 +188,15 @@ impl Lab {
         self.connect().ask(&packet(Request::Check(jail.clone())), &[])
     }
 
+    /// What it would tell `doctor`.
+    pub fn warnings(&self) -> Vec<String> {
+        let client = self.connect();
+        client.send(&WARNINGS.to_le_bytes(), &[]);
+        let (question, warnings): (u32, _) = client.receive().unwrap();
+        assert_eq!((question, client.reply()), (WARNINGS, Some(Reply::Allowed)));
+        warnings
+    }
+
     /// Asks for `jail`, and returns it running, or the jailer's other answer.
     pub fn try_run(&self, jail: &Jail) -> Result<Running, Reply> {
         let ((input, stdin), (stdout, output)) = (io::pipe().unwrap(), io::pipe().unwrap());
@@ -266,6 +277,10 @@ impl Client {
 
     /// `None` if the jailer has hung up.
     pub fn reply(&self) -> Option<Reply> {
+        self.receive()
+    }
+
+    fn receive<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
         let mut packet = vec![0; 1 << 17];
         let length = loop {
             match socket::recv(self.0.as_raw_fd(), &mut packet, MsgFlags::empty()) {

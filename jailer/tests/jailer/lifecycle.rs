@@ -61,8 +61,7 @@ fn only_the_command_holds_its_pipes() {
 #[test]
 fn terminate_reaches_the_command() {
     let lab = Lab::new("");
-    let mut polite =
-        lab.run(&lab.jail("trap 'echo bye; exit 5' TERM; echo up; while :; do sleep 0.05; done"));
+    let mut polite = lab.run(&lab.jail("trap 'echo bye; exit 5' TERM; sleep 600 & echo up; wait"));
     assert_eq!(polite.line(), "up");
     polite.client.signal(Signal::Terminate);
     assert_eq!(polite.finish(), ("bye\n".into(), ended(Status::Exited(5))));
@@ -71,6 +70,24 @@ fn terminate_reaches_the_command() {
     let plain = lab.run(&lab.jail("exec sleep 600"));
     (0..50).for_each(|_| plain.client.signal(Signal::Terminate));
     assert_eq!(plain.finish().1, ended(Status::Signaled(libc::SIGTERM)));
+}
+
+/// The command dies of SIGTERM at once, and a daemon that it has started takes its time.
+const WITH_A_DAEMON: &str = r#"setsid sh -c 'trap "sleep 0.3; echo tidied; exit" TERM
+                                             echo up; while :; do :; done' &
+                               exec sleep 600"#;
+
+#[test]
+fn every_process_gets_sigterm_and_time_to_act_on_it() {
+    let (lab, status) = (Lab::new(""), Status::Signaled(libc::SIGTERM));
+    let mut stopped = lab.run(&lab.jail(WITH_A_DAEMON));
+    assert_eq!(stopped.line(), "up");
+    stopped.client.signal(Signal::Terminate);
+    assert_eq!(stopped.finish(), ("tidied\n".into(), ended(status)));
+
+    let limits = Limits { seconds: Some(3), ..Limits::default() };
+    let late = lab.run(&Jail { limits, ..lab.jail(WITH_A_DAEMON) }).finish();
+    assert_eq!(late, ("up\ntidied\n".into(), Reply::Ended { status, limit: Some(Limit::Seconds) }));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Tests of the real `ocx-jailer` binary. They need root and a C compiler.
 
+mod builds;
 mod escapes;
 mod filter;
 mod lab;
@@ -7,4 +8,5 @@ mod lifecycle;
 mod mounts;
 mod released;
 mod requests;
+mod shared_host;
 mod startup;

@@ -2,7 +2,9 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <linux/nsfs.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <sched.h>
@@ -55,6 +57,25 @@ static long bind_low_port(void) {
     return bind(socket(AF_INET, SOCK_STREAM, 0), (struct sockaddr *)&at, sizeof at);
 }
 
+static long resolve(const char *name) {
+    struct addrinfo *found, hints = {.ai_flags = AI_ADDRCONFIG, .ai_family = AF_INET};
+    return getaddrinfo(name, NULL, &hints, &found) ? (errno = ENOENT, -1) : 0;
+}
+
+/* Gives the file `f` away in each of the four ways. They must agree. */
+static long give(uid_t owner, gid_t group) {
+    int failed = chown("f", owner, group) + lchown("f", owner, group) +
+                 fchown(open("f", O_RDONLY), owner, group) + fchownat(AT_FDCWD, "f", owner, group, 0);
+    if (failed % 4) abort();
+    return failed;
+}
+
+static long open_terminals(int count) {
+    while (count-- > 0)
+        if (posix_openpt(O_RDWR | O_NOCTTY) < 0) return -1;
+    return 0;
+}
+
 static long attempt(const char *name, const char *argument) {
     char byte = 'x', zeros[256] = {0};
     int pair[2];
@@ -67,22 +88,30 @@ static long attempt(const char *name, const char *argument) {
     TRY("abstract", connect_unix(argument, 1));
     TRY("loopback", connect_loopback(atoi(argument)));
     TRY("low-port", bind_low_port());
+    TRY("resolve", resolve(argument));
+    TRY("chown", give(atoi(argument), -1));
+    TRY("chgrp", give(-1, atoi(argument)));
+    TRY("become", setgroups(0, NULL) | setgid(atoi(argument)) | setuid(atoi(argument)));
+    TRY("lease", fcntl(open(argument, O_RDONLY | O_CREAT, 0600), F_SETLEASE, F_RDLCK));
+    TRY("terminals", open_terminals(atoi(argument)));
     TRY("terminal", own_terminal());
     TRY("tiocsti", ioctl(own_terminal(), TIOCSTI, &byte));
     TRY("tiocsti-high", syscall(SYS_ioctl, own_terminal(), 1L << 32 | TIOCSTI, &byte));
     TRY("tioclinux", ioctl(own_terminal(), TIOCLINUX, zeros));
     TRY("trace", ptrace(PTRACE_SEIZE, atoi(argument), 0, 0));
     TRY("thread", (errno = pthread_create(&thread, NULL, nothing, NULL)) ? -1 : 0);
-    TRY("unshare-user", unshare(CLONE_NEWUSER));
+    TRY("unshare", unshare(atoi(argument)));
     TRY("unshare-files", unshare(CLONE_FILES));
     TRY("hostname", syscall(SYS_sethostname, 0L, -1L)); /* EINVAL if it is permitted */
     TRY("socket", socket(atoi(argument), SOCK_SEQPACKET, 0));
+    TRY("stream", socket(AF_INET, SOCK_STREAM, atoi(argument)));
+    TRY("ip-type", socket(AF_INET, atoi(argument), 0));
     TRY("netlink", socket(AF_NETLINK, SOCK_RAW, atoi(argument)));
     TRY("socketpair", socketpair(atoi(argument), SOCK_STREAM, 0, pair));
     /* Every argument is invalid, so a call that passes the filter fails too, but not with EPERM. */
     TRY("call", syscall(strtol(argument, NULL, 0), -1L, -1L, -1L, -1L, -1L, -1L));
-    if (!strcmp(name, "clone-user")) {
-        long child = syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, 0, 0, 0, 0);
+    if (!strcmp(name, "clone")) {
+        long child = syscall(SYS_clone, atoi(argument) | SIGCHLD, 0, 0, 0, 0);
         if (child == 0) _exit(0);
         return child < 0 ? -1 : wait(NULL);
     }

@@ -147,7 +147,7 @@ fn silent_peers_are_bounded_and_timed_out() {
 }
 
 #[test]
-fn each_request_leaves_one_escaped_audit_line_without_secrets() {
+fn each_request_leaves_escaped_audit_lines_without_secrets() {
     let lab = Lab::new("max_jails = 1");
     let hostile = "x\nocx-jailer: forged\r\x1b[2J\u{202e}\"";
     let mut jail = Jail { label: hostile.into(), ..lab.jail("cat # secret") };
@@ -163,11 +163,12 @@ fn each_request_leaves_one_escaped_audit_line_without_secrets() {
 
     let log = lab.audit();
     let lines: Vec<_> = log.lines().collect();
-    let outcomes = ["allowed", "allowed", "busy", "refused field=read_only", "failed", "refused"];
+    let outcomes =
+        ["allowed", "allowed", "busy", "ended", "refused", "allowed", "failed", "refused"];
     assert_eq!(lines.len(), outcomes.len(), "{log}");
     for (line, outcome) in lines.iter().zip(outcomes) {
         assert!(line.starts_with(&format!("ocx-jailer: peer_uid={NODE} ")), "{line}");
-        assert!(line.contains(&format!(" outcome={outcome} ")) && line.len() < 4096, "{line}");
+        assert!(line.contains(&format!(" outcome={outcome}")) && line.len() < 4096, "{line}");
         assert!(line.chars().all(|c| c == ' ' || c.is_ascii_graphic()), "{line}");
     }
     assert!(lines[1].contains(&format!("label={hostile:?}")) && !log.contains("secret"), "{log}");
