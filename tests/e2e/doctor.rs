@@ -395,3 +395,15 @@ fn it_says_what_a_login_may_make_the_node_do() {
     rights("lab-1").assert_succeeded(&["may order nothing"]);
     rights("Alice").assert_failed(&["no login Alice"]);
 }
+
+#[test]
+fn the_jailers_warnings_are_passed_on() {
+    let lab = idle();
+    let jailer = &lab.node().jailer;
+    assert_line(&doctor(&lab), "ok    jailer's own checks", &["up to date"]);
+    edit(&jailer.policy, "workspaces =", "capabilities = ['CAP_SYS_ADMIN']\nworkspaces =");
+    assert_line(&doctor(&lab), "warn  jailer's own checks", &["stale", "policy has changed"]);
+    jailer.stop();
+    jailer.start();
+    assert_line(&doctor(&lab), "warn  jailer's own checks", &["CAP_SYS_ADMIN", "Fix: remove it"]);
+}

@@ -9,8 +9,8 @@ use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
 };
 use nix::sys::time::TimeVal;
-use ocx_protocol::wire::{MAX_PACKET, Reply, Request, VERSION};
-use serde::Serialize;
+use ocx_protocol::wire::{MAX_PACKET, Reply, Request, VERSION, WARNINGS};
+use serde::{Serialize, de::DeserializeOwned};
 
 use ocx_core::jail::Wanted;
 
@@ -99,6 +99,20 @@ pub fn ask(path: &Path, wanted: &Wanted, stdio: Option<[RawFd; 3]>) -> Result<As
     }
 }
 
+/// What the jailer's operator should know; `None` if it is of a release that cannot tell.
+pub fn warnings(path: &Path) -> io::Result<Option<Vec<String>>> {
+    let connection = Connection::open(path)?;
+    connection.send(&WARNINGS, &[])?;
+    socket::setsockopt(&connection.0, sockopt::ReceiveTimeout, &TimeVal::new(TIMEOUT, 0))?;
+    connection.packet()?.strip_prefix(&WARNINGS.to_le_bytes()).map(decode).transpose()
+}
+
+fn decode<T: DeserializeOwned>(packet: &[u8]) -> io::Result<T> {
+    let limited = bincode::config::legacy().with_limit::<MAX_PACKET>();
+    let decoded = bincode::serde::decode_from_slice(packet, limited);
+    decoded.map(|(value, _)| value).map_err(io::Error::other)
+}
+
 impl Connection {
     fn open(path: &Path) -> io::Result<Self> {
         let fd =
@@ -133,6 +147,10 @@ impl Connection {
 
     /// Waits for one packet.
     pub fn receive(&self) -> io::Result<Reply> {
+        decode(&self.packet()?)
+    }
+
+    fn packet(&self) -> io::Result<Vec<u8>> {
         let mut packet = vec![0; MAX_PACKET];
         let length = loop {
             match socket::recv(self.0.as_raw_fd(), &mut packet, MsgFlags::empty()) {
@@ -142,8 +160,7 @@ impl Connection {
                 received => break received?,
             }
         };
-        let limited = bincode::config::legacy().with_limit::<MAX_PACKET>();
-        let decoded = bincode::serde::decode_from_slice(&packet[..length], limited);
-        decoded.map(|(reply, _)| reply).map_err(io::Error::other)
+        packet.truncate(length);
+        Ok(packet)
     }
 }

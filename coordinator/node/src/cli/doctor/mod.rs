@@ -2,6 +2,7 @@
 
 mod context;
 mod host;
+mod jailer;
 mod links;
 mod policy;
 mod report;
@@ -98,7 +99,11 @@ impl Doctor<'_> {
         self.secrets.check(self.account, report);
         self.check_services();
 
-        let allowed = report.add("jailer", self.jailer()) && self.check_policy(fossil);
+        let answers = report.add("jailer", self.jailer());
+        if answers {
+            self.check_jailers_warnings();
+        }
+        let allowed = answers && self.check_policy(fossil);
         let jails = match trial.filter(|_| allowed) {
             Some(trial) => trial.check_jails(has_release, fossil).await,
             None => {
