@@ -53,7 +53,7 @@ fn enter(host: &Host, plan: &mut Plan, stdio: [OwnedFd; 3], parent: &Channel) ->
     set_pdeathsig(SIGKILL).step("tie the jail to its supervisor")
 }
 
-/// Returns when the command has ended or, after `Terminate`, when every process has.
+/// Returns when every process has ended. The supervisor decides how long to wait for that.
 fn reap(plan: &Plan, parent: &Channel) -> Result<(), Fault> {
     if parent.is_closed() {
         return Err(Fault("the supervisor has gone".into()));
@@ -63,15 +63,14 @@ fn reap(plan: &Plan, parent: &Channel) -> Result<(), Fault> {
     // Only the command holds the pipes from now on, so that closing one means what it should.
     (0..3).try_for_each(close).step("close the command's pipes")?;
     parent.send(&Reply::Started);
-    let (mut running, mut terminating) = (true, false);
-    while running || terminating && kill(ALL, None).is_ok() {
+    let mut running = true;
+    while running || kill(ALL, None).is_ok() {
         if first_ready(&[parent.0.as_fd(), children.as_fd()], None)? == Some(0) {
             let Some(Signal::Terminate) = parent.receive() else {
                 return Err(Fault("the supervisor has gone".into()));
             };
             // A process that is stopped could not act on the first.
             let _ = (kill(ALL, SIGTERM), kill(ALL, SIGCONT));
-            terminating = true;
         }
         for (pid, status) in children.reap() {
             if pid == command && std::mem::take(&mut running) {

@@ -25,6 +25,8 @@ use crate::{init, sources, sys, warnings};
 const PATIENCE: u32 = 10;
 /// Seconds from SIGTERM to SIGKILL, when a jail has reached a limit.
 const GRACE: u32 = 5;
+/// Seconds that other processes may outlast the command, so that a `tee` can pass on its last lines.
+const LINGER: u32 = 1;
 /// Seconds past any wait after which a supervisor that is stuck dies, and the jail with it.
 const STUCK: u32 = 5;
 
@@ -210,7 +212,7 @@ fn watch(
     cgroup: Option<&Cgroup>,
     mut deadline: Instant,
 ) -> Result<Reply, Fault> {
-    let (mut started, mut terminating) = (false, false);
+    let (mut started, mut terminating, mut lingering) = (false, false, false);
     let (mut status, mut limit) = (Status::Signaled(libc::SIGKILL), None);
     // Init comes first and the peer last, so that the peer cannot drown the others out.
     let mut events = vec![readable(init.0.as_fd()), readable(peer.0.as_fd())];
@@ -228,9 +230,9 @@ fn watch(
                 (false, Some(last @ Reply::Failed { .. })) => return Ok(last),
                 (true, Some(Reply::Ended { status: own, .. })) => {
                     status = own;
-                    // Otherwise the rest have their grace, and init hangs up once they are gone.
+                    // Init hangs up once the rest are gone. After SIGTERM they have their grace.
                     if !terminating {
-                        break;
+                        (lingering, deadline) = (true, after(LINGER));
                     }
                 }
                 _ => break,
@@ -238,7 +240,7 @@ fn watch(
             Some(event) if event + 1 < events.len() => reached = cgroup.and_then(Cgroup::exceeded),
             Some(_) if peer.receive() != Some(Signal::Terminate) => break,
             Some(_) => asked = true,
-            None if limit.is_some() => break,
+            None if limit.is_some() || lingering => break,
             None => reached = Some(Limit::Seconds),
         }
         if limit.is_none() && reached.is_some() {

@@ -4,6 +4,7 @@ mod authority;
 mod builds;
 mod chaos;
 mod checkouts;
+mod children;
 mod client;
 mod crashes;
 mod disk;
