@@ -7,8 +7,8 @@ use super::*;
 const DEPLOY: &str =
     "[job.deploy]\nsecrets = ['KEY']\nrun = 'test $KEY = the-secret && echo $KEY'\n";
 const RELEASE: &str = "[job.test]\nrun = 'true'
-    [job.release]\ntags = ['v*']\nneeds = ['test']\npublish = ['dist/*.txt']
-    run = 'mkdir dist; echo $OCX_TAG > dist/$OCX_TAG.txt'\n";
+    [job.release]\ntags = ['v*']\nneeds = ['test']\npublish = ['dist/*.bin']
+    run = 'mkdir dist; echo $OCX_TAG > dist/$OCX_TAG.bin'\n";
 
 fn trusting() -> Lab {
     let lab =
@@ -83,8 +83,8 @@ fn only_a_trusted_tag_publishes_and_only_below_the_prefix() {
 
     tags(&lab, "alice", "alice", &checkin, "v1");
     assert_eq!(verdict(&lab, &checkin), "passed");
-    assert_eq!(published(&lab), ["releases/v1.txt"]);
-    assert_eq!(lab.user("carol").reads("uv/releases/v1.txt"), "v1\n");
+    assert_eq!(published(&lab), ["releases/v1.bin"]);
+    assert_eq!(lab.user("carol").reads("uv/releases/v1.bin"), "v1\n");
     assert_eq!(runs_of(&lab, "test").len(), 1);
 
     for (branch, script, words) in
@@ -95,7 +95,7 @@ fn only_a_trusted_tag_publishes_and_only_below_the_prefix() {
         assert_eq!(verdict(&lab, &checkin), "failed");
         post_saying(&lab, words);
     }
-    assert_eq!(published(&lab), ["releases/v1.txt"]);
+    assert_eq!(published(&lab), ["releases/v1.bin"]);
 }
 
 #[test]
