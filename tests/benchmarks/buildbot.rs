@@ -8,9 +8,11 @@ use ocx_tests::{Daemon, Lab, Site, fossil, succeed};
 use rusqlite::{Connection, OpenFlags};
 
 use crate::options::{given, in_own_session, scaled};
-use crate::probe::{moment, next_request, resident};
-use crate::project::{Arrivals, add_tree, checkout_run, tree_after};
-use crate::table::{self, Samples, interleave, millis};
+use crate::probe::{moment, resident};
+use crate::project::{
+    Arrivals, PASSED, add_tree, after_a_commit, checkout_run, start_with_board, tree_after, with_ci,
+};
+use crate::table::{self, Samples, interleave};
 
 pub fn compare() {
     let mut ours = Lab::setup()
@@ -22,42 +24,42 @@ pub fn compare() {
     ours.node().private_file("run.json", &checkout_run().without("workspace.3.of").as_pattern());
     ours.node().start();
     let mut our_tip = ours.trunk.clone();
-
     for (checkout, target) in [("new", Some(0.33)), ("updated", None)] {
-        let mut theirs = Lab::setup().direct().start_server();
-        add_tree(&mut theirs);
-        let (buildbot, mut their_tip) = (Buildbot::start(&theirs, checkout), theirs.trunk.clone());
-        let by_ocx = || {
-            let mut arrivals = Arrivals::at(&ours);
-            after_a_commit(&ours, &mut our_tip, |_| arrivals.wait_for_text("ocx-checks "))
-        };
-        let by_buildbot = || after_a_commit(&theirs, &mut their_tip, |tip| buildbot.built(tip));
-        let what = format!("poll to result, Buildbot's checkout {checkout} each time");
-        table::compare(&what, "ms", &interleave(scaled(12), by_ocx, by_buildbot), target);
-
-        sleep(Duration::from_secs(2));
-        let both = [
-            [ours.node().pid(), ours.node().jailer.pid()],
-            [&buildbot.master, &buildbot.worker].map(|it| it.pid().unwrap()),
-        ];
-        let memory = both.map(|pids| Samples(vec![pids.map(resident).iter().sum()]));
-        table::compare("resident when idle", "MiB", &memory, Some(0.1));
+        race(&ours, &mut our_tip, "ocx-checks ", checkout, target);
     }
 }
 
-/// Commits one new file just after a poll. Gives the milliseconds from the next poll to `result`.
-fn after_a_commit(lab: &Lab, tip: &mut String, result: impl FnOnce(&str) -> Instant) -> f64 {
-    let artifacts = tree_after(tip).file("parent", tip).into_artifacts("alice");
-    // The file `parent` is the first by name, and the manifest comes last.
-    let new = [artifacts[0].clone(), artifacts.last().unwrap().clone()];
-    *tip = new[1].hash();
-    // What follows from the last result has to be over, or it would be taken for a poll.
-    sleep(Duration::from_millis(300));
-    next_request(lab.server.pid());
-    sleep(Duration::from_millis(10));
-    lab.user("alice").push(&new);
-    let poll = next_request(lab.server.pid());
-    millis(result(tip) - poll)
+pub fn compare_with_a_pipeline() {
+    let mut ours = with_ci().start_all_but_nodes();
+    add_tree(&mut ours);
+    start_with_board(&ours);
+    let memory = race(&ours, &mut ours.trunk.clone(), PASSED, "new", Some(0.30));
+    table::at_most("the idle node", memory, "MiB", 16.0);
+}
+
+/// Commits to each in turn. OCX's result is an artifact that holds `mark`. Gives the MiB that the
+/// node has resident afterwards.
+fn race(ours: &Lab, our_tip: &mut String, mark: &str, checkout: &str, target: Option<f64>) -> f64 {
+    let mut theirs = Lab::setup().direct().start_server();
+    add_tree(&mut theirs);
+    let (buildbot, mut their_tip) = (Buildbot::start(&theirs, checkout), theirs.trunk.clone());
+    let next = |tip: &str| tree_after(tip).file("ocx.toml", "[job.test]\nrun = \"true\"\n");
+    let by_ocx = || {
+        let mut arrivals = Arrivals::at(ours);
+        after_a_commit(ours, our_tip, next, |_| arrivals.wait_for_text(mark))
+    };
+    let by_buildbot = || after_a_commit(&theirs, &mut their_tip, next, |tip| buildbot.built(tip));
+    let what = format!("poll to result, Buildbot's checkout {checkout} each time");
+    table::compare(&what, "ms", &interleave(scaled(12), by_ocx, by_buildbot), target);
+
+    sleep(Duration::from_secs(2));
+    let both = [
+        [ours.node().pid(), ours.node().jailer.pid()],
+        [&buildbot.master, &buildbot.worker].map(|it| it.pid().unwrap()),
+    ];
+    let memory = both.map(|pids| Samples(vec![pids.map(resident).iter().sum()]));
+    table::compare("resident when idle", "MiB", &memory, Some(0.1));
+    memory[0].median()
 }
 
 struct Buildbot {

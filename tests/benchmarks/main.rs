@@ -3,6 +3,7 @@
 mod buildbot;
 mod growth;
 mod jail;
+mod jobs;
 mod locks;
 mod options;
 mod probe;
@@ -23,6 +24,9 @@ const ROWS: &[(&str, &str, fn())] = &[
     ("post", "post to `ended`, beside a script", runs::small_repository),
     ("big", "the same on 20,000 artifacts", runs::big_repository),
     ("buildbot", "commit to result, and idle memory, beside Buildbot", buildbot::compare),
+    ("verdict", "the same with a two-line ocx.toml", buildbot::compare_with_a_pipeline),
+    ("size", "a job's start and disk, on 600 MiB beside 6 MiB", jobs::size),
+    ("matrix", "ten jobs' trees, beside one checkout", jobs::matrix),
     ("output", "a process that prints 1 GB, beside cat", work::output),
     ("compile", "a compile of SQLite, beside one outside a jail", work::compile),
     ("cargo", "a Cargo project with its cache, beside its first run", work::cargo),

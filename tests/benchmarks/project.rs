@@ -8,10 +8,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use flate2::read::ZlibDecoder;
-use ocx_tests::{Artifact, CheckIn, Lab, Order, Server, Value};
+use ocx_tests::{Artifact, CheckIn, Lab, Order, Server, Setup, Value};
 use rusqlite::{Connection, OpenFlags};
 
-use crate::probe::moment;
+use crate::probe::{moment, next_request};
 use crate::table::millis;
 
 /// Adds at least this many artifacts to trunk. Of every ten, eight are small files, one is their
@@ -49,12 +49,49 @@ pub fn add_tree(lab: &mut Lab) {
     assert!(lab.user("alice").can_pull_with(&Server::password("alice")));
 }
 
+const SOURCE_LINE: &str = "static int v";
+
 /// Lines of 32 bytes.
 fn source(random: &mut fastrand::Rng, lines: u32) -> String {
     (0..lines).fold(String::new(), |mut text, _| {
-        writeln!(text, "static int v{:08x} = 0x{:05x};", random.u32(..), random.u16(..)).unwrap();
+        writeln!(text, "{SOURCE_LINE}{:08x} = 0x{:05x};", random.u32(..), random.u16(..)).unwrap();
         text
     })
+}
+
+/// What the artifact with a check's good verdict holds.
+pub const PASSED: &str = "+sym-lab-1-passed ";
+
+/// A node that checks each commit, and polls every second as it does by default.
+pub fn with_ci() -> Setup {
+    let setup = Lab::setup().direct().table("project.demo", r#"poll = "1s""#);
+    setup.table("project.demo.ci", r#"user = "builder""#)
+}
+
+/// Starts the node with the right to write its board.
+pub fn start_with_board(lab: &Lab) {
+    lab.server.execute("UPDATE user SET cap = 'ay' WHERE login = 'lab-1'");
+    lab.node().start();
+}
+
+/// Just after a poll, commits `next` of the tip with one new file. The server must already have
+/// the files of `tree_after`. Gives the milliseconds from the next poll to `result`.
+pub fn after_a_commit(
+    lab: &Lab,
+    tip: &mut String,
+    next: impl FnOnce(&str) -> CheckIn,
+    result: impl FnOnce(&str) -> Instant,
+) -> f64 {
+    let mut artifacts = next(tip).file("parent", tip).into_artifacts("alice");
+    artifacts.retain(|it| !it.text.starts_with(SOURCE_LINE));
+    *tip = artifacts.last().unwrap().hash();
+    // What follows from the last result has to be over, or it would be taken for a poll.
+    sleep(Duration::from_millis(300));
+    next_request(lab.server.pid());
+    sleep(Duration::from_millis(10));
+    lab.user("alice").push(&artifacts);
+    let poll = next_request(lab.server.pid());
+    millis(result(tip) - poll)
 }
 
 /// Runs `true` in an empty workspace.

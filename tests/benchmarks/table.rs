@@ -60,11 +60,18 @@ pub fn interleave(
 /// Prints OCX beside its peer, and the ratio of their medians.
 pub fn compare(what: &str, unit: &str, [ours, peer]: &[Samples; 2], target: Option<f64>) {
     let ratio = ours.median() / peer.median();
-    let verdict = target.map_or(String::new(), |target| {
-        format!(", target {target}: {}", if ratio <= target { "met" } else { "MISSED" })
-    });
+    let verdict = target.map_or(String::new(), |target| judge(ratio, target));
     let (ours, peer) = (ours.describe(unit), peer.describe(unit));
     println!("  {what}: {ours} against {peer}; ratio {ratio:.3}{verdict}");
+}
+
+/// Prints one figure beside the most that it may be.
+pub fn at_most(what: &str, figure: f64, unit: &str, target: f64) {
+    println!("  {what}: {figure:.2} {unit}{}", judge(figure, target));
+}
+
+fn judge(figure: f64, target: f64) -> String {
+    format!(", target {target}: {}", if figure <= target { "met" } else { "MISSED" })
 }
 
 /// Prints each figure at a size and at ten times that.

@@ -19,7 +19,7 @@ use super::limits::{BadTree, MAX_CHAIN, MAX_TREE};
 /// What a step on the way to an artifact may take of memory, where there is no disk to use.
 const MAX_IN_MEMORY: u64 = 64 << 20;
 /// The size at which such a step moves to the disk, where there is one.
-const SPILL_AT: usize = 2 << 20;
+const SPILL_AT: usize = 1 << 20;
 /// The least that an instruction of a delta counts as, since each may take system calls.
 const LEAST_INSTRUCTION: u64 = 1 << 10;
 
@@ -102,9 +102,10 @@ impl Stored {
     /// Copies out the rows that make up the artifact `hash`.
     pub fn fetch(db: &Connection, hash: &str, work: &mut Work) -> Result<Self> {
         let (rid, size) = locate(db, hash)?;
+        // With no join, this is a lookup whatever SQLite believes of the tables' sizes.
         let mut row = db.prepare_cached(
-            "SELECT length(content), srcid FROM blob LEFT JOIN delta USING(rid)
-             WHERE rid = ? AND size >= 0 AND content IS NOT NULL",
+            "SELECT length(content), (SELECT srcid FROM delta WHERE rid = ?1) FROM blob
+             WHERE rid = ?1 AND size >= 0 AND content IS NOT NULL",
         )?;
         let (mut next, mut seen, mut chain) = (Some(rid), HashSet::new(), Vec::new());
         while let Some(rid) = next {

@@ -34,8 +34,6 @@ pub struct Placed {
     pub kind: Kind,
     /// The artifact with its bytes.
     pub hash: String,
-    /// How many they are.
-    pub size: u64,
 }
 
 impl Layout {
@@ -73,7 +71,6 @@ impl Layout {
                 path: path.clone(),
                 kind: file.kind,
                 hash: file.hash.clone(),
-                size,
             });
         }
         // Fossil only warns of one that it cannot make.

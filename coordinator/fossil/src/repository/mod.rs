@@ -181,6 +181,15 @@ pub fn phantoms(db: &Connection) -> Result<Vec<String>> {
     hashes(db, sql, [])
 }
 
+/// Tells SQLite of each table that has grown tenfold. Fossil can leave it believing for good that
+/// `blob` has one row, and a join then reads that whole table. This ends any transaction.
+pub fn refresh_statistics(db: &Connection) -> Result<()> {
+    if !db.is_autocommit() {
+        db.execute_batch("COMMIT")?;
+    }
+    db.execute_batch("PRAGMA optimize = 0x10002")
+}
+
 /// Takes every login and password out of a fresh clone, and makes it one file that can be copied.
 pub fn anonymise(db: &Connection) -> Result<()> {
     db.execute_batch(

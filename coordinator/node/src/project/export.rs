@@ -5,45 +5,101 @@
 //!
 //! Every directory is made first, and a name is never used twice. So no path leads through a link.
 
+use std::collections::HashSet;
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, mkdirat};
-use nix::unistd::symlinkat;
+use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use ocx_fossil::Checkin;
 use ocx_fossil::repository::manifest::Kind;
 use ocx_fossil::repository::{BadTree, Layout, Placed, Stored, Work};
+use ocx_fossil::settings::Settings;
 use rusqlite::Connection;
 
 use super::mirror::Mirror;
+use super::shelves::{Shelf, Shelves};
+use super::turns::Turns;
 use crate::tasks::blocking;
 use crate::tree;
 
 /// A batch ends at this many stored bytes, or this many files.
-const BATCH_BYTES: u64 = 2 << 20;
+const BATCH_BYTES: u64 = 512 << 10;
 const BATCH_FILES: usize = 500;
 
 impl Mirror {
     /// Writes the tree of `checkin` in `into`, an empty directory that nothing else has touched. An
     /// error that is the check-in's own fault is a [`BadTree`].
     pub async fn export(&self, checkin: &Checkin, into: PathBuf) -> Result<()> {
-        let (checkin, settings) = (checkin.clone(), self.project.settings.borrow().clone());
-        let layout = self.read(move |db, _| Layout::of(db, &checkin, &settings)).await?;
-        let waiting = Arc::new(());
-        let (work, top) = (Work::on_disk(self.home(), &waiting), into.clone());
-        let mut export = blocking(move || Export::begin(layout, &top, work)).await?;
-        while !export.left.is_empty() {
-            export = self.read(move |db, _| export.fetch(db)).await?;
-            export = blocking(move || export.write()).await?;
-        }
+        let settings = self.project.settings.borrow().clone();
+        let source = Source {
+            file: self.file(),
+            home: self.home(),
+            // No pull may take longer.
+            patience: self.project.node_config.get().step_wall.0,
+            turns: &self.reading,
+            shelves: &self.shelves,
+        };
+        source.export(checkin, settings, into).await
+    }
+}
+
+/// What an export needs of a mirror.
+struct Source<'a> {
+    file: PathBuf,
+    home: PathBuf,
+    patience: Duration,
+    turns: &'a Turns,
+    shelves: &'a Shelves,
+}
+
+impl Source<'_> {
+    async fn export(&self, checkin: &Checkin, settings: Settings, into: PathBuf) -> Result<()> {
+        let wanted = checkin.clone();
+        let layout = self.read(move |db| Layout::of(db, &wanted, &settings)).await?;
+        let fill = async |shelf: &Path| self.write(by_hash(&layout), None, shelf.into()).await;
+        let shelf = self.shelves.find(checkin, self.home.join("shelves"), into.clone(), fill).await;
+        self.write(layout, shelf, into.clone()).await?;
         blocking(move || Ok(tree::give_one_time(&into, &into)?)).await
     }
+
+    async fn write(&self, layout: Layout, shelf: Option<Arc<Shelf>>, into: PathBuf) -> Result<()> {
+        let waiting = Arc::new(());
+        let work = Work::on_disk(self.home.clone(), &waiting);
+        let mut export = blocking(move || Export::begin(layout, shelf, &into, work)).await?;
+        while !export.left.is_empty() {
+            export = self.read(|db| export.fetch(db)).await?;
+            export = blocking(|| export.write()).await?;
+        }
+        Ok(())
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.turns.read(self.file.clone(), self.patience, |db, _| action(db)).await
+    }
+}
+
+/// The layout of a shelf for that tree.
+fn by_hash(layout: &Layout) -> Layout {
+    let mut seen = HashSet::new();
+    let files =
+        layout.files.iter().filter(|file| file.kind != Kind::Link && seen.insert(&file.hash));
+    let named = |file: &Placed| Placed {
+        path: file.hash.clone().into(),
+        kind: Kind::Plain,
+        hash: file.hash.clone(),
+    };
+    Layout { files: files.map(named).collect(), ..Layout::default() }
 }
 
 /// A tree that is being written.
@@ -57,7 +113,12 @@ struct Export {
 
 impl Export {
     /// Writes all that needs nothing more from the mirror.
-    fn begin(layout: Layout, into: &Path, mut work: Work) -> Result<Self> {
+    fn begin(
+        layout: Layout,
+        shelf: Option<Arc<Shelf>>,
+        into: &Path,
+        mut work: Work,
+    ) -> Result<Self> {
         let top = File::open(into)?;
         let mode = Mode::from_bits_truncate(0o755);
         for path in &layout.directories {
@@ -69,7 +130,19 @@ impl Export {
         for (name, bytes) in &layout.generated {
             create(&top, name.as_bytes(), Kind::Plain)?.write_all(bytes)?;
         }
-        let left = layout.files.into_iter().rev().collect();
+        let mut left = Vec::new();
+        for file in layout.files {
+            if let Some(shelf) = shelf.as_ref().filter(|_| file.kind != Kind::Link) {
+                work.spend(0)?;
+                if shelf.share(&file.hash, &create(&top, &file.path, file.kind)?).is_ok() {
+                    continue;
+                }
+                unlinkat(&top, &file.path[..], UnlinkatFlags::NoRemoveDir)
+                    .map_err(io::Error::from)?;
+            }
+            left.push(file);
+        }
+        left.reverse();
         Ok(Self { top, work, left, batch: Vec::new() })
     }
 
@@ -100,10 +173,10 @@ impl Export {
 }
 
 fn create(top: &File, path: &[u8], kind: Kind) -> Result<File> {
-    let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let file = File::from(openat(top, path, flags, Mode::S_IRUSR).map_err(|it| blame(path, it))?);
     let mode = if kind == Kind::Executable { 0o755 } else { 0o644 };
-    file.set_permissions(Permissions::from_mode(mode)).context("cannot set a file's mode")?;
+    file.set_permissions(Permissions::from_mode(mode))?;
     Ok(file)
 }
 
@@ -116,3 +189,6 @@ fn blame(path: &[u8], error: Errno) -> anyhow::Error {
         _ => io::Error::from(error).into(),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,19 +5,20 @@ use std::cell::Cell;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ocx_core::machine::End;
 use ocx_fossil::repository;
 use ocx_protocol::report::Exit;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::Connection;
 use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
 use super::logins::{self, Account};
 use super::served::Project;
+use super::shelves::Shelves;
+use super::turns::Turns;
 use crate::config::{authorities, find_fossil};
 use crate::keeper::client::Keeper;
 use crate::keeper::{Spec, Target};
@@ -37,21 +38,22 @@ pub struct Mirror {
     shortfalls: Cell<u32>,
     /// Held for a clone or pull.
     writing: Mutex<()>,
-    /// Closing any descriptor of a file drops the whole process's locks on it, so readers take turns.
-    reading: Arc<Mutex<()>>,
+    pub(super) reading: Turns,
+    pub(super) shelves: Shelves,
 }
 
 impl Mirror {
     pub fn new(project: Rc<Project>) -> Self {
-        let (has_login, whole, timeouts, shortfalls, writing, reading) = Default::default();
-        Self { project, has_login, whole, timeouts, shortfalls, writing, reading }
+        let (has_login, whole, timeouts, shortfalls, writing, reading, shelves) =
+            Default::default();
+        Self { project, has_login, whole, timeouts, shortfalls, writing, reading, shelves }
     }
 
     pub(super) fn home(&self) -> PathBuf {
         self.project.node_config.get().paths().mirror(&self.project.name)
     }
 
-    fn file(&self) -> PathBuf {
+    pub(super) fn file(&self) -> PathBuf {
         self.home().join("mirror.fossil")
     }
 
@@ -60,17 +62,7 @@ impl Mirror {
         &self,
         action: impl FnOnce(&Connection, &Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (turn, file) = (self.reading.clone().lock_owned().await, self.file());
-        blocking(move || {
-            // The work goes on even if the caller stops waiting for it.
-            let _turn = turn;
-            // Opened for writing, SQLite rolls back what a killed pull has left half done.
-            let db = Connection::open_with_flags(&file, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-            db.execute_batch("BEGIN")?;
-            db.query_row("SELECT count(*) FROM config", [], |_| Ok(()))?;
-            action(&db, &file)
-        })
-        .await
+        self.reading.read(self.file(), Duration::ZERO, action).await
     }
 
     /// Clones the project, in place of any mirror that there is.
@@ -83,7 +75,7 @@ impl Mirror {
         let name = new.display().to_string();
         let time = self.project.node_config.get().step_wall.0;
         self.fossil(&["clone", "--no-open", "--admin-user", "ocx"], &[&name], time).await?;
-        let _turn = self.reading.lock().await;
+        let _turn = self.reading.take().await;
         self.shortfalls.set(0);
         blocking(move || {
             repository::anonymise(&Connection::open(&new)?)?;
@@ -119,6 +111,8 @@ impl Mirror {
         } else {
             self.create().await.map(|()| "the server has more than a clone got".to_owned())?
         };
+        // Without this the queries are only slower, and a damaged mirror is reported by the next.
+        let _ = self.read(|db, _| Ok(repository::refresh_statistics(db)?)).await;
         // `fossil pull` exits 0 whatever happens. It has failed if the server has what is missing.
         let lacking = self.lacking(witnesses).await?;
         let missing = [lacking.clone(), self.phantoms().await?].concat();

@@ -1,6 +1,5 @@
 //! Following one server: its feed, its receipts, its mirror, the node's logins there and the outbox.
 
-#[allow(dead_code, reason = "no job calls it yet")]
 mod export;
 mod facts;
 pub mod feed;
@@ -11,9 +10,10 @@ pub mod outbox;
 mod receipts;
 mod registry;
 mod served;
+mod shelves;
 pub mod triggers;
+mod turns;
 
-#[allow(unused_imports, reason = "no job calls it yet")]
 pub use ocx_fossil::repository::BadTree;
 
 pub use self::facts::main_branch;
