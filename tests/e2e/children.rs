@@ -36,7 +36,7 @@ END
     for order in with_and_without_a_jail(script) {
         let run = lab.admin().posts_run(order).holding();
         lab.admin().posts_stop(&run);
-        assert_eq!(run.wait_for_end(), End::Stopped);
+        assert_eq!(run.wait_for_end(), End::Stopped("ada".into()));
         assert_eq!(run.stdout(), "tidied\n");
     }
 }

@@ -15,7 +15,7 @@ pub(super) fn ending(node: &str, reason: &Reason, took: Option<Duration>) -> Str
             Some(StepEnd::Exited(exit)) => exit.explanation(),
             _ => None,
         },
-        Reason::Refused { .. } => Some(EDITS_DO_NOTHING.into()),
+        Reason::Refused { .. } => Some(EDITS_DO_NOTHING),
         _ => None,
     };
     let result = result(node, reason, took);
