@@ -25,7 +25,7 @@ use crate::error::{Fault, Step};
 use crate::host::Host;
 use crate::log::log;
 use crate::policy::Policy;
-use crate::{ids, mounts, supervisor, sys, warnings};
+use crate::{ids, mounts, supervisor, sys};
 
 /// Supervisors beyond `max_jails`, which answer `Check` and `Busy`. Further peers wait their turn.
 const SPARE_SUPERVISORS: usize = 16;
@@ -65,12 +65,12 @@ pub fn serve(policy: Policy, path: Option<PathBuf>, resumed: Option<usize>) -> R
         cgroups: Delegated::claim(resumed.is_some())?,
         policy,
     };
-    warnings::print(&host.policy, host.cgroups.is_some());
     let (children, upgrade) = (Children::watch()?, watch_signal(SIGUSR1)?);
     log("ready");
 
-    let most = usize::from(host.policy.max_jails.get()) + SPARE_SUPERVISORS;
     let (mut supervisors, mut retiring) = (resumed.unwrap_or(0), resumed.is_some());
+    // The old policy may have allowed more jails than the new one does.
+    let most = supervisors.max(host.policy.max_jails.get().into()) + SPARE_SUPERVISORS;
     let mut ended = Vec::new();
     loop {
         for (supervisor, status) in children.reap() {
@@ -84,11 +84,9 @@ pub fn serve(policy: Policy, path: Option<PathBuf>, resumed: Option<usize>) -> R
         }
         ended.retain(|&supervisor| host.cgroups.as_ref().is_some_and(|it| !it.remove(supervisor)));
         if matches!(upgrade.read_signal(), Ok(Some(_))) {
-            retiring = true;
-            if supervisors > 0
-                && let Err(Fault(why)) = hand_over(&host, &socket, supervisors)
-            {
-                log(&format!("{why}; this jailer serves on"));
+            match hand_over(&host, &socket, supervisors) {
+                Ok(()) => retiring = true,
+                Err(Fault(why)) => log(&format!("{why}; this jailer serves on")),
             }
         }
         if retiring && supervisors == 0 {
@@ -121,8 +119,8 @@ pub fn serve(policy: Policy, path: Option<PathBuf>, resumed: Option<usize>) -> R
     }
 }
 
-/// Becomes whichever jailer is installed now, and returns only if that fails. The process stays the
-/// same, so systemd sees no change and the supervisors keep their parent.
+/// Tries whichever jailer is installed now and, if there are supervisors to hand over, becomes it. The
+/// process stays the same, so systemd sees no change and the supervisors keep their parent.
 fn hand_over(host: &Host, socket: &OwnedFd, supervisors: usize) -> Result<(), Fault> {
     let step = format!("hand over to {}", host.program.display());
     let mut next = Command::new(&host.program);
@@ -131,6 +129,8 @@ fn hand_over(host: &Host, socket: &OwnedFd, supervisors: usize) -> Result<(), Fa
     let trial = Command::new(&host.program).args(next.get_args()).arg("--check").status();
     if !trial.step(&step)?.success() {
         return Err("its --check fails").step(&step);
+    } else if supervisors == 0 {
+        return Ok(());
     }
     for fd in [socket, &host.slots] {
         fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty())).step(&step)?;

@@ -67,6 +67,9 @@ fn main() -> ExitCode {
     let Some(file) = policy.map(PathBuf::from) else { return misuse("--policy is required") };
     let outcome = Policy::load(&file).and_then(|policy| {
         if check {
+            // A lookup can hang, and a listener may be waiting for this.
+            let _ = nix::sys::signal::SigSet::empty().thread_set_mask();
+            nix::unistd::alarm::set(10);
             warnings::print(&policy, cgroup::has_controllers(cgroup::ROOT.as_ref()));
             return Ok(print(&format!("{}: the policy is valid", file.display())));
         }

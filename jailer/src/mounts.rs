@@ -213,7 +213,7 @@ fn tmp(host: &Host) -> nix::Result<OwnedFd> {
 /// A dev that shares no inode with the host's, with a devpts and a shm of its own.
 fn dev(host: &Host, place: impl Fn(&OwnedFd) -> nix::Result<()>) -> nix::Result<()> {
     const DEVICES: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC;
-    let share = (TERMINALS / host.policy.max_jails).clamp(1, 256).to_string();
+    let share = (TERMINALS / host.policy.max_jails).clamp(16, 256).to_string();
     let pts = [(c"ptmxmode", "666"), (c"mode", "600"), (c"max", &share)];
     let dev = sys::new_mount(c"tmpfs", &[(c"mode", "755")], DEVICES)?;
     let memory = [("null", 3), ("zero", 5), ("full", 7), ("random", 8), ("urandom", 9)];

@@ -77,7 +77,7 @@ pub fn filter(arch: TargetArch, uid: u32, gid: u32) -> Result<BpfProgram, Backen
     // A lease would make the host's own `open` of a shared file wait.
     let commands = [
         (libc::SYS_ioctl, vec![when(&[(1, Eq, TIOCSTI)])?, when(&[(1, Eq, TIOCLINUX)])?]),
-        (libc::SYS_fcntl, vec![when(&[(1, Eq, libc::F_SETLEASE)])?]),
+        (libc::SYS_fcntl, vec![when(&[(1, Eq, libc::F_SETLEASE)])?, when(&[(1, Eq, F_SETDELEG)])?]),
     ];
     let other_family = when(&[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|it| (0, Ne, it)))?;
     let families = [
@@ -148,6 +148,8 @@ const NEW_NAMESPACES: u32 = 0x7e00_0000 | 0x2_0000 | 0x80;
 // These are the same on both architectures; libc gives them in types that do not fit.
 const TIOCSTI: i32 = 0x5412;
 const TIOCLINUX: i32 = 0x541c;
+/// A kind of lease, since Linux 6.19.
+const F_SETDELEG: i32 = 1040;
 // Offsets in `struct seccomp_data`, and instructions of classic BPF.
 const NUMBER: u32 = 0;
 const FIRST_ARGUMENT: u32 = 16;

@@ -144,7 +144,8 @@ pub fn real_path_if_roots(policy: &Policy, path: &Path) -> Option<PathBuf> {
 /// Opens `path` as a process would whose root is `root`. `RESOLVE_IN_ROOT` does that too, but fails
 /// with EAGAIN if a `..` meets any mount or rename on the whole host.
 pub fn open_in(policy: &Policy, root: &OwnedFd, path: &Path) -> nix::Result<OwnedFd> {
-    let look = |at: &Path| open(root, at.strip_prefix("/").unwrap_or(at), OFlag::O_NOFOLLOW);
+    let below = |at: &Path| Path::new(".").join(at.strip_prefix("/").unwrap_or(at));
+    let look = |at: &Path| open(root, &below(at), OFlag::O_NOFOLLOW);
     look(&real_path(policy, path, &look, &mut 0)?)
 }
 

@@ -12,8 +12,7 @@ use crate::{sources, sys};
 const LIVE: [&str; 3] = ["/proc", "/dev", "/run"];
 /// As a whole, these hold such things too.
 const SHARED: [&str; 4] = ["/sys", "/tmp", "/var", "/var/tmp"];
-const SECRETS: [&str; 5] =
-    ["/etc/shadow", "/etc/ssh", "/etc/ssl/private", "/root/.ssh", "/var/lib"];
+const SECRETS: [&str; 4] = ["/etc/shadow", "/etc/ssh", "/etc/ssl/private", "/root/.ssh"];
 /// Capabilities that reach beyond a jail's own files and processes.
 const POWERFUL: [&str; 5] =
     ["CAP_SYS_ADMIN", "CAP_SYS_MODULE", "CAP_NET_ADMIN", "CAP_NET_RAW", "CAP_BPF"];
@@ -61,7 +60,8 @@ fn about(policy: &Policy, has_cgroups: bool) -> Vec<String> {
 pub fn current(host: &Host) -> Vec<String> {
     let mut all = about(&host.policy, host.cgroups.is_some());
     let binary = std::env::current_exe().is_ok_and(|now| now == host.program);
-    let policy = Policy::load(&host.policy.file).is_ok_and(|now| now.text == host.policy.text);
+    let policy =
+        std::fs::read_to_string(&host.policy.file).is_ok_and(|now| now == host.policy.text);
     for (what, _) in [("binary", binary), ("policy", policy)].iter().filter(|(_, same)| !same) {
         all.push(format!(
             "it is stale, as its {what} has changed since it started; run `systemctl \
@@ -80,6 +80,7 @@ fn risk(policy: &Policy, path: &Path, is_home: bool) -> Option<&'static str> {
     if live || SHARED.iter().any(|top| real == Path::new(top)) {
         return Some("which shows jails the host's sockets, devices or processes; remove it");
     }
-    let secret = is_home && SECRETS.iter().any(|secret| Path::new(secret).starts_with(&real));
+    let overlaps = |secret| Path::new(secret).starts_with(&real) || real.starts_with(secret);
+    let secret = is_home && (SECRETS.into_iter().any(overlaps) || real == Path::new("/var/lib"));
     secret.then_some("so the node can read the host's own secrets; list only a tool's login")
 }

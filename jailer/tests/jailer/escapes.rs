@@ -273,7 +273,7 @@ fn io_uring_and_the_tools_of_kernel_exploits_are_closed() {
 
 #[test]
 fn no_lease_can_make_the_host_wait() {
-    assert_filtered(["lease=@/work/run/leased".into()]);
+    assert_filtered(["lease", "delegation"].map(|kind| format!("{kind}=@/work/run/leased")));
 }
 
 #[test]

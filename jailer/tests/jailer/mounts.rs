@@ -109,6 +109,10 @@ fn roots_links_are_followed_as_far_as_policy_allows() {
     jail.read_only.pop();
     assert_eq!(lab.output(&jail), "v2\n", "on its own");
 
+    lab.link("@/shown/by-the-root", &format!("{}@/shown/v2", "../".repeat(20)), 0);
+    let jail = also_showing(&lab, &["@/shown/by-the-root"], "cat @/shown/by-the-root/tool");
+    assert_eq!(lab.output(&jail), "v2\n");
+
     lab.link("@/shown/out", "../private", 0);
     lab.link("@/shown/loop", "loop", 0);
     for path in ["@/shown/out", "@/shown/loop"] {

@@ -92,6 +92,7 @@ static long attempt(const char *name, const char *argument) {
     TRY("chown", give(atoi(argument), -1));
     TRY("chgrp", give(-1, atoi(argument)));
     TRY("become", setgroups(0, NULL) | setgid(atoi(argument)) | setuid(atoi(argument)));
+    TRY("delegation", fcntl(open(argument, O_RDONLY | O_CREAT, 0600), 1040, NULL));
     TRY("lease", fcntl(open(argument, O_RDONLY | O_CREAT, 0600), F_SETLEASE, F_RDLCK));
     TRY("terminals", open_terminals(atoi(argument)));
     TRY("terminal", own_terminal());

@@ -64,6 +64,7 @@ fn a_risky_policy_is_valid_and_gets_a_warning() {
         ("read_only = ['/proc']", "the host's sockets"),
         ("read_only = ['/dev']", "the host's sockets"),
         ("homes = ['/etc']", "the host's own secrets"),
+        ("homes = ['/etc/ssh/ssh_host_ed25519_key']", "the host's own secrets"),
         ("capabilities = ['CAP_SYS_ADMIN']", "CAP_SYS_ADMIN"),
         ("network = true", "take a port or an abstract Unix socket"),
         ("max_memory_bytes = 99999999", "sets max_memory_bytes"),
@@ -114,6 +115,17 @@ fn a_busy_jailer_hands_over_to_a_new_binary_and_policy_and_ends_no_jail() {
     assert_eq!(first.finish(), ("still here\n".into(), ended(Status::Exited(0))));
     until("it has retired", || lab.jailer.as_mut().unwrap().try_wait().unwrap().is_some());
     assert!(lab.jailer.take().unwrap().wait().unwrap().success());
+}
+
+#[test]
+fn an_idle_jailer_does_not_retire_for_a_policy_that_is_wrong() {
+    let lab = Lab::new("");
+    lab.outside("echo 'no_such_key = 1' >>@/policy.toml");
+    kill(Pid::from_raw(lab.jailer.as_ref().unwrap().id().cast_signed()), SIGUSR1).unwrap();
+    until("it has declined", || lab.log().contains("this jailer serves on"));
+    for _ in 0..2 {
+        assert_eq!(lab.inside("echo served"), "served\n");
+    }
 }
 
 #[test]
