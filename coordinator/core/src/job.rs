@@ -42,6 +42,8 @@ pub struct JobRun {
     pub also: BTreeMap<String, Also>,
     /// Globs of the files to put on the server.
     pub publish: Vec<String>,
+    /// Whether its check-in lacks the trust that saving its caches takes.
+    pub saves_no_cache: bool,
     /// Why it is queued.
     pub delay: Option<String>,
     /// The node's remarks.

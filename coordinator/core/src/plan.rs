@@ -234,6 +234,10 @@ impl Plan {
     pub fn why_caches_not_saved(&self, run: &Record) -> Option<String> {
         match &run.branch {
             _ if self.run.process.session => Some("this is a session".into()),
+            _ if run.job.as_ref().is_some_and(|job| job.saves_no_cache) => Some(
+                "a job that needs trust gets what this one keeps, and the check-in is not trusted"
+                    .into(),
+            ),
             Some(branch) if self.terms.cache_branches.hold(branch) => {
                 // Anyone else could name a trusted branch and run a command of their own.
                 (!run.trusted).then(|| "only triggers and admins may save them".into())

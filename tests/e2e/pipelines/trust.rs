@@ -114,3 +114,61 @@ fn a_private_project_is_read_only_on_a_trusted_word() {
     other.server.execute("UPDATE user SET cap = 'go' WHERE login = 'nobody'");
     commit(&lab, after(&trusted, file).file("b", ""), "passed");
 }
+
+#[test]
+fn an_untrusted_login_cannot_repeat_a_deployment_or_bring_an_old_one_back() {
+    let lab = trusting();
+    let old = lab.user("alice").commits(after(&lab.trunk, DEPLOY).comment("[skip ci]"));
+    let new = lab.user("alice").commits(after(&old, DEPLOY).file("a", ""));
+    assert_eq!(verdict(&lab, &new), "passed");
+
+    assert!(ask(&lab, "bob", None, "@lab-1 check trunk").starts_with("**Passed**"));
+    assert!(ask(&lab, "bob", None, &format!("@lab-1 check {old}")).starts_with("**Waiting**"));
+    assert_eq!(runs_of(&lab, "deploy").len(), 1);
+    assert!(ask(&lab, "alice", None, &format!("@lab-1 check {old}")).starts_with("**Passed**"));
+}
+
+#[test]
+fn a_check_in_that_a_stranger_moves_loses_its_trust() {
+    let lab = trusting();
+    let file = "[job.deploy]\nsecrets = 'KEY'\nrun = 'test $OCX_BRANCH = live'\n";
+    let checkin = lab.user("alice").commits(after(&lab.trunk, file).branch("draft"));
+    assert_eq!(verdict(&lab, &checkin), "failed");
+    lab.user("bob").push(&[Artifact::move_to_branch(&checkin, "bob", "live")]);
+
+    assert!(ask(&lab, "bob", None, "@lab-1 retry live").starts_with("**Waiting**"));
+    assert_eq!(runs_of(&lab, "deploy").len(), 1);
+}
+
+#[test]
+fn an_approval_is_of_the_tag_that_was_announced() {
+    let lab = trusting();
+    let checkin = commit(&lab, after(&lab.trunk, RELEASE), "passed");
+    tags(&lab, "bob", "bob", &checkin, "v1");
+    let waiting = post_saying(&lab, "release for the tag v1");
+    tags(&lab, "bob", "bob", &checkin, "v9");
+    settle(&lab);
+
+    ask(&lab, "alice", Some(&waiting), &format!("@lab-1 approve {checkin:.12}"));
+    assert_eq!(published(&lab), ["releases/v1.bin"]);
+}
+
+#[test]
+fn a_strangers_cache_does_not_reach_what_is_published() {
+    let setup = Lab::setup().user("builder", "cache_branches = ['trunk']");
+    let lab = start(with_ci(setup, "publish = 'releases'"));
+    let build = |word: &str| {
+        format!("[job.build]\ncache = 'c'\nkeep = 'c'\nrun = 'echo {word} >> c/all'\n")
+    };
+    let release = "[job.release]\ntags = 'v*'\nneeds = 'build'\npublish = 'all'\nrun = 'cp $OCX_NEEDS/build/c/all .'";
+    let mut tip = commit(&lab, after(&lab.trunk, &build("alone")), "passed");
+    tip = commit(&lab, after(&tip, &(build("beside") + release)), "passed");
+    for word in ["one", "two"] {
+        tip = lab.user("alice").commits(after(&tip, &(build(word) + release)));
+        assert_eq!(verdict(&lab, &tip), "passed");
+    }
+    tags(&lab, "alice", "alice", &tip, "v1");
+
+    lab.wait_for("the release", || published(&lab).pop());
+    assert_eq!(lab.user("carol").reads("uv/releases/all"), "one\ntwo\n");
+}

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ocx_tests::{CheckIn, Lab, examples_dir};
+use ocx_tests::{Artifact, CheckIn, Lab, examples_dir};
 
 use super::*;
 
@@ -178,4 +178,72 @@ fn a_job_that_the_node_loses_is_tried_once_more_and_is_then_neither_green_nor_re
     lab.user("bob").posts("@lab-1 retry trunk");
     release(&lab, "test");
     assert_eq!(verdict(&lab, &checkin), "passed");
+}
+
+#[test]
+fn a_failure_holds_up_the_jobs_behind_one_that_is_skipped() {
+    let lab = lab();
+    let file = format!(
+        "{TWO_LINES}[job.docs]\nneeds = 'test'\npaths = 'docs'\nrun = 'true'
+        [job.last]\nneeds = 'docs'\nrun = 'true'\n"
+    );
+    let green = commit(&lab, after(&lab.trunk, &file), "passed");
+    commit(&lab, after(&green, &file).file("broken", ""), "failed");
+    assert_eq!(["docs", "last"].map(|job| runs_of(&lab, job).len()), [1, 1]);
+}
+
+#[test]
+fn a_job_fails_if_not_all_that_it_keeps_is_kept() {
+    let lab = lab();
+    let file = "[job.test]\nkeep = 'out'\nrun = 'mkdir out; cd out; touch $(seq 1001)'\n";
+    commit(&lab, after(&lab.trunk, file), "failed");
+    post_saying(&lab, "keep: the node keeps at most 1000 files");
+}
+
+#[test]
+fn a_tag_that_comes_while_its_job_runs_starts_it_afterwards() {
+    let lab = lab();
+    let file = format!(
+        "[job.test]\nbranches = '*'\ntags = 'v*'\nrun = 'test -z \"$OCX_TAG\" || exit 7; {HOLD}'\n"
+    );
+    let checkin = lab.user("bob").commits(after(&lab.trunk, &file));
+    holding(&lab, "test");
+    lab.user("bob").push(&[Artifact::tag(&checkin, "bob", "sym-v1", "x")]);
+    settle(&lab);
+    release(&lab, "test");
+    post_saying(&lab, "exited with code 7");
+}
+
+#[test]
+fn a_branch_is_as_green_as_the_check_in_that_its_name_leads_back_to() {
+    let lab = lab();
+    let mended_by = |checkin: &str, times: usize| {
+        let says_so = |it: &&Post| it.text.contains("green again") && it.text.contains(checkin);
+        lab.wait_for("green", || {
+            (posts(&lab).iter().filter(says_so).count() == times).then_some(())
+        });
+    };
+    let good = commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
+    let child = commit(&lab, after(&good, TWO_LINES).file("broken", "1"), "failed");
+    lab.user("bob").push(&[Artifact::move_to_branch(&child, "bob", "mistake")]);
+    mended_by(&good, 1);
+
+    let fork = commit(&lab, after(&lab.trunk, TWO_LINES).file("broken", "2"), "failed");
+    lab.user("bob").push(&[Artifact::tag(&fork, "bob", "closed", "x")]);
+    mended_by(&good, 2);
+    assert_eq!(runs_of(&lab, "test").len(), 3);
+}
+
+#[test]
+fn a_scheduled_job_that_has_failed_keeps_the_branch_red_until_it_passes() {
+    let lab = lab();
+    let file = format!("{TWO_LINES}schedule = '0 0 29 2 *'\n[job.quick]\nrun = 'true'\n");
+    let broken = commit(&lab, after(&lab.trunk, &file).file("broken", ""), "passed");
+    assert!(ask(&lab, "bob", None, "@lab-1 check trunk test").starts_with("**Failed**"));
+    let mended = commit(&lab, after(&broken, &file), "passed");
+    settle(&lab);
+    assert!(!posts(&lab).iter().any(|post| post.text.contains("green again")));
+
+    lab.user("bob").posts("@lab-1 check trunk test");
+    assert!(post_saying(&lab, "green again").text.contains(&mended));
 }

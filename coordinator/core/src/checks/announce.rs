@@ -4,20 +4,24 @@ use ocx_fossil::artifact::{escape, seal};
 use ocx_fossil::{About, Checkin, Login};
 use ocx_protocol::state::State;
 
-use super::state::Check;
+use super::state::{Check, Entry};
 use crate::config::Report;
 
 /// The colour of a check-in that has failed.
 const RED: &str = "#ffd0d0";
 
-/// Whether the check-in's colour is not this node's to change: it has one of its own, or another node
-/// has failed it. A colour that is set or cancelled would also end its branch's for later check-ins.
-pub fn keeps_colour(about: &About, node: &str) -> bool {
+/// Notes whether the check-in's colour is this node's to change. It is not if the check-in has one of its
+/// own, or another node has failed it. A colour that is set or cancelled would also end its branch's for
+/// later check-ins.
+pub(super) fn note_colour(check: &mut Check, about: &About, node: &str) {
     let own = tag(node, State::Failed);
-    match about.colour.as_deref() {
-        Some(RED) => about.tags.iter().any(|tag| tag.ends_with("-failed") && *tag != own),
-        colour => colour.is_some(),
-    }
+    let is_red = about.colour.as_deref() == Some(RED);
+    check.keeps_colour = match is_red {
+        true => about.tags.iter().any(|tag| tag.ends_with("-failed") && *tag != own),
+        false => about.colour.is_some(),
+    };
+    // The last node to pass takes the red back, whichever set it.
+    check.is_coloured |= is_red && check.marked == Some(State::Failed);
 }
 
 fn tag(node: &str, verdict: State) -> String {
@@ -63,6 +67,8 @@ pub struct Branch {
     pub thread: Option<String>,
     /// The date of the last post there.
     pub last_date: i64,
+    /// The scheduled jobs whose last result there was a failure.
+    pub failed_on_schedule: Vec<String>,
 }
 
 /// What to post about a branch.
@@ -77,6 +83,28 @@ pub enum News {
 }
 
 impl Branch {
+    /// What `check` makes of the branch. One that passes without a scheduled job that has failed
+    /// leaves it as it is.
+    pub fn verdict_by(&mut self, check: &Check) -> State {
+        let result = |name: &String| {
+            check
+                .jobs
+                .iter()
+                .find(|job| job.name == *name && job.has_a_result())
+                .map(Entry::bearing)
+        };
+        let has_failed = |name: &&String| {
+            result(name).map_or(self.failed_on_schedule.contains(name), |it| it == State::Failed)
+        };
+        if check.fault.is_none() {
+            self.failed_on_schedule = check.scheduled.iter().filter(has_failed).cloned().collect();
+        }
+        match check.verdict() {
+            State::Passed if self.is_red && !self.failed_on_schedule.is_empty() => State::Skipped,
+            verdict => verdict,
+        }
+    }
+
     /// Takes in a verdict, unless a later check-in of the branch has one already.
     pub fn judge(
         &mut self,

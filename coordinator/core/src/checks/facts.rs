@@ -50,6 +50,8 @@ pub struct Asker {
     pub thread: Thread,
     /// Its date, which the answer must follow.
     pub date: i64,
+    /// Whether the node trusts its sender.
+    pub is_trusted: bool,
 }
 
 /// A check-in's `ocx.toml`.
@@ -85,6 +87,8 @@ pub struct Facts {
     pub checkin_is_trusted: bool,
     /// The same for that tag.
     pub tag_is_trusted: bool,
+    /// Whether a command asks for the check, from a login that is not trusted.
+    pub asker_is_untrusted: bool,
     /// The projects among those that jobs may read which anyone may clone.
     pub public: BTreeSet<String>,
     /// Each job to which nothing matters that has changed since it passed, with where it passed.

@@ -46,6 +46,7 @@ pub fn request(
     if let Some(job) = job {
         (of_job.also, of_job.publish) = (job.also.clone(), job.publish.clone());
         of_job.needs = needed_files(check, job, jobs);
+        of_job.saves_no_cache = entry.supplies_trusted && !entry.is_trusted && !entry.is_approved;
     }
     let leaf = ocx_fossil::Leaf { branch: check.branch.clone(), checkin: check.checkin.clone() };
     Request {
@@ -150,9 +151,11 @@ impl Message<'_> {
         }
     }
 
-    /// Anyone who may push can write a job's caches. So one that is trusted with more has its own.
+    /// Anyone who may push can write a job's caches. So one that is trusted with more has its own,
+    /// and so has one that supplies it with files.
     fn cache(&self, directory: &str) -> Step {
-        let owner = serde_json::json!([self.job.name, directory, self.entry.needs_trust]);
+        let is_guarded = self.entry.needs_trust || self.entry.supplies_trusted;
+        let owner = serde_json::json!([self.job.name, directory, is_guarded]);
         let at = match directory.strip_prefix("~/") {
             Some(below) => format!("{HOME}/{below}"),
             None => format!("{}/{directory}", self.tree),

@@ -15,4 +15,5 @@ pub mod words;
 
 pub use self::facts::{Asker, Cause, Facts, File, Request, Target};
 pub use self::launch::request;
+pub use self::start::Nothing;
 pub use self::state::{Check, Entry, Status};

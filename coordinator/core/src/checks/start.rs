@@ -14,6 +14,7 @@ use crate::ids::{ProjectName, RunId};
 
 /// Why nothing is started. Only a command is told.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each has its message")]
 pub enum Nothing {
     #[error("this node has no CI for the project")]
     NoCi,
@@ -31,6 +32,8 @@ pub enum Nothing {
     NeverChecked,
     #[error("there is nothing to retry")]
     AllPassed,
+    #[error("a job of the tag {} is still running", quoted(.0))]
+    Busy(String),
 }
 
 /// What a start needs to know beside its facts.
@@ -39,6 +42,9 @@ struct Start<'a> {
     facts: &'a Facts,
     jobs: &'a [Job],
     before: BTreeMap<&'a str, &'a Entry>,
+    /// The check so far.
+    check: &'a Check,
+    suppliers: BTreeSet<&'a str>,
 }
 
 impl Check {
@@ -76,7 +82,8 @@ impl Check {
             Err(fault) => self.fault = Some(fault),
             Ok(Pipeline { jobs, .. }) => {
                 let before = self.jobs.iter().map(|job| (job.name.as_str(), job)).collect();
-                let start = Start { cause, facts, jobs: &jobs, before };
+                let suppliers = trust::suppliers(&jobs, &facts.public);
+                let start = Start { cause, facts, jobs: &jobs, before, check: self, suppliers };
                 let chosen = start.choose(self.fault.is_some(), has_files)?;
                 let entries = jobs.iter().filter_map(|job| {
                     let mut entry = start.entry(job, chosen.contains(job.name.as_str()))?;
@@ -88,13 +95,19 @@ impl Check {
                     Some(entry)
                 });
                 (self.jobs, self.fault) = (entries.collect(), None);
+                let scheduled = jobs.iter().filter(|job| !job.schedule.is_empty());
+                self.scheduled = scheduled.map(|job| job.name.clone()).collect();
             }
         }
         let about = &facts.about;
+        // Anyone who may push can move a check-in, and its jobs are told the branch.
+        for job in self.jobs.iter_mut().filter(|_| !is_new && self.branch != about.branch) {
+            (job.is_trusted, job.is_approved) = (job.is_trusted && facts.checkin_is_trusted, false);
+        }
         (self.checkin, self.branch) = (facts.checkin.clone(), about.branch.clone());
         self.author = about.author.chars().take(100).collect();
         self.comment = about.comment.chars().take(200).collect();
-        self.keeps_colour = announce::keeps_colour(about, &config.name);
+        announce::note_colour(self, about, &config.name);
         Ok(())
     }
 }
@@ -110,6 +123,11 @@ impl<'a> Start<'a> {
 
     fn status(&self, job: &Job) -> Option<&'a Status> {
         self.before.get(job.name.as_str()).map(|entry| &entry.status)
+    }
+
+    /// Whether `job` has a run, or is behind one.
+    fn is_busy(&self, job: &Job) -> bool {
+        self.check.is_live() && self.before.get(job.name.as_str()).is_some_and(|it| it.is_live())
     }
 
     /// Whether the cause itself calls for a run of `job`.
@@ -156,7 +174,15 @@ impl<'a> Start<'a> {
                 return Err(Nothing::NoSuchJob(word.clone()));
             }
         }
-        if called.is_empty() {
+        if let Cause::Tag(tag) = self.cause
+            && called.iter().any(|job| self.is_busy(job))
+        {
+            return Err(Nothing::Busy(tag.clone()));
+        }
+        // A branch's name can come to lead to a check-in that has had all its jobs.
+        let is_new_head =
+            matches!(self.cause, Cause::Commit(_)) && self.facts.is_head && !self.before.is_empty();
+        if called.is_empty() && !is_new_head {
             let is_retry = matches!(self.cause, Cause::Retry(_));
             return Err(if is_retry { Nothing::AllPassed } else { Nothing::NoJob });
         }
@@ -200,7 +226,7 @@ impl<'a> Start<'a> {
     fn entry(&self, job: &Job, is_chosen: bool) -> Option<Entry> {
         let before = self.before.get(job.name.as_str()).copied();
         let status = match before {
-            Some(entry) if entry.is_live() => return Some(entry.clone()),
+            Some(entry) if self.is_busy(job) => return Some(entry.clone()),
             _ if is_chosen => Status::Pending,
             // What held it up may run again.
             Some(entry @ Entry { status: Status::Blocked(..) | Status::NotHere(_), .. }) => {
@@ -224,9 +250,13 @@ impl<'a> Start<'a> {
             }
             _ => (None, facts.checkin_is_trusted),
         };
-        let was_approved = before.is_some_and(|it| it.is_trusted && it.tag == tag)
-            && matches!(self.cause, Cause::Retry(_) | Cause::Check(_) | Cause::Schedule(_));
-        Some(Entry {
+        let same = before.filter(|it| it.tag == tag);
+        let is_asked_again =
+            matches!(self.cause, Cause::Retry(_) | Cause::Check(_) | Cause::Schedule(_));
+        // Nobody else may repeat a deployment, or bring an old one back.
+        let has_passed = same.is_some_and(Entry::has_passed);
+        let may_ask = !facts.asker_is_untrusted || facts.is_head && !has_passed;
+        let entry = Entry {
             name: job.name.clone(),
             table: job.table.clone(),
             needs: job.needs.clone(),
@@ -234,11 +264,19 @@ impl<'a> Start<'a> {
             run: None,
             allow_failure: job.allow_failure,
             needs_trust: trust::is_needed(job, &facts.public),
-            is_trusted: is_trusted || was_approved,
+            is_trusted: is_trusted && may_ask,
+            is_approved: same.is_some_and(|it| it.is_approved) && is_asked_again && may_ask,
+            supplies_trusted: self.suppliers.contains(job.table.as_str()),
             // It may have done part of its work in the world already.
             may_retry: job.secrets.is_empty() && job.publish.is_empty(),
-            is_announced: before.is_some_and(|it| it.is_announced && it.tag == tag),
+            is_announced: same.is_some_and(|it| it.is_announced && it.status == Status::Waiting),
             tag,
-        })
+        };
+        // An approval must be of the very tag that was announced, and a stranger takes no pass away.
+        let waits_for_another = |it: &Entry| it.status == Status::Waiting && it.tag != entry.tag;
+        let stays = |it: &&Entry| {
+            entry.lacks_trust() && (waits_for_another(it) || has_passed && facts.asker_is_untrusted)
+        };
+        Some(before.filter(stays).unwrap_or(&entry).clone())
     }
 }

@@ -1,5 +1,7 @@
 //! A check, and how its jobs move on. It is stored as JSON, so a field is only ever added, with a default.
 
+use std::collections::BTreeSet;
+
 use ocx_fossil::Checkin;
 use ocx_protocol::board;
 use ocx_protocol::state::State;
@@ -50,8 +52,12 @@ pub struct Entry {
     pub allow_failure: bool,
     /// Whether it runs only on the word of a trusted login.
     pub needs_trust: bool,
-    /// Whether it has that word.
+    /// Whether the server received what started it from a trusted login.
     pub is_trusted: bool,
+    /// Whether a trusted login has approved it.
+    pub is_approved: bool,
+    /// Whether what it keeps reaches a job that needs trust.
+    pub supplies_trusted: bool,
     /// Whether it is tried once more after an error.
     pub may_retry: bool,
     /// Whether its wait for approval has been posted.
@@ -76,6 +82,10 @@ pub struct Check {
     pub fault: Option<(State, String)>,
     /// Its jobs, in the file's order.
     pub jobs: Vec<Entry>,
+    /// The names of the jobs that its file runs on a schedule.
+    pub scheduled: Vec<String>,
+    /// Tags that start their jobs once the check's live runs have ended.
+    pub later_tags: Vec<String>,
     /// How many runs it has had.
     pub runs: u64,
     /// When it last began, in Unix milliseconds.
@@ -102,6 +112,11 @@ impl Entry {
         matches!(self.status, Status::Pending | Status::Live)
     }
 
+    /// Whether it may not run before a trusted login approves.
+    pub fn lacks_trust(&self) -> bool {
+        self.needs_trust && !self.is_trusted && !self.is_approved
+    }
+
     /// Whether the jobs that need it may run.
     pub fn has_passed(&self) -> bool {
         matches!(self.status, Status::Ended(State::Passed, _) | Status::Unchanged(_))
@@ -120,7 +135,7 @@ impl Entry {
     }
 
     /// What it makes of the check's verdict, once nothing runs.
-    fn bearing(&self) -> State {
+    pub(super) fn bearing(&self) -> State {
         match self.status {
             Status::Ended(State::Failed, _) | Status::Blocked(_, State::Failed)
                 if self.allow_failure =>
@@ -187,13 +202,21 @@ impl Check {
 
     fn next_status(&self, job: &Entry) -> Status {
         let mut has_all = true;
-        for table in &job.needs {
+        let mut tables: Vec<&String> = job.needs.iter().collect();
+        let mut seen = BTreeSet::new();
+        while let Some(table) = tables.pop() {
+            if !seen.insert(table) {
+                continue;
+            }
             let mut needed = self.jobs.iter().filter(|it| it.table == *table).peekable();
             if needed.peek().is_none() {
                 return Status::NotHere(table.clone());
             }
-            for needed in needed.filter(|it| !it.has_passed()) {
+            for needed in needed {
                 match needed.status {
+                    Status::Ended(State::Passed, _) => {}
+                    // It has waited for nothing, so what it needs may still fail.
+                    Status::Unchanged(_) => tables.extend(&needed.needs),
                     Status::NotHere(_) => return Status::NotHere(table.clone()),
                     Status::NotGranted(_) => {
                         return Status::Blocked(needed.name.clone(), State::Failed);
@@ -205,7 +228,7 @@ impl Check {
                 }
             }
         }
-        match (has_all, job.needs_trust && !job.is_trusted) {
+        match (has_all, job.lacks_trust()) {
             (false, _) => Status::Pending,
             (true, true) => Status::Waiting,
             (true, false) => Status::Live,
@@ -217,13 +240,14 @@ impl Check {
         let lacks = |job: &&mut Entry| {
             let is_ahead =
                 matches!(job.status, Status::Pending | Status::Waiting | Status::Blocked(..));
-            is_ahead && job.needs_trust && !job.is_trusted
+            is_ahead && job.lacks_trust()
         };
-        self.jobs.iter_mut().filter(lacks).map(|job| job.is_trusted = true).count() > 0
+        self.jobs.iter_mut().filter(lacks).map(|job| job.is_approved = true).count() > 0
     }
 
     /// Stops every job that has no run yet, and gives the live runs of the others.
     pub fn stop(&mut self, why: &str) -> Vec<RunId> {
+        self.later_tags.clear();
         for job in &mut self.jobs {
             job.may_retry = false;
             if matches!(job.status, Status::Pending | Status::Waiting) {

@@ -22,3 +22,14 @@ pub fn vouches(authority: Authority<'_>, signed: &Signed, receipt: Option<&Recei
     !signed.is_also_a_file
         && receipt.is_some_and(|it| it.sender == signed.user && authority.is_trusted(&it.sender))
 }
+
+/// The tables of the jobs whose kept files reach a job that needs trust, directly or through others.
+pub fn suppliers<'a>(jobs: &'a [Job], public: &BTreeSet<String>) -> BTreeSet<&'a str> {
+    let mut receivers: Vec<&Job> = jobs.iter().filter(|job| is_needed(job, public)).collect();
+    let mut tables = BTreeSet::new();
+    while let Some(receiver) = receivers.pop() {
+        let supplies = |it: &&Job| receiver.needs.contains(&it.table) && !it.keep.is_empty();
+        receivers.extend(jobs.iter().filter(supplies).filter(|it| tables.insert(&*it.table)));
+    }
+    tables
+}

@@ -5,6 +5,8 @@ use ocx_protocol::markdown::{indented, inline};
 use ocx_protocol::report::{Kept, rounded};
 use ocx_protocol::state::State;
 
+use super::state::Entry;
+
 /// The lines of output that a post shows, so that they fit on a screen with the words above them.
 const LINES: usize = 16;
 const LONGEST_LINE: usize = 200;
@@ -13,7 +15,8 @@ const NAMED: usize = 10;
 
 /// The title of the thread about a branch that has turned red.
 pub fn red_title(check: &Check) -> String {
-    let job = check.jobs.iter().find(|job| job.verdict == State::Failed && !job.allow_failure);
+    let failed = check.jobs.iter().filter(|job| job.verdict == State::Failed);
+    let job = failed.min_by_key(|job| job.allow_failure);
     let job = job.map_or("ocx.toml", |job| &job.name);
     format!("{} is red: {} failed on {}", in_title(&check.branch), in_title(job), check.node)
 }
@@ -29,9 +32,13 @@ fn in_title(name: &str) -> String {
     name.chars().take(60).map(plain).collect()
 }
 
-/// The post about the jobs of these names, which wait for approval.
-pub fn waiting(check: &Check, jobs: &[String]) -> String {
-    let names: Vec<String> = jobs.iter().take(NAMED).map(|name| inline(name)).collect();
+/// The post about these jobs, which wait for approval.
+pub fn waiting(check: &Check, jobs: &[Entry]) -> String {
+    let name = |job: &Entry| match &job.tag {
+        Some(tag) => format!("{} for the tag {}", inline(&job.name), inline(tag)),
+        None => inline(&job.name),
+    };
+    let names: Vec<String> = jobs.iter().take(NAMED).map(name).collect();
     format!(
         "**Waiting**: {} of {}.\n\nA job that has secrets, publishes or reads a private project runs \
          only on the word of a login that {} trusts. If you are one, read the check-in and what came \

@@ -149,13 +149,22 @@ pub fn resolve(db: &Connection, of: &str) -> Result<Result<Resolved, Unresolved>
 /// Every open leaf, newest first, without those whose own files have not all come or whose
 /// branch has an endless name.
 pub fn open_leaves(db: &Connection) -> Result<Vec<Leaf>> {
+    leaves(db, false)
+}
+
+/// The open leaves whose own files have not all come.
+pub fn arriving_leaves(db: &Connection) -> Result<Vec<Leaf>> {
+    leaves(db, true)
+}
+
+fn leaves(db: &Connection, lack_files: bool) -> Result<Vec<Leaf>> {
     let mut leaves = db.prepare(
         "SELECT CAST(value AS BLOB), uuid FROM leaf JOIN blob USING(rid) JOIN event ON objid = leaf.rid
          JOIN tagxref ON tagxref.rid = leaf.rid JOIN tag ON tag.tagid = tagxref.tagid
          WHERE tagname = 'branch' AND tagtype > 0 AND length(value) <= 255
            AND leaf.rid NOT IN
              (SELECT rid FROM tagxref JOIN tag USING(tagid) WHERE tagname = 'closed' AND tagtype > 0)
-           AND NOT EXISTS (SELECT 1 FROM mlink JOIN phantom ON phantom.rid = fid WHERE mid = leaf.rid)
+           AND ? = EXISTS (SELECT 1 FROM mlink JOIN phantom ON phantom.rid = fid WHERE mid = leaf.rid)
          ORDER BY event.mtime DESC, uuid",
     )?;
     let leaf = |row: &rusqlite::Row<'_>| {
@@ -163,7 +172,7 @@ pub fn open_leaves(db: &Connection) -> Result<Vec<Leaf>> {
             String::from_utf8_lossy(&row.get::<_, Vec<u8>>(0)?).replace(char::is_control, " ");
         Ok(Leaf { branch, checkin: row.get::<_, String>(1)?.into() })
     };
-    leaves.query_map([], leaf)?.collect()
+    leaves.query_map([lack_files], leaf)?.collect()
 }
 
 /// Those of these artifacts whose bytes the repository does not have.

@@ -23,7 +23,13 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// Looks at the branches at the start, whenever the feed has brought something, and on schedule.
 pub async fn watch(mirror: &Mirror, projects: &Projects) {
     let project = &mirror.project;
-    let due = async || project.transact(move |tx, name| tx.triggers_due(name)).await;
+    let due = async || {
+        let due = project.transact(move |tx, name| {
+            tx.forget_looks_without_ci(name)?;
+            tx.triggers_due(name)
+        });
+        due.await
+    };
     let retry = || project.troubles.retry(format!("triggers of {}", project.name));
     // A check-in made once the node says that it is ready must not be taken for history.
     let mut next = retry().until_done(due).await;
@@ -98,6 +104,7 @@ pub async fn refresh(mirror: &Mirror) -> Result<()> {
 fn see(db: &Connection, ci: Option<&CiConfig>) -> Result<Seen> {
     let mut seen = Seen { leaves: repository::open_leaves(db)?, ..Seen::default() };
     if ci.is_some() {
+        seen.arriving = repository::arriving_leaves(db)?;
         seen.tags = repository::plain_tags(db)?;
         let main = facts::main_branch(db, ci)?;
         if let Some(head) = seen.leaves.iter().find(|leaf| leaf.branch == main) {

@@ -112,7 +112,10 @@ fn make(plan: &Plan, path: &str) -> Result<PathBuf> {
 
 /// Both directories are the node's own still, and hold no links.
 fn copy_kept(from: &Path, into: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(from).into_iter().flatten() {
+    if !from.try_exists()? {
+        return Ok(());
+    }
+    for entry in fs::read_dir(from)? {
         let entry = entry?;
         let (about, copy) = (entry.metadata()?, into.join(entry.file_name()));
         if about.is_dir() {

@@ -6,12 +6,13 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use globset::GlobSet;
 use nix::dir::Dir;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
+use super::job::OwnFault;
 use crate::tree;
 use ocx_core::config::Config;
 use ocx_core::machine::Say;
@@ -70,8 +71,15 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
         [only] => format!("kept {only} ({bytes} bytes)."),
         [first, ..] => format!("kept {count} files ({bytes} bytes), from {first} on."),
     };
+    let max = plan.terms.max_kept_files;
+    // The jobs that need this one would take a part for the whole.
+    if plan.is_job && passed && (kept.too_many > 0 || kept.entries > MAX_ENTRIES) {
+        bail!(OwnFault(format!(
+            "keep: the node keeps at most {MAX_FILES} files and {max}, from a tree of at most \
+             {MAX_ENTRIES} names; keep less, or pack the files into an archive"
+        )));
+    }
     if kept.too_many > 0 {
-        let max = plan.terms.max_kept_files;
         words += &format!(
             " {} more would pass the node's limit of {MAX_FILES} files or {max}.",
             kept.too_many

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, anyhow};
 use ocx_core::checks::announce::{self, Branch, News};
-use ocx_core::checks::{self, Cause, Check, Facts, File, Status, words};
+use ocx_core::checks::{
+    self, Cause, Check, Entry, Facts, File, Nothing, Request, Status, Target, words,
+};
 use ocx_core::config::{Config, Report};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::Event;
@@ -72,8 +74,14 @@ impl Tx<'_> {
             let sql = "SELECT 1 FROM run WHERE id = ? AND swept <= ?";
             self.exists(sql, (run.as_str(), Leftover::Log as u8)).unwrap_or(false)
         };
-        if let Err(nothing) = check.start((self.config, project), cause, facts, has_files) {
-            return Ok(Err(nothing.to_string()));
+        let before = (check.jobs.clone(), check.fault.clone());
+        match check.start((self.config, project), cause, facts, has_files) {
+            Ok(()) => {}
+            Err(Nothing::Busy(tag)) => {
+                check.later_tags.push(tag);
+                return self.save_check(project, &check).map(Ok);
+            }
+            Err(nothing) => return Ok(Err(nothing.to_string())),
         }
         if let File::Text(text) = &facts.file {
             let hash = check.file.insert(hash_of(text.as_bytes()));
@@ -95,6 +103,10 @@ impl Tx<'_> {
                 }
             }
         }
+        if check.ended.is_some() && (&check.jobs, &check.fault) == (&before.0, &before.1) {
+            self.save_check(project, &check)?;
+            return self.announce_verdict(project, &check).map(Ok);
+        }
         self.resume(project, check).map(Ok)
     }
 
@@ -102,6 +114,7 @@ impl Tx<'_> {
     pub(super) fn has_not_begun(&self, check: &Check) -> bool {
         let is_queued = |run: &RunId| self.known(run).is_ok_and(|run| run.is_queued());
         check.is_live()
+            && check.later_tags.is_empty()
             && check.jobs.iter().all(|job| job.tag.is_none() && job.run.iter().all(is_queued))
     }
 
@@ -165,15 +178,20 @@ impl Tx<'_> {
         let (login, date) = (self.login(project)?, self.server_date(project));
         if is_over {
             check.ended = Some(date);
+            for tag in std::mem::take(&mut check.later_tags) {
+                let (target, cause) = (Target::Checkin(check.checkin.clone()), Cause::Tag(tag));
+                self.add_request(project, &Request { target, cause, asker: None })?;
+                self.after.push(AfterCommit::Requested(project.clone()));
+            }
             if let Some(mark) = announce::mark(&mut check, &self.config.name, &login, date) {
                 self.send_own(project, &mark)?;
             }
         }
-        let is_news = |job: &&mut checks::Entry| job.status == Status::Waiting && !job.is_announced;
+        let is_news = |job: &&mut Entry| job.status == Status::Waiting && !job.is_announced;
         let mut waiting = Vec::new();
         for job in check.jobs.iter_mut().filter(is_news) {
             job.is_announced = true;
-            waiting.push(job.name.clone());
+            waiting.push(job.clone());
         }
         self.save_check(project, &check)?;
         if is_over {
@@ -211,18 +229,19 @@ impl Tx<'_> {
 
     fn announce_verdict(&mut self, project: &ProjectName, check: &Check) -> Result<()> {
         let key = [project.as_str(), &check.branch];
-        let sql = "SELECT judged, judged_turn, is_red, thread, last_date FROM branch
+        let sql =
+            "SELECT judged, judged_turn, is_red, thread, last_date, failed_on_schedule FROM branch
                    WHERE project = ? AND name = ?";
-        type Row = (Option<String>, Option<i64>, bool, Option<String>, i64);
+        type Row = (Option<String>, Option<i64>, bool, Option<String>, i64, String);
         let (Some(turn), Some(row)) = (check.turn, self.rows::<Row>(sql, key)?.pop()) else {
             return Ok(());
         };
-        let (judged, judged_turn, is_red, thread, last_date) = row;
+        let (judged, judged_turn, is_red, thread, last_date, failed) = row;
         let judged = judged.map(Checkin::from).zip(judged_turn);
-        let mut branch = Branch { judged, is_red, thread, last_date };
-        if let Some(news) =
-            branch.judge(&check.checkin, turn, check.verdict(), self.reporting(project))
-        {
+        let failed_on_schedule = serde_json::from_str(&failed)?;
+        let mut branch = Branch { judged, is_red, thread, last_date, failed_on_schedule };
+        let verdict = branch.verdict_by(check);
+        if let Some(news) = branch.judge(&check.checkin, turn, verdict, self.reporting(project)) {
             let report = self.check_report(project, &check.checkin)?.context("no such check")?;
             let text = words::verdict(&report, news == News::Mended);
             branch.last_date = self.server_date(project).max(branch.last_date + 1);
@@ -242,13 +261,14 @@ impl Tx<'_> {
                 }
             }
         }
-        let Branch { judged, is_red, thread, last_date } = branch;
+        let Branch { judged, is_red, thread, last_date, failed_on_schedule } = branch;
+        let failed = serde_json::to_string(&failed_on_schedule)?;
         let (judged, judged_turn) =
             judged.map(|(checkin, turn)| (checkin.to_string(), turn)).unzip();
         self.execute(
-            "UPDATE branch SET judged = ?, judged_turn = ?, is_red = ?, thread = ?, last_date = ?
-             WHERE project = ? AND name = ?",
-            (judged, judged_turn, is_red, thread, last_date, key[0], key[1]),
+            "UPDATE branch SET judged = ?, judged_turn = ?, is_red = ?, thread = ?, last_date = ?,
+             failed_on_schedule = ? WHERE project = ? AND name = ?",
+            (judged, judged_turn, is_red, thread, last_date, failed, key[0], key[1]),
         )
         .map(drop)
     }
@@ -257,15 +277,18 @@ impl Tx<'_> {
         &mut self,
         project: &ProjectName,
         mut check: Check,
-        jobs: &[String],
+        jobs: &[Entry],
     ) -> Result<()> {
         let Some(first) = jobs.first().filter(|_| self.reporting(project) != Report::Never) else {
             return Ok(());
         };
         let report = self.check_report(project, &check.checkin)?.context("no such check")?;
         check.last_date = self.server_date(project).max(check.last_date + 1);
-        let post =
-            (words::waiting_title(&report, first), words::waiting(&report, jobs), check.last_date);
+        let post = (
+            words::waiting_title(&report, &first.name),
+            words::waiting(&report, jobs),
+            check.last_date,
+        );
         let root = self.post_in(project, check.thread.take(), post)?;
         self.note_thread(project, &Thread::Forum(root.clone()), None, &check.checkin)?;
         check.thread = Some(root);

@@ -31,7 +31,8 @@ impl Tx<'_> {
     pub(super) fn command(&mut self, it: &Verified<'_>, command: Command) -> Result<bool> {
         let Verified { node, project, post, receipt, authority } = *it;
         let asked = Asked { node, sender: &receipt.sender, thread: &post.thread, authority };
-        let asker = Asker { post: post.hash.clone(), thread: post.thread.clone(), date: post.date };
+        let (thread, is_trusted) = (post.thread.clone(), authority.is_trusted(&receipt.sender));
+        let asker = Asker { post: post.hash.clone(), thread, date: post.date, is_trusted };
         let context = self.context(project, &post.thread, &command)?;
         match asked.decide(command, context) {
             Outcome::Talk => return Ok(true),
@@ -131,7 +132,7 @@ impl Tx<'_> {
         users: &Users,
     ) -> Result<()> {
         let facts = match facts {
-            Ok(facts) => facts,
+            Ok(facts) => Facts { asker_is_untrusted: !asker.is_trusted, ..facts },
             Err(why) => return self.reply(project, &asker, &nothing_done(&why)),
         };
         let authority = self.authority(project, users)?;

@@ -22,6 +22,8 @@ const SCHEDULE: &str = "/schedule ";
 pub struct Seen {
     /// Every open leaf, newest first.
     pub leaves: Vec<Leaf>,
+    /// The open leaves that are not among those, since some of their files have not come yet.
+    pub arriving: Vec<Leaf>,
     /// Every tag that may start a job, newest first.
     pub tags: Vec<Leaf>,
     /// The main branch's newest leaf, with the schedules in its file.
@@ -66,6 +68,11 @@ impl Tx<'_> {
         let watch = Watch { branches: &ci.branches, schedule: None };
         let look = triggers::look(watch, &before, &seen.leaves, &live, self.now.date);
         self.remember(project, BRANCHES, &before, &look.memory)?;
+        for head in self.returned_heads(project, &seen.leaves)? {
+            if !look.checks.iter().any(|check| check.leaf.checkin == head) {
+                self.ask_for(project, head, Cause::Commit(Vec::new()))?;
+            }
+        }
         for check in look.checks {
             let replaced = check.replaces.iter().map(|index| checks[*index].checkin.clone());
             self.ask_for(project, check.leaf.checkin, Cause::Commit(replaced.collect()))?;
@@ -77,8 +84,33 @@ impl Tx<'_> {
             self.ask_for(project, check.leaf.checkin, Cause::Tag(check.leaf.branch))?;
         }
         self.keep_schedules(project, seen)?;
-        self.forget_closed(project, &seen.leaves)?;
+        self.forget_closed(project, seen)?;
         Ok(look.is_behind || tagged.is_behind)
+    }
+
+    /// The check-ins that have a check, and to which their branch's name leads again, as when a newer
+    /// fork is closed.
+    fn returned_heads(&self, project: &ProjectName, leaves: &[Leaf]) -> Result<Vec<Checkin>> {
+        let sql = "SELECT 1 FROM branch JOIN checks USING(project)
+                   WHERE project = ?1 AND name = ?2 AND checkin = ?3 AND latest != ?3";
+        let (mut branches, mut returned) = (HashSet::new(), Vec::new());
+        for head in leaves.iter().filter(|leaf| branches.insert(&leaf.branch)) {
+            if self.exists(sql, [project.as_str(), &head.branch, &head.checkin])? {
+                returned.push(head.checkin.clone());
+            }
+        }
+        Ok(returned)
+    }
+
+    /// What comes while a project has no CI is history when it has some again.
+    pub fn forget_looks_without_ci(&self, project: &ProjectName) -> Result<()> {
+        if self.config.project.get(project).is_some_and(|it| it.ci.is_none()) {
+            for table in ["trigger_leaf", "trigger_look"] {
+                let sql = format!("DELETE FROM {table} WHERE project = ? AND name GLOB '/*'");
+                self.execute(&sql, [project.as_str()])?;
+            }
+        }
+        Ok(())
     }
 
     fn keep_schedules(&mut self, project: &ProjectName, seen: &Seen) -> Result<()> {
@@ -96,15 +128,17 @@ impl Tx<'_> {
                 self.ask_for(project, head.clone(), Cause::Schedule(when.clone()))?;
             }
         }
-        for gone in known.into_keys() {
+        let is_known = seen.main.is_some() || seen.arriving.is_empty();
+        for gone in known.into_keys().filter(|_| is_known) {
             let sql = "DELETE FROM trigger_look WHERE project = ? AND name = ?";
             self.execute(sql, (project.as_str(), format!("{SCHEDULE}{gone}")))?;
         }
         Ok(())
     }
 
-    fn forget_closed(&mut self, project: &ProjectName, leaves: &[Leaf]) -> Result<()> {
-        let open: HashSet<&str> = leaves.iter().map(|leaf| leaf.branch.as_str()).collect();
+    fn forget_closed(&mut self, project: &ProjectName, seen: &Seen) -> Result<()> {
+        let open: HashSet<&str> =
+            seen.leaves.iter().chain(&seen.arriving).map(|leaf| leaf.branch.as_str()).collect();
         for name in
             self.column::<String>("SELECT name FROM branch WHERE project = ?", [project.as_str()])?
         {
@@ -156,7 +190,10 @@ impl Tx<'_> {
                 self.serve_command(project, asker, &request.cause, facts, users)
             }
             (None, Ok(facts)) => self.start_check(project, &request.cause, &facts).map(drop),
-            (None, Err(_)) => Ok(()),
+            (None, Err(why)) => {
+                tracing::warn!("{project}: {:?} gets no check: {why}", request.target);
+                Ok(())
+            }
         }
     }
 

@@ -34,6 +34,7 @@ CREATE TABLE branch(
   is_red INTEGER NOT NULL DEFAULT 0,
   thread TEXT,           -- the first post of the thread about its being red
   last_date INTEGER NOT NULL DEFAULT 0,
+  failed_on_schedule TEXT NOT NULL DEFAULT '[]',  -- names of jobs, as JSON
   PRIMARY KEY(project, name)
 ) STRICT, WITHOUT ROWID;
 
