@@ -12,7 +12,7 @@ fn lab_with_metrics() -> (Lab, Site) {
 }
 
 #[track_caller]
-fn wait_for_sample(lab: &Lab, site: &Site, sample: &str) {
+pub fn wait_for_sample(lab: &Lab, site: &Site, sample: &str) {
     lab.wait_for(sample, || site.get("/metrics").text.lines().any(|it| it == sample).then_some(()));
 }
 

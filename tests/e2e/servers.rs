@@ -1,7 +1,6 @@
 //! The ways in which a server is set up, and how a node treats it.
 
 use std::fs;
-use std::io::{Write, stderr};
 
 use ocx_tests::{Lab, Nginx, Order, example};
 
@@ -25,11 +24,7 @@ fn the_check_works_over_https_with_a_private_authority() {
 #[test]
 fn the_check_works_behind_nginx_with_tls_a_private_authority_and_a_sub_path() {
     let lab = Lab::setup().https().below_a_sub_path().start_all_but_nodes();
-    let Some(nginx) = Nginx::in_front_of(&lab) else {
-        // Installing it starts a public web server, so only CI does that unasked.
-        return writeln!(stderr(), "SKIPPED the test behind nginx, which is not installed")
-            .unwrap();
-    };
+    let Some(nginx) = Nginx::in_front_of(&lab) else { return };
     let config = fs::read_to_string(&lab.node().config).unwrap();
     fs::write(&lab.node().config, config.replace(&lab.server.url(), &nginx.url())).unwrap();
     lab.node().start();

@@ -105,6 +105,30 @@ impl Browser {
         self.wait_until("!window.isOld && document.readyState === 'complete'");
     }
 
+    /// Clicks on a link, and waits until its page has loaded.
+    #[track_caller]
+    pub fn follow(&self, selector: &str) {
+        self.value("window.isOld = true");
+        self.click(selector);
+        self.wait_until("!window.isOld && document.readyState === 'complete'");
+    }
+
+    /// Gives the page a window of this size, in CSS pixels.
+    pub fn resize(&self, width: u32, height: u32) {
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", size);
+        self.wait_until(&format!("innerWidth === {width} && innerHeight === {height}"));
+    }
+
+    /// The text that each element found by a CSS selector shows.
+    #[track_caller]
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        let all = format!("[...document.querySelectorAll({selector:?})]");
+        let texts = format!("{all}.map(it => it.innerText.replace(/\\s+/g, ' ').trim())");
+        serde_json::from_value(self.value(&texts)).unwrap()
+    }
+
     /// Clicks on what a CSS selector finds.
     #[track_caller]
     pub fn click(&self, selector: &str) {

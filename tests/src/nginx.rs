@@ -1,5 +1,6 @@
-//! A real nginx, as a site would put in front of its Fossil server.
+//! A real nginx, as a site would put in front of its Fossil server or of a node's page.
 
+use std::io::{Write, stderr};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
@@ -11,7 +12,7 @@ use crate::port::Port;
 
 const PROGRAM: &str = "/usr/sbin/nginx";
 
-/// It serves `/demo` over TLS, on loopback, until it is dropped.
+/// It serves one path over TLS, on loopback, until it is dropped.
 pub struct Nginx {
     daemon: Daemon,
     port: Port,
@@ -20,9 +21,21 @@ pub struct Nginx {
 impl Nginx {
     /// `lab` must serve HTTPS below a sub-path, and lends its certificate. `None` without nginx.
     pub fn in_front_of(lab: &Lab) -> Option<Self> {
-        Path::new(PROGRAM).exists().then_some(())?;
+        let behind = lab.server.front.address();
+        let pass = format!("proxy_pass https://{behind}; proxy_set_header Host $http_host;");
+        Self::serving(lab, &format!("location /demo {{ {pass} }}"))
+    }
+
+    /// The same with any `location` block. Without nginx it says that the test is skipped.
+    pub fn serving(lab: &Lab, location: &str) -> Option<Self> {
+        if !Path::new(PROGRAM).exists() {
+            // Installing it starts a public web server, so only CI does that unasked.
+            let test = std::thread::current().name().unwrap_or_default().to_owned();
+            let _ = writeln!(stderr(), "\n==== SKIPPED: {test}, because nginx is not installed");
+            return None;
+        }
         let (dir, port) = (lab.dir().join("nginx"), Port::reserve());
-        let (listen, behind) = (port.address(), lab.server.front.address());
+        let listen = port.address();
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
         let temporary = temporary.map(|name| format!("{name}_temp_path {name};")).join(" ");
         let config = format!(
@@ -32,7 +45,7 @@ impl Nginx {
                  server {{
                      listen {listen} ssl;
                      ssl_certificate ../front.pem; ssl_certificate_key ../front.key;
-                     location /demo {{ proxy_pass https://{behind}; proxy_set_header Host $http_host; }}
+                     {location}
                  }}
              }}"
         );
@@ -51,6 +64,11 @@ impl Nginx {
     /// The project's address through it.
     pub fn url(&self) -> String {
         format!("https://localhost:{}/demo", self.port.address().port())
+    }
+
+    /// Its scheme, address and port, as a browser reaches it.
+    pub fn origin(&self) -> String {
+        format!("https://{}", self.port.address())
     }
 
     /// A line for each request, and its complaints.

@@ -1,8 +1,8 @@
 //! The page in Chromium.
 
-use ocx_tests::{Browser, End, Order, json};
+use ocx_tests::{Browser, End, Lab, Nginx, Order, examples_dir, json};
 
-use super::{Served, TOKEN, link_of};
+use super::{Served, link_of, sign_in};
 
 const LOG_TEXT: &str = "document.querySelector('#log').textContent";
 
@@ -10,9 +10,7 @@ const LOG_TEXT: &str = "document.querySelector('#log').textContent";
 fn the_operator_signs_in_and_watches_a_run_to_its_end() {
     let Some(browser) = Browser::start() else { return };
     let Served { lab, site } = &Served::start();
-    browser.open(&site.url("/"));
-    browser.value(&format!("document.querySelector('#token').value = {TOKEN:?}"));
-    browser.click("main button");
+    sign_in(&browser, &site.url("/"));
     browser.wait_for_text("main", "No runs yet");
 
     let script =
@@ -104,5 +102,51 @@ fn a_log_of_100_mb_leaves_the_page_small_with_lines_or_without() {
         browser.wait_until(&format!("document.querySelector('.piece').dataset.to === {start}"));
         browser.click("#earlier a");
         browser.wait_for_text("#log", "FIRST");
+    }
+}
+
+#[test]
+fn the_page_works_behind_the_manuals_nginx_with_tls_and_a_path() {
+    let Some(browser) = Browser::start() else { return };
+    let Served { lab, site } = &Served::unstarted(Lab::setup().https().below_a_sub_path());
+    let manual = std::fs::read_to_string(examples_dir().join("../docs/web.md")).unwrap();
+    let block = manual.split_once("```nginx\n").unwrap().1.split_once("```").unwrap().0;
+    let passing = block.replace("127.0.0.1:8470", &site.address().to_string());
+    let stripping = format!("location /stripped/ {{ proxy_pass {}; }}", site.url("/"));
+    let Some(nginx) = Nginx::serving(lab, &(passing + &stripping)) else { return };
+    // The lab's authority is in no profile of the browser's.
+    browser.call("Security.setIgnoreCertificateErrors", json!({"ignore": true}));
+    let url = format!("url = '{}/ci'\ntoken_file", nginx.origin());
+    lab.node().edit_config("token_file", &url);
+    lab.node().start();
+
+    for path in ["/ci", "/stripped"] {
+        let base = nginx.origin() + path;
+        sign_in(&browser, &base);
+        let cookie = browser.call("Network.getCookies", json!({}))["cookies"][0].take();
+        assert_eq!((&cookie["secure"], &cookie["path"]), (&json!(true), &json!(path)));
+        assert_eq!(browser.value("getComputedStyle(document.body).margin"), "0px");
+
+        let script = format!("echo one; hold; echo two; echo {path} > {}.txt", &path[1..]);
+        let order = Order::shell(&script).with("process.keep.files", vec!["*.txt"]);
+        let run = lab.admin().posts_run(order).holding();
+        browser.wait_for_text(".runs", "running");
+        browser.follow(".runs a");
+        assert!(link_of(&run).starts_with(&format!("{base}/run/")));
+        assert_eq!(browser.value("location.href"), link_of(&run));
+        browser.wait_for_text("#log", "one");
+        run.release();
+        browser.wait_for_text("#log", "two");
+        browser.wait_for_text("#files", ".txt");
+        browser.click("#files a");
+        assert_eq!(browser.downloaded(&format!("{}.txt", &path[1..])), format!("{path}\n"));
+        let thread = format!("{}/forumpost/{}", lab.server.url(), run.id());
+        assert_eq!(browser.value("document.querySelector('dd a').href"), thread);
+
+        browser.follow("header button");
+        browser.wait_for_text("main", "Sign in");
+        assert_eq!(browser.value("location.href"), format!("{base}/"));
+        lab.node().edit_config(&base, &(nginx.origin() + "/stripped"));
+        lab.node().operator(&["reload"]);
     }
 }

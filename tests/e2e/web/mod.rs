@@ -1,11 +1,14 @@
 //! The web page, over plain HTTP and in a browser.
 
 mod access;
+mod branches;
 mod browser;
+mod checks;
 mod content;
+mod live;
 mod steps;
 
-use ocx_tests::{Lab, Reply, Run, Setup, Site};
+use ocx_tests::{Browser, Lab, Reply, Run, Setup, Site};
 
 const TOKEN: &str = "the-operators-token-0123456789";
 
@@ -26,6 +29,14 @@ impl Served {
         served
     }
 
+    /// One whose node also checks each commit's `ocx.toml`.
+    fn with_ci(setup: Setup) -> Self {
+        let served = Self::unstarted(crate::pipelines::with_ci(setup, ""));
+        served.lab.server.execute("UPDATE user SET cap = 'ay' WHERE login = 'lab-1'");
+        served.lab.node().start();
+        served
+    }
+
     fn unstarted(setup: Setup) -> Self {
         let site = Site::reserve();
         let setup = setup.table("web", &site.listen()).table("web", "token_file = 'token'");
@@ -41,6 +52,14 @@ impl Served {
     fn as_operator(&self, path: &str) -> Reply {
         self.site.send("GET", path, &[&format!("Authorization: Bearer {TOKEN}")], "")
     }
+}
+
+/// Signs in as the operator on the page at `url`.
+#[track_caller]
+fn sign_in(browser: &Browser, url: &str) {
+    browser.open(url);
+    browser.value(&format!("document.querySelector('#token').value = {TOKEN:?}"));
+    browser.follow("main button");
 }
 
 /// The address in the link that `started` has.

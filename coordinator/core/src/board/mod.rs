@@ -18,6 +18,7 @@ use ocx_fossil::unversioned::{Catalog, Change, is_plain_name};
 use ocx_protocol::board::{self, Branch, Check, Entry, Index};
 use ocx_protocol::state::State;
 
+pub use self::abridge::{entry, line, rank};
 pub use self::badge::MAX_BADGES;
 
 /// The most branches that are listed. Each may keep two checks on the board.

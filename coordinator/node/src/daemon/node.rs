@@ -131,6 +131,7 @@ impl Node {
             AfterCommit::Checked(name) => {
                 self.runner.projects.get(&name).into_iter().for_each(|it| it.to_board.notify_one());
             }
+            AfterCommit::Judged(name, verdict) => self.ports.metrics.count_check(&name, verdict),
             AfterCommit::Requested(name) => {
                 self.runner
                     .projects

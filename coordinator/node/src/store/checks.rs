@@ -183,6 +183,7 @@ impl Tx<'_> {
                 self.add_request(project, &Request { target, cause, asker: None })?;
                 self.after.push(AfterCommit::Requested(project.clone()));
             }
+            self.after.push(AfterCommit::Judged(project.clone(), check.verdict()));
             if let Some(mark) = announce::mark(&mut check, &self.config.name, &login, date) {
                 self.send_own(project, &mark)?;
             }
@@ -204,10 +205,10 @@ impl Tx<'_> {
         let changed: Option<i64> = self.value(NEXT_CHANGE, [])?;
         let (checkin, json) = (check.checkin.as_str(), serde_json::to_string(check)?);
         self.execute(
-            "INSERT INTO checks(project, checkin, branch, live, changed, record)
-             VALUES(?1, ?2, ?3, ?4, ?5, ?6)
-             ON CONFLICT DO UPDATE SET branch = ?3, live = ?4, changed = ?5, record = ?6",
-            (project.as_str(), checkin, &check.branch, check.is_live(), changed, json),
+            "INSERT INTO checks(project, checkin, branch, live, changed, record, verdict)
+             VALUES(?1, ?2, ?3, ?4, ?5, ?6, ?7)
+             ON CONFLICT DO UPDATE SET branch = ?3, live = ?4, changed = ?5, record = ?6, verdict = ?7",
+            (project.as_str(), checkin, &check.branch, check.is_live(), changed, json, check.verdict().name()),
         )?;
         self.after.push(AfterCommit::Checked(project.clone()));
         Ok(())

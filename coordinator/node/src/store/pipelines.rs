@@ -51,6 +51,7 @@ impl Tx<'_> {
 
     /// Asks for the checks that what was seen calls for. Returns whether any is left for later.
     pub fn pull_pipelines(&mut self, project: &ProjectName, seen: &Seen) -> Result<bool> {
+        self.forget_closed(project, seen)?;
         let Some(ci) = self.config.project.get(project).and_then(|it| it.ci.as_ref()) else {
             return Ok(false);
         };
@@ -84,7 +85,6 @@ impl Tx<'_> {
             self.ask_for(project, check.leaf.checkin, Cause::Tag(check.leaf.branch))?;
         }
         self.keep_schedules(project, seen)?;
-        self.forget_closed(project, seen)?;
         Ok(look.is_behind || tagged.is_behind)
     }
 
@@ -136,19 +136,20 @@ impl Tx<'_> {
         Ok(())
     }
 
+    /// Takes each branch that has no open leaf off the web page and the board.
     fn forget_closed(&mut self, project: &ProjectName, seen: &Seen) -> Result<()> {
-        let open: HashSet<&str> =
-            seen.leaves.iter().chain(&seen.arriving).map(|leaf| leaf.branch.as_str()).collect();
-        for name in
-            self.column::<String>("SELECT name FROM branch WHERE project = ?", [project.as_str()])?
-        {
-            if !open.contains(name.as_str()) {
-                self.execute(
-                    "DELETE FROM branch WHERE project = ? AND name = ?",
-                    [project.as_str(), &name],
-                )?;
-                self.after.push(AfterCommit::Checked(project.clone()));
-            }
+        let open = seen.leaves.iter().chain(&seen.arriving).map(|leaf| &leaf.branch);
+        let open = serde_json::to_string(&Vec::from_iter(open))?;
+        let forget = |table: &str, column: &str| {
+            let sql = format!(
+                "DELETE FROM {table}
+                 WHERE project = ? AND {column} NOT IN (SELECT value FROM json_each(?))"
+            );
+            self.execute(&sql, [project.as_str(), &open])
+        };
+        forget("series", "branch")?;
+        if forget("branch", "name")? > 0 {
+            self.after.push(AfterCommit::Checked(project.clone()));
         }
         Ok(())
     }

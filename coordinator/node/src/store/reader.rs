@@ -1,42 +1,161 @@
 //! The web page's view of the store: a read-only connection of its own, so that no decision ever
-//! waits for a page. Each query walks an index, and its cost does not grow with the history.
+//! waits for a page. Each query walks an index. Its cost may grow with the open branches, but not
+//! with the history.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use ocx_core::checks::Check;
 use ocx_core::config::Config;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::record::Record;
 use ocx_core::tokens::Secret;
 use ocx_fossil::Checkin;
 use ocx_protocol::board;
-use rusqlite::{Connection, OpenFlags, Params};
+use ocx_protocol::state::State;
+use rusqlite::{Connection, OpenFlags, Params, Row};
 
 use super::sweep::Leftover;
 
+/// A run's `reason`, and whether it has ended and neither passed nor been stopped.
+macro_rules! run {
+    (reason) => {
+        "record ->> '$.state.phase.Ended.reason'"
+    };
+    (failed) => {
+        concat!(
+            "(ended IS NOT NULL AND ",
+            run!(reason),
+            " <> 'stopped' AND record ->> '$.state.phase.Ended.exit' IS NOT 0)"
+        )
+    };
+    (last verdict) => {
+        concat!(
+            " AND trigger_name <> '' AND ",
+            run!(reason),
+            " <> 'stopped' ORDER BY seq DESC LIMIT 1"
+        )
+    };
+}
+
 const LIVE: &str = "SELECT seq, record FROM run INDEXED BY run_live WHERE ended IS NULL
                     ORDER BY project, seq LIMIT ?";
-const ENDED: &str = "SELECT seq, record FROM run WHERE seq < ? AND ended IS NOT NULL
-                     ORDER BY seq DESC LIMIT ?";
-const OF_SERIES: &str = "SELECT seq, record FROM run
-                         WHERE project = ? AND branch = ? AND trigger_name = ? AND seq < ?
-                         ORDER BY seq DESC LIMIT ?";
-const LATEST_SERIES: &str =
-    "SELECT project, branch, trigger_name FROM series ORDER BY latest DESC LIMIT ?";
+const ENDED: &str = concat!(
+    "SELECT seq, record, ",
+    run!(failed),
+    " FROM run INDEXED BY run_posted
+      WHERE seq < ? AND thread <> '' AND ended IS NOT NULL ORDER BY seq DESC"
+);
+const OF_SERIES: &str = concat!(
+    "SELECT seq, record, ",
+    run!(failed),
+    " FROM run WHERE project = ? AND branch = ? AND trigger_name = ? AND seq < ? ORDER BY seq DESC"
+);
+const VERDICT: &str = concat!(
+    "SELECT seq, record FROM run WHERE project = ? AND branch = ? AND trigger_name = ?",
+    run!(last verdict)
+);
+const STANDINGS: &str = concat!(
+    "SELECT project, branch, trigger_name,
+       (SELECT record ->> 'admitted' FROM run WHERE seq = latest),
+       trigger_name <> '' AND 1 IS (SELECT ",
+    run!(failed),
+    " FROM run WHERE project = series.project AND branch = series.branch
+         AND trigger_name = series.trigger_name",
+    run!(last verdict),
+    ") FROM series
+     UNION ALL SELECT project, name, NULL,
+       (SELECT coalesce(max(record ->> 'began'), 0) FROM checks
+        WHERE project = branch.project AND checkin = latest),
+       is_red FROM branch"
+);
+const CHECKS: &str = "SELECT seq, record, verdict IN ('failed', 'error'), project FROM checks
+                      WHERE seq < ? ORDER BY seq DESC";
+const CHECKS_OF_BRANCH: &str = "SELECT seq, record, verdict IN ('failed', 'error'), project
+    FROM checks WHERE project = ? AND branch = ? AND seq < ? ORDER BY seq DESC";
+const JUDGED: &str = "SELECT seq, record, is_red, project FROM branch JOIN checks USING(project)
+                      WHERE project = ? AND name = ? AND checkin = judged";
 
-/// Runs whose results and times can be compared: those of one trigger on one branch.
+/// Results whose times can be compared: those of one source on one branch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Series {
     /// The project.
     pub project: String,
     /// The branch.
     pub branch: String,
-    /// The trigger; empty for the runs that people posted.
-    pub trigger: String,
+    /// What made them.
+    pub source: Source,
 }
 
-/// A run, with its number in the order of admission.
-pub type Numbered = (i64, Record);
+/// What makes a series.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// People, who post runs. These judge no branch.
+    Posts,
+    /// The trigger of this name.
+    Trigger(String),
+    /// The branch's `ocx.toml`, whose results are checks.
+    Pipeline,
+}
+
+impl Source {
+    /// The source of the runs that have this for their trigger's name.
+    pub fn of_runs(trigger: String) -> Self {
+        if trigger.is_empty() { Self::Posts } else { Self::Trigger(trigger) }
+    }
+}
+
+/// One result.
+#[derive(Debug)]
+pub enum Item {
+    /// A run.
+    Run(Box<Record>),
+    /// A check of the project with this name.
+    Check(String, Box<Check>),
+}
+
+/// How a series stands.
+#[derive(Debug)]
+pub struct Standing {
+    /// The series.
+    pub series: Series,
+    /// When its latest run or check came, in Unix milliseconds.
+    pub date: i64,
+    /// Whether its last verdict is bad.
+    pub is_red: bool,
+}
+
+/// Which part of a long list is wanted. Rows are numbered in the order of their coming.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    /// The number that they are below.
+    pub before: i64,
+    /// The most that are wanted.
+    pub count: u32,
+    /// Whether only those are wanted that ended, and neither passed nor were stopped.
+    pub only_failures: bool,
+}
+
+impl Window {
+    /// How many rows one search for failures reads.
+    pub const MOST_SEARCHED: usize = 5000;
+}
+
+/// What a window holds, newest first.
+#[derive(Debug)]
+pub struct Found<T> {
+    /// Those that were wanted.
+    pub items: Vec<T>,
+    /// The `before` of the next window, if there are older rows.
+    pub older: Option<i64>,
+}
+
+impl<T> Found<T> {
+    /// The same, with each item changed.
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> Found<U> {
+        Found { items: self.items.into_iter().map(change).collect(), older: self.older }
+    }
+}
 
 /// The connection.
 #[derive(Debug)]
@@ -59,6 +178,12 @@ impl Reader {
         Ok(found.map(|(swept, run)| (run, swept > Leftover::Log as i64)))
     }
 
+    /// Whether the store still has a check of `checkin`. Its jobs' runs outlast it.
+    pub fn has_check(&self, project: &ProjectName, checkin: &Checkin) -> Result<bool> {
+        let sql = "SELECT 1 FROM checks WHERE project = ? AND checkin = ?";
+        Ok(self.0.prepare_cached(sql)?.exists([project.as_str(), checkin])?)
+    }
+
     /// How the check of `checkin` stands, if there is one.
     pub fn check_report(
         &self,
@@ -70,37 +195,110 @@ impl Reader {
     }
 
     /// The oldest live runs, and how many there are in all.
-    pub fn live(&self, count: u32) -> Result<(Vec<Numbered>, u32)> {
+    pub fn live(&self, count: u32) -> Result<(Vec<Item>, u32)> {
         let sql = "SELECT count(*) FROM run INDEXED BY run_live WHERE ended IS NULL";
-        Ok((self.records(LIVE, [count])?, self.0.query_row(sql, [], |row| row.get(0))?))
+        let oldest = self
+            .records(LIVE, [count])?
+            .into_iter()
+            .map(|(_, run)| Item::Run(run.into()))
+            .collect();
+        Ok((oldest, self.0.query_row(sql, [], |row| row.get(0))?))
     }
 
-    /// Ended runs with numbers below `before`, newest first.
-    pub fn ended(&self, before: i64, count: u32) -> Result<Vec<Numbered>> {
-        self.records(ENDED, (before, count))
+    /// Ended runs, but for jobs.
+    pub fn ended(&self, window: Window) -> Result<Found<Item>> {
+        self.search(ENDED, [window.before], window, run_item)
     }
 
-    /// The runs of a series with numbers below `before`, newest first.
-    pub fn of_series(&self, series: &Series, before: i64, count: u32) -> Result<Vec<Numbered>> {
-        self.records(OF_SERIES, (&series.project, &series.branch, &series.trigger, before, count))
+    /// Checks, live or ended.
+    pub fn checks(&self, window: Window) -> Result<Found<Item>> {
+        self.search(CHECKS, [window.before], window, check_item)
     }
 
-    /// The series with the latest runs.
-    pub fn latest_series(&self, count: u32) -> Result<Vec<Series>> {
-        let mut statement = self.0.prepare_cached(LATEST_SERIES)?;
-        let rows = statement.query_map([count], |row| {
-            Ok(Series { project: row.get(0)?, branch: row.get(1)?, trigger: row.get(2)? })
+    /// The results of a series.
+    pub fn of_series(&self, series: &Series, window: Window) -> Result<Found<Item>> {
+        let Series { project, branch, source } = series;
+        let trigger = match source {
+            Source::Posts => "",
+            Source::Trigger(name) => name,
+            Source::Pipeline => {
+                let params = (project, branch, window.before);
+                return self.search(CHECKS_OF_BRANCH, params, window, check_item);
+            }
+        };
+        self.search(OF_SERIES, (project, branch, trigger, window.before), window, run_item)
+    }
+
+    /// A series' last verdict, and what came to it. That may be a check which is being tried again.
+    pub fn verdict(&self, series: &Series) -> Result<Option<(State, Item)>> {
+        let Series { project, branch, source } = series;
+        match source {
+            Source::Posts => Ok(None),
+            Source::Trigger(name) => {
+                let found = self.records(VERDICT, (project, branch, name))?.pop();
+                Ok(found.map(|(_, run)| (run.result(), Item::Run(run.into()))))
+            }
+            Source::Pipeline => {
+                let mut statement = self.0.prepare_cached(JUDGED)?;
+                let mut rows = statement.query_and_then((project, branch), |row| {
+                    Ok((if row.get(2)? { State::Failed } else { State::Passed }, check_item(row)?))
+                })?;
+                rows.next().transpose()
+            }
+        }
+    }
+
+    /// Every series of a branch that is not known to be closed.
+    pub fn standings(&self) -> Result<Vec<Standing>> {
+        let mut statement = self.0.prepare_cached(STANDINGS)?;
+        let rows = statement.query_map([], |row| {
+            let source = row.get::<_, Option<String>>(2)?.map_or(Source::Pipeline, Source::of_runs);
+            let series = Series { project: row.get(0)?, branch: row.get(1)?, source };
+            Ok(Standing { series, date: row.get(3)?, is_red: row.get(4)? })
         })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
+    /// `sql` gives a number first, and third whether the row is a failure.
+    fn search(
+        &self,
+        sql: &str,
+        params: impl Params,
+        window: Window,
+        read: fn(&Row<'_>) -> Result<Item>,
+    ) -> Result<Found<Item>> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        let mut rows = statement.query(params)?;
+        let (mut items, mut searched, mut last) = (Vec::new(), 0, None);
+        while let Some(row) = rows.next()? {
+            if items.len() == window.count as usize || searched == Window::MOST_SEARCHED {
+                return Ok(Found { items, older: last });
+            }
+            if !window.only_failures || row.get(2)? {
+                items.push(read(row)?);
+            }
+            (searched, last) = (searched + 1, Some(row.get(0)?));
+        }
+        Ok(Found { items, older: None })
+    }
+
     fn records(&self, sql: &str, params: impl Params) -> Result<Vec<(i64, Record)>> {
         let mut statement = self.0.prepare_cached(sql)?;
-        let rows = statement.query_and_then(params, |row| {
-            Ok((row.get(0)?, serde_json::from_str(row.get_ref(1)?.as_str()?)?))
-        })?;
+        let rows = statement.query_and_then(params, |row| Ok((row.get(0)?, record(row)?)))?;
         rows.collect()
     }
+}
+
+fn record(row: &Row<'_>) -> Result<Record> {
+    Ok(serde_json::from_str(row.get_ref(1)?.as_str()?)?)
+}
+
+fn run_item(row: &Row<'_>) -> Result<Item> {
+    Ok(Item::Run(record(row)?.into()))
+}
+
+fn check_item(row: &Row<'_>) -> Result<Item> {
+    Ok(Item::Check(row.get(3)?, serde_json::from_str(row.get_ref(1)?.as_str()?)?))
 }
 
 #[cfg(test)]
@@ -113,14 +311,22 @@ mod tests {
         db.execute_batch(&super::super::transaction::MIGRATIONS.concat()).unwrap();
         for (sql, way) in [
             (LIVE, "USING INDEX run_live"),
-            (ENDED, "USING INTEGER PRIMARY KEY (rowid<?)"),
+            (ENDED, "USING INDEX run_posted (seq<?)"),
+            (CHECKS, "USING INTEGER PRIMARY KEY (rowid<?)"),
+            (CHECKS_OF_BRANCH, "INDEX checks_series (project=? AND branch=? AND seq<?)"),
+            (JUDGED, "(project=? AND checkin=?)"),
             (OF_SERIES, "INDEX run_series (project=? AND branch=? AND trigger_name=? AND seq<?)"),
-            (LATEST_SERIES, "INDEX series_by_latest"),
+            (VERDICT, "INDEX run_series (project=? AND branch=? AND trigger_name=?)"),
+            (STANDINGS, "INDEX run_series (project=? AND branch=? AND trigger_name=?)"),
         ] {
             let mut explain = db.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
             let steps = explain.raw_query().mapped(|row| row.get(3));
             let steps: Vec<String> = steps.map(Result::unwrap).collect();
-            assert!(matches!(&steps[..], [only] if only.contains(way)), "{sql}: {steps:?}");
+            let is_slow = |step: &String| {
+                step.contains("TEMP B-TREE") || step == "SCAN run" || step == "SCAN checks"
+            };
+            assert!(steps.iter().any(|step| step.contains(way)), "{sql}: {steps:?}");
+            assert!(!steps.iter().any(is_slow), "{sql}: {steps:?}");
         }
     }
 }

@@ -44,7 +44,7 @@ impl Tx<'_> {
                 state.wake(),
                 state.listens(),
                 record.ended,
-                &record.branch,
+                record.branch.as_ref().filter(|_| record.job.is_none()),
                 record.trigger.as_deref().unwrap_or_default(),
                 serde_json::to_string(record)?,
                 record.id.as_str(),

@@ -22,6 +22,7 @@ pub(super) const MIGRATIONS: &[&str] = &[
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
+    include_str!("migrations/4.sql"),
 ];
 
 /// What the daemon must do after a commit.
@@ -33,6 +34,8 @@ pub enum AfterCommit {
     Push(ProjectName),
     /// One of this project's checks has changed.
     Checked(ProjectName),
+    /// One of them has come to this verdict.
+    Judged(ProjectName, ocx_protocol::state::State),
     /// A command has asked for a check of this project.
     Requested(ProjectName),
     /// A run has a new phase, which the operator's log should show.

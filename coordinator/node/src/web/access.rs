@@ -16,7 +16,8 @@ use subtle::ConstantTimeEq;
 pub struct Access {
     /// The path that every address starts with.
     pub base: String,
-    secret: Secret,
+    /// What keys are derived from.
+    pub secret: Secret,
     token: Option<SecretString>,
     /// Browsers share cookies among a host's ports, so each node has a name of its own.
     cookie_name: String,

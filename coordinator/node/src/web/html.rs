@@ -6,12 +6,13 @@ use std::time::Duration;
 use hyper::{StatusCode, header};
 use maud::{DOCTYPE, Markup, html};
 use ocx_protocol::report::rounded;
+use ocx_protocol::short_hash;
 use ocx_protocol::state::State;
 
 use super::access::Access;
 use super::http::{Response, plain, respond, with};
+use super::route::Query;
 use ocx_core::config::Config;
-use ocx_core::record::Record;
 use ocx_core::time::{Now, between};
 
 /// Nothing inline, and nothing from elsewhere.
@@ -37,6 +38,17 @@ impl View {
         format!("{}/{name}", self.access.base)
     }
 
+    /// The path of a check's page, which only the operator may open.
+    pub fn check_url(&self, project: &str, checkin: &str) -> String {
+        self.url("?") + &Query::naming_check(project, checkin)
+    }
+
+    /// A hash that leads to a page of the project's server.
+    pub fn on_server(&self, project: &str, page: &str, hash: &str) -> Markup {
+        let url = self.config.project.get(project).map(|it| format!("{}/{page}", it.url));
+        html! { a href=[url] { code { (short_hash(hash)) } } }
+    }
+
     /// A whole page.
     pub fn page(&self, status: StatusCode, title: &str, body: &Markup) -> Response {
         let page = html! {
@@ -53,7 +65,6 @@ impl View {
                 body {
                     header {
                         a.brand href=(self.url("")) { b { "OCX" } " " (self.config.name) }
-                        span #offline hidden { "The node does not answer; trying again" }
                         @if self.is_operator {
                             form method="post" action=(self.url("sign-out")) {
                                 button.quiet { "Sign out" }
@@ -61,6 +72,12 @@ impl View {
                         }
                     }
                     main { (body) }
+                    div.notices role="status" {
+                        p #offline.notice hidden { "The node does not answer; trying again." }
+                        p #held.notice hidden {
+                            "Paused while text is selected. " button.quiet { "Resume" }
+                        }
+                    }
                 }
             }
         };
@@ -84,43 +101,44 @@ impl View {
         self.page(StatusCode::NOT_FOUND, "Nothing here", &body)
     }
 
-    /// How long a run took, or has taken so far.
-    pub fn took(&self, run: &Record) -> Option<Duration> {
-        run.took(self.now.tick)
-    }
-
-    /// The same in words.
-    pub fn duration(&self, run: &Record) -> String {
-        self.took(run).map_or_else(|| "–".into(), rounded)
-    }
-
-    /// How long ago a run was admitted.
-    pub fn age(&self, run: &Record) -> Markup {
-        let words = match between(run.admitted, self.now.date).as_secs() / 60 {
+    /// How long ago `date` was, which is in Unix milliseconds.
+    pub fn age(&self, date: i64) -> Markup {
+        let words = match between(date, self.now.date).as_secs() / 60 {
             0 => "just now".to_owned(),
             minutes @ ..60 => format!("{minutes} min ago"),
             minutes @ ..2880 => format!("{} h ago", minutes / 60),
             minutes => format!("{} days ago", minutes / 1440),
         };
-        let date = jiff::Timestamp::from_second(run.admitted / 1000).unwrap_or_default();
+        let date = jiff::Timestamp::from_second(date / 1000).unwrap_or_default();
         html! { time datetime=(date) title=(date) { (words) } }
     }
 }
 
-/// The class that gives a run's state its colour and its sign.
-pub fn tone(run: &Record) -> &'static str {
-    match run.result() {
+/// The class that gives a state its colour and its sign.
+pub fn tone(state: State) -> &'static str {
+    match state {
         State::Passed => "good",
-        State::Stopped => "void",
-        State::Queued | State::Idle => "waiting",
-        _ if run.is_live() => "busy",
+        State::Stopped | State::Skipped => "void",
+        State::Queued | State::Idle | State::Waiting => "waiting",
+        State::Preparing | State::Running | State::Ending => "busy",
+        State::Error | State::Lost => "odd",
         _ => "bad",
     }
 }
 
-/// A run's state.
-pub fn badge(run: &Record) -> Markup {
-    html! { span class={ "state " (tone(run)) } { (run.result().words()) } }
+/// A state, with its sign.
+pub fn badge(state: State) -> Markup {
+    html! { span class={ "state " (tone(state)) } { (state.words()) } }
+}
+
+/// A time taken, in words.
+pub fn duration(took: Option<Duration>) -> String {
+    took.map_or_else(|| "–".into(), rounded)
+}
+
+/// The same for milliseconds, and nothing for no time.
+pub fn millis(took: Option<u64>) -> String {
+    took.map(|it| rounded(Duration::from_millis(it))).unwrap_or_default()
 }
 
 /// A number of bytes, roughly.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -36,6 +37,8 @@ pub struct Piece {
     pub to: u64,
     /// The size of the whole log.
     pub size: u64,
+    /// Whether nothing follows it, but `unfinished`.
+    pub is_last: bool,
     /// What lies between `from` and `to`.
     pub lines: Markup,
     /// The last line of a growing log, which the next piece repeats.
@@ -43,19 +46,39 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// Reads a piece of the log at `path`, which need not exist.
-    pub fn read(path: &Path, wanted: Wanted, is_growing: bool) -> io::Result<Self> {
+    /// Reads a piece from `within` the log at `path`, which need not exist.
+    pub fn read(
+        path: &Path,
+        within: &Range<u64>,
+        wanted: Wanted,
+        is_growing: bool,
+    ) -> io::Result<Self> {
         let file = match File::open(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Ok(Self { is_last: true, ..Self::default() });
+            }
             file => file?,
         };
         let (size, most) = (file.metadata()?.len(), PIECE as u64);
-        let (from, to) = match wanted {
-            Wanted::From(from) => (from.min(size), from.saturating_add(most).min(size)),
-            Wanted::To(to) => (to.min(size).saturating_sub(most), to.min(size)),
-            Wanted::End { after } => (after.clamp(size.saturating_sub(most), size), size),
+        let ceiling = within.end.min(size);
+        let floor = within.start.min(ceiling);
+        let inside = |offset: u64| offset.clamp(floor, ceiling);
+        let wanted = match wanted {
+            // Whoever turns to the last piece goes on from there as from `End`.
+            Wanted::From(from) if ceiling - inside(from) <= most => {
+                Wanted::End { after: inside(from) }
+            }
+            Wanted::From(from) => Wanted::From(inside(from)),
+            Wanted::To(to) if to >= ceiling => Wanted::End { after: floor },
+            Wanted::To(to) => Wanted::To(inside(to)),
+            Wanted::End { after } => Wanted::End { after: inside(after) },
         };
-        let first = from.saturating_sub(LOOK_BACK as u64);
+        let (from, to) = match wanted {
+            Wanted::From(from) => (from, from + most),
+            Wanted::To(to) => (inside(to.saturating_sub(most)), to),
+            Wanted::End { after } => (after.max(ceiling.saturating_sub(most)), ceiling),
+        };
+        let first = inside(from.saturating_sub(LOOK_BACK as u64));
         let index = |offset: u64| usize::try_from(offset - first).map_err(io::Error::other);
         let mut bytes = vec![0; index(to)?];
         file.read_exact_at(&mut bytes, first)?;
@@ -63,8 +86,8 @@ impl Piece {
         // An offset that was asked for is the edge of a neighbouring piece, and stays.
         let (mut start, mut end) = (index(from)?, bytes.len());
         let (loose_start, loose_end, shows_rest) = match wanted {
-            Wanted::From(_) => (false, to < size, false),
-            Wanted::To(_) => (from > 0, false, false),
+            Wanted::From(_) => (false, true, false),
+            Wanted::To(_) => (from > floor, false, false),
             Wanted::End { after } => (from > after, is_growing, is_growing),
         };
         if loose_start {
@@ -77,7 +100,9 @@ impl Piece {
         painter.paint(&bytes[..start]);
         let lines = painter.paint(&bytes[start..end]);
         let unfinished = painter.paint(if shows_rest { &bytes[end..] } else { &[] });
-        Ok(Self { from: first + start as u64, to: first + end as u64, size, lines, unfinished })
+        let (from, to) = (first + start as u64, first + end as u64);
+        let is_last = matches!(wanted, Wanted::End { .. });
+        Ok(Self { from, to, size, is_last, lines, unfinished })
     }
 }
 
@@ -110,6 +135,8 @@ mod tests {
     use std::io::Write;
     use tempfile::NamedTempFile;
 
+    const ALL: Range<u64> = 0..u64::MAX;
+
     fn log(text: &str) -> NamedTempFile {
         let mut file = NamedTempFile::new().unwrap();
         file.write_all(text.as_bytes()).unwrap();
@@ -125,7 +152,7 @@ mod tests {
         let lines: String = (0..40_000).map(|number| format!("é{number}€\n")).collect();
         for whole in [lines.clone(), lines.replace('\n', "")] {
             let file = log(&whole);
-            let read = |wanted| Piece::read(file.path(), wanted, false).unwrap();
+            let read = |wanted| Piece::read(file.path(), &ALL, wanted, false).unwrap();
             let (mut forward, mut at) = (String::new(), 0);
             while at < whole.len() as u64 {
                 let piece = read(Wanted::From(at));
@@ -143,13 +170,25 @@ mod tests {
     #[test]
     fn a_growing_log_repeats_its_last_line_until_that_is_finished() {
         let mut file = log("\x1b[31mone\n50%\x1b[");
-        let first = Piece::read(file.path(), Wanted::End { after: 0 }, true).unwrap();
+        let first = Piece::read(file.path(), &ALL, Wanted::End { after: 0 }, true).unwrap();
         assert!(first.lines.0.contains("one") && first.unfinished.0.contains("50%"));
         file.write_all(b"1m\r100%\n").unwrap();
-        let next = Piece::read(file.path(), Wanted::End { after: first.to }, true).unwrap();
+        let next = Piece::read(file.path(), &ALL, Wanted::End { after: first.to }, true).unwrap();
         assert_eq!((next.from, next.to), (first.to, next.size));
         assert_eq!(text(&next), "<span class=\"b f1\">100%</span>");
         assert_eq!(next.unfinished.0, "");
+    }
+
+    #[test]
+    fn no_offset_leads_out_of_a_part_or_brings_in_the_colours_before_it() {
+        let file = log("\x1b[31mone\ntwo\nthree\n");
+        let (all, end) = (Wanted::End { after: 0 }, Wanted::To(u64::MAX));
+        for wanted in [Wanted::From(0), all, end] {
+            let piece = Piece::read(file.path(), &(9..13), wanted, false).unwrap();
+            assert_eq!((text(&piece).as_str(), piece.is_last), ("two", true));
+        }
+        assert_eq!(text(&Piece::read(file.path(), &(9..13), Wanted::To(4), false).unwrap()), "");
+        assert_eq!(text(&Piece::read(file.path(), &(90..99), all, false).unwrap()), "");
     }
 
     #[test]
@@ -158,7 +197,7 @@ mod tests {
         for wanted in
             [Wanted::From(u64::MAX), Wanted::To(u64::MAX), Wanted::End { after: u64::MAX }]
         {
-            assert_eq!(Piece::read(file.path(), wanted, true).unwrap().to, 4);
+            assert_eq!(Piece::read(file.path(), &ALL, wanted, true).unwrap().to, 4);
         }
     }
 }

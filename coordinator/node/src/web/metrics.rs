@@ -25,6 +25,10 @@ use strum::VariantArray;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const SECONDS: [f64; 11] = [1., 5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14400.];
+const VERDICTS: [State; 6] =
+    [State::Passed, State::Failed, State::Skipped, State::Stopped, State::Waiting, State::Error];
+/// What jobs have for a `trigger`.
+const JOBS: &str = "ocx.toml";
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -34,12 +38,14 @@ pub struct Metrics {
     started: i64,
     ended: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
+    checks: Family<Labels, Counter>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let durations = Family::<_, _>::new_with_constructor(|| Histogram::new(SECONDS));
-        Self { started: clock::date() / 1000, ended: Family::default(), durations }
+        let (ended, checks) = Default::default();
+        Self { started: clock::date() / 1000, ended, durations, checks }
     }
 }
 
@@ -52,11 +58,21 @@ fn and(mut labels: Labels, name: &'static str, value: &str) -> Labels {
     labels
 }
 
+fn judged(project: &str, verdict: State) -> Labels {
+    vec![("project", project.to_owned()), ("verdict", verdict.name().to_owned())]
+}
+
 impl Metrics {
+    /// Counts a check that has come to a verdict.
+    pub fn count_check(&self, project: &str, verdict: State) {
+        self.checks.get_or_create(&judged(project, verdict)).inc();
+    }
+
     /// Counts a run whose phase has changed, if that was its end.
     pub fn count(&self, run: &Record) {
         let Some(ended) = run.ended else { return };
-        let source = source(&run.project, run.trigger.as_deref().unwrap_or_default());
+        let trigger = run.trigger.as_deref().unwrap_or_default();
+        let source = source(&run.project, if run.job.is_some() { JOBS } else { trigger });
         if let Some(took) = run.took(ended) {
             self.durations.get_or_create(&source).observe(took.as_secs_f64());
         }
@@ -94,7 +110,11 @@ impl Metrics {
     /// A series that first appears with a count of one shows no increase, so each starts at zero.
     fn start_at_zero(&self, config: &Config) {
         for (name, project) in &config.project {
-            for trigger in project.trigger.keys().map(String::as_str).chain([""]) {
+            for verdict in VERDICTS.into_iter().filter(|_| project.ci.is_some()) {
+                drop(self.checks.get_or_create(&judged(name, verdict)));
+            }
+            let jobs = project.ci.as_ref().map(|_| JOBS);
+            for trigger in project.trigger.keys().map(String::as_str).chain([""]).chain(jobs) {
                 drop(self.durations.get_or_create(&source(name, trigger)));
                 for result in State::RESULTS {
                     drop(self.ended.get_or_create(&and(
@@ -124,6 +144,11 @@ impl Metrics {
             ConstGauge::new(health.troubles.len()),
         );
         registry.register("runs_ended", "Runs that have ended", self.ended.clone());
+        registry.register(
+            "checks_ended",
+            "Checks that have come to a verdict",
+            self.checks.clone(),
+        );
         let help = "Time from the start of its first command to its end";
         registry.register("run_duration_seconds", help, self.durations.clone());
         if let Ok(status) = status {

@@ -4,7 +4,7 @@ use ocx_core::ids::RunId;
 use ocx_protocol::is_full_hash;
 use percent_encoding::percent_decode_str;
 
-use crate::store::Series;
+use crate::store::{Series, Source};
 
 /// What a path asks for.
 #[derive(Debug, PartialEq, Eq)]
@@ -79,16 +79,36 @@ impl Query {
 
     /// The series that it names.
     pub fn series(&self) -> Option<Series> {
-        let trigger = self.get("trigger").unwrap_or_default();
-        Some(Series { project: self.get("project")?, branch: self.get("branch")?, trigger })
+        let source = match self.get::<String>("show").as_deref() {
+            Some("checks") => Source::Pipeline,
+            _ => Source::of_runs(self.get("trigger").unwrap_or_default()),
+        };
+        Some(Series { project: self.get("project")?, branch: self.get("branch")?, source })
     }
 
     /// The query that names `series`.
     pub fn naming(series: &Series) -> String {
-        let Series { project, branch, trigger } = series;
-        let fields = [("project", project), ("branch", branch), ("trigger", trigger)];
-        form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
+        let source = match &series.source {
+            Source::Posts => ("trigger", ""),
+            Source::Trigger(name) => ("trigger", name.as_str()),
+            Source::Pipeline => ("show", "checks"),
+        };
+        encoded(&[("project", &series.project), ("branch", &series.branch), source])
     }
+
+    /// The project and check-in of the check that it names.
+    pub fn check(&self) -> Option<(String, String)> {
+        self.get("project").zip(self.get("check"))
+    }
+
+    /// The query that names a check.
+    pub fn naming_check(project: &str, checkin: &str) -> String {
+        encoded(&[("project", project), ("check", checkin)])
+    }
+}
+
+fn encoded(fields: &[(&str, &str)]) -> String {
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
 }
 
 #[cfg(test)]

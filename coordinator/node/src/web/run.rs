@@ -3,17 +3,16 @@
 use anyhow::Result;
 use hyper::StatusCode;
 use maud::{Markup, html};
-use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::short_hash;
 
-use super::files;
-use super::html::{View, badge, size};
+use super::html::{View, badge, duration, size};
 use super::http::Response;
-use super::log::{Piece, Wanted};
+use super::pane::{Pane, Part};
 use super::route::Query;
+use super::steps::Steps;
+use super::{entry, files};
 use crate::store::Reader;
 use ocx_core::ids::RunId;
-use ocx_core::machine::Phase;
 use ocx_core::record::Record;
 use ocx_fossil::artifact::Thread;
 
@@ -21,29 +20,27 @@ use ocx_fossil::artifact::Thread;
 pub fn page(view: &View, reader: &Reader, id: &RunId, query: &Query) -> Result<Response> {
     // The record is read first: if it says that the run has ended, the log that follows is whole.
     let Some((run, is_swept)) = reader.run(id)? else { return Ok(view.not_found()) };
-    let wanted = (query.get("from").map(Wanted::From))
-        .or(query.get("to").map(Wanted::To))
-        .unwrap_or(Wanted::End { after: query.get("after").unwrap_or(0) });
-    let (paths, link) = (view.config.paths(), view.access.link(id));
-    let piece = Piece::read(&paths.log(id), wanted, run.is_live())?;
-    let kept = if run.is_live() { Vec::new() } else { files::list(&paths.files(id))? };
-    let is_end = matches!(wanted, Wanted::End { .. });
-    let follows = run.is_live() && is_end;
+    let link = view.access.link(id);
+    let steps = run.job.as_ref().and_then(|job| Steps::of(&job.steps, &link, query.get("step")));
+    let pane = Pane::read(view, &run, steps.as_ref().map_or(Part::WHOLE, Steps::part), query)?;
+    let kept =
+        if run.is_live() { Vec::new() } else { files::list(&view.config.paths().files(id))? };
+    let check = match &run.checkin {
+        Some(checkin) if run.job.is_some() && view.is_operator => {
+            reader.has_check(&run.project, checkin)?.then(|| view.check_url(&run.project, checkin))
+        }
+        _ => None,
+    };
     let body = html! {
         section #summary data-part data-refresh=[run.is_live().then_some(1000)] {
-            (summary(view, &run))
+            (summary(view, &run, steps.as_ref(), check.as_deref()))
         }
         section {
-            div.spread {
-                h2 { "Log" }
-                nav #pieces data-part[is_end] { @if piece.size > 0 { (pieces(&link, &piece, follows)) } }
-            }
-            div #log tabindex="0" data-follows[follows] data-at-end[!matches!(wanted, Wanted::From(_))]
-                data-empty=(why_empty(view, &run, is_swept)) {
-                @if piece.from < piece.to {
-                    div.piece data-from=(piece.from) data-to=(piece.to) { (piece.lines) }
-                }
-                @if !piece.unfinished.0.is_empty() { div.unfinished { (piece.unfinished) } }
+            div.spread { h2 { @if steps.is_some() { "Steps" } @else { "Log" } } (pane.links()) }
+            @let lines = pane.lines(&why_empty(view, &run, is_swept));
+            @match &steps {
+                Some(steps) => (steps.around(&lines)),
+                None => (lines),
             }
         }
         section #files data-part {
@@ -63,44 +60,41 @@ pub fn page(view: &View, reader: &Reader, id: &RunId, query: &Query) -> Result<R
     Ok(view.page(StatusCode::OK, &format!("{} {}", run.result().words(), short_hash(id)), &body))
 }
 
-fn summary(view: &View, run: &Record) -> Markup {
-    let server = view.config.project.get(&run.project).map(|project| &project.url);
-    let on_server = |page: String, label: &str| {
-        html! { a href=[server.map(|url| format!("{url}/{page}"))] { code { (short_hash(label)) } } }
-    };
+fn summary(view: &View, run: &Record, steps: Option<&Steps>, check: Option<&str>) -> Markup {
     let post = match run.thread {
         Some(Thread::Forum(_)) => format!("forumpost/{}", run.id),
         _ => run.page(),
     };
     html! {
-        h1 { @if run.objective.is_empty() { "Run " (short_hash(&run.id)) } @else { (run.objective) } }
-        p.outcome { (badge(run)) @if let Some(detail) = detail(run) { " " bdi { (detail) } } }
+        h1 {
+            @if let Some(job) = &run.job { (job.name) }
+            @else if run.objective.is_empty() { "Run " (short_hash(&run.id)) }
+            @else { (run.objective) }
+        }
+        p.outcome {
+            (badge(run.result()))
+            @if let Some(why) = entry::why(run) { " " bdi { (why) } }
+            @if let Some(steps) = steps { " " (steps.way_to_the_outcome()) }
+        }
         dl {
             div { dt { "Project" } dd { (run.project) } }
             @if let Some(branch) = &run.branch { div { dt { "Branch" } dd { (branch) } } }
             @if let Some(checkin) = &run.checkin {
-                div { dt { "Check-in" } dd { (on_server(format!("info/{checkin}"), checkin)) } }
+                div { dt { "Check-in" } dd { (view.on_server(&run.project, &format!("info/{checkin}"), checkin)) } }
             }
-            div { dt { "Thread" } dd { (on_server(post, &run.id)) } }
-            @match &run.trigger {
-                Some(trigger) => div { dt { "Trigger" } dd { (trigger) } },
-                None => div { dt { "From" } dd { (run.sender) } },
+            @if let Some(url) = check { div { dt { "Check" } dd { a #check href=(url) { "All its jobs" } } } }
+            @if run.job.is_none() {
+                div { dt { "Thread" } dd { (view.on_server(&run.project, &post, &run.id)) } }
+                @match &run.trigger {
+                    Some(trigger) => div { dt { "Trigger" } dd { (trigger) } },
+                    None => div { dt { "From" } dd { (run.sender) } },
+                }
             }
-            div { dt { "Posted" } dd { (view.age(run)) } }
-            div { dt { "Duration" } dd { (view.duration(run)) } }
+            div { dt { @if run.job.is_some() { "Queued" } @else { "Posted" } } dd { (view.age(run.admitted)) } }
+            div { dt { "Duration" } dd { (duration(run.took(view.now.tick))) } }
         }
+        @for note in run.job.iter().flat_map(|job| &job.notes) { p.remark { (note) } }
     }
-}
-
-fn detail(run: &Record) -> Option<String> {
-    let Phase::Ended(reason) = &run.state.phase else { return None };
-    Some(match reason {
-        Reason::Exited(Exit::Code(code)) => format!("exit {code}"),
-        Reason::Exited(Exit::Signal(signal)) => format!("killed by {signal}"),
-        Reason::Stopped { by } => format!("by {by}"),
-        Reason::Budget { limit } => format!("reached its {limit} limit"),
-        Reason::Refused { why } | Reason::Failed { why } | Reason::Lost { why } => why.clone(),
-    })
 }
 
 fn why_empty(view: &View, run: &Record, is_swept: bool) -> String {
@@ -113,21 +107,5 @@ fn why_empty(view: &View, run: &Record, is_swept: bool) -> String {
         "No output yet.".into()
     } else {
         "No output.".into()
-    }
-}
-
-/// Links to the rest of the log. While the page follows it, its script keeps `earlier` right.
-fn pieces(link: &str, piece: &Piece, follows: bool) -> Markup {
-    let is_last = follows || piece.to == piece.size;
-    html! {
-        span #earlier hidden[piece.from == 0] {
-            a href={ (link) "?from=0" } { "Start" }
-            a rel="prev" href={ (link) "?to=" (piece.from) } { "Earlier" }
-        }
-        @if !is_last {
-            a rel="next" href={ (link) "?from=" (piece.to) } { "Later" }
-            a href=(link) { "End" }
-        }
-        a href={ (link) "/log" } download { "Download " span.faint { (size(piece.size)) } }
     }
 }

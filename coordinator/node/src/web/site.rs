@@ -16,7 +16,7 @@ use super::access::Access;
 use super::html::View;
 use super::http::{Request, Response, plain, respond, unless_reading};
 use super::route::{Part, Query, Route};
-use super::{files, list, run, sign_in};
+use super::{check, files, list, run, sign_in};
 use crate::clock::Clock;
 use crate::status::Monitor;
 use crate::store::Reader;
@@ -96,6 +96,12 @@ impl Site {
         match route {
             Some(Route::Asset(media_type, text)) => Ok(respond(StatusCode::OK, media_type, text)),
             Some(Route::List) if is_operator => {
+                if let Some((project, checkin)) = query.check() {
+                    let (project, checkin) = (project.as_str().into(), checkin.into());
+                    return self
+                        .in_turn(move |it| check::page(&view, it, &project, &checkin))
+                        .await;
+                }
                 let status = self.monitor.for_visitor().await;
                 self.in_turn(move |reader| list::page(&view, reader, &status, &query)).await
             }

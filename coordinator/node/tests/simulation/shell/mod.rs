@@ -245,6 +245,7 @@ impl Node {
                 match job {
                     AfterCommit::Push(_) => self.to_push.ring(),
                     AfterCommit::Checked(_) | AfterCommit::Requested(_) => {}
+                    AfterCommit::Judged(..) => {}
                     AfterCommit::Work(run, work) => self.work(&run, work),
                     AfterCommit::Changed(run) if run.state.holds_slot() => {}
                     AfterCommit::Changed(run) => drop(self.interrupts.borrow_mut().remove(&run.id)),

@@ -1,0 +1,45 @@
+//! Which branches get a chart, and in what order.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use super::chart;
+use super::entry::Entry;
+use super::html::View;
+use crate::store::{Reader, Series, Source, Standing, Window};
+
+/// Every open branch's series: the red ones, then those with the latest runs.
+pub fn in_order(view: &View, reader: &Reader) -> Result<Vec<Standing>> {
+    let mut all = reader.standings()?;
+    // Nothing could ever turn a series green once its source or project is gone.
+    all.retain(|Standing { series, .. }| {
+        let project = view.config.project.get(series.project.as_str());
+        project.is_some_and(|it| match &series.source {
+            Source::Posts => true,
+            Source::Trigger(name) => it.trigger.contains_key(name),
+            Source::Pipeline => it.ci.is_some(),
+        })
+    });
+    all.sort_by_key(|it| Reverse((it.is_red, it.date)));
+    Ok(all)
+}
+
+/// The charts of these series, up to the results numbered `before`.
+pub fn cards<'a>(
+    view: &View,
+    reader: &Reader,
+    series: impl Iterator<Item = &'a Series>,
+    before: i64,
+) -> Result<Markup> {
+    let window = Window { before, count: chart::BARS, only_failures: false };
+    let card = |series| {
+        let verdict =
+            reader.verdict(series)?.map(|(state, it)| Entry { state, ..Entry::of(view, &it) });
+        let recent = reader.of_series(series, window)?.map(|it| Entry::of(view, &it));
+        Ok(chart::card(view, series, verdict.as_ref(), &recent.items))
+    };
+    let cards = series.map(card).collect::<Result<Vec<_>>>()?;
+    Ok(html! { @if !cards.is_empty() { section.cards { @for card in &cards { (card) } } } })
+}

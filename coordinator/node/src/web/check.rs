@@ -1,0 +1,93 @@
+//! One check's page: its jobs, with those that failed first and open.
+
+use anyhow::Result;
+use hyper::StatusCode;
+use maud::{Markup, html};
+use ocx_core::board::rank;
+use ocx_core::ids::ProjectName;
+use ocx_core::time::between;
+use ocx_fossil::Checkin;
+use ocx_protocol::board::Job;
+use ocx_protocol::report::Kept;
+use ocx_protocol::short_hash;
+use ocx_protocol::state::State;
+
+use super::html::{View, badge, duration, millis, size};
+use super::http::Response;
+use super::paint::Painter;
+use super::route::Query;
+use super::steps;
+use crate::store::{Reader, Series, Source};
+
+/// How many jobs have their output here. Each of the others has it on its own page.
+const OUTPUTS: usize = 8;
+
+/// The page. It holds the key of each job, so it is for the operator.
+pub fn page(
+    view: &View,
+    reader: &Reader,
+    project: &ProjectName,
+    checkin: &Checkin,
+) -> Result<Response> {
+    let node = (&*view.config, &view.access.secret);
+    let Some(mut check) = reader.check_report(node, project, checkin)? else {
+        return Ok(view.not_found());
+    };
+    check.jobs.sort_by_key(rank);
+    let branch = check.branch.clone();
+    let series = Series { project: project.to_string(), branch, source: Source::Pipeline };
+    let took = between(check.began, check.ended.unwrap_or(view.now.date));
+    // A retry or an approval can move a check on after its verdict.
+    let pause = if check.ended.is_none() { 1000 } else { 10_000 };
+    let body = html! {
+        section #summary data-part data-refresh=(pause) {
+            h1 { bdi { (check.comment) } }
+            p.outcome { (badge(check.verdict)) }
+            dl {
+                div { dt { "Project" } dd { (project) } }
+                div { dt { "Branch" } dd { a href={ (view.url("?")) (Query::naming(&series)) } { (check.branch) } } }
+                div { dt { "Check-in" } dd { (view.on_server(project, &format!("info/{checkin}"), checkin)) } }
+                div { dt { "Author" } dd { (check.author) } }
+                div { dt { "Began" } dd { (view.age(check.began)) } }
+                div { dt { "Duration" } dd { (duration(Some(took))) } }
+            }
+        }
+        section #jobs data-part {
+            @if let Some(fault) = &check.fault { pre.trouble { (fault) } }
+            @if !check.jobs.is_empty() { h2 { "Jobs" } }
+            @for (place, it) in check.jobs.iter().enumerate() { (job(view, it, place < OUTPUTS)) }
+        }
+    };
+    let title = format!("{} {}", check.verdict.words(), short_hash(checkin));
+    Ok(view.page(StatusCode::OK, &title, &body))
+}
+
+fn job(view: &View, job: &Job, has_room: bool) -> Markup {
+    let link = job.run.as_deref().map(|id| view.access.link(&id.into()));
+    let open = job.steps.iter().position(|step| step.verdict != State::Passed);
+    html! {
+        article.job.steps {
+            a.step.name href=[&link] { (badge(job.verdict)) bdi { (job.name) } span.faint { (millis(job.millis)) } }
+            @if let Some(why) = &job.why {
+                p.remark { (why) @if job.allow_failure && job.verdict == State::Failed { " (it may fail)" } }
+            }
+            @for (index, step) in job.steps.iter().enumerate() {
+                (steps::line(link.as_deref().unwrap_or_default(), index, &step.name, step.verdict, step.millis))
+                @if let Some(kept) = job.output.as_ref().filter(|_| has_room && open == Some(index)) {
+                    (output(kept))
+                }
+            }
+        }
+    }
+}
+
+fn output(Kept { head, left_out, tail }: &Kept) -> Markup {
+    let paint = |text: &str| Painter::default().paint(text.as_bytes());
+    html! {
+        div.log.ends tabindex="0" { div {
+            (paint(head))
+            @if *left_out > 0 { p.faint { "… " (size(*left_out)) " left out: the job's page has all of it …" } }
+            (paint(tail))
+        } }
+    }
+}
