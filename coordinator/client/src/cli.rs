@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 
 use crate::program::block_on;
-use crate::{check, create, init, login, patterns, post, runs, stop, terminal, watch};
+use crate::{check, create, init, login, patterns, post, retry, runs, stop, terminal, watch};
 
 /// Starts, follows and stops runs on OCX nodes, through a Fossil server
 #[derive(Debug, Parser)]
@@ -31,8 +31,10 @@ enum Command {
     Create(create::Create),
     /// Follow a run to its end, print its logs and exit with its code
     Watch(watch::Watch),
-    /// List recent runs and their state
+    /// List recent runs, or a branch's jobs, and their state
     Runs(runs::Runs),
+    /// Ask a node to run again what did not pass
+    Retry(retry::Retry),
     /// End a run
     Stop(stop::Stop),
     /// Say something in a thread; inside a run, in the run's own
@@ -76,6 +78,7 @@ impl Cli {
             Command::Login(login) => block_on(login.run(server))?,
             Command::Logout => login::log_out(server)?,
             Command::Runs(runs) => return block_on(runs.run(server)),
+            Command::Retry(retry) => block_on(retry.run(server))?,
             Command::Stop(stop) => block_on(stop.run(server))?,
             Command::Pattern(command) => block_on(command.run(server))?,
             Command::Post(post) => match std::env::var("OCX_RUN") {

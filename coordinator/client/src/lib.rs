@@ -6,6 +6,7 @@
 
 pub mod account;
 mod arguments;
+mod boards;
 pub mod bridge;
 mod check;
 mod checkout;
@@ -20,10 +21,12 @@ mod post;
 pub mod program;
 mod reference;
 pub mod relay;
+mod retry;
 mod runs;
 pub mod site;
 pub mod sockets;
 mod stop;
 pub mod terminal;
 mod trust;
+mod waiting;
 mod watch;

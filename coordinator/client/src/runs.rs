@@ -1,13 +1,15 @@
-//! `ocx2 runs`: the runs in the threads and tickets that were active last, or those that
+//! `ocx2 runs`: the runs in the threads and tickets that were active last, or the jobs and runs that
 //! checked a branch.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use ocx_protocol::board::{self, Check, Job};
 use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::run::Run;
-use ocx_protocol::short_hash;
+use ocx_protocol::state::State;
+use ocx_protocol::{pipeline, short_hash};
 use serde_json::{Value, json};
 
 use super::account::Account;
@@ -17,16 +19,20 @@ use super::reference::Reference;
 use super::site::{Conversation, Denied, RECENT_THREADS, REQUESTS_AT_ONCE, Site};
 use super::terminal::{self, one_line, print, tell};
 use super::trust::Trust;
+use super::waiting;
 
 #[derive(Debug, clap::Args)]
 pub struct Runs {
     /// Only the runs in this thread or ticket: an address, or the start of an id
     #[arg(value_name = "THREAD|TICKET")]
     within: Option<Reference>,
-    /// The triggers' runs of this branch's newest check-in. Exits 0 if all passed, 3 if any did not,
-    /// and 4 if one is still live or there is none
+    /// The jobs and the triggers' runs of this branch's newest check-in. Exits 0 if all passed, 3 if
+    /// any did not, and 4 if a verdict is still missing
     #[arg(long, value_name = "BRANCH", conflicts_with_all = ["within", "live"])]
     of: Option<String>,
+    /// With --of, wait for the verdict, and show the output of what failed
+    #[arg(short, long, requires = "of")]
+    wait: bool,
     /// With --of, only this trigger's run
     #[arg(long, value_name = "NAME", requires = "of")]
     trigger: Option<String>,
@@ -65,27 +71,77 @@ impl Runs {
         histories.retain(|history| !self.live || history.end().is_none());
         histories.sort_by(|a, b| b.post.date.cmp(&a.post.date));
         histories.truncate(self.limit.into());
-        self.show(&site, &histories).map(|()| ExitCode::SUCCESS)
+        self.show(histories.iter().map(|it| of_run(&site, it)).collect())
+            .map(|()| ExitCode::SUCCESS)
     }
 
     async fn of_branch(&self, site: &Site, of: &str) -> Result<ExitCode> {
         let filter = Filter { name: self.trigger.as_deref(), node: self.node.as_deref() };
-        let (checks, verdict) = gate::judge(site, of, filter).await?;
-        self.show(site, &checks.into_iter().map(|check| check.history).collect::<Vec<_>>())?;
-        Ok((verdict as u8).into())
+        let trust = Trust::new(site);
+        let judgement = match self.wait {
+            true => waiting::until_judged(&trust, of, filter).await?,
+            false => gate::judge(&trust, of, filter).await?,
+        };
+        let jobs = judgement.boards.checks.iter().flat_map(|check| of_check(site, check));
+        self.show(jobs.chain(judgement.runs.iter().map(|it| of_run(site, &it.history))).collect())?;
+        judgement.remarks.iter().chain(&judgement.boards.missing).for_each(tell);
+        if self.wait {
+            waiting::show_failures(&trust, &judgement).await?;
+        }
+        Ok((judgement.verdict() as u8).into())
     }
 
-    fn show(&self, site: &Site, histories: &[History]) -> Result<()> {
+    fn show(&self, lines: Vec<Line>) -> Result<()> {
         if self.json {
-            print(histories.iter().map(|history| as_json(site, history)).collect::<Value>())?;
-        } else if histories.is_empty() {
+            print(lines.into_iter().map(|line| line.json).collect::<Value>())?;
+        } else if lines.is_empty() {
             tell("There are no such runs.");
         } else {
             let heading = ["RUN", "STATE", "NODE", "OF", "BY", "POSTED", "OBJECTIVE"];
-            terminal::table(heading, histories.iter().map(row).collect())?;
+            terminal::table(heading, lines.into_iter().map(|line| line.row).collect())?;
         }
         Ok(())
     }
+}
+
+/// A run or a job, for people and for programs.
+struct Line {
+    row: [String; 7],
+    json: Value,
+}
+
+fn of_run(site: &Site, history: &History) -> Line {
+    Line { row: row(history), json: as_json(site, history) }
+}
+
+/// A line for each job. A file that is wrong stands in for the jobs that it would have had.
+fn of_check(site: &Site, check: &Check) -> Vec<Line> {
+    let Check { node, checkin, .. } = check;
+    let began = jiff::Timestamp::from_millisecond(check.began).unwrap_or_default();
+    let began = began.strftime("%F %T").to_string();
+    let url = format!("{}/uv/{}{}", site.account.url, board::directory(node), board::FRONT_PAGE);
+    let mut file = Job::default();
+    (file.name, file.verdict, file.why) =
+        (pipeline::FILE.into(), State::Failed, check.fault.clone());
+    let line = |job: &Job| {
+        let is_excused = job.allow_failure && job.verdict == State::Failed;
+        let row = [
+            one_line(job.run.as_deref().map_or("-", short_hash), 16),
+            format!("{}{}", job.verdict, if is_excused { " (allowed)" } else { "" }),
+            one_line(node, 24),
+            short_hash(checkin).to_owned(),
+            one_line(&check.author, 24),
+            format!("{began:.16}"),
+            one_line(&job.name, 60),
+        ];
+        let json = json!({
+            "run": job.run, "node": node, "state": job.verdict, "ended": null, "objective": job.name,
+            "of": checkin, "checkin": checkin, "by": check.author, "posted": began, "url": url,
+            "job": job,
+        });
+        Line { row, json }
+    };
+    check.fault.is_some().then_some(&file).into_iter().chain(&check.jobs).map(line).collect()
 }
 
 /// Leaves out the forum or the tickets if the login may not read them, and says so.

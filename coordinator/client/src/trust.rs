@@ -30,13 +30,21 @@ impl<'a> Trust<'a> {
         Ok(self.users().await?.is_some())
     }
 
+    /// Whether `login` is that of `node`.
+    pub async fn is_login_of(&self, node: &str, login: &str) -> Result<bool> {
+        let expected = self.site.account.node_logins.get(node).map_or(node, String::as_str);
+        Ok(match self.users().await? {
+            Some(users) => login == expected && users.is_admin(login) || users.is_node(login),
+            None => login == expected,
+        })
+    }
+
     /// Whether `post` counts as the word of `node`.
     pub async fn is_from(&self, node: &str, post: &Post) -> Result<bool> {
-        let login = self.site.account.node_logins.get(node).map_or(node, String::as_str);
-        let Some(users) = self.users().await? else { return Ok(post.author == login) };
         let author = &post.author;
-        if !(author == login && users.is_admin(author) || users.is_node(author)) {
-            return Ok(false);
+        let is_in_its_name = self.is_login_of(node, author).await?;
+        if !is_in_its_name || !self.is_admin().await? {
+            return Ok(is_in_its_name);
         }
         if let Some(known) = self.genuine.borrow().get(&post.hash) {
             return Ok(*known);

@@ -164,10 +164,8 @@ fn print_event(history: &History, post: &Post, event: Event) {
     let (author, node) = (one_line(&post.author, 64), one_line(&history.node, 64));
     match event {
         Event::Report(_) | Event::Preparing => tell(words_of(&post.text)),
-        Event::Log { stream, kept: Kept { head, left_out, tail }, .. } => {
-            let gap = (left_out > 0).then(|| format!("[{left_out} bytes left out]"));
-            for part in [head, gap.unwrap_or_default(), tail].iter().filter(|it| !it.is_empty()) {
-                let part = part.strip_suffix('\n').unwrap_or(part);
+        Event::Log { stream, kept, .. } => {
+            for part in parts(&kept) {
                 if stream == Stream::Stdout { show(part) } else { tell(part) }
             }
         }
@@ -185,6 +183,13 @@ fn print_event(history: &History, post: &Post, event: Event) {
             if is_session { show(said) } else { tell(said) }
         }
     }
+}
+
+/// What to print for the two ends of some output, each on lines of its own.
+pub fn parts(Kept { head, left_out, tail }: &Kept) -> impl Iterator<Item = String> {
+    let gap = (*left_out > 0).then(|| format!("[{left_out} bytes left out]"));
+    let parts = [head.clone(), gap.unwrap_or_default(), tail.clone()].into_iter();
+    parts.filter(|it| !it.is_empty()).map(|it| it.strip_suffix('\n').unwrap_or(&it).to_owned())
 }
 
 /// The lines for people above a report's block, without the little Markdown that a node writes.

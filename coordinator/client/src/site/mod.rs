@@ -3,6 +3,7 @@
 //! Reading uses pages alone: they need no right to pull, and unlike a pull do not hold the write lock.
 //! Writing uses the forms, and a push for a login that may push but is denied the form.
 
+pub(crate) mod files;
 mod forum;
 mod html;
 pub(crate) mod tags;

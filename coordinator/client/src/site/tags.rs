@@ -1,4 +1,4 @@
-//! The tags that triggers put on a check-in.
+//! A check-in, and the tags that nodes put on it.
 
 use anyhow::{Context, Result};
 
@@ -16,12 +16,23 @@ pub(crate) struct ResultTag {
 
 /// A check-in, as its tags describe it.
 pub(crate) struct Tagged {
-    /// The start of its hash.
+    /// Its full hash.
     pub(crate) checkin: String,
+    pub(crate) branch: String,
+    /// Its symbolic names, but for cancelled ones.
+    symbols: Vec<String>,
     /// Its branch, any that it was moved from, and its other symbolic names.
     pub(crate) names: Vec<String>,
     /// Only the latest tag of each name, and none that was cancelled.
     pub(crate) results: Vec<ResultTag>,
+}
+
+impl Tagged {
+    /// The nodes that seem to have given it `verdict`. Anyone who may push can imitate such a tag.
+    pub(crate) fn nodes_that_tagged(&self, verdict: &str) -> impl Iterator<Item = &str> {
+        let tags = self.symbols.iter().filter(|symbol| **symbol != self.branch);
+        tags.filter_map(move |tag| tag.strip_suffix(verdict)?.strip_suffix('-'))
+    }
 }
 
 impl Site {
@@ -35,23 +46,41 @@ impl Site {
             let Some(heading) = html::between(&page, "<h1>Tags and Properties for", "</h1>") else {
                 continue;
             };
-            let checkin = html::text(heading).split_whitespace().last().map(str::to_owned);
+            let prefix = html::text(heading).split_whitespace().last().map(str::to_owned);
+            let checkin = self.whole_hash(&prefix.unwrap_or_default()).await?;
+            // Below the tags comes a timeline, whose comments may hold markup.
+            let page = html::between(&page, "<h1>Tags and Properties for", ">Context</div>");
+            let page = page.context("the server's page of tags breaks off")?;
             let tag = |tag: &str| {
                 let (trigger, value) = tag.split('<').next()?.split_once('=')?;
                 let run = value.split(' ').nth(1).filter(|run| ocx_protocol::is_full_hash(run))?;
                 Some(ResultTag { trigger: html::text(trigger), run: run.to_owned() })
             };
             let tags = page.split("<span class=\"infoTag\">ocx-").skip(1).filter_map(tag);
-            let names = ["infoTag\">branch=", "infoTag\">sym-", "infoTagCancelled\">sym-"]
-                .into_iter()
-                .flat_map(|start| page.split(start).skip(1))
-                .filter_map(|rest| rest.split('<').next().map(html::text));
+            let after = |start| {
+                let rests = page.split(start).skip(1);
+                rests.filter_map(|rest| rest.split('<').next().map(html::text))
+            };
+            let starts @ [branch, symbol, _] =
+                ["infoTag\">branch=", "infoTag\">sym-", "infoTagCancelled\">sym-"];
             return Ok(Tagged {
-                checkin: checkin.context("the server's page names no check-in")?,
-                names: names.collect(),
+                checkin,
+                branch: after(branch).next().unwrap_or_default(),
+                symbols: after(symbol).collect(),
+                names: starts.into_iter().flat_map(after).collect(),
                 results: tags.collect(),
             });
         }
         anyhow::bail!("{} has no branch, tag or check-in {of:?}", self.account.url)
+    }
+
+    /// Pages show ten digits, and a pusher could make a check-in that shares them with a green one.
+    async fn whole_hash(&self, prefix: &str) -> Result<String> {
+        let page = self.request(&format!("/whatis/{prefix}"), &[], READ).await?.text;
+        let hash = html::between(&page, "<h2>Artifact", "</h2>");
+        let hash = hash.and_then(|heading| html::hex_after(heading, " id=\"hash-ar\">"));
+        let hash = hash.filter(|it| ocx_protocol::is_full_hash(it) && it.starts_with(prefix));
+        hash.map(str::to_owned)
+            .with_context(|| format!("no single check-in starts with {prefix:?}"))
     }
 }

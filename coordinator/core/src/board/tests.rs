@@ -26,7 +26,8 @@ fn board() -> Board {
 fn check(number: usize, branch: &str, verdict: State) -> Check {
     let mut check = Check::default();
     (check.node, check.checkin) = ("lab-1".into(), hash_of(&number.to_be_bytes()));
-    (check.branch, check.verdict, check.began) = (branch.into(), verdict, number as i64);
+    (check.branch, check.verdict, check.began) =
+        (branch.into(), verdict, number.try_into().unwrap());
     check
 }
 
