@@ -84,7 +84,7 @@ fn one_command_gives_a_node_that_serves() {
     assert!(!format!("{files:?}{}", said.text).contains(&Server::password("ada")));
     let rows =
         "SELECT cap, pw = '', info FROM user WHERE login IN ('builder', 'lab-1') ORDER BY login";
-    assert_eq!(lab.server.query(rows), ["gio|1|Works in OCX runs", "a|0|ocx-node"]);
+    assert_eq!(lab.server.query(rows), ["gio|1|Works in OCX runs", "ay|0|ocx-node"]);
 
     Said::by(node.command(0).arg("doctor")).assert_succeeded(&["Failures: 0"]);
     node.start();

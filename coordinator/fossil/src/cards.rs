@@ -29,6 +29,8 @@ pub struct Reply {
     pub user: Option<UserRow>,
     /// The project's settings, if they were asked for.
     pub settings: Settings,
+    /// The project's main menu and when it was set, if its skin was asked for and it has been set.
+    pub menu: Option<(String, i64)>,
     /// The unversioned files, if they were asked for.
     pub unversioned: Catalog,
     /// The project's code, in the answer to a clone.
@@ -150,14 +152,14 @@ impl Reader {
                 return;
             }
             Payload::Setting => {
-                let setting =
-                    config_row(&String::from_utf8_lossy(bytes)).and_then(|(name, mut row)| {
-                        Some((
-                            settings::NAMES.into_iter().find(|it| *it == name)?,
-                            row.fields.pop()?.1,
-                        ))
-                    });
-                return self.reply.settings.extend(setting);
+                let Some((name, mut row)) = config_row(&String::from_utf8_lossy(bytes)) else { return };
+                let Some((_, value)) = row.fields.pop() else { return };
+                if name == "mainmenu" {
+                    self.reply.menu = Some((value, row.mtime));
+                } else if let Some(name) = settings::NAMES.into_iter().find(|it| *it == name) {
+                    self.reply.settings.insert(name, value);
+                }
+                return;
             }
             // The server sends wrong bytes for a delta whose source it lacks. That one has not come.
             Payload::Artifact(_) | Payload::Ignored => return,

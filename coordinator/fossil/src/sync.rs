@@ -79,7 +79,6 @@ impl Sync {
         fields: &[(&str, &str)],
         mtime: i64,
     ) -> Result<Result<(), i64>, Fault> {
-        let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
         let mut record = format!("{mtime} {}", quoted(login));
         record.extend(fields.iter().map(|(name, value)| format!(" {name} {}", quoted(value))));
         let cards = format!("config /user {}\n{record}\nreqconfig /user\n", record.len());
@@ -100,6 +99,20 @@ impl Sync {
         let Err(stored) = self.offer_user(login, fields, mtime).await? else { return Ok(()) };
         let again = self.offer_user(login, fields, mtime.max(stored).saturating_add(1)).await?;
         again.map_err(|_| self.refused(format!("the user {login} cannot be changed")))
+    }
+
+    /// The project's main menu and the time at which it was set, unless it is Fossil's stock one.
+    pub async fn main_menu(&self) -> Result<Option<(String, i64)>, Fault> {
+        Ok(self.signed(b"reqconfig /skin\n", None, &self.pulls).await?.menu)
+    }
+
+    /// Replaces the main menu, which must have been set before `mtime`.
+    pub async fn set_main_menu(&self, menu: &str, mtime: i64) -> Result<(), Fault> {
+        let record = format!("{mtime} 'mainmenu' value {}", quoted(menu));
+        let cards = format!("config /config {}\n{record}\nreqconfig /skin\n", record.len());
+        let stored = self.signed(cards.as_bytes(), None, &self.pushes).await?.menu;
+        let holds = stored.is_some_and(|(stored, _)| stored == menu);
+        holds.then_some(()).ok_or_else(|| self.refused("the menu cannot be changed".into()))
     }
 
     /// Lists the unversioned files, and says whether this login may write them.
@@ -209,6 +222,11 @@ async fn project_code(http: &Http) -> Result<String, Fault> {
     let ask = format!("{VERSION}clone 3 999999999\n");
     let reply = exchange(http, ask.as_bytes(), None, None, &Timeout::default()).await?;
     reply.project_code.ok_or_else(|| http.unexpected("no project code"))
+}
+
+/// A literal of SQL, which is how a `config` card holds text.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 fn push_cards(project_code: &str, artifacts: &[Vec<u8>]) -> Vec<u8> {

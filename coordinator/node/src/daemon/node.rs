@@ -17,7 +17,7 @@ use tracing::Instrument;
 
 use super::ports::Ports;
 use super::systemd::notify;
-use crate::project::{Mirror, Project, feed, outbox, triggers};
+use crate::project::{Mirror, Project, board, feed, outbox, triggers};
 use crate::run::check::Checks;
 use crate::run::{Interrupts, Runner, execute, finish, preflight, prepare};
 use crate::status::Monitor;
@@ -46,6 +46,7 @@ impl Node {
         let Runner { config, store, projects, troubles, secret, .. } = &*self.runner;
         for project in projects.all() {
             project.log_in_again();
+            project.to_board.notify_one();
             if project.marked.get() {
                 project.to_trigger.notify_one();
             }
@@ -192,6 +193,7 @@ async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, checks: Rc<Checks
     tokio::join!(
         feed::follow(project),
         outbox::push(project),
+        board::publish(project),
         checks.serve(&runner, &mirror),
         triggers::watch(&mirror, &runner.projects)
     );

@@ -1,5 +1,6 @@
 //! Following one server: its feed, its receipts, its mirror, the node's logins there and the outbox.
 
+pub mod board;
 mod export;
 mod facts;
 pub mod feed;

@@ -1,5 +1,6 @@
 //! `ocx-node doctor`: tries all that a run needs, as the node's own user, and says what to fix.
 
+mod ci;
 mod context;
 mod host;
 mod jailer;

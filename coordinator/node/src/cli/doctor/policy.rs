@@ -83,6 +83,9 @@ impl Doctor<'_> {
             for (trigger, it) in project.trigger.iter().filter(|_| fossil.is_some()) {
                 report.add(&format!("{name} trigger {trigger}"), self.trigger(name, it));
             }
+            if let Some(ci) = project.ci.as_ref().filter(|_| fossil.is_some()) {
+                report.add(&format!("{name} jobs"), self.job_jail(name, project, ci));
+            }
         }
         allowed
     }

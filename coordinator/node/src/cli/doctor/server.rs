@@ -1,4 +1,5 @@
-//! The checks of a project's server. They take its write lock twice: to learn its code, and to pull.
+//! The checks of a project's server. They take its write lock to learn its code, to pull, and to ask
+//! about the board.
 
 use std::net::IpAddr;
 
@@ -73,6 +74,7 @@ impl Doctor<'_> {
             report.add(&check("version"), version(&reply));
             report.add(&check("clock"), skew(&reply, sent, clock::date() / 1000));
             report.add(&check("receipts"), receipts(&web, &reply).await);
+            self.check_ci(name, project, &users, &sync).await;
         } else {
             report.skip(&check("version, clock and receipts"));
         }

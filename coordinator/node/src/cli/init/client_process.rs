@@ -63,6 +63,8 @@ async fn handle<'a>(
             json!(current?.make_node_login(&password.into()).await?)
         }
         Request::ProvideProcessUser { user } => json!(current?.provide_process_user(&user).await?),
+        Request::LetNodeWriteFiles => json!(current?.let_node_write_files().await?),
+        Request::AddBoardToMenu => json!(current?.add_board_to_menu(&config.name).await?),
         Request::HasWikiPage { page } => json!(current?.site.wiki_page(&page).await?.is_some()),
         Request::WriteWikiPage { page, text } => {
             current?.site.write_wiki_page(&page, &text).await?;

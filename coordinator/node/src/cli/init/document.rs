@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use toml_edit::{DocumentMut, Item, Table, Value};
+use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
 use super::options::Options;
 use crate::config::read_text;
@@ -30,6 +30,8 @@ pub struct Draft {
     pub name: String,
     /// Whether the project was not there before.
     pub is_new: bool,
+    /// Whether it had no `ci` table before, and has one now.
+    pub starts_ci: bool,
     /// The process users that the server must have.
     pub users: Vec<String>,
 }
@@ -46,6 +48,7 @@ impl Draft {
         document.set_node(&old, options)?;
         let name = project_name(&old, url, options.project.as_deref())?;
         let users = document.set_project(&old, &name, url, path, options)?;
+        let starts_ci = !options.no_ci && document.set_ci(&old, &name, &users, options)?;
 
         let edited = document.0.to_string();
         let mut config = Config::parse(&edited).map_err(|why| {
@@ -56,7 +59,7 @@ impl Draft {
         }
         let is_changed = found.as_deref() != Some(text) || edited != untouched;
         let is_new = !old.project.contains_key(name.as_str());
-        Ok(Self { original: found, text: edited, is_changed, config, is_new, name, users })
+        Ok(Self { original: found, text: edited, is_changed, config, is_new, starts_ci, name, users })
     }
 
     /// Whether the file at `path` still holds what this was made from.
@@ -149,6 +152,28 @@ impl Document {
             self.table(&["project", name, "user", user])?;
         }
         Ok(users)
+    }
+
+    /// Turns CI on, and returns whether it was off.
+    fn set_ci(&mut self, old: &Config, name: &str, users: &[String], options: &Options) -> Result<bool> {
+        let (table, ci) = (["project", name, "ci"], old.project.get(name).and_then(|it| it.ci.as_ref()));
+        let usual = users.iter().find(|user| *user == DEFAULT_USER).unwrap_or(&users[0]);
+        let user = ci.map_or(usual, |ci| &ci.user);
+        self.set(&table, "user", user)?;
+        if let Some(branch) = &options.main_branch {
+            self.set(&table, "main_branch", branch)?;
+        }
+        if ci.is_none() || options.main_branch.is_some() {
+            let branch = options.main_branch.as_deref().unwrap_or("trunk");
+            let user = self.table(&["project", name, "user", user])?;
+            let user = user.as_table_like_mut().context("not a table")?;
+            let list = user.entry("cache_branches").or_insert(toml_edit::value(Array::new()));
+            let list = list.as_array_mut().context("cache_branches is not a list")?;
+            if !list.iter().any(|glob| glob.as_str() == Some(branch)) {
+                list.push(branch);
+            }
+        }
+        Ok(ci.is_none())
     }
 
     /// Sets a string, and keeps any comment on its line.

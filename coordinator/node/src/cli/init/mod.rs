@@ -12,6 +12,7 @@ mod client;
 mod client_process;
 mod document;
 mod files;
+mod menu;
 mod next;
 mod options;
 mod output;
@@ -85,11 +86,24 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
         client.tell(&Request::LogIn { login: login.to_string(), password: expose(&password) })?;
     }
     draft.users.iter().try_for_each(|user| provide_process_user(&mut client, user))?;
+    let ci = draft.project().ci.as_ref().filter(|_| !options.no_ci);
+    if ci.is_some() && client.ask(&Request::LetNodeWriteFiles)? {
+        say!("Gave {login} the capability y, to write its board of checks.");
+    }
     if draft.is_changed {
         Staged::configuration(&path, &draft.text)?.commit()?;
         say!("Wrote {}, with the project {}.", path.display(), draft.name);
     } else {
         say!("Kept {}, which has the project {}.", path.display(), draft.name);
+    }
+    if let Some(ci) = ci.filter(|_| draft.starts_ci) {
+        say!("Turned CI on: whoever may push can now run jobs as {}, by ocx.toml.", ci.user);
+    }
+    if ci.is_some() && !options.no_menu {
+        let added = client.ask(&Request::AddBoardToMenu);
+        if added.context("the node is set up, but the menu lacks its board; --no-menu does without")? {
+            say!("Added the board to the project's main menu, as Checks.");
+        }
     }
     let offered = if options.no_patterns {
         Ok(())

@@ -7,6 +7,7 @@ use crate::cli::account::Account;
 use crate::config::DEFAULT_PATH;
 use ocx_core::config::Config;
 use ocx_core::jail::{SYSTEM, fossil_prefix};
+use ocx_protocol::board;
 
 const UNIT_DIRECTORIES: [&str; 4] = [
     "/etc/systemd/system",
@@ -58,12 +59,17 @@ pub fn steps(path: &Path, draft: &Draft, account: &Account, is_running: bool) ->
     steps.push(("Check it", format!("sudo {node} doctor")));
 
     let numbered = (1..).zip(steps).map(|(n, (what, how))| format!("\n# {n}. {what}:\n{how}\n"));
+    let (url, board) = (&draft.project().url, board::directory(&config.name) + board::FRONT_PAGE);
+    let checks = draft.project().ci.is_some().then(|| {
+        format!("Then commit an ocx.toml, which `ocx2 init` writes for you, and see {url}/uv/{board}\n")
+    });
     format!(
-        "\nNext:\n{}\nAdmins can then post runs for {} at {}/forum.\nTo let others, set started_by \
+        "\nNext:\n{}\n{}Admins can then post runs for {} at {}/forum.\nTo let others, set started_by \
          under [project.{}.user.{}] in {}.",
         numbered.collect::<String>(),
+        checks.unwrap_or_default(),
         config.name,
-        draft.project().url,
+        url,
         toml_edit::Key::new(&draft.name),
         toml_edit::Key::new(&draft.users[0]),
         path.display()

@@ -26,6 +26,15 @@ pub struct Options {
     /// A name that runs may work under; repeat it for several [default: builder]
     #[arg(long, value_name = "PROCESS_USER")]
     pub user: Vec<String>,
+    /// Do not turn on CI, which runs the ocx.toml of each commit
+    #[arg(long)]
+    pub no_ci: bool,
+    /// The branch whose checks save caches and whose ocx.toml sets schedules [default: trunk]
+    #[arg(long, value_name = "BRANCH", conflicts_with = "no_ci")]
+    pub main_branch: Option<String>,
+    /// Do not add the entry Checks to the project's main menu
+    #[arg(long)]
+    pub no_menu: bool,
     /// Add those of the shipped patterns that the wiki lacks [default: ask, on a terminal]
     #[arg(long, overrides_with = "no_patterns")]
     pub patterns: bool,

@@ -37,6 +37,10 @@ pub enum Request {
     ProvideProcessUser {
         user: String,
     },
+    /// Answers whether the node's login lacked `y`.
+    LetNodeWriteFiles,
+    /// Answers whether the menu lacked the entry.
+    AddBoardToMenu,
     /// Answers yes or no.
     HasWikiPage {
         page: String,

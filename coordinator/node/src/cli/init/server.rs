@@ -1,8 +1,9 @@
-//! What `init` does on the server: the node's login, and the users that runs work under.
+//! What `init` does on the server: the node's login, the users that runs work under, and the menu.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::menu;
 use super::request::ProcessUser;
 use crate::cli::password::password_hint;
 use ocx_client::account::Account;
@@ -145,6 +146,27 @@ impl Session<'_> {
             return Ok(ProcessUser::Made);
         }
         Ok(ProcessUser::Kept { may_push: self.users.holds(user, 'i') })
+    }
+
+    /// Gives the node's login `y`, and says whether it lacked that.
+    pub async fn let_node_write_files(&self) -> Result<bool> {
+        let login = &self.project.login;
+        if self.users.holds(login, 'y') {
+            return Ok(false);
+        }
+        let own = self.users.0.get(login.as_str()).context("the server lacks the node's login")?;
+        let letters = format!("{}y", own.capabilities);
+        self.sync.set_user(login, &[("cap", &letters)], crate::clock::date() / 1000).await?;
+        Ok(true)
+    }
+
+    /// Adds the board of `node` to the main menu, and says whether it was missing there.
+    pub async fn add_board_to_menu(&self, node: &str) -> Result<bool> {
+        let (old, changed) = self.sync.main_menu().await?.unzip();
+        let Some(new) = menu::with_board(old.as_deref(), node) else { return Ok(false) };
+        let mtime = (crate::clock::date() / 1000).max(changed.unwrap_or(0).saturating_add(1));
+        self.sync.set_main_menu(&new, mtime).await?;
+        Ok(true)
     }
 
     async fn make(&self, login: &str, fields: &[(&str, &str)]) -> Result<()> {

@@ -1,0 +1,68 @@
+//! What belongs on a project's board, and which files each check has there.
+
+use anyhow::Result;
+use ocx_core::board::{Contents, MAX_BRANCHES, MAX_RECENT, Slots, Standing, Version};
+use ocx_core::ids::ProjectName;
+
+use super::transaction::Tx;
+
+impl Tx<'_> {
+    /// The branches to list, with their checks, and the checks that changed last.
+    ///
+    /// Red branches come first, then the main one, and then the others, newest first. However many
+    /// are red, the main one is listed.
+    pub fn board_contents(&self, project: &ProjectName, main_branch: &str) -> Result<Contents> {
+        let sql = "SELECT name, latest, judged, is_red FROM (
+                     SELECT name, latest, judged, is_red, seq FROM branch
+                     JOIN checks ON checks.project = ?1 AND checkin = latest WHERE branch.project = ?1
+                     ORDER BY name = ?2 DESC, is_red DESC, seq DESC LIMIT ?3
+                   ) ORDER BY is_red DESC, name = ?2 DESC, seq DESC";
+        let rows = self.rows(sql, (project.as_str(), main_branch, i64::try_from(MAX_BRANCHES)?))?;
+        let standing = |(name, latest, judged, is_red)| Standing { name, latest, judged, is_red };
+        let mut contents = Contents::default();
+        contents.branches.extend(rows.into_iter().map(standing));
+
+        let count = |sql| self.count(sql, [project.as_str()]).map(u64::from);
+        let listed = contents.branches.len() as u64;
+        let listed_red = contents.branches.iter().filter(|it| it.is_red).count() as u64;
+        contents.unlisted = count("SELECT count(*) FROM branch WHERE project = ?")? - listed;
+        contents.unlisted_red =
+            count("SELECT count(*) FROM branch WHERE project = ? AND is_red")? - listed_red;
+
+        let sql = "SELECT checkin, changed, live FROM checks WHERE project = ?
+                   ORDER BY changed DESC LIMIT ?";
+        let mut rows: Vec<(String, i64, bool)> =
+            self.rows(sql, (project.as_str(), i64::try_from(MAX_RECENT)?))?;
+        for branch in &contents.branches {
+            let sql = "SELECT checkin, changed, live FROM checks
+                       WHERE project = ? AND checkin IN (?, ?)";
+            rows.extend(self.rows(sql, (project.as_str(), &branch.latest, &branch.judged))?);
+        }
+        let version = |(checkin, changed, is_live)| (checkin, Version { changed, is_live });
+        contents.checks.extend(rows.into_iter().map(version));
+        Ok(contents)
+    }
+
+    /// Gives each check of `contents` a slot, which it keeps through restarts.
+    pub fn board_slots(&self, project: &ProjectName, contents: &Contents) -> Result<Slots> {
+        let old: Option<String> =
+            self.value("SELECT slots FROM board WHERE project = ?", [project.as_str()])?;
+        let mut slots = serde_json::from_str(old.as_deref().unwrap_or("{}"))?;
+        contents.assign(&mut slots);
+        let new = serde_json::to_string(&slots)?;
+        if old.as_ref() != Some(&new) {
+            self.execute("REPLACE INTO board VALUES(?, ?)", [project.as_str(), &new])?;
+        }
+        Ok(slots)
+    }
+
+    /// Whether the project's server may hold a board of this node's.
+    pub fn has_board(&self, project: &ProjectName) -> Result<bool> {
+        self.exists("SELECT 1 FROM board WHERE project = ?", [project.as_str()])
+    }
+
+    /// Notes that it holds none.
+    pub fn forget_board(&self, project: &ProjectName) -> Result<()> {
+        self.execute("DELETE FROM board WHERE project = ?", [project.as_str()]).map(drop)
+    }
+}
