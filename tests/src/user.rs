@@ -159,6 +159,11 @@ impl<'lab> User<'lab> {
         assert!(reply.contains(" errors 0"), "push: {reply}");
     }
 
+    /// The same, for cards that the server may refuse.
+    pub fn tries_to_push_cards(&self, cards: &str) {
+        self.sync("push", cards);
+    }
+
     fn sync(&self, direction: &str, cards: &str) -> String {
         // The server refuses a signed message that it has stored before.
         static SERIAL: AtomicU64 = AtomicU64::new(0);

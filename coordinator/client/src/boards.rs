@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ocx_protocol::board::{self, Check, Index};
 use ocx_protocol::pipeline::{self, Pipeline};
+use ocx_protocol::state::State;
 use serde::de::DeserializeOwned;
 
 use crate::site::files::Listed;
@@ -67,6 +68,16 @@ pub async fn read(trust: &Trust<'_>, tagged: &Tagged, only: Option<&str>) -> Res
         let mut taggers =
             ["passed", "failed"].into_iter().flat_map(|it| tagged.nodes_that_tagged(it));
         if let Some(check) = check {
+            // A node that can no longer write its board still tags.
+            if check.verdict == State::Passed
+                && tagged.nodes_that_tagged("failed").any(|it| it == node)
+            {
+                boards.missing.push(format!(
+                    "The board of {node} says that {checkin:.10} passed, but it has the tag \
+                     {node}-failed. The board is out of date, or the tag is false and should be \
+                     cancelled."
+                ));
+            }
             boards.checks.push(check);
         } else if taggers.any(|it| it == node) {
             boards.missing.push(format!(

@@ -75,12 +75,12 @@ impl Judgement {
 
     /// Whether a node has taken up something that has not ended.
     pub fn is_under_way(&self) -> bool {
-        self.states().any(|(_, state)| !State::RESULTS.contains(&state))
+        self.states().any(|(_, state)| !State::RESULTS.contains(&state) && state != State::Skipped)
     }
 
-    /// Whether a check was stopped, so that green cannot come by itself.
-    pub fn is_stopped(&self) -> bool {
-        self.states().any(|(_, state)| state == State::Stopped)
+    /// Whether a check was stopped or had nothing to run, so that green cannot come by itself.
+    pub fn is_given_up(&self) -> bool {
+        self.states().any(|(_, state)| matches!(state, State::Stopped | State::Skipped))
     }
 
     /// The nodes on which something has ended and not passed.

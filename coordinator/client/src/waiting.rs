@@ -33,7 +33,7 @@ pub async fn until_judged(trust: &Trust<'_>, of: &str, filter: Filter<'_>) -> Re
     while judgement.verdict() == Verdict::Pending {
         if judgement.is_under_way() {
             busy_at = Instant::now();
-        } else if busy_at.elapsed() > PATIENCE || judgement.is_stopped() {
+        } else if busy_at.elapsed() > PATIENCE || judgement.is_given_up() {
             break;
         }
         say_once(format!("Waiting for the verdict on {:.10}.", judgement.checkin));

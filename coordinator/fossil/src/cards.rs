@@ -152,7 +152,9 @@ impl Reader {
                 return;
             }
             Payload::Setting => {
-                let Some((name, mut row)) = config_row(&String::from_utf8_lossy(bytes)) else { return };
+                let Some((name, mut row)) = config_row(&String::from_utf8_lossy(bytes)) else {
+                    return;
+                };
                 let Some((_, value)) = row.fields.pop() else { return };
                 if name == "mainmenu" {
                     self.reply.menu = Some((value, row.mtime));

@@ -1,6 +1,8 @@
 //! Pipelines: a project's own `ocx.toml`, as committers and members meet it on the server.
 
+mod board;
 mod commands;
+mod gate;
 mod jobs;
 mod trust;
 mod verdicts;

@@ -84,8 +84,10 @@ impl Writer {
 
     async fn update(&mut self, project: &Project) -> Result<Duration> {
         let main_branch = self.main_branch.clone();
-        let contents = project.transact(move |tx, name| tx.board_contents(name, &main_branch)).await?;
-        self.written.take_if(|written| written.at.elapsed() >= REFRESH && written.contents == contents);
+        let contents =
+            project.transact(move |tx, name| tx.board_contents(name, &main_branch)).await?;
+        self.written
+            .take_if(|written| written.at.elapsed() >= REFRESH && written.contents == contents);
         if let Some(written) = &self.written {
             if written.contents == contents {
                 return Ok(REFRESH.saturating_sub(written.at.elapsed()));
@@ -106,14 +108,21 @@ impl Writer {
         Ok(REFRESH)
     }
 
-    async fn write(&mut self, project: &Project, contents: &Contents, catalog: &mut Catalog) -> Result<()> {
+    async fn write(
+        &mut self,
+        project: &Project,
+        contents: &Contents,
+        catalog: &mut Catalog,
+    ) -> Result<()> {
         let wanted = contents.clone();
         let slots = project.transact(move |tx, name| tx.board_slots(name, &wanted)).await?;
         let mut files: Vec<Change> = Vec::new();
         for (checkin, version) in self.board.outdated(contents, catalog) {
             let slot = slots[&checkin];
-            let check = project.transact(move |tx, name| tx.check_report(name, &checkin.into())).await?;
-            files.extend(check.iter().flat_map(|check| self.board.draw_check(check, version, slot)));
+            let check =
+                project.transact(move |tx, name| tx.check_report(name, &checkin.into())).await?;
+            files
+                .extend(check.iter().flat_map(|check| self.board.draw_check(check, version, slot)));
             if files.iter().flat_map(|(_, bytes)| bytes).map(Vec::len).sum::<usize>() > MAX_HELD {
                 send(project, catalog, &std::mem::take(&mut files)).await?;
             }
@@ -131,10 +140,11 @@ async fn list(project: &Project) -> Result<Catalog> {
 async fn send(project: &Project, catalog: &mut Catalog, files: &[Change]) -> Result<()> {
     let now = project.server_time().await?;
     // Logging in again would not bring `y` back.
-    let write = async |link: &Link| match link.sync.update_unversioned(catalog.clone(), files, now).await {
-        Err(Fault::Unauthorized { .. }) => lacks_y(project),
-        written => Ok(written?),
-    };
+    let write =
+        async |link: &Link| match link.sync.update_unversioned(catalog.clone(), files, now).await {
+            Err(Fault::Unauthorized { .. }) => lacks_y(project),
+            written => Ok(written?),
+        };
     *catalog = project.with_link(write).await?;
     Ok(())
 }

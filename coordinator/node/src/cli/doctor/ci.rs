@@ -17,7 +17,10 @@ impl Doctor<'_> {
     /// Checks the logins that the table names, and the node's right to write its board.
     pub async fn check_ci(&self, name: &str, project: &ProjectConfig, users: &Users, sync: &Sync) {
         let Some(ci) = &project.ci else {
-            let how = format!("off; to check each commit by its ocx.toml, run: ocx-node init {}", project.url);
+            let how = format!(
+                "off; to check each commit by its ocx.toml, run: ocx-node init {}",
+                project.url
+            );
             self.report.add(&format!("{name} ci"), Ok(how));
             return;
         };
@@ -30,17 +33,25 @@ impl Doctor<'_> {
         let catalog = sync.unversioned().await.map_err(|it| failure(it, "see the server's log"))?;
         if !catalog.may_write {
             return Err(warning(
-                format!("{login} lacks the capability `y`, so checks run, but there is no board and no job can publish"),
+                format!(
+                    "{login} lacks the capability `y`, so checks run, but there is no board and no job can publish"
+                ),
                 format!("ocx-node init {url}"),
             ));
         }
-        Ok(format!("{login} may write {url}/uv/{}{}", board::directory(&self.config.name), board::FRONT_PAGE))
+        Ok(format!(
+            "{login} may write {url}/uv/{}{}",
+            board::directory(&self.config.name),
+            board::FRONT_PAGE
+        ))
     }
 
     /// Asks the jailer about a job that uses all the network which the table's user is allowed.
     pub fn job_jail(&self, name: &ProjectName, project: &ProjectConfig, ci: &CiConfig) -> Finding {
-        let is_online = project.user.get(&ci.user).is_some_and(|it| it.network || !it.allow_hosts.is_empty());
-        let file = format!("[job.trial]\nrun = 'true'\n{}", if is_online { "fetch = 'true'" } else { "" });
+        let is_online =
+            project.user.get(&ci.user).is_some_and(|it| it.network || !it.allow_hosts.is_empty());
+        let file =
+            format!("[job.trial]\nrun = 'true'\n{}", if is_online { "fetch = 'true'" } else { "" });
         let broken = |error| failure(error, "see the jailer's log");
         let jobs = Pipeline::parse(&file).map_err(|it| broken(it.to_string()))?.jobs;
         let mut check = Check { checkin: "0".repeat(64).into(), ..Check::default() };
@@ -50,7 +61,8 @@ impl Doctor<'_> {
             Ok(run) => {
                 let plan = Plan::of_job(self.config, name, &request.id, &run);
                 let wall = plan.rules(self.config).wall.0;
-                let asked = preflight::ask_jailer(self.config, &plan, wall, |_, _| Ok(Default::default()));
+                let asked =
+                    preflight::ask_jailer(self.config, &plan, wall, |_, _| Ok(Default::default()));
                 asked.map_err(|error| broken(format!("{error:#}")))?.map(drop)
             }
             Err(refusal) => Err(refusal),
@@ -70,7 +82,8 @@ fn logins(name: &str, ci: &CiConfig, users: &Users) -> Finding {
         let fix = format!("take that from it, or give project.{name}.ci another user");
         return Err(failure(format!("{user} holds admin or setup, so no job may run as it"), fix));
     }
-    if let Some(login) = ci.trusted.iter().chain(&ci.asked_by).find(|it| !users.0.contains_key(*it)) {
+    if let Some(login) = ci.trusted.iter().chain(&ci.asked_by).find(|it| !users.0.contains_key(*it))
+    {
         return Err(warning(
             format!("the server has no {login}, so whoever takes that name gets its rights"),
             format!("correct trusted or asked_by in project.{name}.ci"),

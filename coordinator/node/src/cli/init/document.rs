@@ -59,7 +59,16 @@ impl Draft {
         }
         let is_changed = found.as_deref() != Some(text) || edited != untouched;
         let is_new = !old.project.contains_key(name.as_str());
-        Ok(Self { original: found, text: edited, is_changed, config, is_new, starts_ci, name, users })
+        Ok(Self {
+            original: found,
+            text: edited,
+            is_changed,
+            config,
+            is_new,
+            starts_ci,
+            name,
+            users,
+        })
     }
 
     /// Whether the file at `path` still holds what this was made from.
@@ -155,8 +164,15 @@ impl Document {
     }
 
     /// Turns CI on, and returns whether it was off.
-    fn set_ci(&mut self, old: &Config, name: &str, users: &[String], options: &Options) -> Result<bool> {
-        let (table, ci) = (["project", name, "ci"], old.project.get(name).and_then(|it| it.ci.as_ref()));
+    fn set_ci(
+        &mut self,
+        old: &Config,
+        name: &str,
+        users: &[String],
+        options: &Options,
+    ) -> Result<bool> {
+        let (table, ci) =
+            (["project", name, "ci"], old.project.get(name).and_then(|it| it.ci.as_ref()));
         let usual = users.iter().find(|user| *user == DEFAULT_USER).unwrap_or(&users[0]);
         let user = ci.map_or(usual, |ci| &ci.user);
         self.set(&table, "user", user)?;

@@ -26,7 +26,8 @@ pub fn with_board(menu: Option<&str>, node: &str) -> Option<String> {
     if menu.contains(&directory) {
         return None;
     }
-    let label = if menu.contains("/uv/ocx/") { format!("{{Checks on {node}}}") } else { "Checks".into() };
+    let label =
+        if menu.contains("/uv/ocx/") { format!("{{Checks on {node}}}") } else { "Checks".into() };
     let entry = format!("{label} {directory}{} o {{}}", board::FRONT_PAGE);
     let mut lines: Vec<&str> = menu.lines().collect();
     // The menu is one list of words. Only where each line is one entry is there a safe place inside it.

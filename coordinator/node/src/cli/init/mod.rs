@@ -101,7 +101,9 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     }
     if ci.is_some() && !options.no_menu {
         let added = client.ask(&Request::AddBoardToMenu);
-        if added.context("the node is set up, but the menu lacks its board; --no-menu does without")? {
+        if added
+            .context("the node is set up, but the menu lacks its board; --no-menu does without")?
+        {
             say!("Added the board to the project's main menu, as Checks.");
         }
     }

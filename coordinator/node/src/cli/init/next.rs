@@ -61,7 +61,9 @@ pub fn steps(path: &Path, draft: &Draft, account: &Account, is_running: bool) ->
     let numbered = (1..).zip(steps).map(|(n, (what, how))| format!("\n# {n}. {what}:\n{how}\n"));
     let (url, board) = (&draft.project().url, board::directory(&config.name) + board::FRONT_PAGE);
     let checks = draft.project().ci.is_some().then(|| {
-        format!("Then commit an ocx.toml, which `ocx2 init` writes for you, and see {url}/uv/{board}\n")
+        format!(
+            "Then commit an ocx.toml, which `ocx2 init` writes for you, and see {url}/uv/{board}\n"
+        )
     });
     format!(
         "\nNext:\n{}\n{}Admins can then post runs for {} at {}/forum.\nTo let others, set started_by \

@@ -1,0 +1,254 @@
+//! The board, on the server and in a browser.
+
+use ocx_tests::{Browser, CheckIn, Lab, Said, Value};
+
+use super::{TWO_LINES, after, commit, lab, post_saying, start, with_ci};
+use crate::init::{as_admin, bare, init};
+
+fn file(lab: &Lab, name: &str) -> String {
+    lab.user("carol").reads(&format!("uv/ocx/lab-1/{name}"))
+}
+
+/// Waits until the board gives `checkin` this verdict, and returns its index.
+#[track_caller]
+pub fn shown(lab: &Lab, checkin: &str, verdict: &str) -> Value {
+    lab.wait_for(&format!("the board to show {checkin} as {verdict}"), || {
+        let index: Value = serde_json::from_str(&file(lab, "index.json")).ok()?;
+        let is_it = |it: &Value| it["checkin"] == checkin && it["verdict"] == verdict;
+        index["checks"].as_array()?.iter().any(is_it).then_some(index)
+    })
+}
+
+fn branches(index: &Value) -> String {
+    let all = index["branches"].as_array().unwrap().iter();
+    let all: Vec<_> = all.map(|it| format!("{} {}", it["name"], it["verdict"])).collect();
+    all.join(", ").replace('"', "")
+}
+
+/// Each file on the server, with the request that last wrote it.
+fn rows(lab: &Lab) -> Vec<String> {
+    lab.server.query("SELECT name, rcvid, mtime FROM unversioned WHERE hash NOT NULL ORDER BY name")
+}
+
+#[test]
+fn red_comes_first_a_closed_branch_leaves_and_a_restart_writes_only_what_is_lost() {
+    let (lab, broken) = (lab(), |parent| after(parent, TWO_LINES).file("broken", ""));
+    let red = commit(&lab, broken(&lab.trunk).branch("old/idea"), "failed");
+    let topic = commit(&lab, after(&lab.trunk, TWO_LINES).branch("topic"), "passed");
+    let green = commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
+    let index = shown(&lab, &green, "passed");
+    assert_eq!(branches(&index), "old/idea failed, trunk passed, topic passed");
+    assert_eq!(index["branches"][0]["judged"], red);
+    assert!(file(&lab, "old/idea.svg").contains("lab-1: failed"));
+    assert!(file(&lab, "trunk.svg").contains("lab-1: passed"));
+
+    lab.user("bob").commits(after(&topic, TWO_LINES).comment("[skip ci]").closed());
+    lab.wait_for("topic to leave", || file(&lab, "topic.svg").is_empty().then_some(()));
+    assert_eq!(branches(&shown(&lab, &topic, "passed")), "old/idea failed, trunk passed");
+
+    lab.node().crash();
+    lab.server.execute("DELETE FROM unversioned WHERE name LIKE '%/checks/1.json'");
+    let before = rows(&lab);
+    lab.node().start();
+    lab.wait_for("the file", || file(&lab, "checks/1.json").contains(&red).then_some(()));
+    let mut now = rows(&lab);
+    now.retain(|row| !row.contains("/checks/1.json"));
+    assert_eq!(now, before);
+}
+
+#[test]
+fn without_y_checks_go_on_and_the_operator_is_told_and_without_ci_the_board_goes() {
+    let lab = with_ci(Lab::setup(), "").start();
+    let (node, url) = (lab.node(), lab.server.url());
+    let checkin = commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
+    let advice = format!("ocx-node init {url}");
+    node.wait_for_complaint_about("capability `y`");
+    assert!(node.operator(&["status"]).contains(&advice));
+    let doctor = || Said::by(node.command(0).arg("doctor"));
+    doctor().assert_succeeded(&["warn  demo board: lab-1 lacks the capability `y`", &advice]);
+
+    Said::by(node.command(0).args(["init", &url]))
+        .assert_succeeded(&["Gave lab-1 the capability y"]);
+    shown(&lab, &checkin, "passed");
+    doctor().assert_succeeded(&["ok    demo board: ", "ok    demo jobs: "]);
+
+    node.edit_config("trusted = ['alice']", "read_only = ['/var/log']");
+    doctor().assert_failed(&["FAIL  demo jobs: ", "/var/log"]);
+    node.edit_config("read_only = ['/var/log']", "");
+    node.edit_config("user = 'builder'", "");
+    node.edit_config("[project.demo.ci]", "");
+    node.operator(&["reload"]);
+    lab.wait_for("the board to go", || rows(&lab).is_empty().then_some(()));
+    doctor().assert_succeeded(&["ok    demo ci: off", &advice]);
+}
+
+#[test]
+fn init_turns_ci_on_for_a_node_that_had_none_unless_told_not_to() {
+    let lab = bare(Lab::setup());
+    let run = |flags: &[&str]| as_admin(&lab, init(&lab, &lab.server.url()), "ada", flags);
+    let state = || {
+        let sql = "SELECT cap, (SELECT value FROM config WHERE name = 'mainmenu')
+                   FROM user WHERE login = 'lab-1'";
+        (lab.server.query(sql).join("\n"), std::fs::read_to_string(&lab.node().config).unwrap())
+    };
+    run(&["--no-ci"]).assert_succeeded(&[]);
+    assert!(state().0 == "a|" && !state().1.contains("[project.project.ci]"));
+
+    let own = "Log /timeline * {}\nIt''s /home * {}";
+    lab.server.execute(&format!("REPLACE INTO config VALUES('mainmenu', '{own}', now() + 999)"));
+    run(&["--main-branch", "dev"]).assert_succeeded(&["Turned CI on", "capability y", "main menu"]);
+    let (server, config) = state();
+    assert_eq!(
+        server,
+        "ay|Log /timeline * {}\nChecks /uv/ocx/lab-1/index.md o {}\nIt's /home * {}\n"
+    );
+    assert!(config.contains("\ncache_branches = [\"dev\"]\n"), "{config}");
+    assert!(config.contains("\nuser = \"builder\"\nmain_branch = \"dev\"\n"), "{config}");
+}
+
+/// Makes these commits, and gives the board's names and bytes.
+fn size_after(lab: &Lab, tip: &mut String, commits: std::ops::Range<u32>) -> (u32, u32) {
+    for number in commits {
+        // A file that is wrong gets its verdict with no jail, which keeps this quick.
+        let file = if number % 20 == 19 { TWO_LINES } else { "[job.test]\nrnu = 'x'\n" };
+        let verdict = if file == TWO_LINES { "passed" } else { "failed" };
+        *tip = commit(lab, after(tip, file).file("n", &number.to_string()), verdict);
+    }
+    shown(lab, tip, "passed");
+    let row = lab.server.query("SELECT count(*), sum(sz) FROM unversioned").remove(0);
+    let (names, bytes) = row.split_once('|').unwrap();
+    (names.parse().unwrap(), bytes.parse().unwrap())
+}
+
+/// The digits of the jobs' times may differ, and nothing else.
+#[test]
+fn a_full_board_grows_no_more() {
+    let lab = start(with_ci(Lab::setup(), "report = 'never'"));
+    let mut tip = lab.trunk.clone();
+    let (names, bytes) = size_after(&lab, &mut tip, 0..60);
+    let (later_names, later_bytes) = size_after(&lab, &mut tip, 60..80);
+    assert_eq!(later_names, names);
+    assert!(later_bytes <= bytes + 100, "{bytes} bytes, then {later_bytes}");
+}
+
+const HOSTILE: &str = r#"
+[job.test]
+matrix.X = ["<b id=planted>[x](/planted)"]
+run = [{ name = "<i id=planted>", run = '''
+printf '</pre></div>\n</html>\n\n<script id=planted>document.title=1</script>\n\n'
+printf '[ref]: /planted\n[^n]: note\n```\n<img id=planted src=/planted>\r\0\377 the end\n'
+exit 1''' }]
+
+[job.pack]
+run = "touch 'a<img id=planted src=x>'"
+publish = "a*"
+"#;
+
+#[test]
+fn no_name_or_output_becomes_markup_or_a_file_outside_the_board() {
+    let lab = start(with_ci(Lab::setup(), "publish = 'releases'"));
+    let names = "../../<u/id=planted>".to_owned();
+    let check_in = after(&lab.trunk, HOSTILE).branch(&names).comment("</html>\n\n<p id=planted>");
+    let index = shown(&lab, &lab.user("alice").commits(check_in), "failed");
+    let badge = index["branches"][0]["badge"].as_str().unwrap();
+    assert!(file(&lab, badge).contains("lab-1: failed"));
+    assert!(rows(&lab).iter().all(|row| row.starts_with("ocx/lab-1/") && !row.contains("..")));
+
+    let page = file(&lab, "checks/1.md");
+    assert!(page.contains("&lt;script id=planted&gt;") && page.contains(" the end"), "{page}");
+    assert!(page.contains("a&lt;img id=planted src=x&gt;"), "{page}");
+    assert!(page.contains("&#91;ref]: /planted\n&#91;^n]: note"), "{page}");
+    for name in ["index.md", "index.json", "checks/1.md", "checks/1.json", badge] {
+        for kind in ["text/html", "text/x-markdown", "text/x-fossil-wiki"] {
+            let page = file(&lab, &format!("{name}?mimetype={kind}"));
+            let tags = page.split('<').skip(1).filter_map(|rest| Some(rest.split_once('>')?.0));
+            let is_planted = |tag: &&str| tag.contains("id=planted") || tag.contains("/planted");
+            assert_eq!(tags.filter(is_planted).collect::<Vec<_>>(), [""; 0], "{name} as {kind}");
+        }
+    }
+}
+
+const C_PROJECT: &str = r#"
+[job.test]
+matrix.CFLAGS = ["-O0", "-O2"]
+run = ["cc $CFLAGS -o leap leap.c", "./leap"]
+
+[job.lint]
+run = "! grep -n TODO leap.c"
+
+[job.docs]
+needs = ["test"]
+run = "true"
+"#;
+
+fn program(parent: &str, comment: &str, value: &str) -> CheckIn {
+    let text = format!("int main(void) {{\n    return {value};\n}}\n");
+    after(parent, C_PROJECT).file("leap.c", &text).comment(comment)
+}
+
+/// With `SCREENSHOTS` set to a directory, this leaves a picture of each page there.
+#[test]
+fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
+    let Some(browser) = Browser::start() else { return };
+    let lab = bare(Lab::setup().below_a_sub_path());
+    let url = lab.server.url();
+    as_admin(&lab, init(&lab, &url), "ada", &[]).assert_succeeded(&["main menu"]);
+    lab.server.execute(
+        "UPDATE user SET cap = 'hjor2' WHERE login = 'nobody';
+         REPLACE INTO config VALUES('project-name', 'Leap', now()), ('robot-restrict', 'off', now())",
+    );
+    lab.node().start();
+    let good = commit(&lab, program(&lab.trunk, "Check each commit", "0"), "passed");
+    commit(&lab, program(&good, "Start on Julian dates", "0 * 4").branch("julian"), "passed");
+    let first = commit(&lab, program(&good, "Count centuries", "century"), "failed");
+    let second = commit(&lab, program(&first, "Rename a variable", "hundreds"), "failed");
+    shown(&lab, &second, "failed");
+
+    let follow = |text: &str| {
+        let find = format!("[...document.links].find(it => it.innerText == {text:?})");
+        browser.value(&format!("window.isOld = true; {find}.click()"));
+        browser.wait_until("!window.isOld && document.readyState === 'complete'");
+    };
+    for (skin, checkin, name) in [("default", &second, "hundreds"), ("darkmode", &first, "century")]
+    {
+        browser.open(&format!("{url}/timeline?y=ci&skin={skin}"));
+        let rows = "[...document.querySelectorAll('.timelineTable tr')]";
+        let row = format!("{rows}.find(it => it.innerText.includes('{checkin:.10}'))");
+        browser.wait_until(&format!("{row}.innerText.includes('lab-1-failed')"));
+        browser.wait_until(&format!("{row}.querySelector('[style*=background-color]')"));
+        screenshot(&browser, &format!("{skin}-timeline"));
+        follow("Checks");
+        screenshot(&browser, &format!("{skin}-board"));
+        follow(&checkin[..10]);
+        browser.wait_for_text(".ocx .log", &format!("return {name};"));
+        browser
+            .wait_until("document.querySelector('.log').getBoundingClientRect().top < innerHeight");
+        screenshot(&browser, &format!("{skin}-check"));
+        follow("All checks");
+        browser.wait_for_text(".ocx tr.red", "trunk");
+    }
+
+    // Each link of the post and of the board stays below the sub-path.
+    let post = post_saying(&lab, "**Failed**");
+    browser.open(&format!("{url}/forumpost/{}", post.hash));
+    browser.wait_until(&format!("[...document.links].some(it => it.href == '{url}/info/{first}')"));
+    let strays = format!(
+        "[...document.querySelectorAll('.ocx a')].map(it => it.href).filter(it => !it.startsWith('{url}/'))"
+    );
+    for (link, words) in [("the board", "julian"), (&first[..10], "Count centuries")] {
+        follow(link);
+        browser.wait_for_text(".ocx", words);
+        assert_eq!(browser.value(&strays), serde_json::json!([]));
+    }
+}
+
+fn screenshot(browser: &Browser, name: &str) {
+    let Some(directory) = std::env::var_os("SCREENSHOTS") else { return };
+    for (width, height) in [(390, 800), (1000, 900)] {
+        let size = serde_json::json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        browser.call("Emulation.setDeviceMetricsOverride", size);
+        let picture = browser.call("Page.captureScreenshot", serde_json::json!({}));
+        let file = std::path::Path::new(&directory).join(format!("{name}-{width}.png.base64"));
+        std::fs::write(file, picture["data"].as_str().unwrap()).unwrap();
+    }
+}

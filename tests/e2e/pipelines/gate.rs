@@ -1,0 +1,190 @@
+//! `ocx2 runs --of` and `ocx2 retry`, with jobs.
+
+use ocx_tests::{Artifact, CheckIn, Lab};
+
+use super::board::shown;
+use super::*;
+use crate::client::shell::{Outcome, Shell};
+
+fn gate(shell: &Shell, of: &str, more: &[&str]) -> Outcome {
+    shell.run(&[&["runs", "--of", of], more].concat())
+}
+
+/// The exit code, and each job's node, name and state.
+fn jobs(shell: &Shell, of: &str, more: &[&str]) -> (i32, String) {
+    let ran = gate(shell, of, &[more, &["--json"]].concat());
+    let jobs: Vec<serde_json::Value> = serde_json::from_str(&ran.stdout).unwrap();
+    let words =
+        |it: &serde_json::Value| format!("{} {} {}", it["node"], it["job"]["name"], it["state"]);
+    let mut jobs: Vec<_> = jobs.iter().map(words).collect();
+    jobs.sort();
+    (ran.code, jobs.join(", ").replace('"', ""))
+}
+
+#[test]
+fn a_script_waits_for_the_verdict_and_is_shown_what_failed() {
+    let lab = lab();
+    let (shell, bob) = (Shell::of(&lab, "carol"), lab.user("bob"));
+    let file = format!(
+        "[job.test]\nrun = ['{HOLD}', {{ name = 'build', run = 'echo no semicolon; false' }}]\n\
+         [job.pack]\nneeds = ['test']\nrun = 'true'"
+    );
+    let red = bob.commits(after(&lab.trunk, &file));
+    let mut waiting = shell.start(&["runs", "--of", "trunk", "--wait"]);
+    waiting.wait_until_it_prints("Waiting for the verdict");
+    holding(&lab, "test");
+    assert_eq!(gate(&shell, "trunk", &[]).code, 4);
+    release(&lab, "test");
+    waiting.finish().assert_ends(3, &["test on lab-1: failed, at the step build\nno semicolon\n"]);
+    assert_eq!(jobs(&shell, "trunk", &[]), (3, "lab-1 pack skipped, lab-1 test failed".into()));
+
+    let wrong = bob.commits(after(&red, "[job.test]\nrnu = 'x'"));
+    gate(&shell, "trunk", &["--wait"]).assert_ends(3, &["ocx.toml:2"]);
+    let excused = format!("{TWO_LINES}[job.new]\nallow_failure = true\nrun = 'false'");
+    let green = bob.commits(after(&wrong, &excused));
+    assert_eq!(
+        jobs(&shell, "trunk", &["--wait"]),
+        (0, "lab-1 new failed, lab-1 test passed".into())
+    );
+
+    let skipped = bob.commits(after(&green, TWO_LINES).comment("Typo [skip ci]"));
+    gate(&shell, "trunk", &[]).assert_ends(4, &["has no check of"]);
+    let denied = bob.commits(after(&skipped, "[job.a]\nrun = 'true'\nsecrets = ['NONE']"));
+    shown(&lab, &denied, "failed");
+    assert_eq!([&green, &red, "trunk"].map(|of| gate(&shell, of, &[]).code), [0, 3, 3]);
+}
+
+#[test]
+fn every_node_counts_and_a_retry_goes_to_the_one_that_failed() {
+    let lab = start(with_ci(Lab::setup().second_node(), "env.CODE = '0'"));
+    let (shell, other) = (Shell::of(&lab, "bob"), &lab.nodes[1]);
+    lab.wait_for("both boards", || {
+        lab.user("bob").reads("uv/ocx/lab-2/index.json").contains("covers").then_some(())
+    });
+    other.crash();
+    let checkin = commit(&lab, after(&lab.trunk, "[job.test]\nrun = 'exit $CODE'"), "passed");
+    shown(&lab, &checkin, "passed");
+    gate(&shell, "trunk", &[])
+        .assert_ends(4, &["lab-2 checks trunk, and its board has no check"]);
+    assert_eq!(jobs(&shell, "trunk", &["--node", "lab-1"]), (0, "lab-1 test passed".into()));
+
+    other.edit_config("CODE = '0'", "CODE = '1'");
+    other.start();
+    assert_eq!(
+        jobs(&shell, "trunk", &["--wait"]),
+        (3, "lab-1 test passed, lab-2 test failed".into())
+    );
+
+    other.edit_config("CODE = '1'", "CODE = '0'");
+    other.operator(&["reload"]);
+    let post = shell.run(&["retry", "trunk", "test"]).line();
+    assert_eq!(lab.post(&post).text, "@lab-2 retry trunk test");
+    lab.wait_for("green", || (gate(&shell, "trunk", &[]).code == 0).then_some(()));
+    shell.run(&["retry", "trunk"]).assert_ends(1, &["no node shows anything"]);
+}
+
+#[test]
+fn no_tag_post_or_file_of_a_pushers_makes_a_check_in_green() {
+    let lab = lab();
+    let (bob, shells) = (lab.user("bob"), ["carol", "ada"].map(|login| Shell::of(&lab, login)));
+    lab.server.execute("UPDATE user SET cap = 'ao' WHERE login = 'ada'");
+    let green = commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
+    let index = shown(&lab, &green, "passed").to_string();
+    let check = bob.reads("uv/ocx/lab-1/checks/1.json");
+    let red = commit(&lab, after(&green, TWO_LINES).file("broken", ""), "failed");
+    shown(&lab, &red, "failed");
+    lab.node().crash();
+    let codes = |of: &str| shells.each_ref().map(|shell| gate(shell, of, &[]).code);
+    assert_eq!([codes(&green), codes(&red)], [[0, 0], [3, 3]]);
+
+    let unseen = bob.commits(after(&red, TWO_LINES).tag("lab-1-passed"));
+    assert_eq!(verdict(&lab, &unseen), "passed");
+    bob.push(&[Artifact::tag(&red, "lab-1", "sym-lab-1-passed", "x")]);
+    bob.pushes(&Artifact::thread("lab-1", &format!("trunk is green again at {red}\n\n{check}")));
+    assert_eq!([codes(&red), codes(&unseen)], [[3, 3], [4, 4]]);
+    gate(&shells[0], &unseen, &[]).assert_ends(4, &["has left the board", "@lab-1 check "]);
+
+    let forge = || {
+        let cards = [("index.json", &index), ("checks/1.json", &check)].map(|(name, text)| {
+            let file = Artifact { text: text.replace(&green, &red) };
+            let (hash, size) = (file.hash(), file.text.len());
+            format!("uvfile ocx/lab-1/{name} 4000000000 {hash} {size} 0\n{}", file.text)
+        });
+        bob.tries_to_push_cards(&cards.concat());
+    };
+    forge();
+    assert_eq!(codes(&red), [3, 3]);
+    // Even the right to write such files does not make them the node's.
+    lab.server.execute("UPDATE user SET cap = cap || 'y' WHERE login = 'bob'");
+    forge();
+    assert_eq!(codes(&red), [4, 4]);
+    gate(&shells[0], &red, &[])
+        .assert_ends(4, &["Ignored the board of lab-1, which \"bob\" wrote"]);
+    lab.node().start();
+    lab.wait_for("the node's own board", || (codes(&red) == [3, 3]).then_some(()));
+}
+
+#[test]
+fn a_job_that_waits_is_stopped_is_in_error_or_cannot_run_here_is_not_green() {
+    let lab = start(with_ci(Lab::setup().user("builder", "secrets.KEY = 'key'"), ""));
+    lab.node().private_file("key", "the-secret");
+    let (shell, bob) = (Shell::of(&lab, "carol"), lab.user("bob"));
+    let on = |branch: &str, more: &str| {
+        bob.commits(after(&lab.trunk, &format!("{TWO_LINES}{more}")).branch(branch))
+    };
+    let with = |job: &str| format!("lab-1 {job}, lab-1 test passed");
+
+    shown(&lab, &on("a", "[job.deploy]\nsecrets = 'KEY'\nrun = 'true'"), "waiting");
+    assert_eq!(jobs(&shell, "a", &[]), (4, with("deploy waiting")));
+
+    let slow = format!("[job.slow]\nneeds = 'test'\nrun = '{HOLD}'");
+    let stopped = on("b", &slow);
+    holding(&lab, "slow");
+    let run = runs_of(&lab, "slow").remove(0);
+    lab.node().operator(&["stop", run["id"].as_str().unwrap()]);
+    shown(&lab, &stopped, "stopped");
+    assert_eq!(jobs(&shell, "b", &["--wait"]), (4, with("slow stopped")));
+
+    let lost = on("c", &slow);
+    for runs in [2, 3] {
+        lab.wait_for("a run", || (runs_of(&lab, "slow").len() == runs).then_some(()));
+        holding(&lab, "slow");
+        lab.node().jailer.crash_with_its_jails();
+        lab.node().jailer.start();
+    }
+    shown(&lab, &lost, "error");
+    assert_eq!(jobs(&shell, "c", &["--wait"]), (3, with("slow error")));
+
+    shown(&lab, &on("d", "needs = 'x'\n[job.x]\ntags = 'v*'\nrun = 'true'"), "skipped");
+    assert_eq!(jobs(&shell, "d", &["--wait"]), (4, "lab-1 test skipped".into()));
+}
+
+#[test]
+fn a_board_that_can_no_longer_be_written_does_not_keep_a_check_in_green() {
+    let lab = start(with_ci(Lab::setup(), "env.CODE = '0'"));
+    let shell = Shell::of(&lab, "carol");
+    let checkin = commit(&lab, after(&lab.trunk, "[job.test]\nrun = 'exit $CODE'"), "passed");
+    shown(&lab, &checkin, "passed");
+    lab.server.execute("UPDATE user SET cap = 'a' WHERE login = 'lab-1'");
+    lab.node().edit_config("CODE = '0'", "CODE = '1'");
+    lab.node().operator(&["reload"]);
+    assert!(ask(&lab, "bob", None, "@lab-1 check trunk").starts_with("**Failed**"));
+    assert_eq!(verdict(&lab, &checkin), "failed");
+    gate(&shell, "trunk", &[]).assert_ends(4, &["out of date"]);
+    lab.node().wait_for_complaint_about("capability `y`");
+}
+
+#[test]
+fn a_board_withholds_nothing_from_a_check_in_that_has_only_triggers() {
+    let pattern = ocx_tests::Order::shell("true").in_checkout_of("x").as_pattern();
+    let lab =
+        crate::triggers::lab_checking(with_ci(Lab::setup(), ""), "branches = ['trunk']", &pattern);
+    lab.server.execute("UPDATE user SET cap = 'ay' WHERE login = 'lab-1'");
+    let (shell, bob) = (Shell::of(&lab, "bob"), lab.user("bob"));
+    let both = bob.commits(after(&lab.trunk, TWO_LINES));
+    shown(&lab, &both, "passed");
+    let passed = (0, "lab-1 null passed, lab-1 test passed".into());
+    lab.wait_for("both", || (jobs(&shell, "trunk", &[]) == passed).then_some(()));
+    bob.commits(CheckIn::after(&both).file("README", ""));
+    assert_eq!(jobs(&shell, "trunk", &["--wait"]), (0, "lab-1 null passed".into()));
+}
