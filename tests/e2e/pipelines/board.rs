@@ -106,31 +106,6 @@ fn init_turns_ci_on_for_a_node_that_had_none_unless_told_not_to() {
     assert!(config.contains("\nuser = \"builder\"\nmain_branch = \"dev\"\n"), "{config}");
 }
 
-/// Makes these commits, and gives the board's names and bytes.
-fn size_after(lab: &Lab, tip: &mut String, commits: std::ops::Range<u32>) -> (u32, u32) {
-    for number in commits {
-        // A file that is wrong gets its verdict with no jail, which keeps this quick.
-        let file = if number % 20 == 19 { TWO_LINES } else { "[job.test]\nrnu = 'x'\n" };
-        let verdict = if file == TWO_LINES { "passed" } else { "failed" };
-        *tip = commit(lab, after(tip, file).file("n", &number.to_string()), verdict);
-    }
-    shown(lab, tip, "passed");
-    let row = lab.server.query("SELECT count(*), sum(sz) FROM unversioned").remove(0);
-    let (names, bytes) = row.split_once('|').unwrap();
-    (names.parse().unwrap(), bytes.parse().unwrap())
-}
-
-/// The digits of the jobs' times may differ, and nothing else.
-#[test]
-fn a_full_board_grows_no_more() {
-    let lab = start(with_ci(Lab::setup(), "report = 'never'"));
-    let mut tip = lab.trunk.clone();
-    let (names, bytes) = size_after(&lab, &mut tip, 0..60);
-    let (later_names, later_bytes) = size_after(&lab, &mut tip, 60..80);
-    assert_eq!(later_names, names);
-    assert!(later_bytes <= bytes + 100, "{bytes} bytes, then {later_bytes}");
-}
-
 const HOSTILE: &str = r#"
 [job.test]
 matrix.X = ["<b id=planted>[x](/planted)"]

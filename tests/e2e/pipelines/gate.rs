@@ -16,9 +16,9 @@ fn jobs(shell: &Shell, of: &str, more: &[&str]) -> (i32, String) {
     let jobs: Vec<serde_json::Value> = serde_json::from_str(&ran.stdout).unwrap();
     let words =
         |it: &serde_json::Value| format!("{} {} {}", it["node"], it["job"]["name"], it["state"]);
-    let mut jobs: Vec<_> = jobs.iter().map(words).collect();
+    let mut jobs: Vec<_> = jobs.iter().map(|it| words(it).replace('"', "")).collect();
     jobs.sort();
-    (ran.code, jobs.join(", ").replace('"', ""))
+    (ran.code, jobs.join(", "))
 }
 
 #[test]

@@ -1,0 +1,67 @@
+//! The board, drawn from a real store onto a stand-in for a server's table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ocx_core::board::{Board, MAX_RECENT};
+use ocx_core::checks::{Check, Entry, Status};
+use ocx_core::config::Config;
+use ocx_core::ids::ProjectName;
+use ocx_core::time::Now;
+use ocx_fossil::artifact::hash_of;
+use ocx_fossil::unversioned::{self, Catalog};
+use ocx_node::store::Store;
+use ocx_protocol::state::State;
+use rusqlite::Connection;
+
+/// Stores a green check of six jobs as the newest of one of five branches.
+fn commit(db: &Connection, number: u32) {
+    let (checkin, branch) = (hash_of(&number.to_be_bytes()), format!("branch-{}", number % 5));
+    let status = Status::Ended(State::Passed, None);
+    let job = |n| Entry { name: format!("job-{n}"), status: status.clone(), ..Entry::default() };
+    let began = 1_800_000_000_000 + i64::from(number) * 60_000;
+    let check = Check {
+        checkin: checkin.clone().into(),
+        branch: branch.clone(),
+        jobs: (0..6).map(job).collect(),
+        began,
+        ended: Some(began + 5000),
+        ..Check::default()
+    };
+    let row = (number, &checkin, &branch, serde_json::to_string(&check).unwrap());
+    db.execute("INSERT INTO checks VALUES(?1, 'demo', ?2, ?3, 0, ?1, ?4)", row).unwrap();
+    let sql = "REPLACE INTO branch(project, name, latest, judged) VALUES('demo', ?1, ?2, ?2)";
+    db.execute(sql, [branch, checkin]).unwrap();
+}
+
+#[test]
+fn after_a_thousand_commits_the_board_is_no_larger_than_after_a_hundred() {
+    let config = Arc::new(Config::parse("name = 'lab-1'").unwrap());
+    let project = ProjectName::from("demo");
+    let mut store = Store::over(Connection::open_in_memory().unwrap(), config.clone()).unwrap();
+    let (mut board, mut catalog) = (Board::new("lab-1", "trunk", &[]), Catalog::default());
+    let (mut sizes, mut totals) = (BTreeMap::new(), Vec::new());
+    for ten in 0..100 {
+        let db = store.into_connection();
+        (0..10).for_each(|n| commit(&db, ten * 10 + n));
+        store = Store::over(db, config.clone()).unwrap();
+        let drawn = store.transact(Now::default(), |tx| {
+            let contents = tx.board_contents(&project, "trunk")?;
+            let (slots, mut files) = (tx.board_slots(&project, &contents)?, Vec::new());
+            for (checkin, version) in board.outdated(&contents, &catalog) {
+                let check = tx.check_report(&project, &checkin.clone().into())?.unwrap();
+                files.extend(board.draw_check(&check, version, slots[&checkin]));
+            }
+            Ok([files, board.draw_front(&contents, &catalog)].concat())
+        });
+        for card in catalog.cards(&drawn.unwrap().0, 1) {
+            sizes.insert(card.name.to_owned(), card.content.len());
+            let entry = unversioned::Entry { mtime: 1, hash: card.hash };
+            catalog.files.insert(card.name.into(), entry);
+        }
+        totals.push((sizes.len(), sizes.values().sum::<usize>()));
+    }
+    println!("names and bytes: {:?}, then {:?}", totals[9], totals[99]);
+    assert_eq!(totals[9].0, 2 * MAX_RECENT + 5 + 2);
+    assert_eq!(totals[99], totals[9]);
+}
