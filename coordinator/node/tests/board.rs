@@ -29,7 +29,9 @@ fn commit(db: &Connection, number: u32) {
         ..Check::default()
     };
     let row = (number, &checkin, &branch, serde_json::to_string(&check).unwrap());
-    db.execute("INSERT INTO checks VALUES(?1, 'demo', ?2, ?3, 0, ?1, ?4)", row).unwrap();
+    let sql = "INSERT INTO checks(seq, project, checkin, branch, live, changed, record)
+               VALUES(?1, 'demo', ?2, ?3, 0, ?1, ?4)";
+    db.execute(sql, row).unwrap();
     let sql = "REPLACE INTO branch(project, name, latest, judged) VALUES('demo', ?1, ?2, ?2)";
     db.execute(sql, [branch, checkin]).unwrap();
 }

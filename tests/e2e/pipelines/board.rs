@@ -1,5 +1,6 @@
 //! The board, on the server and in a browser.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use ocx_tests::{Browser, CheckIn, Lab, Said, Value};
 
 use super::{TWO_LINES, after, commit, lab, post_saying, start, with_ci};
@@ -106,6 +107,35 @@ fn init_turns_ci_on_for_a_node_that_had_none_unless_told_not_to() {
     assert!(config.contains("\nuser = \"builder\"\nmain_branch = \"dev\"\n"), "{config}");
 }
 
+/// Makes these commits, and gives the board's names and bytes.
+fn size_after(lab: &Lab, tip: &mut String, commits: std::ops::Range<u32>) -> (u32, u32) {
+    for number in commits {
+        // A file that is wrong gets its verdict with no jail, which keeps this quick.
+        let (file, verdict) = match number % 20 {
+            19 => (TWO_LINES, "passed"),
+            _ => ("[job.test]\nrnu = 'x'\n", "failed"),
+        };
+        *tip = commit(lab, after(tip, file).file("n", &number.to_string()), verdict);
+    }
+    shown(lab, tip, "passed");
+    let row = lab.server.query("SELECT count(*), sum(sz) FROM unversioned").remove(0);
+    let (names, bytes) = row.split_once('|').unwrap();
+    (names.parse().unwrap(), bytes.parse().unwrap())
+}
+
+#[test]
+#[ignore = "takes minutes; coordinator/node/tests/board.rs shows the same without a server"]
+fn after_a_thousand_commits_the_server_holds_no_more_than_after_a_hundred() {
+    let lab = start(with_ci(Lab::setup(), "report = 'never'"));
+    let mut tip = lab.trunk.clone();
+    let (names, bytes) = size_after(&lab, &mut tip, 0..100);
+    let (later_names, later_bytes) = size_after(&lab, &mut tip, 100..1000);
+    println!("{names} names and {bytes} bytes, then {later_names} and {later_bytes}");
+    assert_eq!(later_names, names);
+    // The digits of the checks' times may differ.
+    assert!(later_bytes <= bytes + bytes / 500);
+}
+
 const HOSTILE: &str = r#"
 [job.test]
 matrix.X = ["<b id=planted>[x](/planted)"]
@@ -136,11 +166,19 @@ fn no_name_or_output_becomes_markup_or_a_file_outside_the_board() {
     for name in ["index.md", "index.json", "checks/1.md", "checks/1.json", badge] {
         for kind in ["text/html", "text/x-markdown", "text/x-fossil-wiki"] {
             let page = file(&lab, &format!("{name}?mimetype={kind}"));
-            let tags = page.split('<').skip(1).filter_map(|rest| Some(rest.split_once('>')?.0));
-            let is_planted = |tag: &&str| tag.contains("id=planted") || tag.contains("/planted");
-            assert_eq!(tags.filter(is_planted).collect::<Vec<_>>(), [""; 0], "{name} as {kind}");
+            assert_eq!(planted(&page), [""; 0], "{name} as {kind}");
         }
     }
+    let post = post_saying(&lab, "**Failed**").hash;
+    let page = lab.user("carol").reads(&format!("forumpost/{post}"));
+    assert!(page.contains("&lt;script id=planted&gt;"), "{page}");
+    assert_eq!(planted(&page), [""; 0], "in the post");
+}
+
+/// The tags of a page that came from [`HOSTILE`].
+fn planted(page: &str) -> Vec<&str> {
+    let tags = page.split('<').skip(1).filter_map(|rest| Some(rest.split_once('>')?.0));
+    tags.filter(|tag| tag.contains("id=planted") || tag.contains("/planted")).collect()
 }
 
 const C_PROJECT: &str = r#"
@@ -161,6 +199,9 @@ fn program(parent: &str, comment: &str, value: &str) -> CheckIn {
     after(parent, C_PROJECT).file("leap.c", &text).comment(comment)
 }
 
+/// A small laptop's.
+const WINDOW: (u32, u32) = (1000, 650);
+
 /// With `SCREENSHOTS` set to a directory, this leaves a picture of each page there.
 #[test]
 fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
@@ -179,11 +220,13 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
     let second = commit(&lab, program(&first, "Rename a variable", "hundreds"), "failed");
     shown(&lab, &second, "failed");
 
+    browser.resize(WINDOW.0, WINDOW.1);
     let follow = |text: &str| {
         let find = format!("[...document.links].find(it => it.innerText == {text:?})");
         browser.value(&format!("window.isOld = true; {find}.click()"));
         browser.wait_until("!window.isOld && document.readyState === 'complete'");
     };
+    let post = post_saying(&lab, "**Failed**");
     for (skin, checkin, name) in [("default", &second, "hundreds"), ("darkmode", &first, "century")]
     {
         browser.open(&format!("{url}/timeline?y=ci&skin={skin}"));
@@ -195,17 +238,17 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
         follow("Checks");
         screenshot(&browser, &format!("{skin}-board"));
         follow(&checkin[..10]);
-        browser.wait_for_text(".ocx .log", &format!("return {name};"));
-        browser
-            .wait_until("document.querySelector('.log').getBoundingClientRect().top < innerHeight");
         screenshot(&browser, &format!("{skin}-check"));
+        assert_in_sight(&browser, &format!("return {name};"));
         follow("All checks");
         browser.wait_for_text(".ocx tr.red", "trunk");
+
+        browser.open(&format!("{url}/forumpost/{}", post.hash));
+        screenshot(&browser, &format!("{skin}-post"));
+        assert_in_sight(&browser, "return century;");
     }
 
     // Each link of the post and of the board stays below the sub-path.
-    let post = post_saying(&lab, "**Failed**");
-    browser.open(&format!("{url}/forumpost/{}", post.hash));
     browser.wait_until(&format!("[...document.links].some(it => it.href == '{url}/info/{first}')"));
     let strays = format!(
         "[...document.querySelectorAll('.ocx a')].map(it => it.href).filter(it => !it.startsWith('{url}/'))"
@@ -217,13 +260,29 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
     }
 }
 
+/// Asserts that a `pre` shows `words`, which no scrolling of the page or of a box is needed to see.
+#[track_caller]
+fn assert_in_sight(browser: &Browser, words: &str) {
+    let script = format!(
+        "(() => {{
+           const all = [...document.querySelectorAll('pre, pre *')].flatMap(it => [...it.childNodes]);
+           const text = all.find(it => it.data?.includes({words:?})), range = new Range();
+           range.setStart(text, text.data.indexOf({words:?}));
+           range.setEnd(text, range.startOffset + {words:?}.length);
+           const box = range.getBoundingClientRect();
+           return document.elementFromPoint(box.right - 1, box.bottom - 1) === text.parentElement;
+         }})()"
+    );
+    assert_eq!(browser.value(&script), true, "{words:?} is out of sight");
+}
+
 fn screenshot(browser: &Browser, name: &str) {
     let Some(directory) = std::env::var_os("SCREENSHOTS") else { return };
-    for (width, height) in [(390, 800), (1000, 900)] {
-        let size = serde_json::json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        browser.call("Emulation.setDeviceMetricsOverride", size);
+    for (width, height) in [(390, 800), WINDOW] {
+        browser.resize(width, height);
         let picture = browser.call("Page.captureScreenshot", serde_json::json!({}));
-        let file = std::path::Path::new(&directory).join(format!("{name}-{width}.png.base64"));
-        std::fs::write(file, picture["data"].as_str().unwrap()).unwrap();
+        let picture = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
+        let file = std::path::Path::new(&directory).join(format!("{name}-{width}.png"));
+        std::fs::write(file, picture).unwrap();
     }
 }

@@ -64,8 +64,7 @@ fn every_node_counts_and_a_retry_goes_to_the_one_that_failed() {
     other.crash();
     let checkin = commit(&lab, after(&lab.trunk, "[job.test]\nrun = 'exit $CODE'"), "passed");
     shown(&lab, &checkin, "passed");
-    gate(&shell, "trunk", &[])
-        .assert_ends(4, &["lab-2 checks trunk, and its board has no check"]);
+    gate(&shell, "trunk", &[]).assert_ends(4, &["lab-2 checks trunk, and its board has no check"]);
     assert_eq!(jobs(&shell, "trunk", &["--node", "lab-1"]), (0, "lab-1 test passed".into()));
 
     other.edit_config("CODE = '0'", "CODE = '1'");
