@@ -63,18 +63,19 @@ pub async fn watch(mirror: &Mirror, projects: &Projects) {
 /// Returns whether a branch has to wait for its turn.
 async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
     let (project, ci) = (&mirror.project, mirror.project.config()?.ci);
+    // A command that comes later may name what the mirror does not get in this look.
+    let asked = project.transact(|tx, _| tx.last_request()).await?;
     refresh(mirror).await?;
     let seen = Arc::new(mirror.read(move |db, _| see(db, ci.as_ref())).await?);
     let users = Arc::new(project.with_link(async |link| Ok(link.web.users().await?)).await?);
     let (shared_seen, shared_users) = (seen.clone(), users.clone());
     let pull = project.transact(move |tx, name| {
         let is_behind = tx.pull_triggers(name, &shared_seen.leaves, &shared_users)?;
-        Ok((is_behind | tx.pull_pipelines(name, &shared_seen)?, tx.last_request()?))
+        Ok(is_behind | tx.pull_pipelines(name, &shared_seen)?)
     });
-    // A command that comes later may name what the mirror does not have yet.
-    let (is_behind, last) = pull.await?;
+    let is_behind = pull.await?;
     while let Some(next) = project.transact(|tx, name| tx.next_request(name)).await?
-        && next.0 <= last
+        && (next.0 <= asked || next.1.asker.is_none())
     {
         let (facts, users) =
             (facts::gather(mirror, projects, &next.1, &seen.leaves).await?, users.clone());
