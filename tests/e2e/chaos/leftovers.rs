@@ -46,8 +46,9 @@ impl Baseline {
 
         node.edit_config("name =", "keep_workspaces = '100ms'\nkeep_logs = '100ms'\nname =");
         node.operator(&["reload"]);
-        for dir in ["work/builder", "work/.sockets", "runs"] {
-            let left = || fs::read_dir(node.state.join(dir)).into_iter().flatten().count();
+        for dir in ["work/builder", "work/builder/jobs", "work/.sockets", "runs"] {
+            let entries = || fs::read_dir(node.state.join(dir)).into_iter().flatten().flatten();
+            let left = || entries().filter(|entry| entry.file_name() != "jobs").count();
             while let before @ 1.. = left() {
                 lab.wait_for(&format!("{dir} to be swept"), || (left() < before).then_some(()));
             }

@@ -1,13 +1,14 @@
-//! Runs, stops and sessions, while coordinator, jailer and server are killed at random moments.
+//! Runs, stops, sessions and pipelines, while coordinator, jailer and server are killed at random moments.
 //!
 //! The seed fixes the runs, the victims and the pauses. It cannot fix what each victim is doing when
 //! it is killed. `tests/run chaos` is the long form, and sets these:
 //!
 //! | variable | meaning | default |
 //! |---|---|---|
-//! | `OCX_CHAOS_RUNS` | how many runs; there is a kill for every three | 24 |
+//! | `OCX_CHAOS_RUNS` | how many runs; there is a kill for every three, and a commit for every six | 24 |
 //! | `OCX_CHAOS_SEED` | the seed | 1 |
 
+mod commit;
 mod leftovers;
 mod trial;
 
@@ -18,9 +19,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use ocx_tests::{Lab, Witness};
 
+use self::commit::{Commit, job_runs};
 use self::leftovers::Baseline;
 use self::trial::Trial;
 use crate::crashes::trusting;
+use crate::pipelines;
 
 /// The most runs that are unanswered at once. With more, kills would mostly meet a queue.
 const WINDOW: usize = 10;
@@ -46,13 +49,16 @@ fn setting(name: &str, default: u64) -> u64 {
 fn every_promise_is_kept_through_random_kills() {
     let (runs, seed) = (setting("OCX_CHAOS_RUNS", 24), setting("OCX_CHAOS_SEED", 1));
     println!("{runs} runs, seed {seed}");
-    let lab = trusting().start();
+    let setup = trusting().user("builder", "secrets.KEY = 'key'");
+    let lab = pipelines::start(pipelines::with_ci(setup, ""));
+    lab.node().private_file("key", "the-secret");
     let baseline = Baseline::of(&lab);
     let mut chaos = Chaos {
         lab: &lab,
         rng: Rng::with_seed(seed),
         witness: Witness::of(&lab),
         trials: Vec::new(),
+        commits: Vec::new(),
         unanswered: Vec::new(),
         victims: Vec::new(),
         tally: BTreeMap::new(),
@@ -60,6 +66,9 @@ fn every_promise_is_kept_through_random_kills() {
     let began = Instant::now();
     for number in 1..=runs {
         chaos.post_a_run();
+        if number % 6 == 1 {
+            chaos.commits.push(Commit::push(&lab, chaos.commits.len()));
+        }
         if number % 3 == 0 {
             chaos.kill();
         }
@@ -70,12 +79,17 @@ fn every_promise_is_kept_through_random_kills() {
     // A kill would hide what a coordinator or a jailer leaks, so the last ones serve some more.
     (0..runs / 20 + 4).for_each(|_| chaos.post_a_run());
     chaos.wait_until_unanswered(0);
+    chaos.wait_for_checks();
     lab.settle();
 
-    let Chaos { mut witness, trials, mut tally, .. } = chaos;
+    let Chaos { mut witness, trials, commits, mut tally, .. } = chaos;
     let witnessed = witness.lines();
     for trial in &trials {
         *tally.entry(trial.judge(witnessed)).or_default() += 1;
+    }
+    let job_runs = job_runs(&lab);
+    for commit in &commits {
+        *tally.entry(commit.judge(witnessed, &job_runs)).or_default() += 1;
     }
     tally.iter().for_each(|(what, count)| println!("{count:6} {what}"));
     println!("{} runs, {} processes, {:.0?}", trials.len(), witnessed.len(), began.elapsed());
@@ -87,6 +101,7 @@ struct Chaos<'lab> {
     rng: Rng,
     witness: Witness,
     trials: Vec<Trial<'lab>>,
+    commits: Vec<Commit<'lab>>,
     /// Places in `trials`.
     unanswered: Vec<usize>,
     /// Who is still to be killed before anyone's turn comes again.
@@ -106,6 +121,25 @@ impl Chaos<'_> {
     fn follow_up(&mut self) {
         let witnessed = self.witness.lines();
         self.unanswered.iter().for_each(|&at| self.trials[at].follow_up(witnessed));
+        self.commits.iter_mut().for_each(|commit| commit.follow_up(witnessed));
+    }
+
+    /// The second round is for the commands that the first has made due.
+    fn wait_for_checks(&mut self) {
+        let lab = self.lab;
+        let ended = || {
+            let runs = job_runs(lab);
+            (runs.iter().filter(|run| !run["ended"].is_null()).count(), runs.len())
+        };
+        for _ in 0..2 {
+            self.follow_up();
+            pipelines::settle(lab);
+            while let (before, all) = ended()
+                && before < all
+            {
+                lab.wait_for("a job to end", || (ended().0 > before).then_some(()));
+            }
+        }
     }
 
     fn wait_until_unanswered(&mut self, most: usize) {
