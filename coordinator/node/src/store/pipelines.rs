@@ -88,11 +88,11 @@ impl Tx<'_> {
         Ok(look.is_behind || tagged.is_behind)
     }
 
-    /// The check-ins that have a check, and to which their branch's name leads again, as when a newer
+    /// The check-ins that have a check, and to which their branch's name has come to lead, as when a newer
     /// fork is closed.
     fn returned_heads(&self, project: &ProjectName, leaves: &[Leaf]) -> Result<Vec<Checkin>> {
-        let sql = "SELECT 1 FROM branch JOIN checks USING(project)
-                   WHERE project = ?1 AND name = ?2 AND checkin = ?3 AND latest != ?3";
+        let sql = "SELECT 1 FROM checks WHERE project = ?1 AND checkin = ?3
+                   AND ?3 IS NOT (SELECT latest FROM branch WHERE project = ?1 AND name = ?2)";
         let (mut branches, mut returned) = (HashSet::new(), Vec::new());
         for head in leaves.iter().filter(|leaf| branches.insert(&leaf.branch)) {
             if self.exists(sql, [project.as_str(), &head.branch, &head.checkin])? {
