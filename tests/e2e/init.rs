@@ -119,7 +119,7 @@ fn after_a_failure_half_way_it_finishes_the_job() {
     forget_the_node(&lab);
     break_off_at("lab-1");
     break_off_at("builder");
-    lab.server.front.rewrite(str::to_owned);
+    lab.server.front.stop_rewriting();
     by_ada(&lab, &[]).assert_succeeded(&["Kept the node's login"]);
     lab.node().start();
     lab.settle();
@@ -192,9 +192,9 @@ fn the_packaged_file_keeps_its_comments_its_mode_and_its_link() {
     let text = read(&real);
     let comments = |text: &str| text.lines().filter(|it| it.starts_with('#')).collect::<String>();
     assert_eq!(comments(&text), comments(&read(&packaged)));
-    assert!(
-        text.contains("\nname = \"bench\"\n") && text.ends_with("\n[project.project.user.bob]\n")
-    );
+    let end = "\n[project.project.user.bob]\ncache_branches = [\"trunk\"]\n\n\
+               [project.project.ci]\nuser = \"bob\"\n";
+    assert!(text.contains("\nname = \"bench\"\n") && text.ends_with(end), "{text}");
     assert!(config.is_symlink());
     assert_eq!(owner_and_mode(&real), (lab.node().uid, 0o440));
     fs::write(&real, text.replace("#max_processes", "max_processes")).unwrap();

@@ -71,6 +71,11 @@ impl Front {
         *lock(&self.relay.rewrite) = Some(Box::new(rewrite));
     }
 
+    /// Passes replies on byte for byte again, which a clone needs.
+    pub fn stop_rewriting(&self) {
+        *lock(&self.relay.rewrite) = None;
+    }
+
     /// Makes `mishap` befall the next `times` requests whose head or sync cards hold `text`.
     pub fn misbehave(&self, mishap: Mishap, text: &str, times: usize) {
         self.relay.mishaps.plan(mishap, text, times);
