@@ -229,6 +229,8 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
     let post = post_saying(&lab, "**Failed**");
     for (skin, checkin, name) in [("default", &second, "hundreds"), ("darkmode", &first, "century")]
     {
+        // Fossil would tell the browser to keep the board that it has in the other skin.
+        browser.call("Network.clearBrowserCache", serde_json::json!({}));
         browser.open(&format!("{url}/timeline?y=ci&skin={skin}"));
         let rows = "[...document.querySelectorAll('.timelineTable tr')]";
         let row = format!("{rows}.find(it => it.innerText.includes('{checkin:.10}'))");
@@ -236,6 +238,7 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
         browser.wait_until(&format!("{row}.querySelector('[style*=background-color]')"));
         screenshot(&browser, &format!("{skin}-timeline"));
         follow("Checks");
+        browser.wait_until("document.title.endsWith('Checks on lab-1')");
         screenshot(&browser, &format!("{skin}-board"));
         follow(&checkin[..10]);
         screenshot(&browser, &format!("{skin}-check"));
@@ -278,11 +281,12 @@ fn assert_in_sight(browser: &Browser, words: &str) {
 
 fn screenshot(browser: &Browser, name: &str) {
     let Some(directory) = std::env::var_os("SCREENSHOTS") else { return };
-    for (width, height) in [(390, 800), WINDOW] {
+    for (width, height) in [WINDOW, (390, 800)] {
         browser.resize(width, height);
         let picture = browser.call("Page.captureScreenshot", serde_json::json!({}));
         let picture = BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap();
         let file = std::path::Path::new(&directory).join(format!("{name}-{width}.png"));
         std::fs::write(file, picture).unwrap();
     }
+    browser.resize(WINDOW.0, WINDOW.1);
 }

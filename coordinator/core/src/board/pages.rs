@@ -1,12 +1,13 @@
 //! The board's pages.
 //!
 //! Fossil renders a `.md` file in the project's skin, and passes a block between `<html>` and `</html>`
-//! through untouched. Each page is one such block, so nobody's text is ever read as Markdown.
+//! through untouched. Below its title, each page is one such block, so nobody's text is read as Markdown.
 
 use std::time::Duration;
 
 use maud::{Markup, PreEscaped, html};
 use ocx_protocol::board::{self, Branch, Check, Entry, Index, Job};
+use ocx_protocol::markdown::inline;
 use ocx_protocol::report::{Kept, rounded};
 use ocx_protocol::state::State;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -183,8 +184,7 @@ fn job_row(job: &Job) -> Markup {
 fn page(title: &str, body: &Markup) -> String {
     let style = PreEscaped(include_str!("page.css"));
     let block = html! { style { (style) } div.ocx { (body) } }.into_string();
-    let title = html! { h1 { (title) } }.into_string();
-    format!("<html>{title}\n{}\n</html>\n", block.replace('[', "&#91;"))
+    format!("# {}\n\n<html>\n{}\n</html>\n", inline(title), block.replace('[', "&#91;"))
 }
 
 /// Fossil puts the project's own path in place of `$ROOT`.

@@ -7,8 +7,9 @@ use ocx_protocol::state::State;
 use super::state::{Check, Entry};
 use crate::config::Report;
 
-/// The colour of a check-in that has failed.
-const RED: &str = "#ffd0d0";
+/// The colour of a check-in that has failed. It is translucent, so that a dark skin's white text stays
+/// readable on it.
+const RED: &str = "#ff202048";
 
 /// Notes whether the check-in's colour is this node's to change. It is not if the check-in has one of its
 /// own, or another node has failed it. A colour that is set or cancelled would also end its branch's for
