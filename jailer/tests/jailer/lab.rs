@@ -281,6 +281,13 @@ impl Client {
     }
 
     fn receive<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        let packet = self.packet();
+        (!packet.is_empty())
+            .then(|| bincode::serde::decode_from_slice(&packet, legacy()).unwrap().0)
+    }
+
+    /// Empty if the jailer has hung up.
+    pub fn packet(&self) -> Vec<u8> {
         let mut packet = vec![0; 1 << 17];
         let length = loop {
             match socket::recv(self.0.as_raw_fd(), &mut packet, MsgFlags::empty()) {
@@ -288,7 +295,7 @@ impl Client {
                 other => break other.unwrap(),
             }
         };
-        (length > 0).then(|| bincode::serde::decode_from_slice(&packet, legacy()).unwrap().0)
+        packet[..length].to_vec()
     }
 
     pub fn ask(&self, packet: &[u8], fds: &[RawFd]) -> Reply {

@@ -7,9 +7,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use nix::sys::socket::{MsgFlags, recv};
-
-use crate::lab::{Client, Lab};
+use crate::lab::Lab;
 
 /// The frozen policies' `coordinator_user`.
 const NODE: u32 = 60_600;
@@ -47,21 +45,15 @@ fn replay(release: &Path) {
     check[4] = 0;
     let client = lab.connect_as(NODE).unwrap();
     client.send(&check, &[]);
-    assert_eq!(answer(&client), ALLOWED, "{}", lab.log());
+    assert_eq!(client.packet(), ALLOWED, "{}", lab.log());
 
     let ((input, _stdin), (stdout, output)) = (io::pipe().unwrap(), io::pipe().unwrap());
     let client = lab.connect_as(NODE).unwrap();
     client.send(&run, &[input.as_raw_fd(), output.as_raw_fd(), output.as_raw_fd()]);
     drop(output);
-    assert_eq!(answer(&client), STARTED, "{}", lab.log());
+    assert_eq!(client.packet(), STARTED, "{}", lab.log());
     assert_eq!(BufReader::new(stdout).lines().next().unwrap().unwrap(), "builder hello");
     client.send(&TERMINATE, &[]);
-    assert_eq!(answer(&client), EXITED_WITH_7, "{}", lab.log());
+    assert_eq!(client.packet(), EXITED_WITH_7, "{}", lab.log());
     assert_eq!(fs::read_to_string(lab.path(&workspace) + "/said").unwrap(), "builder hello\n");
-}
-
-fn answer(client: &Client) -> Vec<u8> {
-    let mut packet = vec![0; 1 << 17];
-    let length = recv(client.0.as_raw_fd(), &mut packet, MsgFlags::empty()).unwrap();
-    packet[..length].to_vec()
 }
