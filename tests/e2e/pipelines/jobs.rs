@@ -37,6 +37,14 @@ fn only_fetch_has_the_network_unless_the_job_asks() {
     commit(&lab, after(&lab.trunk, &file), "passed");
 
     assert_eq!([log_of(&lab, "a"), log_of(&lab, "b")], ["fetched\noffline\n", "fetched\n"]);
+
+    let unlisted = Upstream::saying("unlisted\n");
+    let file = format!(
+        "[job.c]\nfetch = 'no_proxy= NO_PROXY= curl -sSf http://{}/'\nrun = 'true'\n",
+        unlisted.host()
+    );
+    commit(&lab, after(&lab.trunk, &file).branch("denied"), "failed");
+    post_saying(&lab, &format!("the proxy denied these hosts. {}", unlisted.host()));
 }
 
 #[test]

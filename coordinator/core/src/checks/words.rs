@@ -71,7 +71,11 @@ pub fn verdict(check: &Check, is_mended: bool) -> String {
     for (index, job) in notable.iter().take(NAMED).enumerate() {
         let output = job.output.as_ref().filter(|_| index == 0 && check.verdict != State::Passed);
         text += &format!("\n{}\n", line_of(job));
-        text.extend(output.map(|output| indented(&excerpt(output))));
+        if let Some(output) = output {
+            text += &indented(&excerpt(output));
+            // The node's last remark often names the cause, such as a host that the proxy denied.
+            text.extend(job.notes.last().map(|note| format!("\nNote: {}\n", inline(note))));
+        }
     }
     if let Some(more @ 1..) = notable.len().checked_sub(NAMED) {
         text += &format!("\n{more} more jobs did not pass.\n");
