@@ -1,10 +1,12 @@
 //! A model of the project's check-ins and tags, and of the people who commit.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use ocx_fossil::{Leaf, artifact};
 
+use crate::pipelines;
 use crate::world::World;
 
 #[derive(Clone, Debug)]
@@ -18,6 +20,8 @@ pub struct Checkin {
     pub closed: bool,
     /// Whether it was there before the node first looked.
     pub history: bool,
+    /// Whether the server received it from a trusted login.
+    pub trusted: bool,
 }
 
 /// A tag that the node has put on a check-in.
@@ -37,14 +41,48 @@ impl Tag {
     }
 }
 
+/// What the node has put on a check-in, or taken off it, for its pipeline.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub checkin: String,
+    pub date: String,
+    /// Each tag's name, after its sign.
+    pub cards: Vec<String>,
+}
+
+impl Mark {
+    /// A trigger's tag is none.
+    pub fn read(bytes: &[u8]) -> Option<Self> {
+        let lines = || std::str::from_utf8(bytes).unwrap().lines();
+        let tags = || lines().filter_map(|line| line.strip_prefix("T ")).map(|it| it.split(' '));
+        let cards = Vec::from_iter(tags().filter_map(|mut it| it.next()).map(String::from));
+        let (checkin, date) = (tags().next()?.nth(1)?.into(), lines().next()?.into());
+        (!cards[0].starts_with("+ocx-")).then_some(Self { checkin, date, cards })
+    }
+}
+
 #[derive(Default)]
 pub struct Branches {
     /// In order of arrival.
     pub checkins: Vec<Checkin>,
     pub tags: Vec<Tag>,
+    pub marks: Vec<Mark>,
 }
 
 impl Branches {
+    pub fn find(&self, hash: &str) -> &Checkin {
+        self.checkins.iter().find(|it| it.hash == hash).expect("somebody committed it")
+    }
+
+    /// The marks in force on a check-in. Of two cards about one tag, Fossil goes by the later.
+    pub fn shown_on(&self, checkin: &str) -> Vec<&str> {
+        let mut marks = Vec::from_iter(self.marks.iter().filter(|it| it.checkin == checkin));
+        marks.sort_by_key(|it| &it.date);
+        let cards = marks.into_iter().flat_map(|it| &it.cards);
+        let latest = BTreeMap::from_iter(cards.map(|it| (&it[1..], it.starts_with('+'))));
+        latest.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
+    }
+
     /// The places of the open leaves, newest first. A child on another branch leaves its parent a leaf.
     fn open(&self) -> Vec<usize> {
         let all = &self.checkins;
@@ -71,7 +109,7 @@ impl Branches {
     }
 }
 
-/// Whether the trigger `checks` watches this branch.
+/// Whether the trigger `checks`, or the pipeline, watches this branch.
 pub fn is_watched(branch: &str) -> bool {
     branch == "trunk" || branch.starts_with("topic-")
 }
@@ -86,7 +124,8 @@ fn check_in(world: &World, branch: &str, parent: Option<usize>, date: i64) {
     world.note("check-ins", format_args!("{hash:.12} on {branch} after {parent:?} at {date}"));
     server.store(&hash);
     let (branch, history) = (branch.into(), !world.watching.get());
-    server.branches.checkins.push(Checkin { hash, branch, date, parent, closed: false, history });
+    let (closed, trusted) = (false, world.has_pipeline() && !world.one_in(3));
+    server.branches.checkins.push(Checkin { hash, branch, date, parent, closed, history, trusted });
 }
 
 /// Pushes a few times, from when the node says that it is ready.
@@ -94,11 +133,28 @@ pub async fn commit(world: Rc<World>) {
     while !world.watching.get() {
         world.tasks.sleep(500).await;
     }
+    if world.has_pipeline() {
+        push_and_command(&world).await;
+        return world.committing.set(false);
+    }
     for _ in 0..world.roll(2..8) {
         world.tasks.sleep(world.roll(1..world.pick(&[20, 1000, 1000, 2000]))).await;
         push(&world);
     }
     world.committing.set(false);
+}
+
+async fn push_and_command(world: &World) {
+    // A post that arrives within the first second is history.
+    world.tasks.sleep(1000).await;
+    for turn in 0..world.roll(2..9) {
+        if turn == 0 || world.one_in(3) {
+            push(world);
+        } else {
+            pipelines::command(world);
+        }
+        world.tasks.sleep(world.roll(1..world.pick(&[20, 1000, 4000, 8000]))).await;
+    }
 }
 
 fn push(world: &World) {

@@ -63,7 +63,7 @@ pub fn at_the_end(world: &World) {
     for (index, &(run, check)) in all.iter().enumerate() {
         let id = &run.id;
         let posted = server.find(id).is_some_and(|(_, it)| it.post.text.contains(&check.checkin));
-        let of = server.branches.checkins.iter().find(|it| it.hash == check.checkin).unwrap();
+        let of = server.branches.find(&check.checkin);
         let wanted = match &*check.trigger {
             "nightly" => of.branch == "trunk",
             _ => is_watched(&of.branch) && !of.history,

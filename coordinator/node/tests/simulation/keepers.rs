@@ -44,11 +44,15 @@ impl Keeper {
     }
 
     async fn keep(self: Rc<Self>, world: Rc<World>, deadline: i64) {
-        let run = world.run(&self.run);
-        let hangs = matches!(run.limit, Some("wall" | "turn_wall")) && world.one_in(2);
-        let stays = run.session == Some("input") && !world.one_in(4);
-        let exits = if hangs || stays { NEVER } else { world.tasks.now() + world.roll(0..3000) };
-        if run.session.is_some() && world.one_in(2) {
+        let run = world.posted(&self.run);
+        let (limit, session) = run.as_ref().map_or((None, None), |it| (it.limit, it.session));
+        // A check needs five steps to pass.
+        let (longest, codes): (_, &[_]) =
+            if run.is_some() { (3000, &[0, 0, 1]) } else { (600, &[0, 0, 0, 0, 0, 0, 0, 1]) };
+        let hangs = matches!(limit, Some("wall" | "turn_wall")) && world.one_in(2);
+        let stays = session == Some("input") && !world.one_in(4);
+        let exits = if hangs || stays { NEVER } else { world.tasks.now() + world.roll(0..longest) };
+        if session.is_some() && world.one_in(2) {
             world.tasks.spawn(self.clone().post(world.clone()));
         }
         let end = if world.tasks.wait(&self.bell, exits.min(deadline)).await {
@@ -61,7 +65,7 @@ impl Keeper {
             let (why, limit) = (String::from("the jailer went down"), "memory".into());
             world.pick(&[End::Lost(why.clone()), End::Failed(why), End::Limit(limit)])
         } else {
-            End::Exited(Exit::Code(world.pick(&[0, 0, 1])))
+            End::Exited(Exit::Code(world.pick(codes)))
         };
         let printed = || Kept { head: world.pick(&["", "", "", "a"]).into(), ..Kept::default() };
         if self.alive.take() {

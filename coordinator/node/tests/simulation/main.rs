@@ -1,11 +1,12 @@
 //! A seeded simulation of the real state machine, store and outbox, in a model of all around them.
 //!
 //! `people` post to a `server` and commit to its `branches`; the `shell` drives the store and starts
-//! `keepers`; `world` and `host` bring the faults; `promises`, `checks` and `sharing` say what must hold
-//! all the same.
+//! `keepers`; `world` and `host` bring the faults; `promises`, `checks`, `sharing` and `verdicts` say what
+//! must hold all the same. `pipelines` gives check-ins an `ocx.toml`, and people their commands.
 //!
-//! `OCX_SIM_SCHEDULES` says how many schedules to play, and `OCX_SIM_SEED` the first one's seed. A
-//! single schedule prints each of its events. The script `run` plays 10,000, optimised.
+//! `OCX_SIM_SCHEDULES` says how many schedules to play, and `OCX_SIM_SEED` the first one's seed. With
+//! `OCX_SIM_PIPELINE=1` each has a pipeline. A single schedule prints each of its events. The script
+//! `run` plays many, optimised.
 
 mod branches;
 mod checks;
@@ -13,10 +14,12 @@ mod executor;
 mod host;
 mod keepers;
 mod people;
+mod pipelines;
 mod promises;
 mod server;
 mod sharing;
 mod shell;
+mod verdicts;
 mod world;
 
 use std::panic::catch_unwind;
@@ -25,6 +28,7 @@ use checks::{CHECKED, CHECKED_ONCE, TAGGED};
 use promises::*;
 use sharing::FAIR;
 use shell::Bug;
+use verdicts::{FOUND, HONEST, ONE_ANSWER, ONE_VERDICT, RED_ONCE, RUN_AGAIN, TRUSTED};
 use world::{Schedule, Tally};
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -34,11 +38,9 @@ fn setting(name: &str, default: u64) -> u64 {
 fn play(schedule: Schedule) -> Tally {
     let played = catch_unwind(|| schedule.play()).unwrap_or(Err("nothing panics".into()));
     played.unwrap_or_else(|broken| {
-        let Schedule { seed, crash_at, .. } = schedule;
-        let again = match crash_at {
-            Some(step) => format!("OCX_SIM_CRASH_AT={step} "),
-            None => String::new(),
-        };
+        let Schedule { seed, pipeline, crash_at, .. } = schedule;
+        let mut again = String::from(if pipeline { "OCX_SIM_PIPELINE=1 " } else { "" });
+        again.extend(crash_at.map(|step| format!("OCX_SIM_CRASH_AT={step} ")));
         panic!(
             "seed {seed} breaks the promise that {broken}\nTo see how: OCX_SIM_SEED={seed} {again}\
              OCX_SIM_SCHEDULES=1 cargo test -p ocx-node --test simulation every_schedule"
@@ -50,9 +52,10 @@ fn play(schedule: Schedule) -> Tally {
 fn every_schedule_keeps_every_promise() {
     let (first, count) = (setting("OCX_SIM_SEED", 0), setting("OCX_SIM_SCHEDULES", 200));
     let crash_at = Some(setting("OCX_SIM_CRASH_AT", u64::MAX)).filter(|step| *step < u64::MAX);
+    let (pipeline, trace) = (setting("OCX_SIM_PIPELINE", 0) == 1, count == 1);
     let mut total = Tally::new();
     for seed in first..first + count {
-        for (what, times) in play(Schedule { seed, crash_at, bug: None, trace: count == 1 }) {
+        for (what, times) in play(Schedule { seed, pipeline, crash_at, bug: None, trace }) {
             *total.entry(what).or_default() += times;
         }
     }
@@ -61,20 +64,38 @@ fn every_schedule_keeps_every_promise() {
         lost requests, lost replies, late requests, repeated requests, deliveries, relayed posts, \
         login changes, ended exited, ended stopped, ended budget, ended refused, ended failed, ended lost, \
         run steps, checks, scheduled checks, replaced checks, tags, late siblings, closed leaves, \
-        pushes of many branches, turns waited for";
+        pushes of many branches, turns waited for, jobs passed, jobs failed, jobs stopped, jobs in error, \
+        runs after an error, approved jobs, commands, green check-ins, red threads";
     for what in reached.split(", ") {
-        assert!(count < 200 || total.contains_key(what), "no schedule has {what}");
+        assert!(count < 200 || pipeline || total.contains_key(what), "no schedule has {what}");
     }
+}
+
+fn crash_at_each_step(schedule: Schedule) {
+    let (seed, steps) = (schedule.seed, play(schedule)["steps"]);
+    for step in 0..steps {
+        let tally = play(Schedule { crash_at: Some(step), ..schedule });
+        assert!(tally.contains_key("crashes"), "seed {seed} has no step {step}");
+    }
+    println!("seed {seed}: a crash at each of {steps} steps");
 }
 
 #[test]
 fn a_crash_at_any_one_step_breaks_no_promise() {
-    for seed in 0..2 {
-        let schedule = Schedule { seed, ..Schedule::default() };
-        for step in 0..play(schedule)["steps"] {
-            let tally = play(Schedule { crash_at: Some(step), ..schedule });
-            assert!(tally.contains_key("crashes"), "seed {seed} has no step {step}");
-        }
+    (0..2).for_each(|seed| crash_at_each_step(Schedule { seed, ..Schedule::default() }));
+}
+
+#[test]
+#[ignore = "it takes minutes unless it is optimised; the script `run` plays it"]
+fn a_crash_at_any_one_step_of_a_check_breaks_no_promise() {
+    for wanted in ["approved jobs", "mended branches", "runs after an error"] {
+        let mut all =
+            (0..2000).map(|seed| Schedule { seed, pipeline: true, ..Schedule::default() });
+        let is_short_and_has_it = |schedule: &Schedule| {
+            let tally = play(*schedule);
+            tally["steps"] < 450 && tally.contains_key(wanted) && tally.contains_key("commands")
+        };
+        crash_at_each_step(all.find(is_short_and_has_it).expect(wanted));
     }
 }
 
@@ -106,6 +127,14 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::LookAtHalfAPush, CHECKED_ONCE),
         (Bug::NewDateOnTag, TAGGED),
         (Bug::OldestRunFirst, FAIR),
+        (Bug::StepAgainOnAttach, ONCE),
+        (Bug::LostStepPasses, HONEST),
+        (Bug::TrustEveryCheckin, TRUSTED),
+        (Bug::CheckAgainAtStart, RUN_AGAIN),
+        (Bug::NewDateOnMark, ONE_VERDICT),
+        (Bug::NoWakeOnRequest, ONE_ANSWER),
+        (Bug::ServeFromOldMirror, FOUND),
+        (Bug::CloseBranchesAtStart, RED_ONCE),
     ] {
         let caught = (0..2000).find(|&seed| {
             let played = Schedule { seed, bug: Some(bug), ..Schedule::default() }.play();

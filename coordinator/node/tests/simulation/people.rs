@@ -63,7 +63,7 @@ pub async fn post(world: &World) {
     let main = world.pick(&threads());
     // What arrives within the first second is history.
     world.tasks.sleep(1000).await;
-    for turn in 0..world.roll(1..if world.has_triggers() { 4 } else { 8 }) {
+    for turn in 0..world.roll(1..if world.has_commits() { 4 } else { 8 }) {
         world.tasks.sleep(world.roll(1..world.pick(&[20, 20, 1500, 5000]))).await;
         let thread = if world.one_in(6) { world.pick(&threads()) } else { main.clone() };
         match if turn == 0 { 0 } else { world.roll(0..10) } {
@@ -102,7 +102,7 @@ pub async fn post(world: &World) {
 }
 
 /// Senders, and the names that they write.
-const PEOPLE: [(&str, &str); 4] =
+pub const PEOPLE: [(&str, &str); 4] =
     [("boss", "boss"), ("alice", "alice"), ("mallory", "mallory"), ("mallory", "boss")];
 
 fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
@@ -208,6 +208,11 @@ pub fn stop_sessions(world: &World) -> bool {
 impl World {
     /// The run with this id.
     pub fn run(&self, id: &str) -> Asked {
-        self.asked.borrow().iter().find(|run| run.id == id).expect("somebody posted it").clone()
+        self.posted(id).expect("somebody posted it")
+    }
+
+    /// The same, or nothing for a job's run.
+    pub fn posted(&self, id: &str) -> Option<Asked> {
+        self.asked.borrow().iter().find(|run| run.id == id).cloned()
     }
 }

@@ -5,6 +5,7 @@ use ocx_protocol::report::{Reason, Report};
 
 use crate::people::{Asked, Fate};
 use crate::server::{Arrival, Server};
+use crate::verdicts;
 use crate::world::World;
 
 pub const ONCE: &str = "a turn is launched at most once";
@@ -23,16 +24,20 @@ pub const ANSWERED: &str = "every run is answered";
 pub const TRUTHFUL: &str = "`ended` says what happened";
 
 pub fn on_launch(world: &World, id: &str, turn: u64) {
-    let (run, server, keepers) = (world.run(id), world.server.borrow(), world.keepers.borrow());
+    let (server, keepers) = (world.server.borrow(), world.keepers.borrow());
     let own = || keepers.iter().filter(|it| it.run == id);
     world.require(own().all(|it| it.turn < turn), ONCE, id);
+    let alive = keepers.iter().filter(|it| it.alive.get()).count();
+    world.require(alive < world.config.max_processes.get() as usize, PLACES, id);
+    if let Some(run) = world.pipelines.borrow().run(id) {
+        return verdicts::on_launch(world, run, turn);
+    }
+    let run = world.run(id);
     world.require(turn == 1 || run.session == Some("start"), ONCE, id);
     world.require(own().all(|it| !it.alive.get()), "a run has one process at a time", id);
     world.require(run.fate == Fate::Allowed && !server.has_ended(id), ALLOWED, id);
     world.require(!run.barred, BARRED, id);
     world.require(server.login_works(id) == run.has_login, "a process has its login", id);
-    let alive = keepers.iter().filter(|it| it.alive.get()).count();
-    world.require(alive < world.config.max_processes.get() as usize, PLACES, id);
 }
 
 pub fn on_step(world: &World, id: &str) {

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use ocx_fossil::artifact::{self, Artifact, Post};
+use ocx_fossil::artifact::{self, Artifact, Post, Thread};
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::users::Users;
 use ocx_protocol::report::{Reason, Report, reports_in};
 
-use crate::branches::{Branches, Tag};
+use crate::branches::{Branches, Checkin, Mark, Tag};
 use crate::executor::Bell;
-use crate::promises;
 use crate::world::World;
+use crate::{promises, verdicts};
 
 /// The size of the timeline's feed and of a full reply, scaled down to the size of a schedule.
 const WINDOW: usize = 3;
@@ -22,6 +22,8 @@ pub struct Arrival {
     /// The run that the node wrote it about or for.
     pub about: Option<String>,
     pub report: Option<Report>,
+    /// The forum post to which the node wrote it in reply.
+    pub answers: Option<String>,
     /// Whether a session of another user should hear it.
     pub audible: bool,
 }
@@ -57,6 +59,16 @@ impl Server {
 
     pub fn about(&self, run: &str) -> impl Iterator<Item = &Arrival> {
         self.arrivals.iter().filter(move |it| it.about.as_deref() == Some(run))
+    }
+
+    /// The first post of each thread that the node has opened about a check-in.
+    pub fn notices(&self) -> impl Iterator<Item = (&Arrival, &Checkin)> {
+        let is_first = |it: &Post| matches!(&it.thread, Thread::Forum(root) if *root == it.hash);
+        let opened =
+            self.arrivals.iter().filter(move |it| it.post.user == "node" && is_first(&it.post));
+        opened.filter_map(|it| {
+            Some((it, self.branches.checkins.iter().find(|of| it.post.text.contains(&of.hash))?))
+        })
     }
 
     pub fn ended(&self, run: &str) -> Option<&Reason> {
@@ -121,20 +133,34 @@ pub fn read(bytes: &[u8]) -> Post {
 pub fn receive_from_node(world: &World, bytes: &[u8]) {
     let hash = artifact::hash_of(bytes);
     if let Artifact::Post(post) = artifact::read(&hash, bytes) {
+        verdicts::on_post(world, &post);
         let audible = post.user != "node";
-        return receive(world, "node", post, audible);
+        let mut cards = str::from_utf8(bytes).unwrap().lines().take(3);
+        let parent = cards.find_map(|card| card.strip_prefix("I ")).map(String::from);
+        return arrive(world, "node", post, audible, parent);
     }
     let mut server = world.server.borrow_mut();
-    if !server.hashes.contains(&hash) {
+    if server.hashes.contains(&hash) {
+        return;
+    }
+    server.store(&hash);
+    if let Some(mark) = Mark::read(bytes) {
+        world.note("marks", format_args!("{mark:?}"));
+        verdicts::on_mark(world, &mark);
+        server.branches.marks.push(mark);
+    } else {
         let tag = Tag::read(bytes);
         world.note("tags", format_args!("{tag:?}"));
-        server.store(&hash);
         server.branches.tags.push(tag);
     }
 }
 
 /// Stores a post, unless the server has it.
 pub fn receive(world: &World, sender: &str, post: Post, audible: bool) {
+    arrive(world, sender, post, audible, None);
+}
+
+fn arrive(world: &World, sender: &str, post: Post, audible: bool, answers: Option<String>) {
     if world.server.borrow().find(&post.hash).is_some() {
         return;
     }
@@ -152,7 +178,7 @@ pub fn receive(world: &World, sender: &str, post: Post, audible: bool) {
     }
     let time = world.server_date() / 1000;
     let receipt = Receipt { sender: sender.into(), time, only_a_post: true };
-    let arrival = Arrival { post, receipt, about, report, audible };
+    let arrival = Arrival { post, receipt, about, report, answers, audible };
     promises::on_arrival(world, &arrival);
     let mut server = world.server.borrow_mut();
     server.store(&arrival.post.hash);

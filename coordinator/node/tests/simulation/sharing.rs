@@ -24,7 +24,7 @@ impl Sharing {
     }
 
     pub fn on_change(&mut self, world: &World, run: &Record) {
-        let party = run.trigger.clone().unwrap_or_else(|| run.sender.to_string());
+        let party = run.party();
         let now = (party.clone(), run.state.phase == Phase::Waiting, run.state.holds_slot());
         let before = self.runs.insert(run.id.to_string(), now);
         if run.state.holds_slot() && before.is_some_and(|(_, _, held)| !held) {

@@ -14,10 +14,11 @@ use rusqlite::Connection;
 use crate::executor::{Executor, NEVER};
 use crate::keepers::Keeper;
 use crate::people::Asked;
+use crate::pipelines::Pipelines;
 use crate::server::Server;
 use crate::sharing::Sharing;
 use crate::shell::{Bug, Node};
-use crate::{branches, checks, host, people, promises};
+use crate::{branches, checks, host, people, promises, verdicts};
 
 pub const NODE: &str = "lab-1";
 pub const PROJECT: &str = "demo";
@@ -30,6 +31,8 @@ const BEGINNING: i64 = 20_000 * DAY - 6000;
 pub struct Schedule {
     pub seed: u64,
     pub bug: Option<Bug>,
+    /// Whether the project has a pipeline, whatever the dice say.
+    pub pipeline: bool,
     /// A step at which the node crashes, whatever the dice say.
     pub crash_at: Option<u64>,
     /// Whether to print each event.
@@ -60,6 +63,7 @@ pub struct World {
     pub keepers: RefCell<Vec<Rc<Keeper>>>,
     /// The runs whose `run` step has begun.
     pub stepped: RefCell<BTreeSet<String>>,
+    pub pipelines: RefCell<Pipelines>,
     pub sharing: RefCell<Sharing>,
     /// Whether the triggers have had their first look, and the host's date when that was known.
     pub watching: Cell<bool>,
@@ -95,26 +99,29 @@ impl Schedule {
             network: odds([0, 30, 10, 5]),
             jailer: odds([0, 0, 10, 4]),
         };
-        let triggers = match self.bug {
-            Some(bug) => usize::from(bug.needs_triggers()),
-            None => [1, 2].get(dice.usize(..16)).copied().unwrap_or(0),
+        let kinds = [(1, false), (2, false), (0, true), (0, true)];
+        let (triggers, has_pipeline) = match self.bug {
+            Some(bug) => (usize::from(bug.needs_triggers()), bug.needs_pipeline()),
+            None if self.pipeline => (0, true),
+            None => kinds.get(dice.usize(..16)).copied().unwrap_or_default(),
         };
         // Checks are replaced, and parties take turns, only on a busy node.
         let places = if triggers > 0 { [1, 1, 1, 2][dice.usize(..4)] } else { dice.u32(1..=3) };
         let world = Rc::new(World {
             schedule: self,
             tasks: Executor::default(),
-            config: config(places, triggers).into(),
+            config: config(places, triggers, has_pipeline).into(),
             odds: odds.into(),
             faults_are_over: false.into(),
             server: Default::default(),
             asked: Default::default(),
             keepers: Default::default(),
             stepped: Default::default(),
+            pipelines: Default::default(),
             sharing: Default::default(),
             watching: false.into(),
             watching_since: 0.into(),
-            committing: (triggers > 0).into(),
+            committing: (triggers > 0 || has_pipeline).into(),
             node: None.into(),
             disk: Some(Connection::open_in_memory().unwrap()).into(),
             booted: (-dice.i64(0..30 * DAY)).into(),
@@ -151,15 +158,18 @@ const PATTERN: &str = r#"{
 }"#;
 
 /// A configuration with the first so many of [`TRIGGERS`].
-fn config(places: u32, triggers: usize) -> Config {
+fn config(places: u32, triggers: usize, has_pipeline: bool) -> Config {
     let mut text = format!(
         "name = '{NODE}'\nmax_processes = {places}\npause_after = 2\nrefusals_per_hour = 99\n\
          [project.{PROJECT}]\nurl = 'http://server.invalid'\nlogin = 'node'\npassword_file = '/p'\n\
-         user.builder = {{ started_by = ['alice'], network = true }}\n\
+         user.builder = {{ started_by = ['alice'], network = true, secrets.KEY = '/key' }}\n\
          user.helper = {{ started_by = ['alice'], network = true }}"
     );
     for (name, keys) in &TRIGGERS[..triggers] {
         text += &format!("\ntrigger.{name} = {{ {keys}, pattern = '/pattern' }}");
+    }
+    if has_pipeline {
+        text += "\nci = { user = 'builder', branches = ['trunk', 'topic-*'] }";
     }
     let mut config = Config::parse(&text).unwrap();
     for trigger in config.project.values_mut().flat_map(|it| it.trigger.values_mut()) {
@@ -171,7 +181,7 @@ fn config(places: u32, triggers: usize) -> Config {
 impl World {
     async fn story(self: Rc<Self>) {
         people::write_history(&self);
-        if self.has_triggers() {
+        if self.has_commits() {
             branches::write_history(&self);
             self.tasks.spawn(branches::commit(self.clone()));
         }
@@ -191,7 +201,11 @@ impl World {
             self.settle().await;
         }
         promises::at_the_end(&self);
-        checks::at_the_end(&self);
+        if self.has_pipeline() {
+            verdicts::at_the_end(&self);
+        } else {
+            checks::at_the_end(&self);
+        }
         self.verdict.borrow_mut().get_or_insert(Ok(()));
     }
 
@@ -221,8 +235,12 @@ impl World {
         self.schedule.bug == Some(bug)
     }
 
-    pub fn has_triggers(&self) -> bool {
-        self.config.project.values().any(|it| !it.trigger.is_empty())
+    pub fn has_pipeline(&self) -> bool {
+        self.config.project.values().any(|it| it.ci.is_some())
+    }
+
+    pub fn has_commits(&self) -> bool {
+        self.has_pipeline() || self.config.project.values().any(|it| !it.trigger.is_empty())
     }
 
     pub fn host_date(&self) -> i64 {

@@ -159,10 +159,12 @@ impl Node {
             if self.world.has(Bug::NewDateOnPush) {
                 let post = server::read(bytes);
                 *bytes = artifact::reply(&post.thread, &post.hash, &post.user, date, &post.text);
-            } else if self.world.has(Bug::NewDateOnTag)
-                && let Some(card) = str::from_utf8(bytes)?.lines().find(|it| it.starts_with("T +"))
-            {
-                *bytes = artifact::seal(date, &format!("{card}\nU node\n"));
+            } else if self.world.has(Bug::NewDateOnTag) || self.world.has(Bug::NewDateOnMark) {
+                let lines = str::from_utf8(bytes)?.split_inclusive('\n');
+                let cards: String = lines.skip(1).take_while(|it| it.starts_with("T ")).collect();
+                if !cards.is_empty() {
+                    *bytes = artifact::seal(date, &format!("{cards}U node\n"));
+                }
             }
         }
         if self.world.has(Bug::ForgetBeforePush) {

@@ -24,7 +24,7 @@ use rusqlite::Connection;
 
 use crate::executor::{Bell, NEVER};
 use crate::world::{PROJECT, World};
-use crate::{checks, host};
+use crate::{checks, host, pipelines};
 
 /// A mistake to plant in the shell, which the simulation must then catch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +46,14 @@ pub enum Bug {
     OldestLeafFirst,
     NewDateOnTag,
     OldestRunFirst,
+    StepAgainOnAttach,
+    LostStepPasses,
+    TrustEveryCheckin,
+    CheckAgainAtStart,
+    NewDateOnMark,
+    NoWakeOnRequest,
+    ServeFromOldMirror,
+    CloseBranchesAtStart,
 }
 
 impl Bug {
@@ -58,6 +66,20 @@ impl Bug {
                 | Self::OldestLeafFirst
                 | Self::NewDateOnTag
                 | Self::OldestRunFirst
+        )
+    }
+
+    pub fn needs_pipeline(self) -> bool {
+        matches!(
+            self,
+            Self::StepAgainOnAttach
+                | Self::LostStepPasses
+                | Self::TrustEveryCheckin
+                | Self::CheckAgainAtStart
+                | Self::NewDateOnMark
+                | Self::NoWakeOnRequest
+                | Self::ServeFromOldMirror
+                | Self::CloseBranchesAtStart
         )
     }
 }
@@ -166,6 +188,7 @@ impl Node {
         for job in &jobs {
             if let AfterCommit::Changed(run) = job {
                 checks::on_admission(&self.world, run);
+                pipelines::on_change(&self.world, run);
                 self.world.sharing.borrow_mut().on_change(&self.world, run);
             }
         }
@@ -231,7 +254,7 @@ impl Node {
         self.spawn(Self::follow);
         self.spawn(Self::push);
         self.spawn(Self::check_runs);
-        if self.world.has_triggers() {
+        if self.world.has_commits() {
             self.spawn(Self::watch);
         }
     }
@@ -244,8 +267,9 @@ impl Node {
             for job in self.jobs.take() {
                 match job {
                     AfterCommit::Push(_) => self.to_push.ring(),
-                    AfterCommit::Checked(_) | AfterCommit::Requested(_) => {}
-                    AfterCommit::Judged(..) => {}
+                    AfterCommit::Checked(_) | AfterCommit::Judged(..) => {}
+                    AfterCommit::Requested(_) if self.world.has(Bug::NoWakeOnRequest) => {}
+                    AfterCommit::Requested(_) => self.to_trigger.ring(),
                     AfterCommit::Work(run, work) => self.work(&run, work),
                     AfterCommit::Changed(run) if run.state.holds_slot() => {}
                     AfterCommit::Changed(run) => drop(self.interrupts.borrow_mut().remove(&run.id)),

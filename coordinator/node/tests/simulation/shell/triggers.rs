@@ -1,13 +1,17 @@
-//! The model's watch on the branches: `project/triggers.rs`.
+//! The model's watch on the branches: `triggers.rs` and `facts.rs` of `project/`.
 
 use std::rc::Rc;
 
 use anyhow::Result;
+use ocx_core::checks::{Cause, Facts, File, Target};
+use ocx_fossil::Leaf;
+use ocx_node::store::Seen;
 
 use super::{Bug, Node};
+use crate::branches::Checkin;
 use crate::executor::NEVER;
-use crate::server;
 use crate::world::PROJECT;
+use crate::{pipelines, server, verdicts};
 
 const SETTLE: i64 = 1000;
 const LONGEST_SLEEP: i64 = 60_000;
@@ -20,6 +24,11 @@ impl Node {
         }
         let due = async || self.transact(|tx| tx.triggers_due(&PROJECT.into())).await;
         let mut next = self.until_done(due).await;
+        if next != Some(0)
+            && (world.has(Bug::CloseBranchesAtStart) || world.has(Bug::CheckAgainAtStart))
+        {
+            self.retry(|tx| tx.pull_pipelines(&PROJECT.into(), &Seen::default())).await;
+        }
         loop {
             if next != Some(0) && !world.watching.replace(true) {
                 world.watching_since.set(world.host_date());
@@ -42,7 +51,15 @@ impl Node {
     /// Returns whether a branch has to wait for its turn.
     async fn look_at_branches(&self) -> Result<bool> {
         let world = &self.world;
-        let mut leaves = world.request(|it| it.server.borrow().branches.open_leaves()).await?;
+        let mut asked = 0;
+        if world.has_pipeline() {
+            asked = self.transact(|tx| tx.last_request()).await?;
+        }
+        let refresh = world.request(|world| {
+            let branches = &world.server.borrow().branches;
+            (branches.open_leaves(), branches.checkins.clone())
+        });
+        let (mut leaves, mirror) = refresh.await?;
         if world.has(Bug::LookAtHalfAPush) && world.watching.get() && world.one_in(2) {
             leaves.retain(|it| it.branch == "trunk");
         }
@@ -50,6 +67,52 @@ impl Node {
             leaves.reverse();
         }
         let users = world.request(|_| server::users()).await?;
-        self.transact(|tx| tx.pull_triggers(&PROJECT.into(), &leaves, &users)).await
+        if world.has(Bug::ServeFromOldMirror) {
+            // That bug shows only if a push and a command both come while the server is slow.
+            world.tasks.sleep(1500).await;
+            asked = self.transact(|tx| tx.last_request()).await?;
+        }
+        let (project, seen) = (PROJECT.into(), Seen { leaves, ..Seen::default() });
+        let pull = self.transact(|tx| {
+            Ok(tx.pull_triggers(&project, &seen.leaves, &users)?
+                | tx.pull_pipelines(&project, &seen)?)
+        });
+        let is_behind = pull.await?;
+        while world.has_pipeline()
+            && let Some(mut next) = self.transact(|tx| tx.next_request(&project)).await?
+            && (next.0 <= asked || next.1.asker.is_none())
+        {
+            if world.has(Bug::CheckAgainAtStart) && next.1.asker.is_none() {
+                next.1.cause = Cause::Check(Vec::new());
+            }
+            // The receipts.
+            world.request(|_| ()).await?;
+            let facts = self.gather(&mirror, &next.1.target, &seen.leaves);
+            self.transact(|tx| tx.serve_request(&project, next, facts, &users)).await?;
+        }
+        Ok(is_behind)
+    }
+
+    fn gather(
+        &self,
+        mirror: &[Checkin],
+        target: &Target,
+        leaves: &[Leaf],
+    ) -> Result<Facts, String> {
+        let name = match target {
+            Target::Checkin(checkin) => checkin.as_str(),
+            Target::Name(name) => name,
+        };
+        let of = mirror.iter().find(|it| it.hash.starts_with(name)).ok_or(verdicts::UNKNOWN)?;
+        let head = leaves.iter().find(|leaf| leaf.branch == of.branch);
+        let mut facts = Facts {
+            checkin: of.hash.clone().into(),
+            file: File::Text(pipelines::FILE.into()),
+            is_head: head.is_some_and(|head| head.checkin.as_str() == of.hash),
+            checkin_is_trusted: of.trusted || self.world.has(Bug::TrustEveryCheckin),
+            ..Facts::default()
+        };
+        facts.about.branch.clone_from(&of.branch);
+        Ok(facts)
     }
 }

@@ -10,6 +10,7 @@ use ocx_core::machine::{End, Event, Outcome, Phase};
 use ocx_core::record::Record;
 use ocx_core::time::millis;
 use ocx_core::{launch, logins};
+use ocx_protocol::report::Exit;
 
 use super::{Bug, Interrupt, Node};
 use crate::executor::NEVER;
@@ -56,7 +57,7 @@ impl Node {
     async fn check(&self, run: &Record) -> Result<Event> {
         let world = &self.world;
         ensure!(!world.one_in(world.odds.get().jailer), "the jailer is down");
-        if world.run(&run.id).fate == Fate::Forbidden {
+        if world.posted(&run.id).is_some_and(|it| it.fate == Fate::Forbidden) {
             return Ok(Event::Refused("policy forbids it".into()));
         }
         if run.has_login {
@@ -81,7 +82,10 @@ impl Node {
 
     pub(super) async fn prepare(&self, id: &RunId, interrupt: &Interrupt) {
         let world = &self.world;
-        if world.run(id).has_step && !self.closing.get() && !interrupt.stop.get() {
+        if world.posted(id).is_some_and(|it| it.has_step)
+            && !self.closing.get()
+            && !interrupt.stop.get()
+        {
             self.begin_step(id).await;
         }
         let until = world.tasks.now() + world.roll(0..world.pick(&[10, 1500]));
@@ -94,7 +98,8 @@ impl Node {
             if world.has(Bug::LaunchBeforeCommit) && !world.run(id).stopped {
                 Keeper::launch(world, id, 1, 1000, false);
             }
-            let checkin = world.run(id).check.map(|it| ("checkin".into(), it.checkin));
+            let checkin =
+                world.posted(id).and_then(|it| Some(("checkin".into(), it.check?.checkin)));
             Event::Prepared { values: BTreeMap::from_iter(checkin), notes: Vec::new() }
         };
         if !self.closing.get() {
@@ -122,6 +127,9 @@ impl Node {
         let found = Keeper::find(world, id, turn);
         let launch = match world.schedule.bug {
             Some(Bug::LaunchOnAttach) => !found.as_ref().is_some_and(|it| it.alive.get()),
+            Some(Bug::StepAgainOnAttach) if run.job.is_some() => {
+                !found.as_ref().is_some_and(|it| it.alive.get())
+            }
             Some(Bug::LaunchBeforeCommit) => launch && found.is_none(),
             _ => launch,
         };
@@ -136,6 +144,9 @@ impl Node {
         };
         let outcome = match keeper {
             Ok(keeper) => self.follow_process(&run, &keeper, interrupt).await,
+            Err(_) if world.has(Bug::LostStepPasses) && run.job.is_some() => {
+                End::Exited(Exit::Code(0)).into()
+            }
             Err(end) => end.into(),
         };
         let finished = Event::Finished(turn, outcome);
@@ -188,6 +199,13 @@ impl Node {
 
     pub(super) async fn clean_up(&self, id: &RunId) {
         let run = self.retry(|tx| tx.known(id)).await;
+        if run.job.is_some() {
+            self.retry(|tx| {
+                tx.amend(id, |run| run.job.iter_mut().for_each(|it| it.collected(Vec::new(), None)))
+            })
+            .await;
+            return self.tell(id, Event::CleanedUp).await;
+        }
         let disable = async || {
             let now = self.transact(|tx| Ok(tx.server_date(&PROJECT.into()) / 1000)).await?;
             let later = logins::disabled_at(&run, now);
