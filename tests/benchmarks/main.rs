@@ -35,7 +35,7 @@ const ROWS: &[(&str, &str, fn())] = &[
     ("sessions", "growth: 50 and 500 idle sessions", growth::sessions),
     ("history", "growth: 10,000 and 100,000 ended runs", growth::history),
     ("nodes", "growth: 2 and 20 nodes", growth::nodes),
-    ("locks", "web posts that fail beside a node, and with none", locks::count),
+    ("locks", "web posts that fail beside three busy nodes, and with none", locks::count),
 ];
 
 fn main() -> ExitCode {

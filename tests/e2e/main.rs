@@ -23,6 +23,7 @@ mod operator;
 mod ordinary;
 mod outages;
 mod outliving;
+mod pace;
 mod pipelines;
 mod proxy;
 mod pushers;

@@ -141,6 +141,7 @@ impl Relay {
         let mishap = self.mishaps.befalling(&request);
         match mishap {
             Some(Mishap::BadGateway) => return client.write_all(BAD_GATEWAY.as_bytes()),
+            Some(Mishap::Answer(head)) => return write!(client, "HTTP/1.0 {head}\r\n\r\n"),
             Some(Mishap::Stall) => {
                 self.mishaps.wait_for_the_end();
                 return Ok(());
@@ -155,6 +156,13 @@ impl Relay {
         }
         match mishap {
             Some(Mishap::DroppedReply) => return Ok(()),
+            Some(Mishap::Trickle) => {
+                client.write_all(reply.head.as_bytes())?;
+                return reply.body.iter().try_for_each(|byte| {
+                    thread::sleep(std::time::Duration::from_secs(1));
+                    client.write_all(&[*byte])
+                });
+            }
             Some(Mishap::HalfAReply) => reply.body.truncate(reply.body.len() / 2),
             _ => {}
         }

@@ -19,6 +19,10 @@ pub enum Mishap {
     BadGateway,
     /// The connection stays open, and nothing happens.
     Stall,
+    /// The client gets the reply's head, and then a byte of its body every second.
+    Trickle,
+    /// The client gets this head and no body.
+    Answer(&'static str),
 }
 
 pub(crate) const BAD_GATEWAY: &str = "HTTP/1.0 502 Bad Gateway\r\nContent-Type: text/html\r\n\r\n\

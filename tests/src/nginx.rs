@@ -21,9 +21,14 @@ pub struct Nginx {
 impl Nginx {
     /// `lab` must serve HTTPS below a sub-path, and lends its certificate. `None` without nginx.
     pub fn in_front_of(lab: &Lab) -> Option<Self> {
+        Self::in_front_with(lab, "")
+    }
+
+    /// The same with more directives. `limit_req` can name the zone `two_a_second`.
+    pub fn in_front_with(lab: &Lab, directives: &str) -> Option<Self> {
         let behind = lab.server.front.address();
         let pass = format!("proxy_pass https://{behind}; proxy_set_header Host $http_host;");
-        Self::serving(lab, &format!("location /demo {{ {pass} }}"))
+        Self::serving(lab, &format!("location /demo {{ {pass} {directives} }}"))
     }
 
     /// The same with any `location` block. Without nginx it says that the test is skipped.
@@ -42,6 +47,7 @@ impl Nginx {
             "daemon off; master_process off; pid pid; events {{}}
              http {{
                  {temporary} access_log /dev/stderr; gzip on;
+                 limit_req_zone $binary_remote_addr zone=two_a_second:1m rate=2r/s;
                  server {{
                      listen {listen} ssl;
                      ssl_certificate ../front.pem; ssl_certificate_key ../front.key;

@@ -24,6 +24,35 @@ pub enum Fault {
         /// How long nothing came.
         waited: Duration,
     },
+    /// The server sends its answer so slowly that it might never end.
+    #[error("cannot reach {url}: its answer trickles, at {bytes} bytes in {} s", .waited.as_secs())]
+    Trickles {
+        /// The server's address.
+        url: String,
+        /// How much came.
+        bytes: usize,
+        /// In how long.
+        waited: Duration,
+    },
+    /// The server, or a proxy in front of it, wants to be asked later.
+    #[error("{url} turns requests away: {why}; it may be asked again in {} s", .wait.as_secs() + 1)]
+    Busy {
+        /// The server's address.
+        url: String,
+        /// What it said.
+        why: Busy,
+        /// How long nothing will be sent to it.
+        wait: Duration,
+    },
+    /// A proxy's limit on the size of a request.
+    #[error(
+        "{url} refuses so large a request: HTTP 413; raise the limit of the proxy in front of it, \
+         which nginx calls client_max_body_size"
+    )]
+    TooLarge {
+        /// The server's address.
+        url: String,
+    },
     /// Redirects are never followed: they would carry the login elsewhere.
     #[error("{url} redirects to {to:?}: use the address that Fossil is served at")]
     Redirected {
@@ -80,6 +109,20 @@ pub enum Fault {
         /// The card's text.
         text: String,
     },
+}
+
+/// How a server has asked for fewer requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Busy {
+    /// 429.
+    #[error("HTTP 429, from a rate limit such as nginx's limit_req")]
+    TooMany,
+    /// Fossil's own 503.
+    #[error("HTTP 503, since its load is above Fossil's setting max-loadavg")]
+    Overloaded,
+    /// Any other 503.
+    #[error("HTTP 503, from an outage or a rate limit such as nginx's limit_req")]
+    Unavailable,
 }
 
 /// Why a server's certificate was refused.

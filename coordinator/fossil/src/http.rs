@@ -1,23 +1,31 @@
-//! HTTP and HTTPS to one server, with a time-out on every wait and no redirects.
+//! HTTP and HTTPS to one server, at its pace, with a time-out on every wait and no redirects.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
+use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderName};
-use hyper::{HeaderMap, Method, Request, StatusCode};
+use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::fault::{BadCertificate, Fault};
+use super::fault::{BadCertificate, Busy, Fault};
+use super::pace::{self, Pace};
 use super::url::BaseUrl;
+
+/// How long a request that is turned away goes on being sent again.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A body must bring this many bytes, or end, within each [`Timeout`] or [`LONGEST_PERIOD`].
+const LEAST_PROGRESS: usize = 16 << 10;
+const LONGEST_PERIOD: Duration = Duration::from_secs(60);
 
 /// How long one kind of request may stay silent. It doubles after each time-out, since Fossil says
 /// nothing while it compresses a large file, and falls back after an answer.
@@ -25,6 +33,11 @@ use super::url::BaseUrl;
 pub struct Timeout(AtomicU64);
 
 impl Timeout {
+    /// For a request that is too costly to give up and repeat.
+    pub fn longest() -> Self {
+        Self(AtomicU64::new(5))
+    }
+
     fn wait(&self) -> Duration {
         Duration::from_secs(15 << self.0.load(Ordering::Relaxed).min(5))
     }
@@ -70,6 +83,7 @@ pub fn connector(
 pub struct Http {
     url: BaseUrl,
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    pace: Arc<Pace>,
 }
 
 impl Http {
@@ -77,8 +91,9 @@ impl Http {
     pub fn new(url: BaseUrl, ca_file: Option<&Path>) -> anyhow::Result<Self> {
         let client = Client::builder(TokioExecutor::new())
             .http1_max_buf_size(64 * 1024)
+            .http1_title_case_headers(true)
             .build(connector(&url, ca_file)?);
-        Ok(Self { url, client })
+        Ok(Self { pace: Pace::of(&url), url, client })
     }
 
     /// The server's address.
@@ -86,7 +101,8 @@ impl Http {
         &self.url
     }
 
-    /// Sends a GET, or a POST if there is a body, to `path` below the server's address.
+    /// Sends a GET, or a POST if there is a body, to `path` below the server's address. No
+    /// answer is 429 or 503: the request is sent again, and in the end the fault is [`Fault::Busy`].
     pub async fn send(
         &self,
         path: &str,
@@ -94,10 +110,49 @@ impl Http {
         body: Option<Vec<u8>>,
         timeout: &Timeout,
     ) -> Result<Answer<'_>, Fault> {
+        let (body, deadline) = (body.map(Bytes::from), Instant::now() + PATIENCE);
+        let busy = |(why, wait)| Fault::Busy { url: self.url.to_string(), why, wait };
+        loop {
+            let sent = self.pace.turn(deadline).await.map_err(busy)?;
+            let period = timeout.wait().min(LONGEST_PERIOD);
+            let (head, rest) = self.once(path, headers, body.clone(), timeout).await?.into_parts();
+            let (status, headers, progress) = (head.status, head.headers, Default::default());
+            let answer = Answer { http: self, status, headers, body: rest, period, progress };
+            let phrase = head.extensions.get().map_or(&[][..], ReasonPhrase::as_bytes);
+            // Only a 503 in Fossil's or nginx's own words shows that the request got no further.
+            let (why, is_untouched) = match (status.as_u16(), phrase) {
+                (429, _) => (Busy::TooMany, true),
+                (503, b"Server Overload") => (Busy::Overloaded, true),
+                (503, _) => (Busy::Unavailable, phrase == b"Service Temporarily Unavailable"),
+                _ => {
+                    self.pace.served(sent);
+                    return Ok(answer);
+                }
+            };
+            let wait =
+                pace::retry_after(answer.header(header::RETRY_AFTER), answer.header(header::DATE));
+            self.pace.refused(sent, why, wait);
+            // A sync does no harm twice, but a form would post twice.
+            if !(is_untouched || body.is_none() || path == "/xfer") {
+                return Err(answer.fault());
+            }
+        }
+    }
+
+    async fn once(
+        &self,
+        path: &str,
+        headers: &[(HeaderName, &str)],
+        body: Option<Bytes>,
+        timeout: &Timeout,
+    ) -> Result<Response<Incoming>, Fault> {
         let mut request = Request::builder()
             .method(if body.is_some() { Method::POST } else { Method::GET })
-            .uri(format!("{}{path}", self.url))
-            .header(header::USER_AGENT, concat!("ocx/", env!("CARGO_PKG_VERSION")));
+            .uri(format!("{}{path}", self.url));
+        if !headers.iter().any(|(name, _)| name == header::USER_AGENT) {
+            request =
+                request.header(header::USER_AGENT, concat!("ocx/", env!("CARGO_PKG_VERSION")));
+        }
         for (name, value) in headers {
             request = request.header(name, *value);
         }
@@ -110,8 +165,7 @@ impl Http {
             return Err(self.stalled(wait));
         };
         timeout.0.store(0, Ordering::Relaxed);
-        let (head, body) = sent.map_err(|cause| self.unreachable(&cause))?.into_parts();
-        Ok(Answer { http: self, status: head.status, headers: head.headers, body, wait })
+        sent.map_err(|cause| self.unreachable(&cause))
     }
 
     /// A fault for an answer that Fossil would not give.
@@ -156,7 +210,9 @@ pub struct Answer<'a> {
     /// The headers.
     pub headers: HeaderMap,
     body: Incoming,
-    wait: Duration,
+    period: Duration,
+    /// The bytes that have come in this period, and how long they were waited for.
+    progress: (usize, Duration),
 }
 
 impl Answer<'_> {
@@ -170,6 +226,8 @@ impl Answer<'_> {
         let url = self.http.url.to_string();
         if self.status.is_redirection() {
             Fault::Redirected { url, to: self.header(header::LOCATION).to_owned() }
+        } else if self.status == StatusCode::PAYLOAD_TOO_LARGE {
+            Fault::TooLarge { url }
         } else if self.status.is_server_error() {
             Fault::Unreachable { url, cause: format!("HTTP {}", self.status), certificate: None }
         } else {
@@ -179,12 +237,21 @@ impl Answer<'_> {
 
     /// The next piece of the body.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Fault> {
-        match tokio::time::timeout(self.wait, self.body.frame()).await {
-            Err(_) => Err(self.http.stalled(self.wait)),
-            Ok(None) => Ok(None),
-            Ok(Some(Err(cause))) => Err(self.http.unreachable(&cause)),
-            Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
-        }
+        let ((bytes, waited), began) = (self.progress, Instant::now());
+        let left = self.period.saturating_sub(waited);
+        let piece = match tokio::time::timeout(left, self.body.frame()).await {
+            Err(_) if bytes == 0 => return Err(self.http.stalled(self.period)),
+            Err(_) => {
+                let url = self.http.url.to_string();
+                return Err(Fault::Trickles { url, bytes, waited: self.period });
+            }
+            Ok(None) => return Ok(None),
+            Ok(Some(Err(cause))) => return Err(self.http.unreachable(&cause)),
+            Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+        };
+        let progress = (bytes + piece.len(), waited + began.elapsed());
+        self.progress = if progress.0 < LEAST_PROGRESS { progress } else { Default::default() };
+        Ok(Some(piece))
     }
 
     /// The whole body, if it is no longer than `limit`.

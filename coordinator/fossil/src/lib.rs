@@ -9,6 +9,8 @@ mod fault;
 #[cfg(feature = "client")]
 pub mod http;
 mod names;
+#[cfg(feature = "client")]
+pub mod pace;
 pub mod pages;
 #[cfg(feature = "repository")]
 pub mod repository;
@@ -22,7 +24,7 @@ pub mod users;
 pub mod web;
 
 pub use about::{About, FileAt, Signed};
-pub use fault::{BadCertificate, Fault};
+pub use fault::{BadCertificate, Busy, Fault};
 pub use names::{Checkin, Leaf, Login};
 
 /// Property tests give the same cases on every run.

@@ -53,7 +53,12 @@ impl Web {
     pub async fn admits_strangers(http: &Http) -> Result<bool, Fault> {
         let stranger = Self::resume(http.clone(), "nobody", SecretString::default());
         match stranger.users().await {
-            Err(fault @ (Fault::Unreachable { .. } | Fault::Stalled { .. })) => Err(fault),
+            Err(
+                fault @ (Fault::Unreachable { .. }
+                | Fault::Stalled { .. }
+                | Fault::Trickles { .. }
+                | Fault::Busy { .. }),
+            ) => Err(fault),
             users => Ok(users.is_ok()),
         }
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ocx_core::backoff::Backoff;
+use ocx_fossil::Fault;
 
 /// What is wrong now, by the task that met it.
 #[derive(Clone, Debug, Default)]
@@ -69,7 +70,11 @@ impl Retry<'_> {
             tracing::warn!("{text}; trying again until it works");
         }
         self.troubles.0.borrow_mut().insert(self.task.clone(), text);
-        Duration::from_millis(fastrand::u64(self.backoff.failed()))
+        let pause = Duration::from_millis(fastrand::u64(self.backoff.failed()));
+        match error.downcast_ref() {
+            Some(Fault::Busy { wait, .. }) => pause.max(*wait),
+            _ => pause,
+        }
     }
 
     /// Notes a success.

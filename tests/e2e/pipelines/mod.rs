@@ -1,6 +1,6 @@
 //! Pipelines: a project's own `ocx.toml`, as committers and members meet it on the server.
 
-mod board;
+pub mod board;
 mod commands;
 mod gate;
 mod jobs;

@@ -118,6 +118,9 @@ pub struct ProjectConfig {
     /// How often an idle node looks for news.
     #[serde(default = "one_second")]
     pub poll: Span,
+    /// How often it looks while something is going on, unless `poll` is more often.
+    #[serde(default = "fifth_of_a_second")]
+    pub fast_poll: Span,
     /// Each allowed `process.user`.
     #[serde(default)]
     pub user: BTreeMap<String, UserConfig>,
@@ -150,6 +153,10 @@ pub struct UserConfig {
     pub homes: Vec<Absolute>,
     /// The branches whose runs may save its caches.
     pub cache_branches: Branches,
+}
+
+fn fifth_of_a_second() -> Span {
+    Span(Duration::from_millis(200))
 }
 
 fn one_second() -> Span {
@@ -236,11 +243,12 @@ impl Config {
                 "project.{name}.login: {:?} is empty or holds white space, so it has no receipts",
                 project.login
             );
-            ensure!(
-                project.poll.0 >= Duration::from_millis(100),
-                "project.{name}.poll: {} is too often for the server; the least is \"100ms\"",
-                project.poll
-            );
+            for (key, span) in [("poll", project.poll), ("fast_poll", project.fast_poll)] {
+                ensure!(
+                    span.0 >= Duration::from_millis(100),
+                    "project.{name}.{key}: {span} is too often for the server; the least is \"100ms\""
+                );
+            }
             project
                 .trigger
                 .keys()

@@ -129,6 +129,9 @@ impl Node {
             AfterCommit::Push(name) => {
                 self.runner.projects.get(&name).into_iter().for_each(|it| it.to_push.notify_one());
             }
+            AfterCommit::PushSoon(name) => {
+                let _ = self.runner.projects.get(&name).map(|it| it.to_push_soon.notify_one());
+            }
             AfterCommit::Checked(name) => {
                 self.runner.projects.get(&name).into_iter().for_each(|it| it.to_board.notify_one());
             }

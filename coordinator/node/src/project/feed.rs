@@ -13,16 +13,19 @@ use super::receipts;
 use super::served::Project;
 use crate::clock;
 use crate::store::Mark;
+use ocx_core::config::ProjectConfig;
 use ocx_core::pulls::{self, Pulls};
 use ocx_core::time::millis;
 use ocx_fossil::artifact::{self, Artifact, MAX_ARTIFACT};
 use ocx_fossil::cards::Reply;
+use ocx_fossil::pace::Pace;
+use ocx_fossil::pages::Item;
 use ocx_fossil::users::NODE_MARK;
 
-/// The longest time between two looks while anything is going on.
-const ALERT_POLL: Duration = Duration::from_millis(200);
-/// How long an arrival keeps the node alert.
+/// How long news that was pressing keeps the node alert.
 const ALERT_FOR: Duration = Duration::from_secs(60);
+/// While the server is being spared, looks take one in so many of the requests that it may get.
+const SLOW_SHARE: u32 = 4;
 /// The most new entries of the feed that are read one by one; more get a pull.
 const MAX_PEEKS: usize = 8;
 
@@ -31,7 +34,7 @@ pub async fn follow(project: &Project) {
     let retry = || project.troubles.retry(format!("following {}", project.name));
     retry().until_done(async || begin(project).await).await;
     let (pulls, began) = (Pulls::default(), Instant::now());
-    let mut feed = Feed { project, shown: None, pulls, began, arrived: None };
+    let mut feed = Feed { project, shown: None, pulls, began, arrived: None, is_slowed: false };
     let mut retry = retry();
     loop {
         let began = Instant::now();
@@ -102,15 +105,22 @@ struct Feed<'a> {
     pulls: Pulls,
     /// The zero of the times that `pulls` is told.
     began: Instant,
+    /// When news was last pressing.
     arrived: Option<Instant>,
+    is_slowed: bool,
 }
 
 impl Feed<'_> {
     /// One look, and all that follows from it. Returns the time until the next.
     async fn turn(&mut self) -> Result<Duration> {
         let project = self.project;
-        let poll = project.config()?.poll.0;
-        self.look(poll).await?;
+        let (poll, fast_poll) = self.polls(&project.config()?);
+        // A feed that fails brings no extra pulls, but the regular ones go on without it.
+        let items = project.with_link(async |link| Ok(link.web.feed().await?)).await;
+        match &items {
+            Ok(items) => self.look(items.as_deref().unwrap_or_default(), poll).await?,
+            Err(_) => drop(self.pull(false, pulls::EVERY, &[]).await?),
+        }
         let more = project.with_link(async |link| receipts::verify(project, link).await).await?;
         let was_open = *project.open.borrow();
         let (open, live) = project
@@ -124,40 +134,68 @@ impl Feed<'_> {
         if open && !was_open {
             project.open.send_replace(true);
         }
+        items?;
         let alert = live || self.arrived.is_some_and(|at| at.elapsed() < ALERT_FOR);
         Ok(match (more, alert) {
             (true, _) => Duration::ZERO,
-            (false, true) => poll.min(ALERT_POLL),
+            (false, true) => fast_poll,
             (false, false) => poll,
         })
     }
 
-    async fn look(&mut self, poll: Duration) -> Result<()> {
-        let project = self.project;
-        let items = project.with_link(async |link| Ok(link.web.feed().await?)).await?;
-        let items = items.unwrap_or_default();
+    /// The time between two looks: when the node is idle, and when it is alert.
+    fn polls(&mut self, config: &ProjectConfig) -> (Duration, Duration) {
+        let (url, slowed) = (&config.url, Pace::of(&config.url).slowed());
+        match (std::mem::replace(&mut self.is_slowed, slowed.is_some()), slowed) {
+            (false, Some((_, why))) => tracing::warn!(
+                "{url} gets fewer requests for some minutes: {why}; if this recurs, exempt the node \
+                 from the limit, or raise project.{}.poll and fast_poll",
+                self.project.name
+            ),
+            (true, None) => tracing::info!("{url} gets requests at the usual rate again"),
+            _ => {}
+        }
+        let least = slowed.map_or(Duration::ZERO, |(gap, _)| gap * SLOW_SHARE);
+        (config.poll.0.max(least), config.poll.0.min(config.fast_poll.0).max(least))
+    }
+
+    async fn look(&mut self, items: &[Item], poll: Duration) -> Result<()> {
         let blind = items.iter().all(|item| item.in_future);
-        let shown: Vec<String> = items.into_iter().map(|item| item.hash).collect();
+        let shown: Vec<String> = items.iter().map(|item| item.hash.clone()).collect();
         let news = self.shown.as_ref() != Some(&shown) && self.is_pressing(&shown).await?;
         let every = if blind { poll.min(pulls::EVERY) } else { pulls::EVERY };
-        if self.pulls.begin(news, every, millis(self.began.elapsed())) {
-            if project.with_link(async |link| fetch(project, link, &shown).await).await? {
-                self.arrived = Some(Instant::now());
-            }
-            self.pulls.finish(millis(self.began.elapsed()));
-            if shown.is_empty() {
-                // An expired session sees an empty feed. This renews it.
-                project.with_link(async |link| Ok(link.web.users().await?)).await?;
-            }
+        let came = self.pull(news, every, &shown).await?;
+        if came == Some(true) && (news || blind) {
+            self.arrived = Some(Instant::now());
+        }
+        if came.is_some() && shown.is_empty() {
+            // An expired session sees an empty feed. This renews it.
+            self.project.with_link(async |link| Ok(link.web.users().await?)).await?;
         }
         self.shown = Some(shown);
         Ok(())
     }
 
+    /// Fetches if that is due, and then gives whether anything came.
+    async fn pull(
+        &mut self,
+        news: bool,
+        every: Duration,
+        hints: &[String],
+    ) -> Result<Option<bool>> {
+        let project = self.project;
+        if !self.pulls.begin(news, every, millis(self.began.elapsed())) {
+            return Ok(None);
+        }
+        let came = project.with_link(async |link| fetch(project, link, hints).await).await?;
+        self.pulls.finish(millis(self.began.elapsed()));
+        Ok(Some(came))
+    }
+
     /// Whether the feed names something new that cannot wait for the next regular pull. Ordinary talk
     /// can: a pull after each post would meet the next one. Reading it here holds no lock, and decides
     /// nothing else, since this page also gives posts that a moderator holds.
-    async fn is_pressing(&mut self, shown: &[String]) -> Result<bool> {
+    async fn is_pressing(&self, shown: &[String]) -> Result<bool> {
         let project = self.project;
         let mut hashes = shown.to_vec();
         hashes.retain(|hash| self.shown.as_ref().is_none_or(|before| !before.contains(hash)));
@@ -170,7 +208,6 @@ impl Feed<'_> {
             return Ok(true);
         }
         for hash in unseen {
-            self.arrived = Some(Instant::now());
             let peek = async |link: &Link| {
                 Ok(link.web.get(&format!("/raw/{hash}")).await?.bytes(MAX_ARTIFACT).await?)
             };

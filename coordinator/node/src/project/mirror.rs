@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ocx_core::machine::End;
+use ocx_fossil::http::Http;
 use ocx_fossil::repository;
 use ocx_protocol::report::Exit;
 use rusqlite::Connection;
@@ -16,10 +17,11 @@ use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
 use super::logins::{self, Account};
+use super::relay::Relay;
 use super::served::Project;
 use super::shelves::Shelves;
 use super::turns::Turns;
-use crate::config::{authorities, find_fossil};
+use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
 use crate::keeper::{Spec, Target};
 use crate::tasks::blocking;
@@ -158,10 +160,12 @@ impl Mirror {
         }
         let password = login.password.expose_secret();
         let url = config.url.with_credentials(&format!("{}:{password}", login.in_url()));
-        let arguments = [before, &["--once", &url], after].concat().join("\n") + "\n";
+        let relay = Relay::open(Http::new(config.url.clone(), config.ca_file.as_deref())?).await?;
+        let (url, proxy) = (url.replacen("https://", "http://", 1), relay.address()?);
+        let arguments = [before, &["--once", "--proxy", &proxy, &url], after].concat();
+        let arguments = arguments.join("\n") + "\n";
         let home = self.home().display().to_string();
-        let mut env = vec![("FOSSIL_HOME".into(), home.clone()), ("USER".into(), "ocx".into())];
-        env.extend(authorities(&config).map(|file| ("SSL_CERT_FILE".into(), file)));
+        let env = vec![("FOSSIL_HOME".into(), home.clone()), ("USER".into(), "ocx".into())];
         let program = find_fossil(&self.project.node_config.get())?.display().to_string();
         let target = Target::Unconfined {
             command: vec![program, "--args".into(), "-".into()],
@@ -170,9 +174,14 @@ impl Mirror {
         };
         let spec = Spec::helper(target, time, vec![password.to_owned()]);
         let never = std::future::pending::<()>();
-        let outcome = Keeper::once(&self.home().join("keeper"), spec, arguments, never).await?;
+        let keeper = self.home().join("keeper");
+        let (outcome, fault) = relay.during(Keeper::once(&keeper, spec, arguments, never)).await;
+        let outcome = outcome?;
         self.has_login.set(outcome.end == End::Exited(Exit::Code(0)));
         self.timeouts.update(|count| if outcome.end == End::TimedOut { count + 1 } else { 0 });
+        if let Some(fault) = fault {
+            bail!("the mirror of {} cannot {}: {fault}", project.name, before[0]);
+        }
         let why = match &outcome.end {
             End::Exited(Exit::Code(0)) => return Ok(outcome.last_words()),
             End::TimedOut => {

@@ -10,6 +10,7 @@ mod mirror;
 pub mod outbox;
 mod receipts;
 mod registry;
+mod relay;
 mod served;
 mod shelves;
 pub mod triggers;

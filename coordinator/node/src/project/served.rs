@@ -45,6 +45,8 @@ pub struct Project {
     pub to_board: Notify,
     /// Its outbox may have grown.
     pub to_push: Notify,
+    /// The same, by something that can wait a moment.
+    pub to_push_soon: Notify,
     link: Mutex<Option<Rc<Link>>>,
     link_is_stale: Cell<bool>,
 }
@@ -74,6 +76,7 @@ impl Project {
             zone: 0.into(),
             settings: RefCell::default(),
             to_push: Notify::new(),
+            to_push_soon: Notify::new(),
             to_board: Notify::new(),
             link: None.into(),
             link_is_stale: false.into(),

@@ -23,6 +23,7 @@ mod triggers;
 pub use self::feed::Mark;
 pub use self::handle::Handle;
 pub use self::inbox::BATCH;
+pub use self::outbox::Unsent;
 pub use self::pipelines::Seen;
 pub use self::reader::{Found, Item, Reader, Series, Source, Standing, Window};
 pub use self::sweep::{Leftover, out_of_disk};

@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::{Event, Say};
+use ocx_core::machine::{Event, Phase, Say};
 use ocx_core::posts;
 use ocx_core::record::{NotRelayed, Record};
 use ocx_fossil::Login;
@@ -14,6 +14,17 @@ use super::transaction::{AfterCommit, Tx};
 
 /// About the most bytes in one push.
 const MAX_PUSH: usize = 512 << 10;
+
+/// What one push takes from an outbox.
+#[derive(Debug, Default)]
+pub struct Unsent {
+    /// The number of each artifact.
+    pub seqs: Vec<i64>,
+    /// Their bytes.
+    pub artifacts: Vec<Vec<u8>>,
+    /// Whether more had to be left out.
+    pub is_full: bool,
+}
 
 impl Tx<'_> {
     /// Notes how many milliseconds the server's clock is ahead of this machine's.
@@ -26,26 +37,31 @@ impl Tx<'_> {
         self.now.date + self.transient.skew.get(project).unwrap_or(&0)
     }
 
-    /// The oldest artifacts of the project's outbox, and the number of the last of them.
-    pub fn unsent(&self, project: &ProjectName) -> Result<(Vec<Vec<u8>>, i64)> {
+    /// The oldest artifacts of the project's outbox whose numbers are `wanted`.
+    pub fn unsent(&self, project: &ProjectName, wanted: impl Fn(i64) -> bool) -> Result<Unsent> {
         let sql = "SELECT seq, bytes FROM outbox WHERE project = ? ORDER BY seq";
         let mut statement = self.db.prepare_cached(sql)?;
         let mut rows = statement.query([project.as_str()])?;
-        let (mut artifacts, mut last, mut size) = (Vec::new(), 0, 0);
-        while size < MAX_PUSH
+        let (mut unsent, mut size) = (Unsent::default(), 0);
+        while !unsent.is_full
             && let Some(row) = rows.next()?
         {
-            let bytes: Vec<u8> = row.get(1)?;
-            (last, size) = (row.get(0)?, size + bytes.len());
-            artifacts.push(bytes);
+            let seq = row.get(0)?;
+            if wanted(seq) {
+                let bytes: Vec<u8> = row.get(1)?;
+                size += bytes.len();
+                unsent.seqs.push(seq);
+                unsent.artifacts.push(bytes);
+                unsent.is_full = size >= MAX_PUSH;
+            }
         }
-        Ok((artifacts, last))
+        Ok(unsent)
     }
 
     /// Forgets what the server has taken.
-    pub fn sent(&mut self, project: &ProjectName, last: i64) -> Result<()> {
-        self.execute("DELETE FROM outbox WHERE project = ? AND seq <= ?", (project.as_str(), last))
-            .map(drop)
+    pub fn sent(&mut self, seqs: &[i64]) -> Result<()> {
+        let sql = "DELETE FROM outbox WHERE seq = ?";
+        seqs.iter().try_for_each(|seq| self.execute(sql, [seq]).map(drop))
     }
 
     /// How many artifacts of the project wait to be pushed.
@@ -63,7 +79,7 @@ impl Tx<'_> {
         let bytes = posts::below(&mut record, &user, date, &report::relayed(text))
             .context("it has no thread")?;
         // Not marked as seen: other sessions of this node hear it through the feed.
-        let hash = self.send(&record.project, &bytes)?;
+        let hash = self.send(&record.project, &bytes, AfterCommit::Push)?;
         self.save(&record)?;
         self.apply(id, Event::Posted)?;
         Ok(Ok(hash))
@@ -77,7 +93,13 @@ impl Tx<'_> {
         let text = posts::text(self.config, self.secret, record, say);
         let (login, date) = (self.login(&record.project)?, self.server_date(&record.project));
         let bytes = posts::below(record, &login, date, &text).context("it has no thread")?;
-        self.send_own(&record.project, &bytes).map(drop)
+        let is_progress = match say {
+            Say::Queued(_) | Say::Preparing(_) | Say::Started(..) => true,
+            Say::Logs(..) => matches!(record.state.phase, Phase::Ending(_)),
+            Say::Note(_) | Say::Files(_) | Say::Ended(..) => false,
+        };
+        let send = if is_progress { Self::send_own_soon } else { Self::send_own };
+        send(self, &record.project, &bytes).map(drop)
     }
 
     /// Answers a post that is no run of this node's.
@@ -94,13 +116,24 @@ impl Tx<'_> {
 
     /// Sends an artifact that the node need not fetch back. Gives its hash.
     pub(super) fn send_own(&mut self, project: &ProjectName, bytes: &[u8]) -> Result<String> {
-        let hash = self.send(project, bytes)?;
+        let hash = self.send(project, bytes, AfterCommit::Push)?;
         self.see(project, &hash).map(|_| hash)
     }
 
-    fn send(&mut self, project: &ProjectName, bytes: &[u8]) -> Result<String> {
+    /// The same for one that may wait a moment, to share a push with what follows.
+    pub(super) fn send_own_soon(&mut self, project: &ProjectName, bytes: &[u8]) -> Result<String> {
+        let hash = self.send(project, bytes, AfterCommit::PushSoon)?;
+        self.see(project, &hash).map(|_| hash)
+    }
+
+    fn send(
+        &mut self,
+        project: &ProjectName,
+        bytes: &[u8],
+        when: fn(ProjectName) -> AfterCommit,
+    ) -> Result<String> {
         self.execute("INSERT INTO outbox(project, bytes) VALUES(?, ?)", (project.as_str(), bytes))?;
-        self.after.push(AfterCommit::Push(project.clone()));
+        self.after.push(when(project.clone()));
         Ok(artifact::hash_of(bytes))
     }
 

@@ -33,6 +33,8 @@ pub enum AfterCommit {
     Work(Box<Record>, Work),
     /// This project's outbox has grown.
     Push(ProjectName),
+    /// The same, by something that more is likely to follow at once.
+    PushSoon(ProjectName),
     /// One of this project's checks has changed.
     Checked(ProjectName),
     /// One of them has come to this verdict.

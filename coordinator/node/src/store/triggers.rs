@@ -134,7 +134,8 @@ impl Tx<'_> {
         };
         let run = config.run_for(&leaf.branch, &leaf.checkin);
         let (thread, date, text) = (Thread::Forum(root.clone()), now.max(after + 1), run.to_post());
-        let hash = self.send_own(project, &artifact::reply(&thread, &root, login, date, &text))?;
+        let hash =
+            self.send_own_soon(project, &artifact::reply(&thread, &root, login, date, &text))?;
         let row = [key[0], key[1], key[2], &root, &hash];
         self.execute("REPLACE INTO trigger_thread VALUES(?, ?, ?, ?, ?)", row)?;
 

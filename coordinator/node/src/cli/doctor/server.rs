@@ -14,6 +14,8 @@ use ocx_core::config::ProjectConfig;
 use ocx_fossil::Fault;
 use ocx_fossil::cards::Reply;
 use ocx_fossil::http::{Http, connector};
+use ocx_fossil::pace::Pace;
+use ocx_fossil::pages::Item;
 use ocx_fossil::sync::Sync;
 use ocx_fossil::url::BaseUrl;
 use ocx_fossil::users::Users;
@@ -21,6 +23,8 @@ use ocx_fossil::web::Web;
 
 /// What to do when certificate authorities cannot be read.
 const CA_FILE_FIX: &str = "give ca_file a PEM file that the node's user can read";
+/// What to do about 429 and 503.
+const BUSY_FIX: &str = "check again later; if it stays so, raise that limit or exempt this host";
 /// The seconds of difference at which Fossil's own client complains.
 const SKEW_WARNING: i64 = 10;
 /// With this much, a run's commit is soon dated before its parent, which Fossil refuses.
@@ -73,7 +77,11 @@ impl Doctor<'_> {
         if let Some(reply) = report.require(&check("sync"), pulled) {
             report.add(&check("version"), version(&reply));
             report.add(&check("clock"), skew(&reply, sent, clock::date() / 1000));
-            report.add(&check("receipts"), receipts(&web, &reply).await);
+            let newest = web.feed().await;
+            let items = newest.iter().flatten().flatten();
+            let hashes = items.map(|item| item.hash.as_str()).chain(reply.offered.lines());
+            report.add(&check("receipts"), receipts(&web, hashes).await);
+            report.add(&check("feed"), feed(name, project, newest));
             self.check_ci(name, project, &users, &sync).await;
         } else {
             report.skip(&check("version, clock and receipts"));
@@ -94,9 +102,10 @@ async fn connect(
                 "give the server a valid certificate for that name; for a private authority, set \
                  ca_file"
             }
-            Fault::Unreachable { .. } | Fault::Stalled { .. } => {
+            Fault::Unreachable { .. } | Fault::Stalled { .. } | Fault::Trickles { .. } => {
                 "start the server, or correct `url`"
             }
+            Fault::Busy { .. } => BUSY_FIX,
             _ => "set `url` to the address that `fossil clone` takes",
         };
         failure(fault, fix)
@@ -113,6 +122,7 @@ async fn strangers(http: &Http) -> Finding {
             "serve it by `fossil server` without --localauth, not by `fossil ui`, and give `nobody` \
              neither `a` nor `s`",
         )),
+        Err(fault @ Fault::Busy { .. }) => Err(failure(fault, BUSY_FIX)),
         Err(fault) => Err(failure(fault, "see the server's log")),
     }
 }
@@ -135,6 +145,7 @@ async fn log_in(
             format!("{login} does not hold admin, so it cannot read receipts"),
             format!("give it the capability `a` at {url}/setup_ulist"),
         ),
+        Fault::Busy { .. } => failure(fault, BUSY_FIX),
         _ => failure(fault, "let /login and /setup_ulist reach Fossil, with their cookies"),
     };
     if !Web::finds_login(&http).await.map_err(problem)? {
@@ -196,13 +207,29 @@ fn skew(reply: &Reply, sent: i64, received: i64) -> Finding {
     }
 }
 
-async fn receipts(web: &Web, pulled: &Reply) -> Finding {
-    let problem =
-        |fault| failure(fault, "let /timeline.rss, /whatis and /setup_timeline reach Fossil");
+fn feed(name: &str, project: &ProjectConfig, read: Result<Option<Vec<Item>>, Fault>) -> Finding {
+    let found = match (read, Pace::of(&project.url).slowed()) {
+        (Ok(Some(_)), None) => return Ok("the node can look for news without a pull".into()),
+        (Ok(Some(_)), Some((_, why))) => {
+            return Err(warning(
+                format!("the server has turned requests away, which slows the node down: {why}"),
+                format!("exempt this host, or raise project.{name}.poll and fast_poll"),
+            ));
+        }
+        (Ok(None), _) => "it is blocked, so the node pulls at every poll, and each pull can make \
+                          someone's post fail"
+            .to_owned(),
+        (Err(fault), _) => {
+            format!("it fails, so the node finds news only every 10 s or more: {fault}")
+        }
+    };
+    Err(warning(found, format!("let {}/timeline.rss reach Fossil, with its cookie", project.url)))
+}
+
+async fn receipts(web: &Web, newest: impl Iterator<Item = &str>) -> Finding {
+    let problem = |fault| failure(fault, "let /whatis and /setup_timeline reach Fossil");
     web.zone().await.map_err(problem)?;
-    let newest = web.feed().await.map_err(problem)?.unwrap_or_default();
-    let newest = newest.iter().map(|item| item.hash.as_str());
-    for hash in newest.chain(pulled.offered.lines()).take(RECEIPTS) {
+    for hash in newest.take(RECEIPTS) {
         if let Some(receipt) = web.receipt(hash).await.map_err(problem)? {
             return Ok(format!("the server says that {hash:.10} came from {}", receipt.sender));
         }

@@ -151,7 +151,8 @@ impl Node {
     }
 
     async fn push_some(&self) -> Result<bool> {
-        let (mut artifacts, last) = self.transact(|tx| tx.unsent(&PROJECT.into())).await?;
+        let unsent = self.transact(|tx| tx.unsent(&PROJECT.into(), |_| true)).await?;
+        let (mut artifacts, seqs) = (unsent.artifacts, unsent.seqs);
         if artifacts.is_empty() {
             return Ok(false);
         }
@@ -168,12 +169,12 @@ impl Node {
             }
         }
         if self.world.has(Bug::ForgetBeforePush) {
-            self.transact(|tx| tx.sent(&PROJECT.into(), last)).await?;
+            self.transact(|tx| tx.sent(&seqs)).await?;
         }
         let push = self.world.request(move |world| {
             artifacts.iter().for_each(|bytes| server::receive_from_node(world, bytes));
         });
         push.await?;
-        self.transact(|tx| tx.sent(&PROJECT.into(), last)).await.map(|()| true)
+        self.transact(|tx| tx.sent(&seqs)).await.map(|()| true)
     }
 }

@@ -266,7 +266,7 @@ impl Node {
             self.world.busy_at.set(self.world.tasks.now());
             for job in self.jobs.take() {
                 match job {
-                    AfterCommit::Push(_) => self.to_push.ring(),
+                    AfterCommit::Push(_) | AfterCommit::PushSoon(_) => self.to_push.ring(),
                     AfterCommit::Checked(_) | AfterCommit::Judged(..) => {}
                     AfterCommit::Requested(_) if self.world.has(Bug::NoWakeOnRequest) => {}
                     AfterCommit::Requested(_) => self.to_trigger.ring(),
