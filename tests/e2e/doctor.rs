@@ -19,7 +19,7 @@ fn idle() -> Lab {
 }
 
 /// As under sudo.
-fn doctor(lab: &Lab) -> Said {
+pub fn doctor(lab: &Lab) -> Said {
     Said::by(lab.node().command(0).arg("doctor"))
 }
 
@@ -46,7 +46,7 @@ fn edit(file: &Path, from: &str, to: &str) {
 
 /// Requires a line that starts with `start` and holds `words`, and the exit code that goes with it.
 #[track_caller]
-fn assert_line(said: &Said, start: &str, words: &[&str]) {
+pub fn assert_line(said: &Said, start: &str, words: &[&str]) {
     let line = said.text.lines().find(|line| line.starts_with(&format!("{start}: ")));
     let line = line.unwrap_or_else(|| panic!("no {start:?} in:\n{}", said.text));
     assert!(words.iter().all(|word| line.contains(word)), "{line}");
@@ -70,7 +70,7 @@ fn a_sound_node_passes_as_root_and_as_its_user_and_nothing_is_left() {
         assert_eq!(files_below(&lab.node().state), [] as [&Path; 0]);
     }
     let syncs = lab.server.front.requests().iter().filter(|it| it.contains("/xfer")).count();
-    assert_eq!(syncs, 4);
+    assert_eq!(syncs, 6);
 }
 
 #[test]

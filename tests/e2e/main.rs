@@ -7,6 +7,7 @@ mod checkouts;
 mod children;
 mod client;
 mod crashes;
+mod deployments;
 mod disk;
 mod doctor;
 mod endings;

@@ -1,6 +1,6 @@
 //! What a login that may push can leave on a server must not run, or hold a node up.
 
-use ocx_tests::{Artifact, CheckIn, Lab, Order};
+use ocx_tests::{Artifact, CheckIn, Lab, Order, Thread};
 use sha1::{Digest, Sha1};
 
 const EARLIER: &str = "2026-01-01T00:00:00.000";
@@ -20,6 +20,26 @@ fn a_file_is_no_order_while_its_check_in_is_still_on_its_way() {
     lab.admin().pushes_cards(&format!("file {hash} {}\n{text}igot {checkin}\n", text.len()));
     lab.run(lab.post(&hash)).assert_refused(&["file", "post it anew"]);
     lab.settle();
+}
+
+#[test]
+fn an_old_phantom_holds_up_no_order_written_offline_and_shields_no_file() {
+    let lab = Lab::start();
+    let order = |word: &str| Order::shell(&format!("echo {word}")).to_string();
+    let post = |word| Artifact::thread_dated(EARLIER, "ada", &order(word));
+    let file = post("patch");
+    // What an interrupted push leaves: the names of a file and of its check-in.
+    lab.admin().pushes_cards(&format!("igot {}\nigot {}\n", file.hash(), "c".repeat(64)));
+    // More than a server asks for at once.
+    lab.user("bob").pushes_cards(&(0..600).map(|n| format!("igot {n:064}\n")).collect::<String>());
+
+    assert_eq!(lab.run(lab.admin().pushes(&post("offline"))).output(), "offline\n");
+    let Thread::Ticket(id) = lab.admin().opens_ticket("Soon.").thread else { unreachable!() };
+    let comment = Artifact::ticket_change(&id, "ada", "icomment", &order("ticket")).dated(EARLIER);
+    assert_eq!(lab.run(lab.admin().pushes(&comment)).output(), "ticket\n");
+
+    // That push is taken up again, and breaks off again.
+    lab.run(lab.admin().pushes(&file)).assert_refused(&["file", "post it anew"]);
 }
 
 #[test]

@@ -48,9 +48,20 @@ impl Artifact {
         Self::sealed(format!("D {}\n{tags}U {user}\n", now()))
     }
 
+    /// Closes a forum post and all its replies, claiming to be by `user`.
+    pub fn closing(post: &Post, user: &str) -> Self {
+        Self::sealed(format!("D {}\nT *closed {}\nU {user}\n", now(), post.hash))
+    }
+
     /// A cluster that names these hashes, which must be in order.
     pub fn cluster(hashes: impl Iterator<Item = String>) -> Self {
         Self::sealed(hashes.map(|hash| format!("M {hash}\n")).collect())
+    }
+
+    /// The same post or ticket change, claiming another date.
+    pub fn dated(self, date: &str) -> Self {
+        let (_, cards) = self.text.rsplit_once("Z ").unwrap().0.split_once('\n').unwrap();
+        Self::sealed(format!("D {date}\n{cards}"))
     }
 
     fn forum_post(links: &str, user: &str, text: &str) -> Self {

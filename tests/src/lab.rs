@@ -13,7 +13,7 @@ use crate::post::Post;
 use crate::process::Strays;
 use crate::server::Server;
 use crate::settings::Settings;
-use crate::tls::private_authority;
+use crate::tls::{private_authority, self_signed};
 
 /// May read, and post in the forum and on tickets without a moderator.
 const POSTER: &str = "ho234rnwc";
@@ -42,6 +42,7 @@ pub struct Setup {
     direct: bool,
     sub_path: bool,
     https: bool,
+    self_signed: Option<&'static str>,
 }
 
 impl Setup {
@@ -102,6 +103,13 @@ impl Setup {
         self
     }
 
+    /// Serves nodes over HTTPS, with a certificate that signs itself and is their `ca_file`.
+    /// `options` are more of `openssl req -x509`.
+    pub fn self_signed(mut self, options: &'static str) -> Self {
+        self.self_signed = Some(options);
+        self.https()
+    }
+
     /// Starts everything, and waits until it is ready.
     pub fn start(self) -> Lab {
         let lab = self.start_all_but_nodes();
@@ -123,7 +131,10 @@ impl Setup {
         make_dir(&dir.path().join("stand-ins/root"), 0o700);
         make_dir(&dir.path().join("stand-ins/local"), 0o755);
         let tls = self.https.then(|| {
-            let (authority, tls) = private_authority(dir.path());
+            let (authority, tls) = match self.self_signed {
+                Some(options) => self_signed(dir.path(), options),
+                None => private_authority(dir.path()),
+            };
             self.config.set("project.demo", &format!("ca_file = {authority:?}"));
             tls
         });

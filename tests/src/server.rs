@@ -187,6 +187,14 @@ impl Server {
         self.execute(&format!("INSERT INTO user(login, pw, cap, info, mtime) VALUES {rows}"));
     }
 
+    /// Changes one of its settings, or a part of its skin.
+    pub fn set(&self, name: &str, value: &str) {
+        let value = value.replace('\'', "''");
+        self.execute(&format!(
+            "REPLACE INTO config(name, value, mtime) VALUES('{name}', '{value}', now())"
+        ));
+    }
+
     /// Changes the repository behind the server's back, as its operator can.
     pub fn execute(&self, sql: &str) {
         let _turn = self.front.take_turn();

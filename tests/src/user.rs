@@ -215,7 +215,7 @@ impl<'lab> User<'lab> {
 
 /// `fields`, and the form's token if it has one.
 fn with_token<'a>(form: &'a str, fields: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
-    let token = form.split("name=\"csrf\" value=\"").nth(1).and_then(|it| it.split('"').next());
+    let token = form.rsplit_once("name=\"csrf\" value=\"").and_then(|it| it.1.split('"').next());
     [fields, token.map(|token| ("csrf", token)).as_slice()].concat()
 }
 

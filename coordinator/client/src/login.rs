@@ -15,7 +15,7 @@ use ocx_fossil::{BadCertificate, Fault};
 pub struct Login {
     /// The project's address; by default, the checkout's remote
     url: Option<String>,
-    /// Your login; by default, the last one used there, or the one in the checkout's remote
+    /// Your login or e-mail address; by default, the last one used there, or the one in the checkout's remote
     #[arg(short, long, value_name = "LOGIN")]
     user: Option<String>,
     /// Read the password from the first line of standard input
@@ -70,7 +70,9 @@ impl Login {
 
 /// Starts a session, and stores it.
 pub async fn renew(account: &mut Account, password: &SecretString) -> Result<()> {
-    let web = Web::log_in(account.http()?, &account.login, password).await.map_err(advise)?;
+    let web = Web::log_in_by_any_name(account.http()?, &account.login, password).await;
+    let web = web.map_err(advise)?;
+    web.login().clone_into(&mut account.login);
     web.cookie().expose_secret().clone_into(&mut account.cookie);
     account.save()
 }
@@ -78,7 +80,9 @@ pub async fn renew(account: &mut Account, password: &SecretString) -> Result<()>
 fn advise(fault: Fault) -> anyhow::Error {
     match &fault {
         Fault::Unreachable { certificate: Some(BadCertificate::UnknownIssuer), .. } => {
-            anyhow::anyhow!("{fault}; for a private authority, give its certificate with --ca-file")
+            anyhow::anyhow!(
+                "{fault}; give --ca-file the certificate of its authority, or its own if it is self-signed"
+            )
         }
         _ => fault.into(),
     }

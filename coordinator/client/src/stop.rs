@@ -5,6 +5,7 @@ use ocx_protocol::{is_full_hash, order, short_hash};
 use serde_json::json;
 
 use super::history::{History, Which};
+use super::site::Closed;
 use super::terminal::{one_line, print, tell};
 use super::trust::Trust;
 use super::{post, watch};
@@ -38,7 +39,13 @@ impl Stop {
             );
             let run = whole_id(&history, &trust).await?;
             let text = order::Stop { run: run.clone() }.to_post(&history.node);
-            let stop = site.reply(&conversation, &run, &text).await?;
+            let stop = match site.reply(&conversation, &run, &text).await {
+                Err(error) if error.is::<Closed>() => {
+                    tell("The run's thread is closed, so the stop goes in a new one.");
+                    site.start_thread(&format!("Stop run {id}"), &text).await?
+                }
+                stop => stop?,
+            };
             post::warn_if_held(&stop);
             posted = Some(stop.hash);
             tell(format_args!("Asked {node} to stop run {id}."));

@@ -115,8 +115,12 @@ impl<'a> Verified<'a> {
     fn stop(&self, stop: &Stop, named: &[Record]) -> (Option<Action>, Option<String>) {
         let (sender, id) = (&self.receipt.sender, RunId::from(stop.run.as_str()));
         let (node, run) = (self.node, short_hash(&stop.run));
+        let admin = self.authority.users.is_admin(sender);
+        let is_elsewhere =
+            |run: &Record| run.thread.as_ref().is_some_and(|it| *it != self.post.thread);
         let problem = match named.iter().find(|it| it.id == id && it.project == *self.project) {
-            Some(record) if record.thread.as_ref().is_some_and(|it| *it != self.post.thread) => {
+            // A run's sender may stop it from elsewhere, since only admins can post in a closed thread.
+            Some(record) if admin && is_elsewhere(record) => {
                 format!("run {run} is in another thread; post the stop there")
             }
             Some(record) if self.authority.may_stop(sender, &record.sender) => {
@@ -129,7 +133,6 @@ impl<'a> Verified<'a> {
                      {EDITS_DO_NOTHING}{}",
                     self.live_here(named)
                 );
-                let admin = self.authority.users.is_admin(sender);
                 return (Some(Action::RememberStop(id, admin)), Some(words));
             }
             _ => format!(

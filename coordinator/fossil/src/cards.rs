@@ -31,6 +31,8 @@ pub struct Reply {
     pub settings: Settings,
     /// The project's main menu and when it was set, if its skin was asked for and it has been set.
     pub menu: Option<(String, i64)>,
+    /// A setting for tickets that has been changed to leave `icomment` out, if those were asked for.
+    pub without_icomment: Option<String>,
     /// The unversioned files, if they were asked for.
     pub unversioned: Catalog,
     /// The project's code, in the answer to a clone.
@@ -158,6 +160,10 @@ impl Reader {
                 let Some((_, value)) = row.fields.pop() else { return };
                 if name == "mainmenu" {
                     self.reply.menu = Some((value, row.mtime));
+                } else if matches!(name.as_str(), "ticket-table" | "ticket-viewpage")
+                    && !value.contains("icomment")
+                {
+                    self.reply.without_icomment = Some(name);
                 } else if let Some(name) = settings::NAMES.into_iter().find(|it| *it == name) {
                     self.reply.settings.insert(name, value);
                 }

@@ -61,6 +61,16 @@ pub enum Fault {
         /// The `Location` header.
         to: String,
     },
+    /// Something is set up in a way that OCX cannot work with.
+    #[error("{url} {found}: {remedy}")]
+    Setting {
+        /// The server's address.
+        url: String,
+        /// What the server does, with the setting's name.
+        found: String,
+        /// What to change.
+        remedy: String,
+    },
     /// An answer that Fossil would not give.
     #[error("{url} does not answer as a Fossil repository: {found}")]
     Unexpected {

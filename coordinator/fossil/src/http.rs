@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::ext::ReasonPhrase;
@@ -15,11 +14,11 @@ use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::fault::{BadCertificate, Busy, Fault};
 use super::pace::{self, Pace};
 use super::url::BaseUrl;
+use super::{obstacles, tls};
 
 /// How long a request that is turned away goes on being sent again.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -44,32 +43,11 @@ impl Timeout {
 }
 
 /// A connector that trusts `ca_file` alone if there is one, and else the system's authorities.
-/// They are read only for an `https` address.
 pub fn connector(
     url: &BaseUrl,
     ca_file: Option<&Path>,
 ) -> anyhow::Result<HttpsConnector<HttpConnector>> {
-    let mut roots = rustls::RootCertStore::empty();
-    if url.is_https() {
-        let certificates = match ca_file {
-            Some(path) => CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect)
-                .with_context(|| format!("cannot read ca_file {}", path.display()))?,
-            None => rustls_native_certs::load_native_certs().certs,
-        };
-        roots.add_parsable_certificates(certificates);
-        anyhow::ensure!(
-            !roots.is_empty(),
-            "no certificate authority to check {url} with: install ca-certificates, or set ca_file \
-             to a PEM file"
-        );
-    }
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = rustls::ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+    let tls = tls::config(url, ca_file)?;
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -126,7 +104,8 @@ impl Http {
                 (503, _) => (Busy::Unavailable, phrase == b"Service Temporarily Unavailable"),
                 _ => {
                     self.pace.served(sent);
-                    return Ok(answer);
+                    let obstacle = obstacles::in_answer(&self.url, path, status, &answer.headers);
+                    return obstacle.map_or(Ok(answer), Err);
                 }
             };
             let wait =

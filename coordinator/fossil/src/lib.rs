@@ -10,6 +10,8 @@ mod fault;
 pub mod http;
 mod names;
 #[cfg(feature = "client")]
+mod obstacles;
+#[cfg(feature = "client")]
 pub mod pace;
 pub mod pages;
 #[cfg(feature = "repository")]
@@ -17,6 +19,8 @@ pub mod repository;
 pub mod settings;
 #[cfg(feature = "client")]
 pub mod sync;
+#[cfg(feature = "client")]
+mod tls;
 pub mod unversioned;
 pub mod url;
 pub mod users;

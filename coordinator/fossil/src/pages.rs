@@ -1,10 +1,23 @@
-//! Reading the four pages that tell a node what the sync protocol does not.
+//! Reading the pages that tell a node what the sync protocol does not.
 
 use html_escape::decode_html_entities;
 
 use super::artifact::is_hash;
 use super::names::Login;
 use super::users::{User, Users};
+
+/// What Fossil prints between a skin's header and a page's own text.
+pub const CONTENT: &str = "<div class=\"content\"><span id=\"debugMsg\"></span>";
+
+/// A page without its skin's header, which may hold any markup. Empty if it is no page of Fossil's.
+pub fn content(page: &str) -> &str {
+    page.split_once(CONTENT).map_or("", |(_, content)| content.trim_start())
+}
+
+/// What `/whatis/HASH` says of an artifact; `None` for any other page.
+pub fn description(page: &str) -> Option<&str> {
+    content(page).strip_prefix("<h2>Artifact")
+}
 
 /// The server's own record of how an artifact reached it.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -21,16 +34,15 @@ pub struct Receipt {
 /// Reads `/whatis/HASH` as an admin sees it. A post's title comes before the real line and may
 /// imitate it, so only the last one counts, and only if the reader is known to be an admin.
 pub fn receipt(page: &str) -> Option<Receipt> {
-    let (before, line) = page.rsplit_once("<p>Received on ")?;
+    let (description, line) = description(page)?.rsplit_once("<p>Received on ")?;
     let line = line.split('<').next()?.trim_end_matches(['(', '\n']);
-    // A login with white space in it gives more words, and could pass for another.
-    let [day, time, "from", sender, "at", _] =
-        line.split(char::is_whitespace).collect::<Vec<_>>()[..]
-    else {
+    // A login may hold any words, so it is all that lies between the time and the address.
+    let (time, rest) = line.split_once(" from ")?;
+    let (sender, address) = rest.rsplit_once(" at ")?;
+    if address.contains(char::is_whitespace) {
         return None;
-    };
-    let time = format!("{day}T{time}Z").parse::<jiff::Timestamp>().ok()?.as_second();
-    let (_, description) = before.split_once("<h2>Artifact")?;
+    }
+    let time = format!("{time}Z").parse::<jiff::Timestamp>().ok()?.as_second();
     let role = description
         .lines()
         .map(str::trim)
@@ -43,8 +55,9 @@ pub fn receipt(page: &str) -> Option<Receipt> {
 /// Whether this is Fossil's own complaint about a request, such as an unknown or ambiguous hash, and
 /// not about its database.
 pub fn is_lasting_error(page: &str) -> bool {
-    let words =
-        page.split_once("<p class=\"generalError\">").map(|(_, words)| words.split("</p>").next());
+    let words = content(page)
+        .split_once("<p class=\"generalError\">")
+        .map(|(_, words)| words.split("</p>").next());
     words
         .flatten()
         .is_some_and(|words| !["atabase", "SQL", "memory"].iter().any(|it| words.contains(it)))
@@ -54,14 +67,46 @@ pub fn is_lasting_error(page: &str) -> bool {
 pub fn users(page: &str) -> Users {
     let row = |row: &str| {
         let (_, row) = row.split_once("'>")?;
-        let mut cells = row.split("<td").map(|cell| cell.strip_prefix('>').unwrap_or(cell));
+        let (login, row) = row.split_once("</a>")?;
+        let mut cells = row.split("<td").skip(1).map(|cell| cell.strip_prefix('>').unwrap_or(cell));
         let mut cell = || {
             let text = cells.next()?.split('<').next()?;
             Some(decode_html_entities(text.strip_suffix('\n').unwrap_or(text)).into_owned())
         };
-        Some((cell()?, User { capabilities: cell()?, info: cell()? }))
+        let user = User { capabilities: cell()?, info: cell()? };
+        Some((decode_html_entities(login).into_owned(), user))
     };
-    Users(page.split("<a href='setup_uedit?id=").skip(1).filter_map(row).collect())
+    let rows = content(page).split("<a href='setup_uedit?id=").skip(1).filter_map(row);
+    let mut users = Users::default();
+    // A skin's footer may link to a user too, and comes last.
+    for (login, user) in rows {
+        users.0.entry(login).or_insert(user);
+    }
+    users
+}
+
+/// Reads from `/phantoms` the highest row of an artifact that the server knows only by name, or 0
+/// if there is none. Rows are numbered in the order in which the server learnt the names.
+pub fn last_phantom(page: &str) -> Option<u64> {
+    let (table, _) = content(page).split_once("<tr><th>RID<th>")?.1.split_once("</table>")?;
+    table
+        .split("<tr>")
+        .skip(1)
+        .try_fold(0, |last, row| Some(number_after(row, "<td valign=\"top\">")?.max(last)))
+}
+
+/// The row that a forum post's own page, or a ticket's raw history, claims for `hash`.
+pub fn row_of(hash: &str, page: &str) -> Option<u64> {
+    let page = content(page);
+    let is_it = |change: &&str| change.split('"').next().is_some_and(|it| hash.starts_with(it));
+    match page.split("<li id=\"").skip(1).find(is_it) {
+        Some(change) => number_after(change, "(rid "),
+        None => number_after(page, "<div id='forum"),
+    }
+}
+
+fn number_after(text: &str, open: &str) -> Option<u64> {
+    text.split_once(open)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// One entry of `/timeline.rss`.
@@ -92,7 +137,7 @@ pub fn feed(page: &str) -> Option<Vec<Item>> {
 
 /// Reads from `/setup_timeline` how many seconds the server's pages are ahead of UTC.
 pub fn zone(page: &str) -> Option<i64> {
-    let (_, rest) = page.split_once("name=\"utc\"")?;
+    let (_, rest) = content(page).split_once("name=\"utc\"")?;
     let (checkbox, rest) = rest.split_once('>')?;
     if checkbox.contains("checked") {
         return Some(0);
@@ -110,7 +155,8 @@ mod tests {
 
     fn whatis(files: &str, title: &str, sender: &str) -> String {
         format!(
-            "<h2>Artifact\n<span>ab</span>:</h2>\n<ul>\n{files}</ul>\nForum post\n- Post: {title} by\n\
+            "<h2>Artifact [ab]</h2><ul>\n<li>Home</ul>{CONTENT}\n\
+             <h2>Artifact\n<span>ab</span>:</h2>\n<ul>\n{files}</ul>\nForum post\n- Post: {title} by\n\
              <p>Received on 1970-01-01 00:01:00 from {sender} at 127.0.0.1.</p>\n</div>"
         )
     }
@@ -129,10 +175,30 @@ mod tests {
     }
 
     #[test]
-    fn a_login_with_white_space_has_no_receipt() {
-        for login in ["owner at x", "owner at x.\n", "a b"] {
-            assert_eq!(receipt(&whatis("", "t", login)), None, "{login}");
+    fn a_login_of_several_words_is_read_whole_and_passes_for_no_other() {
+        for login in ["Ann Lee", "owner at x", "owner at x.\n", "owner ", " owner", "a from owner"]
+        {
+            assert_eq!(receipt(&whatis("", "t", login)).unwrap().sender, login);
         }
+    }
+
+    #[test]
+    fn a_title_cannot_stand_in_for_the_start_of_the_page_or_for_an_unreadable_receipt() {
+        let title = whatis("", "t", "owner");
+        let read = receipt(&whatis("<li>File\n", &title, "ann")).unwrap();
+        assert_eq!((read.sender.as_str(), read.only_a_post), ("ann", false));
+        assert_eq!(receipt(&whatis("", &title, "ann").replace("ann at 127", "ann at 1 27")), None);
+        assert_eq!(receipt(&title.replace(CONTENT, "")), None);
+    }
+
+    #[test]
+    fn only_a_whole_list_of_phantoms_counts() {
+        let list = |rows: &str| format!("{CONTENT}<table><tr><th>RID<th>Description\n{rows}");
+        let row = |number: &str| format!("<tr><td valign=\"top\">{number}</td>\n");
+        assert_eq!(last_phantom(&list("</table>")), Some(0));
+        assert_eq!(last_phantom(&list(&(row("7") + &row("12") + "</table>"))), Some(12));
+        assert_eq!(last_phantom(&list(&(row("7") + &row("") + "</table>"))), None);
+        assert_eq!(last_phantom(&list(&row("7"))), None);
     }
 
     #[test]
@@ -145,14 +211,18 @@ mod tests {
     fn the_user_list_gives_letters_and_info() {
         let page = "<td><a href='setup_uedit?id=4'>reader</a>\n<td>kp\n<td>Users with <b>u</b>\n\
                     <td data-sortkey='a'><a href='setup_uedit?id=6'>a&amp;b</a>\n<td>\n<td>&lt;x\n<td>";
-        let wanted = Users::from_iter([("reader", "kp", "Users with "), ("a&b", "", "<x")]);
-        assert_eq!(users(page), wanted);
+        let link = |login: &str| format!("<a href='setup_uedit?id=6'>{login}</a><td>s<td>");
+        let page = [&link("cy"), CONTENT, page, &link("a&amp;b\n"), &link("a&amp;b")].concat();
+        let wanted = [("reader", "kp", "Users with "), ("a&b", "", "<x"), ("a&b\n", "s", "")];
+        assert_eq!(users(&page), Users::from_iter(wanted));
     }
 
     #[test]
     fn the_zone_counts_only_when_pages_show_local_time() {
         let page = |checked: &str, offset: &str| {
-            format!("<input name=\"utc\" {checked}> local time is currently\n{offset} UTC.")
+            format!(
+                "{CONTENT}<input name=\"utc\" {checked}> local time is currently\n{offset} UTC."
+            )
         };
         assert_eq!(zone(&page("checked", "5.0 hours behind")), Some(0));
         assert_eq!(zone(&page("", "5.0 hours behind")), Some(-5 * 3600));

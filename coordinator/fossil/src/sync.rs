@@ -106,6 +106,11 @@ impl Sync {
         Ok(self.signed(b"reqconfig /skin\n", None, &self.pulls).await?.menu)
     }
 
+    /// The setting, if any, that keeps a ticket's page from showing comments in the field `icomment`.
+    pub async fn hides_ticket_comments(&self) -> Result<Option<String>, Fault> {
+        Ok(self.signed(b"reqconfig /ticket\n", None, &self.pulls).await?.without_icomment)
+    }
+
     /// Replaces the main menu, which must have been set before `mtime`.
     pub async fn set_main_menu(&self, menu: &str, mtime: i64) -> Result<(), Fault> {
         let record = format!("{mtime} 'mainmenu' value {}", quoted(menu));

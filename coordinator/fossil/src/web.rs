@@ -3,14 +3,17 @@
 use hyper::{StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::artifact::{self, MAX_ARTIFACT, Thread};
 use super::fault::Fault;
 use super::http::{Answer, Http, Timeout};
 use super::pages::{self, Item, Receipt};
 use super::users::Users;
 
 const MAX_PAGE: usize = 8 << 20;
-/// About 200,000 logins.
-const MAX_USER_LIST: usize = 64 << 20;
+/// About 200,000 logins, or as many phantoms.
+const MAX_LIST: usize = 64 << 20;
+/// Asks for Fossil's built-in skin in place of the project's, unless the server forces one.
+const STOCK_SKIN: &str = "fossil_display_settings=skin%3Ddefault";
 
 /// One login's cookie. It is never renewed behind the caller's back: see [`Web::receipt`].
 #[derive(Debug)]
@@ -22,8 +25,25 @@ pub struct Web {
 }
 
 impl Web {
-    /// Logs in through the form.
+    /// Logs in through the form, under the login itself, which is what a sync needs.
     pub async fn log_in(http: Http, login: &str, password: &SecretString) -> Result<Self, Fault> {
+        let web = Self::log_in_by_any_name(http, login, password).await?;
+        if web.login != login {
+            return Err(Fault::Setting {
+                url: web.http.url().to_string(),
+                found: format!("knows {login:?} only as the e-mail address of {:?}", web.login),
+                remedy: format!("set `login` to {:?}", web.login),
+            });
+        }
+        Ok(web)
+    }
+
+    /// Logs in through the form, which also takes the e-mail address in a user's contact field.
+    pub async fn log_in_by_any_name(
+        http: Http,
+        login: &str,
+        password: &SecretString,
+    ) -> Result<Self, Fault> {
         let mut web = Self::resume(http, login, SecretString::default());
         let answer = web.submit("/login", &[("u", login), ("p", password.expose_secret())]).await?;
         let cookies = answer.headers.get_all(header::SET_COOKIE).iter();
@@ -40,6 +60,11 @@ impl Web {
             }
             _ => return Err(answer.fault()),
         };
+        // Its value is `SECRET/PROJECT/LOGIN`, encoded as in a form.
+        let cookie = form_urlencoded::parse(web.cookie.expose_secret().as_bytes()).next();
+        if let Some(login) = cookie.as_ref().and_then(|(_, value)| value.splitn(3, '/').nth(2)) {
+            web.login = login.to_owned();
+        }
         Ok(web)
     }
 
@@ -66,8 +91,18 @@ impl Web {
     /// Whether the login form is where it should be. Fossil takes a sync at any of its pages, so
     /// only this tells a repository's address from that of a page in it.
     pub async fn finds_login(http: &Http) -> Result<bool, Fault> {
-        let answer = http.send("/login", &[], None, &Timeout::default()).await?;
-        Ok(answer.text(MAX_PAGE).await?.contains("type=\"password\""))
+        let stranger = Self::resume(http.clone(), "nobody", SecretString::default());
+        let answer = stranger.get("/login").await?;
+        if answer.status == StatusCode::MOVED_PERMANENTLY {
+            return Err(answer.fault());
+        }
+        let page = answer.text(MAX_PAGE).await?;
+        Ok(pages::content(&page).contains("type=\"password\""))
+    }
+
+    /// Whose session it is.
+    pub fn login(&self) -> &str {
+        &self.login
     }
 
     /// The session's cookie, as `name=value`.
@@ -77,16 +112,16 @@ impl Web {
 
     /// Asks for a page.
     pub async fn get(&self, path: &str) -> Result<Answer<'_>, Fault> {
-        let headers = [(header::COOKIE, self.cookie.expose_secret())];
-        self.http.send(path, &headers, None, &self.timeout).await
+        self.http.send(path, &[(header::COOKIE, &self.cookies())], None, &self.timeout).await
     }
 
     /// Submits a form.
     pub async fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Result<Answer<'_>, Fault> {
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
         let referer = format!("{}{path}", self.http.url());
+        let cookies = self.cookies();
         let headers = [
-            (header::COOKIE, self.cookie.expose_secret()),
+            (header::COOKIE, cookies.as_str()),
             (header::REFERER, &referer),
             (header::CONTENT_TYPE, "application/x-www-form-urlencoded"),
         ];
@@ -123,7 +158,7 @@ impl Web {
             page => page?,
         };
         // A locked database gives 400 too, and a proxy's own page may come with 200.
-        if status == StatusCode::OK && page.contains("<h2>Artifact") {
+        if status == StatusCode::OK && pages::description(&page).is_some() {
             Ok(pages::receipt(&page))
         } else if status == StatusCode::BAD_REQUEST && pages::is_lasting_error(&page) {
             Ok(None)
@@ -134,7 +169,7 @@ impl Web {
 
     /// Every login with its capabilities, as they are now.
     pub async fn users(&self) -> Result<Users, Fault> {
-        let users = pages::users(&self.admin_page("/setup_ulist", MAX_USER_LIST).await?);
+        let users = pages::users(&self.admin_page("/setup_ulist", MAX_LIST).await?);
         if !users.0.contains_key(&self.login) {
             return Err(self.http.unexpected("a user list without the node's own login"));
         }
@@ -145,6 +180,29 @@ impl Web {
     pub async fn zone(&self) -> Result<i64, Fault> {
         let zone = pages::zone(&self.admin_page("/setup_timeline", MAX_PAGE).await?);
         zone.ok_or_else(|| self.http.unexpected("no time zone on /setup_timeline"))
+    }
+
+    /// The highest row of an artifact that the server knows only by name; 0 if there is none.
+    pub async fn last_phantom(&self) -> Result<u64, Fault> {
+        let last = pages::last_phantom(&self.admin_page("/phantoms", MAX_LIST).await?);
+        last.ok_or_else(|| self.http.unexpected("no list on /phantoms"))
+    }
+
+    /// The row of a post, if the server shows it.
+    pub async fn row_of(&self, hash: &str, thread: &Thread) -> Result<Option<u64>, Fault> {
+        let path = match thread {
+            Thread::Forum(_) => format!("/forumpost/{hash}?t=y"),
+            Thread::Ticket(id) => format!("/tkthistory/{id}?raw"),
+        };
+        let page = self.get(&path).await?.text(MAX_PAGE).await?;
+        let Some(row) = pages::row_of(hash, &page) else { return Ok(None) };
+        // Other people's text is on that page, so the row must prove itself.
+        let bytes = self.get(&format!("/raw?name=rid:{row}")).await?.bytes(MAX_ARTIFACT).await?;
+        Ok(artifact::is_named(hash, &bytes).then_some(row))
+    }
+
+    fn cookies(&self) -> String {
+        format!("{STOCK_SKIN}; {}", self.cookie.expose_secret())
     }
 
     async fn admin_page(&self, path: &str, limit: usize) -> Result<String, Fault> {

@@ -7,6 +7,7 @@ mod follow;
 mod login;
 mod patterns;
 mod post;
+mod settings;
 pub mod shell;
 
 use ocx_tests::{Lab, Order, Setup};

@@ -2,13 +2,14 @@
 #![no_main]
 
 use ocx_fuzz::HASH;
-use ocx_fossil::{artifact::is_hash, pages};
+use ocx_fossil::artifact::is_hash;
+use ocx_fossil::pages::{self, CONTENT};
 
 libfuzzer_sys::fuzz_target!(init: seed(), |page: &[u8]| check(&String::from_utf8_lossy(page)));
 
 fn whatis(files: &str, title: &str) -> String {
     format!(
-        "<h2>Artifact\n<span>{HASH}</span>:</h2>\n<ul>\n{files}</ul>\nForum post\n- Post: {title} by\n\
+        "{CONTENT}<h2>Artifact\n<span>{HASH}</span>:</h2>\n<ul>\n{files}</ul>\nForum post\n- Post: {title} by\n\
          <p>Received on 1970-01-01 00:01:00 from o&#39;neil at 127.0.0.1.</p>\n</div>"
     )
 }
@@ -17,11 +18,11 @@ fn seed() {
     let date = "<pubDate>Thu, 1 Jan 2026 00:00:00 +0000</pubDate>";
     ocx_fuzz::seed([
         whatis("", "A title\nAlso attachment \"a\""),
-        "<td><a href='setup_uedit?id=4'>reader</a>\n<td>av\n<td>Users with <b>u</b>\n\
-         <td data-sortkey='a'><a href='setup_uedit?id=6'>a&amp;b</a>\n<td>u\n<td>ocx-node\n<td>"
-            .into(),
+        CONTENT.to_owned()
+            + "<td><a href='setup_uedit?id=4'>reader</a>\n<td>av\n<td>Users with <b>u</b>\n\
+         <td data-sortkey='a'><a href='setup_uedit?id=6'>a&amp;b</a>\n<td>u\n<td>ocx-node\n<td>",
         format!("<channel>{date}<item>{date}<guid>http://example.org/info/{HASH}</guid></item>"),
-        "<input name=\"utc\" > local time is currently\n5.7 hours behind UTC.".into(),
+        format!("{CONTENT}<input name=\"utc\" > local time is currently\n5.7 hours behind UTC."),
     ]);
 }
 

@@ -1,23 +1,32 @@
 //! Reading and writing the forum.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use hyper::StatusCode;
 
 use super::html::{self, between, hex_after};
-use super::{Conversation, Post, Right, Site};
+use super::{Conversation, Page, Post, Right, Site};
 use ocx_fossil::artifact::Thread;
 
 const READ: Right = Right("read the forum", "the capability 2");
 const WRITE: Right = Right("post in the forum", "the capability 4, or 3 to post under moderation");
+/// Without links a page gives neither hashes nor logins.
+const LINKS: Right = Right(
+    "see the links that reading the forum takes",
+    "the capability h, or to turn the setting auto-hyperlink on",
+);
 const MARKDOWN: (&str, &str) = ("mimetype", "text/x-markdown");
+/// How each version of a post starts, and its heading.
+const POST: &str = "<div id='forum";
+const HEADING: &str = "<h3 class='forumPostHdr'>(";
 
 impl Site {
     /// The thread of the post that `prefix` names.
     pub(super) async fn forum_thread(&self, prefix: &str) -> Result<Option<Conversation>> {
-        // By date, unformatted, with the versions that edits replaced, and with no post selected,
-        // since a selected one has no link that gives its hash.
-        let page = self.request(&format!("/forumthread/{prefix}?t=c&unf&hist"), &[], READ).await?;
-        match (page.status, conversation(&page.text)) {
+        let page = self.thread_page(prefix).await?;
+        if lacks_links(page.content()) {
+            return Err(self.denied(LINKS).await);
+        }
+        match (page.status, conversation(page.content())) {
             (StatusCode::OK, Some(conversation)) => Ok(Some(conversation)),
             _ if page.text.contains("Ambiguous Artifact") => {
                 bail!("several posts start with {prefix}; give more digits")
@@ -25,6 +34,12 @@ impl Site {
             (StatusCode::OK | StatusCode::NOT_FOUND, _) => Ok(None),
             _ => Err(self.unexpected(&page)),
         }
+    }
+
+    async fn thread_page(&self, prefix: &str) -> Result<Page> {
+        // By date, unformatted, with the versions that edits replaced, and with no post selected,
+        // since a selected one has no link that gives its hash.
+        self.request(&format!("/forumthread/{prefix}?t=c&unf&hist"), &[], READ).await
     }
 
     /// The `count` threads with the latest posts, each named by one of them.
@@ -43,7 +58,11 @@ impl Site {
             let title = between(row.split_once("/forumpost/")?.1, ">", "</a>");
             Some((thread, html::text(title.unwrap_or_default())))
         };
-        Ok(page.text.split(" ago</td>").skip(1).filter_map(thread).collect())
+        let mut rows = page.content().split(" ago</td>").skip(1).peekable();
+        if rows.peek().is_some_and(|row| row.split("</td>").next().and_then(thread).is_none()) {
+            return Err(self.denied(LINKS).await);
+        }
+        Ok(rows.filter_map(thread).collect())
     }
 
     pub(super) async fn forum_start(&self, title: &str, text: &str) -> Result<Post> {
@@ -59,15 +78,35 @@ impl Site {
     async fn forum_post(&self, form: &str, fields: &[(&str, &str)]) -> Result<Post> {
         let prefix = self.submit(form, fields, WRITE).await?;
         let made = || format!("the post was made, as {prefix}, but cannot be read back");
-        let thread = self.forum_thread(&prefix).await.with_context(made)?;
-        thread.as_ref().and_then(|thread| thread.post(&prefix)).cloned().with_context(made)
+        // Only the words of an error are kept: after a denial the post would be pushed again.
+        let page = self.thread_page(&prefix).await.map_err(|it| anyhow!("{}: {it:#}", made()))?;
+        // Its buttons name it even on a page with no links.
+        let ours = page.content().split(POST).skip(1).find_map(|markup| {
+            let hash = whole_hash(markup).filter(|hash| hash.starts_with(&prefix))?.to_owned();
+            let (author, held) = (self.account.login.clone(), is_held(markup));
+            let bare = Post { hash, author, held, ..Post::default() };
+            Some(post(markup).map_or(bare, |(_, post)| post))
+        });
+        ours.with_context(made)
     }
+}
+
+fn lacks_links(page: &str) -> bool {
+    between(page, HEADING, "</h3>").is_some_and(|heading| !heading.contains("<a "))
+}
+
+fn whole_hash(markup: &str) -> Option<&str> {
+    hex_after(markup, "name=\"fpid\" value=\"")
+}
+
+fn is_held(markup: &str) -> bool {
+    markup.contains("name=\"reject\"") || markup.contains("class=\"modpending\"")
 }
 
 fn conversation(page: &str) -> Option<Conversation> {
     let mut root = None;
     let mut posts: Vec<(&str, Post)> = Vec::new();
-    for markup in page.split("<div id='forum").skip(1) {
+    for markup in page.split(POST).skip(1) {
         let Some((number, post)) = post(markup) else { continue };
         if let Some((edited, _)) = number.split_once('.') {
             if let Some((_, original)) = posts.iter_mut().find(|(number, _)| *number == edited) {
@@ -88,20 +127,19 @@ fn conversation(page: &str) -> Option<Conversation> {
 
 /// One version of a post, with its number in the thread: `2`, or `2.1` for an edit.
 fn post(markup: &str) -> Option<(&str, Post)> {
-    let (heading, body) = markup.split_once("<h3 class='forumPostHdr'>(")?.1.split_once("</h3>")?;
+    let (heading, body) = markup.split_once(HEADING)?.1.split_once("</h3>")?;
     let (number, heading) = heading.split_once(')')?;
     // People choose the name before the first link, which holds the login.
     let (author, rest) = heading.split_once("<a ")?.1.split_once('>')?.1.split_once("</a>")?;
     let (_, own_link) = rest.split_once("[link]")?.0.rsplit_once("<a ")?;
-    let whole_hash = hex_after(body, "name=\"fpid\" value=\"");
     let text = between(body, "<pre class='textPlain'>\n", "\n</pre>").unwrap_or_default();
     let post = Post {
-        hash: whole_hash.or(hex_after(own_link, "/forumpost/"))?.to_owned(),
+        hash: whole_hash(body).or(hex_after(own_link, "/forumpost/"))?.to_owned(),
         author: html::text(author),
         date: html::date(rest.split_once(" on ")?.1),
         text: html::text(text),
         edits: Vec::new(),
-        held: body.contains("name=\"reject\"") || body.contains("class=\"modpending\""),
+        held: is_held(body),
     };
     Some((number, post))
 }

@@ -1,5 +1,5 @@
 //! Picking text out of Fossil's own markup. The pages read here escape all that people wrote, so a
-//! tag is always Fossil's, whatever the skin around it.
+//! tag below the skin's header is Fossil's.
 
 /// What follows the first `open`, up to the next `close`.
 pub fn between<'a>(page: &'a str, open: &str, close: &str) -> Option<&'a str> {

@@ -21,7 +21,7 @@ use super::{login, terminal};
 use ocx_fossil::artifact::{self, Artifact, Thread};
 use ocx_fossil::http::Answer;
 use ocx_fossil::web::Web;
-use ocx_fossil::{Fault, sync};
+use ocx_fossil::{Fault, pages, sync};
 
 /// A page holds a whole thread.
 const MAX_PAGE: usize = 128 << 20;
@@ -79,6 +79,11 @@ pub(crate) struct Denied {
     needs: &'static str,
 }
 
+/// The thread has been closed.
+#[derive(Debug, thiserror::Error)]
+#[error("the thread is closed, so only an admin may reply in it; start a new one")]
+pub(crate) struct Closed;
+
 /// Something to do, and the capabilities that it takes.
 #[derive(Clone, Copy)]
 struct Right(&'static str, &'static str);
@@ -88,6 +93,13 @@ struct Page {
     status: StatusCode,
     location: String,
     text: String,
+}
+
+impl Page {
+    /// Its markup, without the skin's header.
+    fn content(&self) -> &str {
+        pages::content(&self.text)
+    }
 }
 
 /// A live session.
@@ -123,7 +135,7 @@ impl Site {
             return Err(answer.fault().into());
         }
         let page = answer.text(MAX_PAGE).await?;
-        let shown = html::between(&page, "<p>Currently logged in as <b>", "</b>");
+        let shown = html::between(pages::content(&page), "<p>Currently logged in as <b>", "</b>");
         Ok(shown.is_some_and(|login| html::text(login) == self.account.login))
     }
 
@@ -288,7 +300,8 @@ impl Site {
     /// Fills in the form at `path`, and gives the last part of the address that it leads to.
     async fn submit(&self, path: &str, fields: &[(&str, &str)], right: Right) -> Result<String> {
         let form = self.request(path, &[], right).await?;
-        let token = html::between(&form.text, "name=\"csrf\" value=\"", "\"").unwrap_or_default();
+        let token =
+            html::between(form.content(), "name=\"csrf\" value=\"", "\"").unwrap_or_default();
         let fields = [fields, &[("csrf", token), ("submit", "Submit")]].concat();
         let page = self.request(path, &fields, right).await.map_err(|error| {
             if error.is::<Fault>() {
@@ -298,7 +311,9 @@ impl Site {
             }
         })?;
         if page.status != StatusCode::FOUND {
-            bail!("{} did not take the post: {}", self.account.url, html::complaint(&page.text));
+            let complaint = html::complaint(page.content());
+            ensure!(!complaint.contains("thread is CLOSED"), Closed);
+            bail!("{} did not take the post: {complaint}", self.account.url);
         }
         Ok(page.location.rsplit('/').next().unwrap_or_default().to_owned())
     }

@@ -42,14 +42,15 @@ impl Site {
         let names = (!ocx_protocol::is_full_hash(of)).then(|| format!("tag:{of}")).into_iter();
         for name in names.chain([of.to_owned()]) {
             let name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
-            let page = self.request(&format!("/ci_tags?name={name}"), &[], READ).await?.text;
-            let Some(heading) = html::between(&page, "<h1>Tags and Properties for", "</h1>") else {
+            let page = self.request(&format!("/ci_tags?name={name}"), &[], READ).await?;
+            let page = page.content();
+            let Some(heading) = html::between(page, "<h1>Tags and Properties for", "</h1>") else {
                 continue;
             };
             let prefix = html::text(heading).split_whitespace().last().map(str::to_owned);
             let checkin = self.whole_hash(&prefix.unwrap_or_default()).await?;
             // Below the tags comes a timeline, whose comments may hold markup.
-            let page = html::between(&page, "<h1>Tags and Properties for", ">Context</div>");
+            let page = html::between(page, "<h1>Tags and Properties for", ">Context</div>");
             let page = page.context("the server's page of tags breaks off")?;
             let tag = |tag: &str| {
                 let (trigger, value) = tag.split('<').next()?.split_once('=')?;
@@ -76,8 +77,8 @@ impl Site {
 
     /// Pages show ten digits, and a pusher could make a check-in that shares them with a green one.
     async fn whole_hash(&self, prefix: &str) -> Result<String> {
-        let page = self.request(&format!("/whatis/{prefix}"), &[], READ).await?.text;
-        let hash = html::between(&page, "<h2>Artifact", "</h2>");
+        let page = self.request(&format!("/whatis/{prefix}"), &[], READ).await?;
+        let hash = html::between(page.content(), "<h2>Artifact", "</h2>");
         let hash = hash.and_then(|heading| html::hex_after(heading, " id=\"hash-ar\">"));
         let hash = hash.filter(|it| ocx_protocol::is_full_hash(it) && it.starts_with(prefix));
         hash.map(str::to_owned)

@@ -1,13 +1,14 @@
 //! Reading tickets and commenting on them.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use hyper::StatusCode;
 
 use super::html::{self, between, hex_after};
 use super::{Conversation, Post, Right, Site, read_post};
 use ocx_fossil::artifact::Thread;
 
-const READ: Right = Right("read tickets", "the capabilities r and h");
+const READ: Right =
+    Right("read tickets", "the capabilities r and h; the setting auto-hyperlink also gives h");
 const WRITE: Right = Right("comment on tickets", "the capability c");
 
 impl Site {
@@ -17,13 +18,13 @@ impl Site {
         if page.status != StatusCode::OK {
             return Err(self.unexpected(&page));
         }
-        Ok(conversation(&page.text))
+        Ok(conversation(page.content()))
     }
 
     /// The ticket that `prefix` names, or one of whose changes it names.
     pub(super) async fn ticket_around(&self, prefix: &str) -> Result<Option<Conversation>> {
         let change = self.request(&format!("/tinfo/{prefix}"), &[], READ).await?;
-        let row = between(&change.text, "<th>Ticket:</th>", "</a>");
+        let row = between(change.content(), "<th>Ticket:</th>", "</a>");
         self.ticket(row.and_then(|row| hex_after(row, "/tktview/")).unwrap_or(prefix)).await
     }
 
@@ -43,13 +44,28 @@ impl Site {
 
     /// The form does not name the change that it makes, so this finds it in the history.
     pub(super) async fn comment(&self, id: &str, text: &str) -> Result<Post> {
+        // A login that is denied the history learns it before anything is sent.
+        self.ticket(id).await?;
         let fields = [("mutype", "Markdown"), ("icomment", text)];
         self.submit(&format!("/tktedit?name={id}"), &fields, WRITE).await?;
-        let made = "the comment was sent, but cannot be read back from the ticket's history";
-        let posts = self.ticket(id).await.context(made)?.into_iter().flat_map(|it| it.posts);
+        // Only the words of an error are kept: after a denial the comment would be pushed again.
+        let found = self.own_comment(id, text).await;
+        found.map_err(|error| anyhow!("the comment was sent, but cannot be read back: {error:#}"))
+    }
+
+    async fn own_comment(&self, id: &str, text: &str) -> Result<Post> {
+        let posts = self.ticket(id).await?.into_iter().flat_map(|it| it.posts);
         let is_ours =
             |post: &Post| post.author == self.account.login && post.text.trim() == text.trim();
-        posts.rev().find(is_ours).context(made)
+        let mut post = posts.rev().find(is_ours).context(
+            "the server drops it if the setting ticket-table has no field `icomment`; ask an admin \
+             to bring that back, or use the forum",
+        )?;
+        // The history does not say what a moderator holds.
+        let change = self.request(&format!("/tinfo/{}", post.hash), &[], READ).await?;
+        let above = change.content().split_once("<th>Ticket:</th>");
+        post.held = above.is_some_and(|(above, _)| above.contains("class=\"modpending\""));
+        Ok(post)
     }
 }
 

@@ -240,7 +240,7 @@ impl Config {
             check_name("project", name)?;
             ensure!(
                 !project.login.is_empty() && !project.login.contains(char::is_whitespace),
-                "project.{name}.login: {:?} is empty or holds white space, so it has no receipts",
+                "project.{name}.login: {:?} is empty or holds white space; use one word",
                 project.login
             );
             for (key, span) in [("poll", project.poll), ("fast_poll", project.fast_poll)] {

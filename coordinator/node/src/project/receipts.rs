@@ -1,11 +1,15 @@
 //! Learning who really sent the posts in the inbox.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 
 use super::link::Link;
 use super::served::Project;
 use crate::store::BATCH;
+use ocx_fossil::artifact::Thread;
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::{Fault, Login};
 
@@ -13,6 +17,8 @@ use ocx_fossil::{Fault, Login};
 const PARALLEL: usize = 4;
 /// How many seconds may lie between the date of a post and its receipt, if it was sent as it was written.
 const AT_ONCE: u64 = 10;
+/// How long other posts wait while phantoms are looked into. Whoever may push can make that slow.
+const PHANTOMS_TIME: Duration = Duration::from_secs(10);
 
 type Receipts = Vec<(String, Option<Receipt>)>;
 
@@ -61,21 +67,20 @@ async fn read(link: &Link, hashes: Vec<String>) -> (Receipts, Option<Fault>) {
 ///
 /// They cannot know the second of that push. A post dated at its receipt is therefore what it seems,
 /// unless it came with others that are not. Any other is believed only if the server awaits no
-/// artifact, as it would that check-in, and still knows it as a post alone after that.
+/// artifact that could be that check-in, and still knows it as a post alone after that.
 async fn without_files_in_transit(
     project: &Project,
     link: &Link,
     receipts: Receipts,
 ) -> Result<Receipts> {
     let hashes: Vec<String> = receipts.iter().map(|it| it.0.clone()).collect();
-    let dates = project.transact(move |tx, name| tx.claimed_dates(name, &hashes)).await?;
+    let claims = project.transact(move |tx, name| tx.claims(name, hashes)).await?;
     let written_earlier = |zone: i64| -> Vec<(Login, i64)> {
         let dated = receipts
             .iter()
-            .zip(&dates)
-            .filter_map(|((_, receipt), date)| Some((receipt.as_ref()?, date)));
+            .filter_map(|(hash, receipt)| Some((receipt.as_ref()?, claims.get(hash)?.0)));
         let odd = dated.filter(|(it, date)| {
-            it.only_a_post && (it.time - zone).abs_diff(*date / 1000) > AT_ONCE
+            it.only_a_post && (it.time - zone).abs_diff(date / 1000) > AT_ONCE
         });
         odd.map(|(it, _)| (it.sender.clone(), it.time)).collect()
     };
@@ -83,7 +88,7 @@ async fn without_files_in_transit(
         project.zone.set(link.web.zone().await?);
     }
     let arrivals = written_earlier(project.zone.get());
-    let (mut doubted, mut receipts): (Receipts, Receipts) =
+    let (doubted, mut receipts): (Receipts, Receipts) =
         receipts.into_iter().partition(|(_, receipt)| {
             receipt.as_ref().is_some_and(|it| {
                 arrivals.iter().any(|(by, at)| (by, *at) == (&it.sender, it.time))
@@ -92,13 +97,39 @@ async fn without_files_in_transit(
     if doubted.is_empty() {
         return Ok(receipts);
     }
+    let doubted: Vec<String> = doubted.into_iter().map(|(hash, _)| hash).collect();
+    let mut settled = doubted.clone();
     if link.sync.awaits_anything().await? {
-        doubted.iter_mut().flat_map(|it| &mut it.1).for_each(|receipt| receipt.only_a_post = false);
-    } else {
-        let fault;
-        (doubted, fault) = read(link, doubted.into_iter().map(|(hash, _)| hash).collect()).await;
-        fault.map_or(Ok(()), Err)?;
+        settled.clear();
+        let look = add_those_after_every_phantom(link, &doubted, &claims, &mut settled);
+        let looked = tokio::time::timeout(PHANTOMS_TIME, look).await;
+        if let Err(error) = looked.unwrap_or_else(|late| Err(late.into())) {
+            tracing::warn!(project = %project.name, "cannot tell old phantoms from new: {error:#}");
+        }
     }
+    let (mut doubted, fault) = read(link, doubted).await;
+    fault.map_or(Ok(()), Err)?;
+    let unsettled = doubted.iter_mut().filter(|(hash, _)| !settled.contains(hash));
+    unsettled.flat_map(|it| &mut it.1).for_each(|receipt| receipt.only_a_post = false);
     receipts.extend(doubted);
     Ok(receipts)
+}
+
+/// A phantom is an artifact that the server knows only by name, and an interrupted push leaves some
+/// for good. The server asks for phantoms oldest first, and Fossil's client sends unasked only in
+/// the order of its making, a file before its check-in. So a phantom whose name came before a post's
+/// is not a check-in that holds the post: it would have arrived first.
+async fn add_those_after_every_phantom(
+    link: &Link,
+    posts: &[String],
+    claims: &HashMap<String, (i64, Thread)>,
+    settled: &mut Vec<String>,
+) -> Result<()> {
+    let last = link.web.last_phantom().await?;
+    for (hash, (_, thread)) in posts.iter().filter_map(|hash| claims.get_key_value(hash)) {
+        if link.web.row_of(hash, thread).await? > Some(last) {
+            settled.push(hash.clone());
+        }
+    }
+    Ok(())
 }

@@ -11,7 +11,7 @@ use ocx_core::ids::ProjectName;
 use super::transaction::Tx;
 use ocx_core::orders::Verified;
 use ocx_core::rank::Rank;
-use ocx_fossil::artifact::Post;
+use ocx_fossil::artifact::{Post, Thread};
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::users::Users;
 
@@ -185,13 +185,20 @@ impl Tx<'_> {
         Ok(self.value(sql, [project.as_str()])?.unwrap_or(NOISE) == NOISE)
     }
 
-    /// The `D` card of each of these posts, in Unix milliseconds.
-    pub fn claimed_dates(&self, project: &ProjectName, hashes: &[String]) -> Result<Vec<i64>> {
-        let sql = "SELECT date FROM inbox WHERE project = ? AND hash = ?";
-        hashes
-            .iter()
-            .map(|hash| Ok(self.value(sql, [project.as_str(), hash])?.unwrap_or(0)))
-            .collect()
+    /// The `D` card, in Unix milliseconds, and the thread of each of these posts.
+    pub fn claims(
+        &self,
+        project: &ProjectName,
+        hashes: Vec<String>,
+    ) -> Result<HashMap<String, (i64, Thread)>> {
+        let sql = "SELECT date, thread FROM inbox WHERE project = ? AND hash = ?";
+        let mut claims = HashMap::new();
+        for hash in hashes {
+            let row: Option<(i64, String)> = self.rows(sql, [project.as_str(), &hash])?.pop();
+            let Some((date, thread)) = row else { continue };
+            claims.insert(hash, (date, thread.parse().map_err(|why: String| anyhow!(why))?));
+        }
+        Ok(claims)
     }
 
     fn forget(&self, project: &ProjectName, hash: &str) -> Result<usize> {

@@ -71,9 +71,6 @@ fn rights(config: &Config, authority: Authority, login: &str) -> Vec<String> {
     if authority.origin(login, &receipt) != Origin::Person(login) {
         return vec!["may order nothing: it is a node's, a mirror's or a run's login".into()];
     }
-    if login.contains(char::is_whitespace) {
-        return vec!["may order nothing: a login with white space in it has no receipts".into()];
-    }
     let mut rights = Vec::new();
     for (name, user) in &authority.project.user {
         let starts = authority.check_run(login, name, true).is_ok();

@@ -1,5 +1,5 @@
 //! The checks of a project's server. They take its write lock to learn its code, to pull, and to ask
-//! about the board.
+//! about tickets and the board.
 
 use std::net::IpAddr;
 
@@ -73,7 +73,7 @@ impl Doctor<'_> {
         report.add(&check("users"), process_users(name, project, &users));
         let sent = clock::date() / 1000;
         let pulled = sync.pull(&[]).await.map(|reply| (reply, "the node can pull".to_owned()));
-        let pulled = pulled.map_err(|it| failure(it, "let POST requests reach /xfer unchanged"));
+        let pulled = pulled.map_err(|it| explain(it, "let POST requests reach /xfer unchanged"));
         if let Some(reply) = report.require(&check("sync"), pulled) {
             report.add(&check("version"), version(&reply));
             report.add(&check("clock"), skew(&reply, sent, clock::date() / 1000));
@@ -82,11 +82,20 @@ impl Doctor<'_> {
             let hashes = items.map(|item| item.hash.as_str()).chain(reply.offered.lines());
             report.add(&check("receipts"), receipts(&web, hashes).await);
             report.add(&check("feed"), feed(name, project, newest));
+            report.add(&check("tickets"), tickets(&sync, &project.url).await);
             self.check_ci(name, project, &users, &sync).await;
         } else {
             report.skip(&check("version, clock and receipts"));
         }
         true
+    }
+}
+
+/// A fault with its own remedy, or else with `fix`.
+fn explain(fault: Fault, fix: &str) -> Problem {
+    match fault {
+        Fault::Setting { url, found, remedy } => failure(format!("{url} {found}"), remedy),
+        _ => failure(fault, fix),
     }
 }
 
@@ -99,8 +108,8 @@ async fn connect(
     let sync = Sync::connect(http.clone(), &project.login, password).await.map_err(|fault| {
         let fix = match &fault {
             Fault::Unreachable { certificate: Some(_), .. } => {
-                "give the server a valid certificate for that name; for a private authority, set \
-                 ca_file"
+                "give the server a valid certificate with that name as its subjectAltName; for a \
+                 private authority or a self-signed certificate, set ca_file"
             }
             Fault::Unreachable { .. } | Fault::Stalled { .. } | Fault::Trickles { .. } => {
                 "start the server, or correct `url`"
@@ -108,7 +117,7 @@ async fn connect(
             Fault::Busy { .. } => BUSY_FIX,
             _ => "set `url` to the address that `fossil clone` takes",
         };
-        failure(fault, fix)
+        explain(fault, fix)
     })?;
     Ok(((http, sync), format!("{} answers as Fossil", project.url)))
 }
@@ -146,7 +155,7 @@ async fn log_in(
             format!("give it the capability `a` at {url}/setup_ulist"),
         ),
         Fault::Busy { .. } => failure(fault, BUSY_FIX),
-        _ => failure(fault, "let /login and /setup_ulist reach Fossil, with their cookies"),
+        _ => explain(fault, "let /login and /setup_ulist reach Fossil, with their cookies"),
     };
     if !Web::finds_login(&http).await.map_err(problem)? {
         let fix = "set `url` to the repository's own address, with no page such as /index after it";
@@ -227,7 +236,7 @@ fn feed(name: &str, project: &ProjectConfig, read: Result<Option<Vec<Item>>, Fau
 }
 
 async fn receipts(web: &Web, newest: impl Iterator<Item = &str>) -> Finding {
-    let problem = |fault| failure(fault, "let /whatis and /setup_timeline reach Fossil");
+    let problem = |fault| explain(fault, "let /whatis and /setup_timeline pass unchanged");
     web.zone().await.map_err(problem)?;
     for hash in newest.take(RECEIPTS) {
         if let Some(receipt) = web.receipt(hash).await.map_err(problem)? {
@@ -236,8 +245,22 @@ async fn receipts(web: &Web, newest: impl Iterator<Item = &str>) -> Finding {
     }
     Err(failure(
         "the server does not say who sent its newest artifacts, and without that no order counts",
-        "post something in its forum and check again; if this stays, serve it with a stock Fossil",
+        "post something in its forum and check again; if this stays, serve it with a stock Fossil, \
+         with no skin forced by --skin and no proxy that rewrites pages",
     ))
+}
+
+async fn tickets(sync: &Sync, url: &BaseUrl) -> Finding {
+    match sync.hides_ticket_comments().await.map_err(|it| explain(it, "see the server's log"))? {
+        None => Ok("their pages show the node's answers".into()),
+        Some(setting) => Err(warning(
+            format!(
+                "the setting {setting} has no `icomment`, so a ticket's page does not show the \
+                 node's answers"
+            ),
+            format!("bring that field back at {url}/tktsetup, or post orders in the forum"),
+        )),
+    }
 }
 
 /// The host's name or address, without brackets.

@@ -38,7 +38,7 @@ impl<'a> Server<'a> {
         let sync = Sync::connect(http.clone(), "nobody", &SecretString::default()).await;
         let sync = sync.map_err(|fault| match &fault {
             Fault::Unreachable { certificate: Some(BadCertificate::UnknownIssuer), .. } => {
-                anyhow!("{fault}; give --ca-file the certificate of the authority that signed it")
+                anyhow!("{fault}; give --ca-file the certificate of the authority that signed it, or the server's own if it is self-signed")
             }
             Fault::Unexpected { .. } => {
                 anyhow!("{fault}; give the address that `fossil clone` takes")
@@ -73,10 +73,11 @@ impl<'a> Server<'a> {
 
     /// Logs in as someone who must hold admin.
     pub async fn log_in(&self, login: &str, password: &SecretString) -> Result<Session<'a>> {
-        let web = match Web::log_in(self.http.clone(), login, password).await {
+        let web = match Web::log_in_by_any_name(self.http.clone(), login, password).await {
             Err(fault @ Fault::Password { .. }) => bail!("{fault}{}", password_hint(password)),
             web => web?,
         };
+        let login = web.login();
         let users = match web.users().await {
             Err(Fault::NotAdmin { url, .. }) if self.project.login != login => {
                 bail!("{login:?} does not hold admin on {url}; use a login that has `a` or `s`")
