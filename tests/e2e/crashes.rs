@@ -102,7 +102,7 @@ fn a_run_step_is_never_done_twice() {
     restart(&lab);
 
     assert!(matches!(run.wait_for_end(), End::Lost(_)), "{:?}", run.wait_for_end());
-    assert_eq!(run.story(), ["ended"]);
+    assert_eq!(run.story(), ["preparing", "ended"]);
     lab.node().wait_until_nothing_runs();
     assert_eq!(witness.lines(), ["stepped"]);
 }
