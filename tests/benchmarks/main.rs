@@ -9,6 +9,7 @@ mod options;
 mod probe;
 mod project;
 mod runs;
+mod stop;
 mod table;
 mod work;
 
@@ -35,6 +36,7 @@ const ROWS: &[(&str, &str, fn())] = &[
     ("sessions", "growth: 50 and 500 idle sessions", growth::sessions),
     ("history", "growth: 10,000 and 100,000 ended runs", growth::history),
     ("nodes", "growth: 2 and 20 nodes", growth::nodes),
+    ("stop", "an admin's stop after a push of 20,000 files", stop::after_a_large_push),
     ("locks", "web posts that fail beside three busy nodes, and with none", locks::count),
 ];
 

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::sync::mpsc;
 use std::time::Instant;
 
-use ocx_tests::{Artifact, End, Lab, Mishap, Order};
+use ocx_tests::{Artifact, CheckIn, End, Lab, Mishap, Order};
 
 /// `bob` may push, and neither start nor stop. The session makes each of his replies need a receipt.
 #[test]
@@ -70,4 +71,39 @@ fn a_file_of_300_mb_passes_with_the_coordinator_under_64_mib() {
     let peak = lab.node().process().peak_memory();
     println!("the coordinator's peak memory: {peak} KiB; the run took {:.0?}", began.elapsed());
     assert!(peak < 64 << 10);
+}
+
+/// The stops are posted once the node has begun to fetch the files, and it never gets the last.
+#[test]
+fn stops_do_not_wait_for_the_files_of_a_large_push() {
+    let lab = Lab::start();
+    let (front, admin) = (&lab.server.front, lab.admin());
+    let runs = [(); 3].map(|()| admin.posts_run(Order::shell("hold")).holding());
+    let check_in = (0..1600).fold(CheckIn::after(&lab.trunk), |check_in, number| {
+        check_in.file(&number.to_string(), &format!("one of many: {number}\n"))
+    });
+    let artifacts = check_in.into_artifacts("bob");
+    let last = artifacts[..1600].iter().map(Artifact::hash).max().unwrap();
+    let ((tell, has_begun), (posted, wait)) = (mpsc::channel(), mpsc::channel::<()>());
+    front.rewrite(move |reply| {
+        if reply.matches("one of many").count() > 200 && tell.send(()).is_ok() {
+            let _ = wait.recv();
+        }
+        reply.to_owned()
+    });
+    front.misbehave(Mishap::Stall, &format!("gimme {last}"), usize::MAX);
+    lab.user("bob").push(&artifacts);
+    lab.wait_for("the fetch to begin", || has_begun.try_recv().ok());
+    let later = admin.posts_run(Order::shell("echo in its turn"));
+    admin.posts_stop(&runs[0]);
+    admin.replies(&runs[1].post, "@lab-1 stop");
+    admin.posts(format!("@lab-1 stop {:.12}", runs[2].id()));
+    drop(posted);
+
+    for run in &runs {
+        assert_eq!(run.wait_for_end(), End::Stopped("ada".into()));
+    }
+    assert!(later.answers().is_empty());
+    front.behave();
+    assert_eq!(later.output(), "in its turn\n");
 }

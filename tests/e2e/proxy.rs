@@ -131,6 +131,32 @@ fn a_run_has_only_its_slots_share_of_the_nodes_descriptors() {
     assert_waits_past(8, |lab| limit_descriptors(lab, 256));
 }
 
+#[test]
+fn runs_together_leave_the_node_its_descriptors_when_it_gets_more_slots() {
+    let silent = Upstream::start(|_, stream| stream.read(&mut [0]).map(drop));
+    let host = silent.host();
+    let allowed = format!("allow_hosts = [{host:?}]");
+    let lab = Lab::setup().node("max_processes = 1").user("builder", &allowed).start();
+    limit_descriptors(&lab, 256);
+    let script = format!(
+        "for i in $(seq 128); do
+           exec {{fd}}<>/dev/tcp/127.0.0.1/61000; printf 'CONNECT {host} HTTP/1.1\\r\\n\\r\\n' >&$fd
+         done; hold"
+    );
+    let order = allowing(&[&host], &script).with("process.command.0", "bash");
+    let first = lab.admin().posts_run(&order).holding();
+    lab.wait_for("the only slot's share", || (silent.connections() == 32).then_some(()));
+    lab.node().edit_config("max_processes = 1", "max_processes = 8");
+    lab.node().operator(&["reload"]);
+    let _others = [(); 4].map(|()| lab.admin().posts_run(&order).holding());
+
+    lab.wait_for("one more for each", || (silent.connections() >= 36).then_some(()));
+    lab.settle();
+    assert_eq!(silent.connections(), 36);
+    first.release();
+    lab.wait_for("each one's new share", || (silent.connections() == 16).then_some(()));
+}
+
 pub fn limit_descriptors(lab: &Lab, most: u32) {
     let (node, mut prlimit) = (lab.node(), std::process::Command::new("prlimit"));
     prlimit.arg(format!("--pid={}", node.pid())).arg(format!("--nofile={most}:"));

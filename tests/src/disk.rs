@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::path::PathBuf;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::statvfs::statvfs;
@@ -12,6 +13,11 @@ use crate::lab::{Lab, Setup};
 
 /// The tmpfs of 32 MiB that holds the state of `lab-1`.
 pub struct SmallDisk(PathBuf);
+
+/// See [`SmallDisk::tar_pit`].
+pub struct TarPit {
+    _device: File,
+}
 
 /// Starts a lab and does `test` on a thread with a mount namespace of its own.
 pub fn on_a_small_disk(setup: Setup, test: impl FnOnce(&Lab, &SmallDisk) + Send) {
@@ -46,6 +52,34 @@ impl SmallDisk {
         if let Err(error) = io::copy(&mut zeros, &mut File::create_new(self.filler()).unwrap()) {
             assert_eq!(error.kind(), ErrorKind::StorageFull);
         }
+    }
+
+    /// Leaves the disk this many inodes in all.
+    pub fn limit_inodes(&self, count: u32) {
+        let (none, options) = (None::<&str>, format!("nr_inodes={count}"));
+        mount(none, &self.0, none, MsFlags::MS_REMOUNT, Some(&*options)).unwrap();
+    }
+
+    /// Takes every inode that is left.
+    pub fn use_up_inodes(&self) {
+        let error = (0..).find_map(|it| File::create_new(self.0.join(format!("inode-{it}"))).err());
+        assert_eq!(error.unwrap().kind(), ErrorKind::StorageFull);
+    }
+
+    /// Puts a directory in `parent` in which every call waits until the result is dropped: a FUSE
+    /// mount that nobody serves.
+    pub fn tar_pit(&self, parent: &Path) -> Option<TarPit> {
+        let Ok(device) = File::options().read(true).write(true).open("/dev/fuse") else {
+            let why = b"SKIPPED: a test of a long sweep, since /dev/fuse cannot be opened\n";
+            io::Write::write_all(&mut io::stderr(), why).unwrap();
+            return None;
+        };
+        let (path, fd) = (parent.join("pit"), device.as_raw_fd());
+        assert!(path.starts_with(&self.0));
+        fs::create_dir(&path).unwrap();
+        let options = format!("fd={fd},rootmode=40000,user_id=0,group_id=0,allow_other");
+        mount(Some("pit"), &path, Some("fuse"), MsFlags::empty(), Some(&*options)).unwrap();
+        Some(TarPit { _device: device })
     }
 
     /// Gives back what [`SmallDisk::fill`] took.

@@ -93,7 +93,7 @@ impl Judgement {
 
     /// The node and the state of each run and each check.
     fn states(&self) -> impl Iterator<Item = (&String, State)> {
-        let runs = self.runs.iter().map(|run| (&run.history.node, run.history.state()));
+        let runs = self.runs.iter().map(|run| (&run.history.node, run.counts_as()));
         runs.chain(self.boards.checks.iter().map(|check| (&check.node, check.verdict)))
     }
 }
@@ -103,6 +103,16 @@ pub struct Triggered {
     /// Its trigger, unless the thread's first post is hidden.
     pub name: Option<String>,
     pub history: History,
+}
+
+impl Triggered {
+    /// A run for which the node had no room says as little as one that was stopped.
+    fn counts_as(&self) -> State {
+        match self.history.end() {
+            Some(reason) if reason.is_out_of_disk() => State::Stopped,
+            _ => self.history.state(),
+        }
+    }
 }
 
 /// Which checks are asked about. `None` is all.

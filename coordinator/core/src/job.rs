@@ -131,6 +131,7 @@ impl JobRun {
         let step = step.map_or("it".into(), |step| format!("the step \"{}\"", step.name));
         let (verdict, why) = match (reason, &self.overruled) {
             (Reason::Stopped { by }, _) => (State::Stopped, format!("{by} stopped it")),
+            _ if reason.is_out_of_disk() => (State::Error, "the node ran out of disk space".into()),
             (_, Some(overruled)) => overruled.clone(),
             (Reason::Exited(Exit::Code(0)), _) => return (State::Passed, None),
             (Reason::Exited(Exit::Code(code)), _) => {
@@ -140,7 +141,6 @@ impl JobRun {
                 (State::Failed, format!("{step} was killed by {signal}"))
             }
             (Reason::Budget { limit }, _) => match limit.as_str() {
-                "disk" => (State::Error, "the node ran out of disk space".into()),
                 "wall" => (
                     State::Failed,
                     format!("{step} reached the timeout of {}", rounded(rules.wall.0)),

@@ -69,9 +69,19 @@ impl Paths {
         self.0.join("control.sock")
     }
 
+    /// Room that is set aside for a start on a full disk.
+    pub fn reserve(&self) -> PathBuf {
+        self.0.join("reserve")
+    }
+
+    /// Every project's mirror.
+    pub fn mirrors(&self) -> PathBuf {
+        self.0.join("mirrors")
+    }
+
     /// A project's mirror, and Fossil's home while it works on that.
     pub fn mirror(&self, project: &ProjectName) -> PathBuf {
-        self.0.join("mirrors").join(project.as_str())
+        self.mirrors().join(project.as_str())
     }
 
     /// `$$root$$`.
@@ -84,9 +94,14 @@ impl Paths {
         self.work().join(".sockets").join(run.as_str())
     }
 
+    /// Every user's caches.
+    pub fn all_caches(&self) -> PathBuf {
+        self.work().join(".caches")
+    }
+
     /// The caches of one user, each a directory.
     pub fn caches(&self, project: &ProjectName, user: &str) -> PathBuf {
-        self.work().join(".caches").join(project.as_str()).join(user)
+        self.all_caches().join(project.as_str()).join(user)
     }
 
     /// A run's own copies of caches.
@@ -94,9 +109,14 @@ impl Paths {
         self.work().join(".copies").join(run.as_str())
     }
 
+    /// What the node keeps about all runs outside their workspaces.
+    pub fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
     /// What the node keeps about a run outside its workspace.
     pub fn run(&self, run: &RunId) -> PathBuf {
-        self.0.join("runs").join(run.as_str())
+        self.runs().join(run.as_str())
     }
 
     /// A run's full log.

@@ -6,7 +6,7 @@ use ocx_protocol::markdown::inline;
 use ocx_protocol::report;
 
 use crate::config::Config;
-use crate::machine::Say;
+use crate::machine::{Phase, Say};
 use crate::record::Record;
 use crate::tokens::Secret;
 
@@ -61,6 +61,9 @@ pub fn result_line(run: &Record) -> String {
 /// The tag that a trigger's ended run leaves on its check-in, if it leaves one.
 pub fn result_tag(run: &Record, login: &Login) -> Option<Vec<u8>> {
     let (trigger, checkin) = run.trigger.as_ref().zip(run.checkin.as_ref())?;
+    if matches!(&run.state.phase, Phase::Ended(reason) if reason.is_out_of_disk()) {
+        return None;
+    }
     let (result, user) = (run.result().in_tag()?, artifact::escape(login));
     let cards = format!("T +ocx-{trigger} {checkin} {result}\\s{}\nU {user}\n", run.id);
     Some(artifact::seal(run.last_date, &cards))

@@ -26,14 +26,17 @@ impl Rank {
         authority: Option<Authority<'_>>,
         user: &str,
         has_order: bool,
+        is_command: bool,
         stops: Option<&Record>,
     ) -> Option<Self> {
         let may_stop = |run: &Record| authority.is_none_or(|it| it.may_stop(user, &run.sender));
         if stops.is_some_and(|run| run.is_live() && may_stop(run)) {
             Some(Self::Stop)
         } else {
-            (has_order && authority.is_none_or(|it| it.may_start_any(user) || it.may_ask(user)))
-                .then_some(Self::Order)
+            (has_order
+                && authority
+                    .is_none_or(|it| it.may_start_any(user) || is_command && it.may_ask(user)))
+            .then_some(Self::Order)
         }
     }
 

@@ -200,6 +200,7 @@ impl Record {
             Phase::Ending(_) => RunState::Ending,
             Phase::Ended(reason) => match &self.job {
                 Some(job) => job.verdict(reason, &self.state.rules).0,
+                None if self.trigger.is_some() && reason.is_out_of_disk() => RunState::Error,
                 None => RunState::of(reason),
             },
         }

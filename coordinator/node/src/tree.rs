@@ -3,8 +3,9 @@
 //! No link is followed below a trusted directory, and a tree of any depth takes a few descriptors.
 
 use std::ffi::{CStr, CString, OsStr};
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io;
+use std::ops::Add;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -20,6 +21,51 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 const DIRECTORY: OFlag =
     OFlag::O_PATH.union(OFlag::O_DIRECTORY).union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
+
+/// The most files that are flushed one by one. Each costs a wait for the disk.
+const MAX_FLUSHED: u64 = 256;
+
+/// An amount of disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub bytes: u64,
+    /// Inodes: files, directories and links.
+    pub files: u64,
+}
+
+impl Usage {
+    /// What is left of it without `other`.
+    pub fn less(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_sub(other.bytes),
+            files: self.files.saturating_sub(other.files),
+        }
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.bytes >= other.bytes && self.files >= other.files
+    }
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_add(other.bytes),
+            files: self.files.saturating_add(other.files),
+        }
+    }
+}
+
+/// What a walk comes across.
+#[derive(Debug)]
+pub enum Seen<'a> {
+    /// A directory that it has entered.
+    Directory(&'a OwnedFd),
+    /// Any entry, with the date of its last change in Unix milliseconds.
+    Entry(Usage, i64),
+}
 
 /// Makes a directory of the node's own, and its parents, with mode 0700.
 pub fn make_private(path: &Path) -> io::Result<()> {
@@ -50,7 +96,8 @@ pub fn give_one_time(top: &Path, path: &Path) -> io::Result<()> {
     let now = &TimeSpec::UTIME_NOW;
     utimensat(&directory, name.as_c_str(), now, now, NoFollowSymlink)?;
     let stat = fstatat(&directory, name.as_c_str(), AtFlags::AT_SYMLINK_NOFOLLOW)?;
-    walk(directory, name, Purpose::Date(TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec))).map(drop)
+    let time = TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec);
+    walk(directory, name, Purpose::Date(time), &mut |_| {})
 }
 
 /// Deletes `path`, whose parent is the node's own. It need not exist.
@@ -62,7 +109,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
 /// missing, or lies behind a link, is left alone.
 pub fn remove_inside(top: &Path, path: &Path) -> io::Result<()> {
     match parent_of(top, path) {
-        Ok((directory, name)) => walk(directory, name, Purpose::Delete).map(drop),
+        Ok((directory, name)) => walk(directory, name, Purpose::Delete, &mut |_| {}),
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG) => Ok(()),
         Err(error) => Err(error.into()),
     }
@@ -110,27 +157,63 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
     })
 }
 
-/// About how many bytes of disk `path` takes. What cannot be entered counts as nothing.
-pub fn size(path: &Path) -> u64 {
-    measure(path, Purpose::Measure).unwrap_or(0)
+/// Whether a copy in the directory `to` can share the blocks of a file in the directory `from`.
+pub fn shares_blocks(from: &Path, to: &Path) -> io::Result<bool> {
+    Ok(rustix::fs::ioctl_ficlone(tempfile::tempfile_in(to)?, tempfile::tempfile_in(from)?).is_ok())
 }
 
-/// How many bytes of disk `path` takes, once every directory in it can be entered. Nothing may be
-/// running in it.
-pub fn unlock_and_measure(path: &Path) -> io::Result<u64> {
+/// About how much disk `path` takes. What cannot be entered counts as nothing.
+pub fn usage(path: &Path) -> Usage {
+    measure(path, Purpose::Measure).unwrap_or_default()
+}
+
+/// How much disk `path` takes, once every directory in it can be entered. Nothing may be running in it.
+pub fn unlock_and_measure(path: &Path) -> io::Result<Usage> {
     measure(path, Purpose::Unlock)
 }
 
-fn measure(path: &Path, purpose: Purpose) -> io::Result<u64> {
+/// Shows all that is in `path`, in which a process may be running. A directory that it has locked is
+/// opened for the time that this takes.
+pub fn survey(path: &Path, see: &mut dyn FnMut(Seen<'_>)) {
+    // What has gone meanwhile takes no room.
+    let _ = walk_from_parent(path, Purpose::Survey, see);
+}
+
+/// Writes all of `path`, which takes `usage`, to the disk. A small tree does not wait for what else
+/// is unwritten on its file system.
+pub fn flush(path: &Path, usage: Usage) -> io::Result<()> {
+    if usage.files <= MAX_FLUSHED && walk_from_parent(path, Purpose::Flush, &mut |_| {}).is_ok() {
+        return Ok(());
+    }
+    Ok(nix::unistd::syncfs(File::open(path.with_file_name(""))?)?)
+}
+
+fn measure(path: &Path, purpose: Purpose) -> io::Result<Usage> {
+    let mut total = Usage::default();
+    walk_from_parent(path, purpose, &mut |seen| {
+        if let Seen::Entry(usage, _) = seen {
+            total = total + usage;
+        }
+    })?;
+    Ok(total)
+}
+
+fn walk_from_parent(
+    path: &Path,
+    purpose: Purpose,
+    see: &mut dyn FnMut(Seen<'_>),
+) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let parent = open(parent, DIRECTORY - OFlag::O_NOFOLLOW, Mode::empty())?;
-    walk(parent, CString::new(name.as_bytes())?, purpose)
+    walk(parent, CString::new(name.as_bytes())?, purpose, see)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
     Measure,
+    Survey,
     Unlock,
+    Flush,
     Delete,
     Date(TimeSpec),
 }
@@ -154,21 +237,34 @@ fn set_mode(opened: &OwnedFd, mode: u32) -> io::Result<()> {
 struct Level {
     name: CString,
     parent: (u64, u64),
+    /// The mode to give back to it.
+    locked: Option<u32>,
     /// The parent's other subdirectories.
     siblings: Vec<CString>,
 }
 
-/// Visits `name` and all below it, doing what is asked, and adds up the sizes. It climbs back by
-/// `..`, and checks each time that it is where it came from.
-fn walk(mut here: OwnedFd, name: CString, purpose: Purpose) -> io::Result<u64> {
-    let (delete, force) = (purpose == Purpose::Delete, purpose != Purpose::Measure);
+/// Visits `name` and all below it, doing what is asked. It climbs back by `..`, and checks each time
+/// that it is where it came from.
+fn walk(
+    mut here: OwnedFd,
+    name: CString,
+    purpose: Purpose,
+    see: &mut dyn FnMut(Seen<'_>),
+) -> io::Result<()> {
+    let delete = purpose == Purpose::Delete;
+    let force = !matches!(purpose, Purpose::Measure | Purpose::Survey);
     let identity = |stat: FileStat| (stat.st_dev, stat.st_ino);
-    let mut total = 0;
     let mut levels: Vec<Level> = Vec::new();
-    let mut pending = Vec::from_iter(visit(&here, &name, purpose, &mut total)?.then_some(name));
+    let mut pending = Vec::from_iter(visit(&here, &name, purpose, see)?.then_some(name));
     loop {
         if let Some(name) = pending.pop() {
+            let mut locked = None;
             let listed = enter(&here, &name, force).and_then(|below| {
+                if purpose == Purpose::Survey {
+                    let mode = fstat(&below)?.st_mode & 0o7777;
+                    let unlock = || set_mode(&below, mode | 0o500).is_ok();
+                    locked = (mode & 0o500 != 0o500 && unlock()).then_some(mode);
+                }
                 let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
                 Ok((Dir::openat(&below, ".", flags, Mode::empty())?, below))
             });
@@ -177,35 +273,46 @@ fn walk(mut here: OwnedFd, name: CString, purpose: Purpose) -> io::Result<u64> {
                 listed => listed?,
             };
             let parent = identity(fstat(&here)?);
-            levels.push(Level { name, parent, siblings: std::mem::take(&mut pending) });
+            levels.push(Level { name, parent, locked, siblings: std::mem::take(&mut pending) });
             here = below;
+            see(Seen::Directory(&here));
             for entry in entries {
-                let entry = entry?;
+                let entry = match entry {
+                    Err(_) if !force => break,
+                    entry => entry?,
+                };
                 let name = entry.file_name();
-                if name != c"." && name != c".." && visit(&here, name, purpose, &mut total)? {
+                if name != c"." && name != c".." && visit(&here, name, purpose, see)? {
                     pending.push(name.to_owned());
                 }
             }
         } else if let Some(level) = levels.pop() {
-            match openat(&here, "..", DIRECTORY, Mode::empty()) {
+            let above = openat(&here, "..", DIRECTORY, Mode::empty());
+            level.locked.map_or(Ok(()), |mode| set_mode(&here, mode))?;
+            match above {
                 Ok(above) if identity(fstat(&above)?) == level.parent => here = above,
                 _ if force => {
                     return Err(io::Error::other("a directory moved while it was walked"));
                 }
-                _ => return Ok(total),
+                _ => return Ok(()),
             }
             if delete {
                 unlinkat(&here, level.name.as_c_str(), UnlinkatFlags::RemoveDir)?;
             }
             pending = level.siblings;
         } else {
-            return Ok(total);
+            return Ok(());
         }
     }
 }
 
 /// Deals with one entry, and returns whether it is a directory to enter.
-fn visit(directory: &OwnedFd, name: &CStr, purpose: Purpose, total: &mut u64) -> io::Result<bool> {
+fn visit(
+    directory: &OwnedFd,
+    name: &CStr,
+    purpose: Purpose,
+    see: &mut dyn FnMut(Seen<'_>),
+) -> io::Result<bool> {
     if let Purpose::Date(time) = &purpose {
         utimensat(directory, name, time, time, NoFollowSymlink)?;
     } else if purpose == Purpose::Delete {
@@ -216,8 +323,22 @@ fn visit(directory: &OwnedFd, name: &CStr, purpose: Purpose, total: &mut u64) ->
         };
     }
     let Ok(stat) = fstatat(directory, name, AtFlags::AT_SYMLINK_NOFOLLOW) else { return Ok(false) };
-    *total += stat.st_blocks.unsigned_abs() * 512;
-    Ok(SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT == SFlag::S_IFDIR)
+    let kind = SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT;
+    if purpose == Purpose::Flush && [SFlag::S_IFREG, SFlag::S_IFDIR].contains(&kind) {
+        let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        File::from(openat(directory, name, flags, Mode::empty())?).sync_all()?;
+    }
+    // A file's names share its blocks.
+    let names = if kind == SFlag::S_IFDIR {
+        1
+    } else {
+        u32::try_from(stat.st_nlink.max(1)).unwrap_or(u32::MAX)
+    };
+    let bytes = (stat.st_blocks.unsigned_abs() * 512).div_ceil(names.into());
+    // A file system's clock lags the system's by up to a tick.
+    let changed = stat.st_ctime * 1000 + stat.st_ctime_nsec / 1_000_000 + 10;
+    see(Seen::Entry(Usage { bytes, files: 1 }, changed));
+    Ok(kind == SFlag::S_IFDIR)
 }
 
 #[cfg(test)]
@@ -245,6 +366,25 @@ mod tests {
 
         assert!(!top.exists());
         assert_eq!(fs::read_dir(&outside).unwrap().count(), 1);
-        assert!(size(&outside) >= 1 << 20);
+        assert!(usage(&outside).bytes >= 1 << 20);
+    }
+
+    #[test]
+    fn a_file_with_several_names_counts_once() {
+        let top = tempfile::tempdir().unwrap();
+        fs::write(top.path().join("one"), vec![1; 1 << 20]).unwrap();
+        let before = usage(top.path()).bytes;
+        fs::hard_link(top.path().join("one"), top.path().join("two")).unwrap();
+        assert!(usage(top.path()).bytes < before + 4096);
+    }
+
+    #[test]
+    fn files_are_flushed_one_by_one_without_opening_a_link_or_a_pipe() {
+        let top = tempfile::tempdir().unwrap();
+        make_inside(top.path(), &top.path().join("a/b")).unwrap();
+        fs::write(top.path().join("a/b/file"), "text").unwrap();
+        symlink("nowhere", top.path().join("a/link")).unwrap();
+        nix::unistd::mkfifo(&top.path().join("a/pipe"), Mode::empty()).unwrap();
+        assert_eq!(measure(&top.path().join("a"), Purpose::Flush).unwrap().files, 5);
     }
 }

@@ -71,6 +71,16 @@ impl Reason {
     pub fn name(&self) -> &'static str {
         self.into()
     }
+
+    /// The end of a run for which the node's disk had no room.
+    pub fn out_of_disk() -> Self {
+        Self::Budget { limit: "disk".into() }
+    }
+
+    /// Whether it is that end, which says nothing about a commit.
+    pub fn is_out_of_disk(&self) -> bool {
+        *self == Self::out_of_disk()
+    }
 }
 
 /// How a process ended.

@@ -21,6 +21,8 @@ pub struct Layout {
     pub directories: BTreeSet<Vec<u8>>,
     /// The files and links that were committed.
     pub files: Vec<Placed>,
+    /// The bytes in those.
+    pub bytes: u64,
     /// The files that the `manifest` setting asks for, with their bytes.
     pub generated: Vec<(&'static str, Vec<u8>)>,
 }
@@ -50,7 +52,6 @@ impl Layout {
             files.remove(name.as_bytes());
         }
         let mut room = Room { entries: MAX_ENTRIES.saturating_sub(files.len()), bytes: 32 << 20 };
-        let mut total = 0;
         for (path, file) in &files {
             if files::is_shunned(db, &file.hash)? {
                 continue;
@@ -64,9 +65,9 @@ impl Layout {
             let size = content::size_of(db, &file.hash)?;
             let is_bad_link = file.kind == Kind::Link && !(1..=MAX_PATH as u64).contains(&size);
             ensure!(!is_bad_link, BadTree::at(path, "is a link whose target is empty or too long"));
-            total = size.saturating_add(total);
+            layout.bytes = size.saturating_add(layout.bytes);
             let why = || format!("the check-in's files hold more than {} GiB", MAX_TREE >> 30);
-            ensure!(total <= MAX_TREE, BadTree::new(why()));
+            ensure!(layout.bytes <= MAX_TREE, BadTree::new(why()));
             layout.files.push(Placed {
                 path: path.clone(),
                 kind: file.kind,

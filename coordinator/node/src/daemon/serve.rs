@@ -25,8 +25,9 @@ use super::systemd::{self, notify};
 use crate::clock;
 use crate::config::Current;
 use crate::keeper::GRACE;
-use crate::run::Runner;
 use crate::run::janitor::{self, Janitor};
+use crate::run::space::{self, Space};
+use crate::run::{Runner, floor};
 use crate::status::Monitor;
 use crate::store::{Handle, Store};
 use crate::trouble::Troubles;
@@ -47,10 +48,17 @@ pub fn serve(config_path: &Path) -> Result<()> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard.min(65_536).max(soft), hard)?;
     let _lock = claim_state(&config)?;
+    space::spend_reserve(&config).context("cannot free the reserve")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = tokio::task::LocalSet::new().block_on(&runtime, run(config_path, config));
+    let served = tokio::task::LocalSet::new().block_on(&runtime, run(config_path, config.clone()));
     runtime.shutdown_background();
-    served
+    match served {
+        Err(error) if Space::now(&config).is_ok_and(|space| space.is_full()) => {
+            let state = config.state.display();
+            Err(error.context(format!("the disk of {state} is full; free a few MiB and inodes")))
+        }
+        served => served,
+    }
 }
 
 /// Makes the state directory, and takes the lock that only one coordinator can hold.
@@ -91,12 +99,7 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
     let (after, mut to_do) = tokio::sync::mpsc::unbounded_channel();
     let store = Handle::start(store, clock, troubles.clone(), after);
     let monitor = Monitor::new(config.clone(), store.clone(), troubles.clone());
-    let janitor = Janitor {
-        config: config.clone(),
-        store: store.clone(),
-        troubles: troubles.clone(),
-        interrupts: Default::default(),
-    };
+    let janitor = Janitor::new(config.clone(), store.clone(), troubles.clone());
     let node = Rc::new(Node {
         config_path: config_path.to_owned(),
         interrupts: janitor.interrupts.clone(),
@@ -109,7 +112,9 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
             clock,
             troubles: troubles.clone(),
             warned: Default::default(),
+            janitor: janitor.clone(),
             caches: Default::default(),
+            connections: Default::default(),
             closing: false.into(),
         }),
         monitor,
@@ -148,7 +153,7 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
             look_over,
             operator,
             node.announce_readiness(),
-            janitor::guard_disk(&janitor),
+            floor::guard(&janitor),
             janitor::sweep(&janitor),
             systemd::release_a_troubled_start(&node.monitor, &troubles),
             systemd::watchdog(&store)

@@ -12,7 +12,8 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+
+use super::turns::Turns;
 
 /// How long resolving a name, and connecting to one address, may each take.
 pub const CONNECT_TIME: Duration = Duration::from_secs(15);
@@ -22,8 +23,8 @@ pub type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
 /// Hands each connection to `handle` once one of `turns` is free. Only the first in line is accepted
 /// meanwhile: the others wait in the socket's backlog, where they cost the node no descriptor.
-pub async fn serve(listener: &UnixListener, turns: &Semaphore, handle: impl AsyncFn(UnixStream)) {
-    let next = async |()| (crate::tasks::accept(listener).await, turns.acquire().await);
+pub async fn serve(listener: &UnixListener, turns: &Turns<'_>, handle: impl AsyncFn(UnixStream)) {
+    let next = async |()| (crate::tasks::accept(listener).await, turns.take().await);
     let serve = async |(stream, turn)| {
         handle(stream).await;
         drop(turn);

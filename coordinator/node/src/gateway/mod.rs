@@ -8,5 +8,7 @@ mod posts;
 mod proxy;
 mod service;
 mod sockets;
+mod turns;
 
 pub use self::sockets::{Gateway, Masks};
+pub use self::turns::Connections;

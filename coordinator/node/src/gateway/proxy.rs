@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::forward::{self, CONNECT_TIME, Reply, plain};
@@ -76,6 +77,8 @@ impl<'a> Proxy<'a> {
     /// Serves one connection from the jail.
     pub async fn connection(&self, stream: UnixStream) {
         let tunnel = Cell::new(None);
+        // A host that stops reading must not keep its connection beyond this one's turn.
+        let sending = Cell::new(JoinSet::new());
         let answer = async |mut request: Request<Incoming>| {
             let (is_tunnel, uri) = (request.method() == Method::CONNECT, request.uri());
             let port = if is_tunnel {
@@ -107,7 +110,7 @@ impl<'a> Proxy<'a> {
                 tunnel.set(Some((hyper::upgrade::on(&mut request), upstream)));
                 return Response::new(Either::Right(Default::default()));
             }
-            let sent = send(upstream, &authority, request).await;
+            let sent = send(upstream, &authority, request, &sending).await;
             sent.unwrap_or_else(|error| {
                 plain(StatusCode::BAD_GATEWAY, format_args!("{authority}: {error}"))
             })
@@ -210,6 +213,7 @@ async fn send(
     upstream: Box<dyn Stream>,
     to: &Authority,
     mut request: Request<Incoming>,
+    sending: &Cell<JoinSet<hyper::Result<()>>>,
 ) -> anyhow::Result<Reply> {
     let mut builder = hyper::client::conn::http1::Builder::new();
     let (mut sender, connection) = builder
@@ -217,8 +221,9 @@ async fn send(
         .preserve_header_case(true)
         .handshake(TokioIo::new(upstream))
         .await?;
-    // It ends when the answer has been read or dropped.
-    tokio::spawn(connection);
+    let mut task = JoinSet::new();
+    task.spawn(connection);
+    sending.set(task);
     forward::remove_hop_headers(request.headers_mut());
     let host = to.as_str().rsplit('@').next().unwrap_or_default();
     request.headers_mut().insert(HOST, HeaderValue::from_str(host)?);

@@ -20,8 +20,8 @@ use ocx_core::config::ServiceConfig;
 use ocx_core::plan::Plan;
 use ocx_fossil::http::connector;
 
-/// How many unused connections to the upstream are kept. No turn accounts for their descriptors.
-const MAX_IDLE: usize = 4;
+/// How many unused connections to the upstream are kept.
+pub const MAX_IDLE: usize = 4;
 
 /// One service of one command.
 pub struct Service<'a> {

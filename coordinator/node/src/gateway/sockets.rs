@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::{OptionFuture, join_all};
-use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::UnixListener;
-use tokio::sync::Semaphore;
 
 use super::forward;
 use super::posts::Posts;
 use super::proxy::Proxy;
-use super::service::Service;
+use super::service::{self, Service};
+use super::turns::{Connections, Turns};
 use crate::config::Current;
 use crate::keeper::mask::Masker;
 use crate::store::Handle;
@@ -20,10 +19,7 @@ use ocx_core::command::Command;
 use ocx_core::endpoints::{self, POST_SOCKET, PROXY_SOCKET};
 use ocx_core::plan::Plan;
 use ocx_core::tokens::Secret;
-use ocx_protocol::bridge::MAX_CONNECTIONS;
 
-/// A connection to the proxy holds two descriptors, and one to a service two more.
-const DESCRIPTORS_PER_TURN: u64 = 4;
 /// How long news of a denied host waits for more of its kind.
 const DENIALS_EVERY: Duration = Duration::from_secs(5);
 
@@ -40,8 +36,8 @@ pub struct Gateway<'a> {
     posts: Option<(UnixListener, Posts<'a>)>,
     proxy: Option<(UnixListener, Proxy<'a>)>,
     services: Vec<(UnixListener, Service<'a>)>,
-    /// How many connections its proxy serves at once, and how many its services do.
-    turns: usize,
+    /// Those of its proxy, and those of its services.
+    turns: Option<[Turns<'a>; 2]>,
 }
 
 impl<'a> Gateway<'a> {
@@ -50,6 +46,7 @@ impl<'a> Gateway<'a> {
         config: &'a Current,
         store: &'a Handle,
         secret: &Secret,
+        connections: &'a Connections,
         plan: &'a Plan,
         command: &Command,
         masks: &Masks,
@@ -60,7 +57,10 @@ impl<'a> Gateway<'a> {
                 .and_then(|()| ocx_client::sockets::listen(&directory.join(name)));
             made.context("the node cannot make the run's socket")
         };
-        let mut gateway = Self { turns: turns(config)?, ..Self::closed() };
+        // Each service has a listener, the first in line there, and unused connections.
+        let besides = endpoints::services(command).count() * (2 + service::MAX_IDLE);
+        let turns = connections.turns(config.get().max_processes.get(), besides)?;
+        let mut gateway = Self { turns: Some(turns), ..Self::closed() };
         if command.posts {
             gateway.posts = Some((
                 listen(POST_SOCKET)?,
@@ -94,7 +94,7 @@ impl<'a> Gateway<'a> {
 
     /// A gateway with no sockets.
     pub fn closed() -> Self {
-        Self { posts: None, proxy: None, services: Vec::new(), turns: 0 }
+        Self { posts: None, proxy: None, services: Vec::new(), turns: None }
     }
 
     /// Serves until `command` is done, and then tells the thread of any host that was denied.
@@ -110,8 +110,9 @@ impl<'a> Gateway<'a> {
     }
 
     async fn serve(&self) -> Infallible {
-        // Apart, since a connection to the proxy may itself be waiting for one to a service.
-        let (for_proxy, for_services) = (&Semaphore::new(self.turns), &Semaphore::new(self.turns));
+        let Some([for_proxy, for_services]) = &self.turns else {
+            return std::future::pending().await;
+        };
         let posts = self.posts.as_ref().map(|(listener, posts)| posts.serve(listener));
         let proxy = self.proxy.as_ref().map(async |(listener, proxy)| {
             let report = async {
@@ -131,11 +132,4 @@ impl<'a> Gateway<'a> {
         tokio::join!(OptionFuture::from(posts), OptionFuture::from(proxy), join_all(services));
         std::future::pending().await
     }
-}
-
-/// Each slot has an equal share of half the node's descriptors, so no run waits for another's.
-fn turns(config: &Current) -> Result<usize> {
-    let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let share = descriptors / 2 / u64::from(config.get().max_processes.get());
-    Ok(usize::try_from(share / DESCRIPTORS_PER_TURN)?.clamp(1, MAX_CONNECTIONS))
 }

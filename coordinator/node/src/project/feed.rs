@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::link::Link;
-use super::receipts;
 use super::served::Project;
+use super::{receipts, stops};
 use crate::clock;
 use crate::store::Mark;
 use ocx_core::config::ProjectConfig;
@@ -235,7 +235,7 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
                 .collect::<Vec<_>>())
         })
         .await?;
-    let (mut first, mut any) = (true, false);
+    let (mut first, mut any, mut peeked) = (true, false, Vec::new());
     while first || !asked.is_empty() {
         let before = clock::date();
         let mut reply = link.sync.pull(&asked).await?;
@@ -256,6 +256,9 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
                 Ok((came, tx.to_ask(name, false)?))
             })
             .await?;
+        if !first && !asked.is_empty() {
+            stops::obey(project, link, &mut peeked).await?;
+        }
         (first, any) = (false, any || came);
     }
     Ok(any)

@@ -55,7 +55,7 @@ impl Mirror {
         self.project.node_config.get().paths().mirror(&self.project.name)
     }
 
-    pub(super) fn file(&self) -> PathBuf {
+    pub fn file(&self) -> PathBuf {
         self.home().join("mirror.fossil")
     }
 

@@ -13,6 +13,7 @@ mod registry;
 mod relay;
 mod served;
 mod shelves;
+mod stops;
 pub mod triggers;
 mod turns;
 

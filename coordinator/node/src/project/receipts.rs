@@ -31,6 +31,11 @@ pub async fn verify(project: &Project, link: &Link) -> Result<bool> {
         return Ok(false);
     };
     let more = hashes.len() >= BATCH as usize;
+    decide(project, link, hashes).await.map(|()| more)
+}
+
+/// Reads the receipts of these ranked posts, and has the store decide.
+pub async fn decide(project: &Project, link: &Link, hashes: Vec<String>) -> Result<()> {
     let (receipts, fault) = read(link, hashes).await;
     let receipts = without_files_in_transit(project, link, receipts).await?;
     // This also proves that the session was an admin's, and so that the receipts are real.
@@ -44,7 +49,7 @@ pub async fn verify(project: &Project, link: &Link) -> Result<bool> {
         tx.verify(name, &receipts, &users)
     });
     decide.await?;
-    fault.map_or(Ok(more), |fault| Err(fault.into()))
+    fault.map_or(Ok(()), |fault| Err(fault.into()))
 }
 
 /// One receipt that cannot be read does not hold up the others.

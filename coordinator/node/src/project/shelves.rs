@@ -88,6 +88,5 @@ impl Shelves {
 /// Makes a shelf in `directory`, if a file there can share its blocks with one in `into`.
 fn empty_shelf(directory: &Path, into: &Path) -> io::Result<Option<Shelf>> {
     tree::make_private(directory)?;
-    let shares = ioctl_ficlone(tempfile::tempfile_in(into)?, tempfile::tempfile_in(directory)?);
-    shares.ok().map(|()| TempDir::new_in(directory).map(Shelf)).transpose()
+    tree::shares_blocks(directory, into)?.then(|| TempDir::new_in(directory).map(Shelf)).transpose()
 }

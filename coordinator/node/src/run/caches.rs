@@ -3,17 +3,35 @@
 //! What a cache holds is a process's work, so only a jail ever reads it. The node renames its top
 //! directory, whose parent no jail can see.
 
-use std::fs::{self, File};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use ocx_protocol::units::Size;
+use tokio::sync::RwLock;
 
 use crate::tree;
 use ocx_core::config::Config;
 use ocx_core::job::CACHE_PREFIX;
 use ocx_core::plan::Plan;
+
+/// A lock for each user's caches. It is held to read while one is copied, and to write while one is
+/// replaced.
+#[derive(Debug, Default)]
+pub struct Locks(RefCell<HashMap<(String, String), Lock>>);
+
+type Lock = Rc<RwLock<()>>;
+
+impl Locks {
+    pub fn of(&self, plan: &Plan) -> Lock {
+        let user = (plan.project.to_string(), plan.run.process.user.clone());
+        self.0.borrow_mut().entry(user).or_default().clone()
+    }
+}
 
 /// Makes the run's copy of each cache the cache. Returns a sentence for each that is not saved.
 /// After a crash it can be done again: a copy that has been taken is gone.
@@ -32,15 +50,16 @@ fn save_one(copy: &Path, store: &Path, name: &str, max: Size) -> Result<()> {
     let (cache, old): (PathBuf, PathBuf) = (store.join(name), store.join(".old"));
     tree::make_private(store)?;
     tree::remove(&old)?;
-    let size = tree::unlock_and_measure(copy)?;
-    let mut total = size + tree::size(store) - tree::size(&cache);
+    let usage = tree::unlock_and_measure(copy)?;
+    let size = usage.bytes;
+    let mut total = size + tree::usage(store).less(tree::usage(&cache)).bytes;
     // Jobs come and go with the file, and nothing else would ever delete their caches.
     let mut of_jobs =
         if total > max.0 && size <= max.0 { oldest_last(store, name)? } else { Vec::new() };
     while total > max.0
         && let Some(other) = of_jobs.pop()
     {
-        total = total.saturating_sub(tree::size(&other));
+        total = total.saturating_sub(tree::usage(&other).bytes);
         fs::rename(other, &old)?;
         tree::remove(&old)?;
     }
@@ -49,7 +68,7 @@ fn save_one(copy: &Path, store: &Path, name: &str, max: Size) -> Result<()> {
         "this user's caches would take {total} bytes, and the node's max_cache is {max}"
     );
     // After a power cut, a cache of empty files would break every later build.
-    nix::unistd::syncfs(File::open(store)?)?;
+    tree::flush(copy, usage)?;
     if cache.exists() {
         fs::rename(&cache, &old)?;
     }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use ocx_protocol::report::Exit;
+use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::run::Deliveries;
 use serde_json::json;
 
+use super::blame::{self, Witness};
 use super::interrupts::Interrupt;
 use super::runner::Runner;
 use super::{credentials, masks};
@@ -32,6 +33,9 @@ pub async fn execute(runner: &Runner, id: &RunId, turn: u64, launch: bool, inter
     let objective = plan.as_ref().map_or("", |plan| &plan.run.objective);
     let command = plan.as_ref().ok().map(|plan| plan.command(turn));
     let plan = plan.as_ref().map_err(|refusal| anyhow!("{refusal}"));
+    let (witness, watches) = (Witness::new(&runner.janitor), &runner.janitor.watches);
+    let watching = plan.as_ref().ok().zip(command.as_ref());
+    let watching = watching.map(|(plan, command)| watches.begin(plan, command, launch));
     let started = match plan {
         Ok(plan) if launch => start(runner, &run, plan, turn).await,
         Err(error) if launch => Err(error),
@@ -49,9 +53,14 @@ pub async fn execute(runner: &Runner, id: &RunId, turn: u64, launch: bool, inter
         Some(command) => past_the_bridge(&command, outcome),
         None => outcome,
     };
+    drop(watching);
+    let is_excused = blame::judges_a_commit(&run) && witness.blames_the_disk(&outcome);
     let logged = runner.config.get().paths().log(id).metadata().map_or(0, |log| log.len());
     let finish = move |tx: &mut Tx<'_>, id: &RunId| {
         tx.amend(id, |run| run.job.as_mut()?.step(turn).map(|step| step.log_end = Some(logged)))?;
+        if is_excused {
+            tx.apply(id, Event::End(Reason::out_of_disk()))?;
+        }
         tx.apply(id, Event::Finished(turn, outcome))
     };
     runner.store.retry(id, finish).await;
@@ -96,7 +105,8 @@ impl Runner {
         command: &Command,
         masks: &Masks,
     ) -> Result<Gateway<'a>> {
-        Gateway::open(&self.config, &self.store, &self.secret, plan, command, masks)
+        let Self { config, store, secret, connections, .. } = self;
+        Gateway::open(config, store, secret, connections, plan, command, masks)
     }
 }
 

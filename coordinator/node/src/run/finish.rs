@@ -98,7 +98,8 @@ async fn keep(runner: &Runner, run: &Record) -> Vec<Say> {
         passed && plan.caches().next().is_some() && plan.why_caches_not_saved(run).is_none()
     };
     if let Some(plan) = plan.ok().filter(saves) {
-        let (_alone, config) = (runner.caches.write().await, runner.config.get());
+        let lock = runner.caches.of(&plan);
+        let (_alone, config) = (lock.write().await, runner.config.get());
         let saved = blocking(move || {
             let gone = if plan.is_job { job::take_caches(&config, &plan) } else { Vec::new() };
             Ok([gone, caches::save(&config, &plan)].concat())

@@ -1,21 +1,24 @@
-//! Removing what runs leave behind, and keeping the disk from filling up.
+//! Removing what runs leave behind: when its time has come, and earlier when its room is needed.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 use ocx_core::config::Config;
 use ocx_core::machine::Phase;
-use ocx_core::queue::Hold;
 use ocx_core::record::Record;
+use tokio::sync::{Mutex, watch};
+use tokio::task::spawn_local;
 
 use super::interrupts::Interrupts;
+use super::space::Space;
+use super::unlinked::Watches;
 use crate::config::Current;
-use crate::keeper::GRACE;
-use crate::store::{Handle, Leftover, out_of_disk};
+use crate::store::{Handle, Leftover};
 use crate::tasks::blocking;
-use crate::tree::{self, free_space};
+use crate::tree::{self, Usage};
 use crate::trouble::Troubles;
 
 /// What looking after the disk takes.
@@ -25,61 +28,157 @@ pub struct Janitor {
     pub store: Handle,
     pub troubles: Troubles,
     pub interrupts: Interrupts,
+    pub(super) watches: Watches,
+    /// How many looks have found the disk full.
+    pub(super) times_full: Cell<u64>,
+    /// The room that preparing runs have been promised.
+    claimed: watch::Sender<Usage>,
+    /// Held while a leftover is deleted.
+    broom: Mutex<()>,
+}
+
+/// Room that no other run is promised until this is dropped.
+#[derive(Debug)]
+pub struct Claim(watch::Sender<Usage>, Usage);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.send_modify(|claimed| *claimed = claimed.less(self.1));
+    }
+}
+
+/// Why a run gets no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoRoom {
+    #[error("the node is short of disk space until other runs end")]
+    Taken,
+    #[error("the node is short of disk space")]
+    Lacking,
+    #[error("the node's disk is too small for it")]
+    TooSmall,
+}
+
+impl Janitor {
+    pub fn new(config: Current, store: Handle, troubles: Troubles) -> Rc<Self> {
+        let (interrupts, watches, times_full, claimed, broom) = Default::default();
+        Rc::new(Self { config, store, troubles, interrupts, watches, times_full, claimed, broom })
+    }
+
+    /// The time between two looks at the disk.
+    pub(super) async fn pause(&self) {
+        self.interrupts.pause(Duration::from_millis(200), Duration::from_millis(800)).await;
+    }
+
+    /// Looks at the disk.
+    pub(super) fn space(&self) -> Result<Space> {
+        let space = Space::now(&self.config.get())?;
+        self.times_full.update(|times| times + u64::from(space.is_full()));
+        Ok(space)
+    }
+
+    /// Deletes what ended runs have left, oldest first, until `need` fits above the floor. It fails
+    /// with [`NoRoom`] if that is not enough. Safe to cancel.
+    pub(super) async fn make_room(self: &Rc<Self>, need: Usage) -> Result<Claim> {
+        let (mut claims, mut logs) = (self.claimed.subscribe(), None);
+        loop {
+            let (space, claimed) = (self.space()?, *claims.borrow_and_update());
+            if need == Usage::default() || space.holds(claimed + need) {
+                self.claimed.send_modify(|claimed| *claimed = *claimed + need);
+                return Ok(Claim(self.claimed.clone(), need));
+            }
+            if !space.total.covers(space.floor + need) {
+                return Err(NoRoom::TooSmall.into());
+            }
+            if self.sweep_one(Leftover::Workspace, Duration::ZERO).await? {
+                continue;
+            }
+            // What another run has written of its claim counts twice until it is done.
+            if claimed != Usage::default() {
+                claims.changed().await?;
+                continue;
+            }
+            // The sweep may have had the last workspace in hand.
+            if self.space()?.holds(need) {
+                continue;
+            }
+            // Logs are worth more than a wait, and are not deleted in vain.
+            let live = self.store.transact(|tx| tx.live()).await?;
+            if live
+                .iter()
+                .any(|run| matches!(run.state.phase, Phase::Running { .. } | Phase::Ending(_)))
+            {
+                return Err(NoRoom::Taken.into());
+            }
+            let all = self.config.get().paths().runs();
+            if logs.is_none() {
+                logs = Some(blocking(move || Ok(tree::usage(&all))).await?);
+            }
+            if !logs.is_some_and(|logs| logs.covers(space.lack(need)))
+                || !self.sweep_one(Leftover::Log, Duration::ZERO).await?
+            {
+                return Err(NoRoom::Lacking.into());
+            }
+        }
+    }
+
+    /// Deletes the oldest `what` that is `age` old, if there is one. It goes on if its caller does not.
+    async fn sweep_one(self: &Rc<Self>, what: Leftover, age: Duration) -> Result<bool> {
+        let janitor = self.clone();
+        let sweep = async move {
+            let (_alone, store) = (janitor.broom.lock().await, &janitor.store);
+            let Some(run) = store.transact(move |tx| tx.next_to_sweep(what, age)).await? else {
+                return Ok(false);
+            };
+            let (config, id) = (janitor.config.get(), run.id.clone());
+            // One that cannot be deleted must not keep the others on disk.
+            if let Err(error) = blocking(move || delete(&config, &run, what)).await {
+                tracing::error!(run = %id, "cannot delete all of its {what:?}; do it by hand: {error:#}");
+            }
+            let noted = store.transact(move |tx| tx.swept(&id, what)).await;
+            if noted.is_err() {
+                janitor.sweep_without_notes().await?;
+            }
+            noted.map(|()| true)
+        };
+        spawn_local(sweep).await?
+    }
+
+    /// A full store cannot note what is swept, so it would name the same run for ever.
+    async fn sweep_without_notes(&self) -> Result<()> {
+        let (config, ended) = (self.config.get(), self.store.transact(|tx| tx.unswept()).await?);
+        blocking(move || {
+            for what in [Leftover::Workspace, Leftover::Log] {
+                for run in &ended {
+                    if Space::now(&config)?.is_low() {
+                        // An error is reported when the run's own turn comes.
+                        let _ = delete(&config, run, what);
+                    }
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
 }
 
 /// Deletes workspaces and logs when their time has come, and at once while the disk is low.
-pub async fn sweep(janitor: &Janitor) {
+pub async fn sweep(janitor: &Rc<Janitor>) {
+    let sweep_any = async || {
+        let (config, is_low) = (janitor.config.get(), janitor.space()?.is_low());
+        let age = |kept: Duration| if is_low { Duration::ZERO } else { kept };
+        Ok(janitor.sweep_one(Leftover::Workspace, age(config.keep_workspaces.0)).await?
+            // Another task may have made room while that waited for its turn.
+            || janitor.space()?.is_low() != is_low
+            || janitor.sweep_one(Leftover::Log, age(config.keep_logs.0)).await?)
+    };
     loop {
-        let retry = janitor.troubles.retry("sweeping".into());
-        if !retry.until_done(async || sweep_one(janitor).await).await {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+        if !janitor.troubles.retry("sweeping".into()).until_done(sweep_any).await {
+            janitor.pause().await;
         }
     }
 }
 
-/// Returns whether there was anything to delete.
-async fn sweep_one(janitor: &Janitor) -> Result<bool> {
-    let config = janitor.config.get();
-    let low = is_low(&config)?;
-    for (what, age) in
-        [(Leftover::Workspace, config.keep_workspaces), (Leftover::Log, config.keep_logs)]
-    {
-        let age = if low { Duration::ZERO } else { age.0 };
-        let Some(run) = janitor.store.transact(move |tx| tx.next_to_sweep(what, age)).await? else {
-            continue;
-        };
-        let (config, id) = (config.clone(), run.id.clone());
-        // One that cannot be deleted must not keep the others on disk.
-        if let Err(error) = blocking(move || delete(&config, &run, what)).await {
-            tracing::error!(run = %id, "cannot delete all of its {what:?}; do it by hand: {error:#}");
-        }
-        let noted = janitor.store.transact(move |tx| tx.swept(&id, what)).await;
-        if noted.is_err() && low {
-            sweep_without_notes(janitor).await?;
-        }
-        return noted.map(|()| true);
-    }
-    Ok(false)
-}
-
-/// A full store cannot note what is swept, so it would name the same run for ever.
-async fn sweep_without_notes(janitor: &Janitor) -> Result<()> {
-    let (config, ended) = (janitor.config.get(), janitor.store.transact(|tx| tx.unswept()).await?);
-    blocking(move || {
-        for what in [Leftover::Workspace, Leftover::Log] {
-            for run in &ended {
-                if is_low(&config)? {
-                    // An error is reported when the run's own turn comes.
-                    let _ = delete(&config, run, what);
-                }
-            }
-        }
-        Ok(())
-    })
-    .await
-}
-
-fn delete(config: &Config, run: &Record, what: Leftover) -> Result<()> {
+pub(super) fn delete(config: &Config, run: &Record, what: Leftover) -> Result<()> {
     if what == Leftover::Log {
         return Ok(tree::remove(&config.paths().run(&run.id))?);
     }
@@ -96,85 +195,8 @@ fn delete(config: &Config, run: &Record, what: Leftover) -> Result<()> {
     Ok(())
 }
 
-fn is_low(config: &Config) -> Result<bool> {
-    Ok(free_space(&config.state)?.min(free_space(&config.paths().work())?) < config.min_free_disk.0)
-}
-
-/// Holds new runs back while the disk is low, and ends the largest run if sweeping cannot help.
-pub async fn guard_disk(janitor: &Janitor) {
-    let was_low = Cell::new(false);
-    loop {
-        let retry = janitor.troubles.retry("watching the disk".into());
-        retry.until_done(async || guard_once(janitor, &was_low).await).await;
-        let busy = !janitor.interrupts.is_empty();
-        tokio::time::sleep(Duration::from_millis(if busy { 200 } else { 1000 })).await;
-    }
-}
-
-async fn guard_once(janitor: &Janitor, was_low: &Cell<bool>) -> Result<()> {
-    let config = janitor.config.get();
-    let low = is_low(&config)?;
-    if low != was_low.replace(low) {
-        // The hold changes even if the transaction then fails, and the store retries by itself.
-        let _ = janitor.store.transact(move |tx| tx.set_hold(Hold::LowDisk, low)).await;
-        let (state, floor) = (config.state.display(), config.min_free_disk);
-        if low {
-            tracing::warn!(
-                "{state} has less than min_free_disk, {floor}: new runs wait, and the largest is ended"
-            );
-        } else {
-            tracing::info!("the disk has room again");
-        }
-    }
-    if !low {
-        return Ok(());
-    }
-    let (live, ended) = janitor.store.transact(|tx| Ok((tx.live()?, tx.unswept()?))).await?;
-    let largest = blocking(move || {
-        let on_disk = |run: &Record| directories_of(&config, run).any(|path| path.exists());
-        // Both are about to make room.
-        let is_going = |run: &Record| run.state.ending == Some(out_of_disk());
-        if ended.iter().any(on_disk) || live.iter().any(is_going) {
-            return Ok(None);
-        }
-        let size =
-            |run: &Record| directories_of(&config, run).map(|it| tree::size(&it)).sum::<u64>();
-        let takes_room = |run: &Record| match &run.state.phase {
-            Phase::Preparing | Phase::Running { .. } | Phase::Idle => true,
-            Phase::Ending(reason) => {
-                *reason == out_of_disk() && run.workspace.iter().any(|top| Path::new(top).exists())
-            }
-            Phase::Checking | Phase::Waiting | Phase::Ended(_) => false,
-        };
-        let largest = live.into_iter().filter(takes_room).max_by_key(size);
-        Ok(largest.filter(|_| is_low(&config).unwrap_or(true)))
-    });
-    if let Some(run) = largest.await? {
-        evict(janitor, run).await;
-    }
-    Ok(())
-}
-
 /// Where a run takes room.
-fn directories_of(config: &Config, run: &Record) -> impl Iterator<Item = PathBuf> {
+pub(super) fn directories_of(config: &Config, run: &Record) -> impl Iterator<Item = PathBuf> {
     let own = [config.paths().run(&run.id), config.paths().copies(&run.id)];
     run.workspace.iter().map(PathBuf::from).chain(own)
-}
-
-/// Ends a run for the room that it takes.
-async fn evict(janitor: &Janitor, run: Record) {
-    let (id, has_ended) = (run.id.clone(), matches!(run.state.phase, Phase::Ending(_)));
-    if janitor.store.transact(move |tx| tx.evict(&id)).await.is_ok() && !has_ended {
-        return;
-    }
-    // With no room even to note it, or a clean-up that waits for its server, room is made now. An
-    // open file gives its own back only once the process is dead; no other run must pay for that.
-    let (config, id) = (janitor.config.get(), run.id.clone());
-    janitor.interrupts.stop(&id);
-    let _ = blocking(move || {
-        let _ = tree::remove(&config.paths().log(&run.id));
-        delete(&config, &run, Leftover::Workspace)
-    })
-    .await;
-    let _ = tokio::time::timeout(2 * GRACE, janitor.store.retry(&id, |tx, id| tx.evict(id))).await;
 }

@@ -74,6 +74,9 @@ pub async fn furnish(
         for (name, at) in plan.caches() {
             let (top, at_on_host) = in_workspace(&plan, at)?;
             if let Err(error) = tree::move_in(&config.paths().copies(&plan.id).join(name), &top, &at_on_host) {
+                if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+                    return Err(error.into());
+                }
                 bail!(OwnFault(format!(
                     "cache: cannot put a directory at {}: {}; name one that the check-in does not have",
                     quoted(at),

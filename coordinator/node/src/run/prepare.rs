@@ -8,18 +8,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ocx_protocol::report::{Exit, Kept, StepEnd, Stream};
+use ocx_protocol::report::{Exit, Kept, Reason, StepEnd, Stream};
 use rusqlite::{Connection, ErrorCode};
 use secrecy::ExposeSecret;
 
+use super::blame::{self, Witness};
 use super::interrupts::Interrupt;
+use super::janitor::{self, Claim, NoRoom};
 use super::runner::Runner;
-use super::{execute, job};
+use super::{execute, job, needs};
 use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
 use crate::keeper::{Spec, Target};
 use crate::project::logins::Account;
-use crate::store::Tx;
+use crate::store::{Leftover, Tx};
 use crate::tasks::blocking;
 use crate::tree;
 use ocx_core::command::Command;
@@ -41,28 +43,18 @@ const MAX_POSTPONED: u32 = 30;
 #[error("{0}")]
 struct Passing(&'static str);
 
+/// A step has failed, and the disk was full or the step said so.
+#[derive(Debug, thiserror::Error)]
+#[error("the node's disk was full")]
+struct DiskFull;
+
 /// Prepares the run, and tells the store how that went.
 pub async fn prepare(runner: &Runner, id: &RunId, interrupt: Interrupt) {
     let run = runner.store.record(id).await;
     let mut preparing = Preparing { runner, run, interrupt };
     let event = match preparing.prepare().await {
         Ok(event) => event,
-        Err(error) => match passing(&error).filter(|_| preparing.run.postponed < MAX_POSTPONED) {
-            Some(why) => {
-                preparing.amend(|run| run.postponed += 1).await;
-                tracing::warn!("cannot prepare just now: {error:#}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                Event::Postponed(why.to_owned())
-            }
-            None => {
-                let why = format!("{error:#}");
-                if job::is_own_fault(&error) {
-                    let why = why.clone();
-                    preparing.amend(move |run| run.overrule(State::Failed, why)).await;
-                }
-                Event::NotPrepared(why)
-            }
-        },
+        Err(error) => preparing.failed(error).await,
     };
     // The next coordinator prepares it again.
     if !runner.closing.get() || preparing.run.stepped || *preparing.interrupt.borrow() {
@@ -70,16 +62,16 @@ pub async fn prepare(runner: &Runner, id: &RunId, interrupt: Interrupt) {
     }
 }
 
-fn passing(error: &anyhow::Error) -> Option<&'static str> {
-    error.chain().find_map(|cause| {
+/// Why the run has no room, if that is what `error` comes to.
+fn lack_of_room(error: &anyhow::Error) -> Option<NoRoom> {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    let is_full = |cause: &(dyn std::error::Error + 'static)| {
         let sqlite = cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-        match (sqlite, cause.downcast_ref().map(io::Error::kind)) {
-            (Some(ErrorCode::DiskFull), _) | (_, Some(io::ErrorKind::StorageFull)) => {
-                Some("the node is short of disk space")
-            }
-            _ => cause.downcast_ref().map(|Passing(why)| *why),
-        }
-    })
+        let kind = cause.downcast_ref().map(io::Error::kind);
+        sqlite == Some(ErrorCode::DiskFull) || matches!(kind, Some(StorageFull | QuotaExceeded))
+    };
+    let is_full = error.is::<DiskFull>() || error.chain().any(is_full);
+    error.downcast_ref().copied().or(is_full.then_some(NoRoom::Lacking))
 }
 
 struct Preparing<'a> {
@@ -89,6 +81,49 @@ struct Preparing<'a> {
 }
 
 impl Preparing<'_> {
+    /// What follows from an error: another try, or the end.
+    async fn failed(&mut self, error: anyhow::Error) -> Event {
+        let (why, no_room) = (format!("{error:#}"), lack_of_room(&error));
+        let passing = match no_room {
+            Some(NoRoom::TooSmall) => None,
+            Some(no_room) => (!self.run.stepped).then(|| no_room.to_string()),
+            None => error.downcast_ref().map(Passing::to_string),
+        };
+        // A wait for other runs has an end.
+        let is_counted = no_room != Some(NoRoom::Taken);
+        if let Some(passing) = passing.filter(|_| self.run.postponed < MAX_POSTPONED) {
+            self.amend(move |run| run.postponed += u32::from(is_counted)).await;
+            tracing::warn!("cannot prepare just now: {why}");
+            if no_room.is_some() {
+                // Half a workspace could keep the disk low, and so the run from its next slot.
+                let (config, run) = (self.runner.config.get(), self.run.clone());
+                let _ = blocking(move || janitor::delete(&config, &run, Leftover::Workspace)).await;
+            }
+            let pause = Duration::from_secs(if is_counted { 1 } else { 3 });
+            let _ = tokio::time::timeout(pause, self.interrupt.wait_for(|stop| *stop)).await;
+            return Event::Postponed(passing);
+        }
+        if no_room.is_some() && blame::judges_a_commit(&self.run) {
+            tracing::warn!("{why}");
+            self.runner.store.tell(&self.run.id, Event::End(Reason::out_of_disk())).await;
+        } else if job::is_own_fault(&error) {
+            let why = why.clone();
+            self.amend(move |run| run.overrule(State::Failed, why)).await;
+        }
+        Event::NotPrepared(why)
+    }
+
+    /// Has the janitor make room for all that the node itself puts in the workspace.
+    async fn make_room(&mut self, plan: &Plan) -> Result<Claim> {
+        let need = needs::estimate(self.runner, &self.run, plan).await?;
+        let claim = tokio::select! {
+            claim = self.runner.janitor.make_room(need) => claim,
+            Ok(_) = self.interrupt.wait_for(|stop| *stop) => bail!("it was stopped"),
+        };
+        let (mib, files) = (need.bytes.div_ceil(1 << 20), need.files);
+        claim.with_context(|| format!("it needs {mib} MiB and {files} inodes above min_free_disk"))
+    }
+
     async fn prepare(&mut self) -> Result<Event> {
         let (runner, id, config) = (self.runner, self.run.id.clone(), self.runner.config.get());
         let mut plan = runner.granted_plan(&self.run, None).await?;
@@ -98,6 +133,9 @@ impl Preparing<'_> {
         };
         Keeper::clear(&config.paths().step(&id)).await?;
         start_afresh(top.clone()).await.context("directory")?;
+        let copies = config.paths().copies(&id);
+        blocking(move || Ok(tree::remove(&copies)?)).await.context("cache")?;
+        let claim = self.make_room(&plan).await?;
         // Its parent keeps others out.
         std::fs::set_permissions(&top, PermissionsExt::from_mode(0o755)).context("directory")?;
 
@@ -136,6 +174,7 @@ impl Preparing<'_> {
             notes.extend(job::furnish(runner, &self.run, of_job, &plan).await?);
             return Ok(Event::Prepared { values: plan.values, notes });
         }
+        drop(claim);
         for command in Command::all(&plan.run) {
             if needs_plain(&plan, &command) == Some(!is_plain) {
                 is_plain = !is_plain;
@@ -181,7 +220,8 @@ impl Preparing<'_> {
         let (runner, config) = (self.runner, self.runner.config.get());
         let copy = config.paths().copies(&plan.id).join(name);
         start_afresh(copy.clone()).await.context("cache")?;
-        let _unchanged = runner.caches.read().await;
+        let lock = runner.caches.of(plan);
+        let _unchanged = lock.read().await;
         if !config.paths().caches(&plan.project, &self.run.user).join(name).exists() {
             return Ok(Some(format!("The cache {label} is empty.")));
         }
@@ -211,8 +251,12 @@ impl Preparing<'_> {
         self.run = begin.await;
         let (spec, gateway) =
             execute::set_up(runner, &self.run, plan, command, plan.terms.step_wall.0).await?;
-        let Outcome { end, stdout, stderr } =
-            execute::past_the_bridge(command, gateway.during(self.follow(spec)).await?);
+        let witness = Witness::new(&runner.janitor);
+        let watching = runner.janitor.watches.begin(plan, command, true);
+        let outcome = execute::past_the_bridge(command, gateway.during(self.follow(spec)).await?);
+        drop(watching);
+        let is_excused = blame::judges_a_commit(&self.run) && witness.blames_the_disk(&outcome);
+        let Outcome { end, stdout, stderr } = outcome;
         let program = &command.arguments[0];
         let error = match self.judge(end) {
             Ok(None) => return Ok(()),
@@ -225,7 +269,7 @@ impl Preparing<'_> {
             logs.try_for_each(|(stream, kept)| tx.say_for(id, Say::Logs(None, stream, kept)))
         };
         runner.store.retry(&self.run.id, post).await;
-        Err(error)
+        Err(if is_excused { error.context(DiskFull) } else { error })
     }
 
     /// The `clone` and `password` steps. Returns what the `checkout` step's name resolves to.
@@ -279,8 +323,12 @@ impl Preparing<'_> {
         let password = Account::of_run(&self.runner.secret, &self.run)
             .map(|it| it.password.expose_secret().to_owned());
         let time = self.run.terms(&config).step_wall.0;
+        let witness = Witness::new(&self.runner.janitor);
         let outcome = self.follow(Spec::helper(target, time, Vec::from_iter(password))).await?;
         let words = outcome.last_words();
+        if witness.blames_the_disk(&outcome) {
+            return Err(anyhow!("{step}: {words}").context(DiskFull));
+        }
         match self.judge(outcome.end).context(step.to_owned())? {
             None => Ok(()),
             Some(StepEnd::Exited(_)) if !words.is_empty() => bail!("{step}: {words}"),

@@ -1,16 +1,19 @@
 //! What the tasks that carry runs out share.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use ocx_core::plan::Plan;
 use ocx_core::record::Record;
 use ocx_core::tokens::Secret;
 use ocx_fossil::Checkin;
 use ocx_protocol::Refusal;
-use tokio::sync::RwLock;
 
+use super::caches;
+use super::janitor::Janitor;
 use crate::clock::Clock;
 use crate::config::Current;
+use crate::gateway::Connections;
 use crate::project::Projects;
 use crate::store::Handle;
 use crate::trouble::{Troubles, Warned};
@@ -24,8 +27,9 @@ pub struct Runner {
     pub clock: Clock,
     pub troubles: Troubles,
     pub warned: Warned,
-    /// Held to read while a cache is copied, and to write while one is replaced.
-    pub caches: RwLock<()>,
+    pub janitor: Rc<Janitor>,
+    pub caches: caches::Locks,
+    pub connections: Connections,
     /// Whether the coordinator is shutting down.
     pub closing: Cell<bool>,
 }

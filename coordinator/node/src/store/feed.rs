@@ -7,8 +7,8 @@ use ocx_core::ids::ProjectName;
 use super::transaction::Tx;
 use ocx_fossil::artifact::Artifact;
 
-/// The most hashes asked for in one pull.
-const MAX_ASKED: u32 = 2000;
+/// The most hashes asked for in one pull. A stop waits for the pull that is under way.
+const MAX_ASKED: u32 = 500;
 /// How many that the server did not send before are asked for again in each round.
 const MAX_RETRIED: u32 = 200;
 

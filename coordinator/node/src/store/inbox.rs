@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow};
-use ocx_protocol::command::command_for;
+use ocx_protocol::command::{Command, command_for};
 use ocx_protocol::order::orders_for;
 
 use ocx_core::ids::ProjectName;
 
 use super::transaction::Tx;
-use ocx_core::orders::Verified;
+use ocx_core::orders::{Verified, command_in};
 use ocx_core::rank::Rank;
 use ocx_fossil::artifact::{Post, Thread};
 use ocx_fossil::pages::Receipt;
@@ -57,6 +57,60 @@ impl Tx<'_> {
             || self.exists(sql, (project.as_str(), post.thread.to_string()))?)
     }
 
+    /// Those of `posts` that would stop a live run, and those in the same threads.
+    pub fn stops_with_context(&self, project: &ProjectName, posts: &[Post]) -> Result<Vec<String>> {
+        let mut threads = Vec::new();
+        for post in posts {
+            if self.would_stop(project, &post.thread.to_string(), &post.text)? {
+                threads.push(&post.thread);
+            }
+        }
+        let wanted = posts.iter().filter(|post| threads.contains(&&post.thread));
+        Ok(wanted.map(|post| post.hash.clone()).collect())
+    }
+
+    /// Ranks only the stops for live runs, while other posts may still be missing. Returns them.
+    pub fn rank_stops(&mut self, project: &ProjectName, users: &Users) -> Result<Vec<String>> {
+        let (authority, live) = (self.authority(project, users)?, self.live()?);
+        let unranked = "project = ?1 AND (received IS NULL) = 1 AND rank IS NULL AND has_order";
+        let sql = format!("SELECT DISTINCT user FROM inbox WHERE {unranked}");
+        let mut orders: Vec<(i64, String, String, String)> = Vec::new();
+        for user in self.column::<String>(&sql, [project.as_str()])? {
+            if live.iter().any(|run| authority.may_stop(&user, &run.sender)) {
+                let sql = format!(
+                    "SELECT inbox.rowid, hash, thread, text FROM inbox JOIN inbox_text USING(project, hash)
+                     WHERE {unranked} AND user = ?2 ORDER BY date DESC LIMIT ?3"
+                );
+                orders.extend(self.rows(&sql, (project.as_str(), user, BATCH))?);
+            }
+        }
+        let mut stops = Vec::new();
+        for (row, hash, thread, text) in orders {
+            // A stop that names no run may be meant for one that its thread has just asked for.
+            let sql = "SELECT count(*) FROM inbox WHERE project = ? AND thread = ? AND has_order";
+            let is_clear = command_for(&text, &self.config.name) != Some(Command::Stop(None))
+                || self.count(sql, [project.as_str(), &thread])? == 1;
+            if is_clear && self.would_stop(project, &thread, &text)? {
+                self.set_rank(row, Some(Rank::Stop))?;
+                stops.push(hash);
+            }
+        }
+        Ok(stops)
+    }
+
+    fn would_stop(&self, project: &ProjectName, thread: &str, text: &str) -> Result<bool> {
+        let orders = orders_for(text, &self.config.name);
+        let named = orders.stops.iter().flatten().next().map(|stop| stop.run.clone());
+        let (id, thread) = match (named, command_in(text, &self.config.name, &orders)) {
+            (Some(id), _) | (_, Some(Command::Stop(Some(id)))) => (Some(id), None),
+            (_, Some(Command::Stop(None))) => (None, Some(thread)),
+            _ => return Ok(false),
+        };
+        let sql = "SELECT 1 FROM run INDEXED BY run_live
+                   WHERE project = ? AND ended IS NULL AND (instr(id, ?) = 1 OR thread = ?)";
+        self.exists(sql, (project.as_str(), id, thread))
+    }
+
     /// How many orders have come since the last ranking.
     pub fn unranked_orders(&self, project: &ProjectName) -> Result<u32> {
         let sql = "SELECT count(*) FROM inbox
@@ -80,7 +134,13 @@ impl Tx<'_> {
         let mut others = Vec::new();
         for (row, thread, user, has_order, stops) in unranked {
             let stops = stops.map(|run| self.record(&run.into())).transpose()?.flatten();
-            match Rank::of_order(authority, &user, has_order, stops.as_ref()) {
+            let is_command = has_order
+                && {
+                    let sql = "SELECT text FROM inbox JOIN inbox_text USING(project, hash) WHERE inbox.rowid = ?";
+                    let text: String = self.value(sql, [row])?.unwrap_or_default();
+                    command_for(&text, &self.config.name).is_some()
+                };
+            match Rank::of_order(authority, &user, has_order, is_command, stops.as_ref()) {
                 Some(rank) => _ = self.set_rank(row, Some(rank))?,
                 None => others.push((row, thread, user, has_order)),
             }
@@ -145,6 +205,12 @@ impl Tx<'_> {
             } else {
                 self.forget(project, &post.hash)?;
             }
+        }
+        // A stop has overtaken a fetch, and is heard in its turn.
+        if self
+            .exists("SELECT 1 FROM wanted WHERE project = ? AND asked = 0", [project.as_str()])?
+        {
+            return Ok(());
         }
         for hash in self.ready(project, false)? {
             let (post, receipt) = self.verified(project, hash)?;

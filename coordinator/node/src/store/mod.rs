@@ -26,5 +26,5 @@ pub use self::inbox::BATCH;
 pub use self::outbox::Unsent;
 pub use self::pipelines::Seen;
 pub use self::reader::{Found, Item, Reader, Series, Source, Standing, Window};
-pub use self::sweep::{Leftover, out_of_disk};
+pub use self::sweep::Leftover;
 pub use self::transaction::{AfterCommit, Store, Tx};

@@ -21,17 +21,12 @@ pub enum Leftover {
     Log = 1,
 }
 
-/// Why an evicted run ends.
-pub fn out_of_disk() -> Reason {
-    Reason::Budget { limit: "disk".into() }
-}
-
 impl Tx<'_> {
     /// Ends a run for the room that it takes. If this cannot be stored, it is done again before the
     /// run's next event, so that what its process does without a workspace is not taken for its end.
     pub fn evict(&mut self, id: &RunId) -> Result<()> {
         self.transient.evicted.insert(id.clone());
-        self.apply(id, Event::End(out_of_disk()))
+        self.apply(id, Event::End(Reason::out_of_disk()))
     }
 
     /// Every ended run that may still have something, oldest first.

@@ -1,6 +1,10 @@
 //! The floor of free disk, and a disk that is really full.
 
-use ocx_tests::{End, Lab, Order, Setup, on_a_small_disk};
+mod offenders;
+mod room;
+
+use nix::sys::signal::Signal;
+use ocx_tests::{End, Lab, Order, Setup, SmallDisk, on_a_small_disk};
 
 fn with_floor(size: &str) -> Setup {
     Lab::setup().node(&format!("min_free_disk = {size:?}"))
@@ -73,4 +77,34 @@ fn what_happens_while_the_disk_is_full_is_answered_once_there_is_room() {
         assert_eq!(early.stdout(), "finished\n");
         assert_eq!(late.output(), "served\n");
     });
+}
+
+/// A coordinator that has shut down leaves neither of its store's side files.
+fn starts_and_sweeps_after(fill: impl Fn(&SmallDisk) + Send + Sync) {
+    on_a_small_disk(with_floor("4MiB"), |lab, disk| {
+        disk.limit_inodes(4000);
+        let script = "head -c 12M /dev/zero > file; seq 1000 | xargs touch";
+        let old = lab.admin().posts_run(Order::shell(script));
+        assert_eq!(old.output(), "");
+        lab.node().signal(Signal::SIGTERM);
+        lab.node().wait_for_exit();
+        let _ = std::fs::remove_file(lab.node().state.join("control.sock"));
+        fill(disk);
+
+        lab.node().start();
+        lab.settle();
+        assert!(!old.workspace().exists());
+        let reserve = lab.node().state.join("reserve");
+        lab.wait_for("a new reserve", || reserve.exists().then_some(()));
+    });
+}
+
+#[test]
+fn a_coordinator_starts_on_a_disk_with_no_free_block_and_makes_room() {
+    starts_and_sweeps_after(|disk| disk.fill(0));
+}
+
+#[test]
+fn a_coordinator_starts_on_a_disk_with_no_free_inode_and_makes_room() {
+    starts_and_sweeps_after(SmallDisk::use_up_inodes);
 }

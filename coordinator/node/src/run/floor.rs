@@ -1,0 +1,208 @@
+//! The floor of free disk: holding new runs back below it, and ending the run that has taken the room.
+
+use std::cell::Cell;
+use std::path::Path;
+
+use anyhow::Result;
+use ocx_core::config::Config;
+use ocx_core::machine::Phase;
+use ocx_core::queue::Hold;
+use ocx_core::record::Record;
+use ocx_protocol::report::Reason;
+
+use super::janitor::{Janitor, delete, directories_of};
+use super::space::{self, Space};
+use super::unlinked::{Unlinked, Watch};
+use crate::clock;
+use crate::keeper::GRACE;
+use crate::store::Leftover;
+use crate::tasks::blocking;
+use crate::tree::{self, Usage};
+
+/// How many looks are taken before a run is ended that has not written what is lacking. Another may
+/// yet be found writing to a deleted file.
+const PATIENCE: u32 = 10;
+
+struct Guard<'a> {
+    janitor: &'a Janitor,
+    /// The disk at the last look, and that look's date.
+    last: Cell<Option<(Space, i64)>>,
+    /// The date at which the disk last had room, or a run was last ended for it.
+    since: Cell<i64>,
+    /// How often the live runs have been measured since. The first time starts watching all their
+    /// directories.
+    measured: Cell<u32>,
+}
+
+/// Watches the disk for as long as the node serves.
+pub async fn guard(janitor: &Janitor) {
+    let (last, measured) = Default::default();
+    let guard = Guard { janitor, last, since: clock::date().into(), measured };
+    loop {
+        let retry = janitor.troubles.retry("watching the disk".into());
+        retry.until_done(async || guard.look().await).await;
+        janitor.pause().await;
+    }
+}
+
+impl Guard<'_> {
+    async fn look(&self) -> Result<()> {
+        let (janitor, config) = (self.janitor, self.janitor.config.get());
+        let (now, space) = (clock::date(), janitor.space()?);
+        let last = self.last.replace(Some((space, now)));
+        let (before, then) = last.unwrap_or((space, now));
+        janitor.watches.read(before.free.less(space.free).bytes, then);
+        if space.is_low() != last.is_some_and(|(before, _)| before.is_low()) {
+            self.hold(&config, space.is_low()).await;
+        }
+        if !space.is_low() {
+            self.begin_at(now);
+            // The next look tries again.
+            let _ = space::keep_reserve(&config, &space);
+            return Ok(());
+        }
+        let (live, ended) = janitor.store.transact(|tx| Ok((tx.live()?, tx.unswept()?))).await?;
+        if live.iter().any(|run| run.state.ending.as_ref().is_some_and(Reason::is_out_of_disk)) {
+            self.begin_at(now);
+            return Ok(());
+        }
+        let has_begun = |run: &Record| !matches!(run.state.phase, Phase::Checking | Phase::Waiting);
+        let live = live.into_iter().filter(has_begun).map(|it| (janitor.watches.of(&it.id), it));
+        let (live, since) = (Vec::from_iter(live), self.since.get());
+        let measured = self.measured.replace(self.measured.get().saturating_add(1));
+        let offender = blocking(move || {
+            let on_disk = |run: &Record| directories_of(&config, run).any(|path| path.exists());
+            let is_sweeping = ended.iter().any(on_disk);
+            let takers = measure(&config, &space, live, since);
+            // Measuring takes time.
+            let space = Space::now(&config)?;
+            let chosen = choose(&takers, &before, &space, is_sweeping).map(|index| &takers[index]);
+            let is_plain = |it: &Taker| (it.fresh + it.fresh).covers(space.lack(Usage::default()));
+            let is_sure = |it: &&Taker| measured >= if is_plain(it) { 1 } else { PATIENCE };
+            Ok(chosen.filter(is_sure).map(|it| it.run.clone()))
+        });
+        if let Some(run) = offender.await? {
+            evict(janitor, run).await;
+            self.begin_at(clock::date());
+        }
+        Ok(())
+    }
+
+    fn begin_at(&self, date: i64) {
+        self.since.set(date);
+        self.measured.set(0);
+    }
+
+    async fn hold(&self, config: &Config, is_low: bool) {
+        // The hold changes even if the transaction then fails, and the store retries by itself.
+        let _ = self.janitor.store.transact(move |tx| tx.set_hold(Hold::LowDisk, is_low)).await;
+        let (state, floor) = (config.state.display(), config.min_free_disk);
+        if is_low {
+            tracing::warn!(
+                "{state} has less than min_free_disk, {floor}, or too few inodes: new runs wait, \
+                 and a run that has taken the room is ended"
+            );
+        } else {
+            tracing::info!("the disk has room again");
+        }
+    }
+}
+
+/// A live run, and the room that it takes.
+struct Taker {
+    run: Record,
+    all: Usage,
+    /// The part that it has written since the disk had room.
+    fresh: Usage,
+}
+
+fn measure(
+    config: &Config,
+    space: &Space,
+    live: Vec<(Option<Watch>, Record)>,
+    since: i64,
+) -> Vec<Taker> {
+    let (mut takers, mut unlinked) = (Vec::new(), Vec::new());
+    // The bytes of every live run's files, by the date of their last change.
+    let mut changes: Vec<(i64, u64)> = Vec::new();
+    for (watch, run) in live {
+        let (mut all, mut fresh) = Default::default();
+        let mut search = watch.as_ref().map(Watch::search);
+        for path in directories_of(config, &run) {
+            tree::survey(&path, &mut |seen| match seen {
+                tree::Seen::Directory(it) => search.iter_mut().for_each(|search| search.enter(it)),
+                tree::Seen::Entry(usage, changed) => {
+                    all = all + usage;
+                    fresh = fresh + if changed >= since { usage } else { Usage::default() };
+                    match changes.last_mut() {
+                        Some((date, bytes)) if *date == changed => *bytes += usage.bytes,
+                        _ => changes.push((changed, usage.bytes)),
+                    }
+                }
+            });
+        }
+        unlinked.extend(search.and_then(|it| it.largest()).map(|it| (takers.len(), it)));
+        takers.push(Taker { run, all, fresh });
+    }
+    if unlinked.is_empty() {
+        return takers;
+    }
+    let named = takers.iter().map(|it| it.all.bytes).sum::<u64>()
+        + tree::usage(&config.paths().all_caches()).bytes
+        + tree::usage(&config.paths().mirrors()).bytes;
+    let nameless = space.used_bytes.saturating_sub(named);
+    for (index, Unlinked { fall, first, last, is_whole }) in unlinked {
+        let by_others = changes.iter().filter(|it| it.0 >= first).map(|it| it.1).sum();
+        let own = fall.saturating_sub(by_others);
+        // A file that was found late may hold any amount, if it is what makes the disk fill.
+        let bytes = if !is_whole && own > fall / 2 { nameless } else { own.min(nameless) };
+        takers[index].all.bytes += bytes;
+        takers[index].fresh.bytes += if last >= since { bytes } else { 0 };
+    }
+    takers
+}
+
+/// The index of the run to end, if ending one is the remedy.
+fn choose(takers: &[Taker], before: &Space, now: &Space, is_sweeping: bool) -> Option<usize> {
+    let lack = now.lack(Usage::default());
+    let short: fn(Usage) -> u64 = match lack {
+        Usage { bytes: 1.., .. } => |it| it.bytes,
+        Usage { files: 1.., .. } => |it| it.files,
+        _ => return None,
+    };
+    let most = |key: &dyn Fn(&Taker) -> Option<u64>| {
+        (0..takers.len()).filter_map(|it| Some((key(&takers[it])?, it))).max().map(|it| it.1)
+    };
+    let is_ending = |it: &Taker| matches!(it.run.state.phase, Phase::Ending(_));
+    let largest = most(&|it| Some(short(it.all)))?;
+    let are_the_cause = takers.iter().map(|it| short(it.all)).sum::<u64>() >= short(lack);
+    let Taker { run, .. } = &takers[largest];
+    let is_evicted = matches!(&run.state.phase, Phase::Ending(why) if why.is_out_of_disk());
+    if is_evicted && run.workspace.iter().any(|top| Path::new(top).exists())
+        || are_the_cause && !is_sweeping && !is_ending(&takers[largest])
+    {
+        return Some(largest);
+    }
+    // Room is on its way, or something else has taken it. Still no run may take the rest.
+    let (free, floor) = (short(now.free), short(now.floor));
+    let is_losing = free < floor / 2 && (free <= short(before.free) || now.is_full());
+    most(&|it| (is_losing && !is_ending(it)).then(|| short(it.fresh)).filter(|it| *it > floor / 4))
+}
+
+/// Ends a run for the room that it takes.
+async fn evict(janitor: &Janitor, run: Record) {
+    let (id, has_ended) = (run.id.clone(), matches!(run.state.phase, Phase::Ending(_)));
+    if janitor.store.transact(move |tx| tx.evict(&id)).await.is_ok() && !has_ended {
+        return;
+    }
+    // With no room even to note it, or a clean-up that waits for its server, room is made now. An
+    // open file gives its own back only once the process is dead; no other run must pay for that.
+    let (config, id) = (janitor.config.get(), run.id.clone());
+    janitor.interrupts.stop(&id);
+    let _ = blocking(move || {
+        let _ = tree::remove(&config.paths().log(&run.id));
+        delete(&config, &run, Leftover::Workspace)
+    })
+    .await;
+    let _ = tokio::time::timeout(2 * GRACE, janitor.store.retry(&id, |tx, id| tx.evict(id))).await;
+}

@@ -1,0 +1,149 @@
+//! Making room for a workspace, and whose fault it is when there is none.
+
+use ocx_tests::{CheckIn, End, Lab, Order, Run, Setup, on_a_small_disk};
+
+use super::with_floor;
+use crate::builds::{remarks, with_cache, with_step};
+use crate::client::shell::Shell;
+use crate::pipelines::{TWO_LINES, after, marks, runs_of, verdict, with_ci};
+use crate::triggers::{run_of, tag_of};
+
+/// It fills the disk and clears up at once, as a compiler does.
+const OVERFLOW: &str = "head -c 64M /dev/zero > file || { rm file; exit 1; }";
+
+/// Text of this many MiB, which a repository stores in little more than half.
+fn noise(mib: usize) -> String {
+    std::iter::repeat_with(|| fastrand::digit(16)).take(mib << 20).collect()
+}
+
+fn let_it_write_its_board(lab: &Lab) {
+    lab.server.execute("UPDATE user SET cap = 'ay' WHERE login = 'lab-1'");
+}
+
+/// After `old` has run, the disk is left 2 MiB above its floor. `work` needs more.
+fn room_is_made(setup: Setup, old: impl Fn(&Lab) -> Order + Sync, work: impl Fn(&Lab) + Sync) {
+    on_a_small_disk(setup, |lab, disk| {
+        let old = lab.admin().posts_run(old(lab));
+        assert_eq!(old.output(), "old\n");
+        let newer = lab.admin().posts_run(Order::shell("true"));
+        newer.wait_for_end();
+        disk.fill(3 << 20);
+        work(lab);
+
+        assert!(!old.workspace().exists() && newer.workspace().exists());
+        assert_eq!(lab.node().operator(&["logs", old.id()]), "old\n");
+        for subject in ["min_free_disk", "cannot prepare"] {
+            assert_eq!(lab.node().complaints_about(subject), [""; 0]);
+        }
+    });
+}
+
+const LITTER: &str = "head -c 6M /dev/zero > litter; echo old";
+
+#[test]
+fn an_old_workspace_goes_before_a_clone_and_its_checkout_take_the_room() {
+    let old = |lab: &Lab| {
+        lab.user("bob").commits(CheckIn::after(&lab.trunk).file("large", &noise(3)));
+        Order::shell(LITTER).in_checkout_of("trunk")
+    };
+    room_is_made(with_floor("1MiB"), old, |lab| {
+        let run = lab.admin().posts_run(Order::shell("wc -c < large").in_checkout_of("trunk"));
+        assert_eq!(run.output(), "3145728\n");
+    });
+}
+
+#[test]
+fn an_old_workspace_goes_before_the_copy_of_a_cache_takes_the_room() {
+    let order = |script: &str| with_cache(Order::shell(script).in_checkout_of("trunk"));
+    let old = |_: &Lab| order(&format!("head -c 4M /dev/zero > /cache/large; {LITTER}"));
+    room_is_made(with_floor("1MiB").user("builder", "cache_branches = ['*']"), old, |lab| {
+        assert_eq!(lab.admin().posts_run(order("wc -c < /cache/large")).output(), "4194304\n");
+    });
+}
+
+#[test]
+fn an_old_workspace_goes_before_a_jobs_tree_takes_the_room() {
+    let old = |lab: &Lab| {
+        let_it_write_its_board(lab);
+        Order::shell(LITTER)
+    };
+    room_is_made(with_ci(with_floor("1MiB"), ""), old, |lab| {
+        let check_in = with_crumbs(after(&lab.trunk, TWO_LINES), 4);
+        assert_eq!(verdict(lab, &lab.user("bob").commits(check_in)), "passed");
+    });
+}
+
+/// Adds files that take this many MiB of a disk, a block each, and next to nothing of a repository.
+fn with_crumbs(check_in: CheckIn, mib: usize) -> CheckIn {
+    (0..mib * 256).fold(check_in, |it, number| it.file(&number.to_string(), "."))
+}
+
+fn checkout_of(lab: &Lab, mib: usize) -> Run<'_> {
+    lab.user("bob").commits(with_crumbs(CheckIn::after(&lab.trunk), mib));
+    lab.admin().posts_run(Order::shell("echo served").in_checkout_of("trunk"))
+}
+
+#[test]
+fn a_run_waits_for_the_room_that_a_live_one_holds() {
+    on_a_small_disk(with_floor("1MiB"), |lab, _| {
+        let script = "head -c 18M /dev/zero > file; hold; echo spared";
+        let first = lab.admin().posts_run(Order::shell(script)).holding();
+        let second = checkout_of(lab, 14);
+        second.wait_for_message("queued");
+        assert!(remarks(&second).contains("disk space until other runs end"));
+
+        first.release();
+        assert_eq!([first.output(), second.output()], ["spared\n", "served\n"]);
+        assert_eq!(lab.node().complaints_about("has less than"), [""; 0]);
+    });
+}
+
+#[test]
+fn a_run_that_can_never_fit_is_told_so_and_nothing_is_deleted_for_it() {
+    on_a_small_disk(with_floor("22MiB"), |lab, _| {
+        let old = lab.admin().posts_run(Order::shell("true"));
+        old.wait_for_end();
+        let End::Failed(why) = checkout_of(lab, 11).wait_for_end() else { panic!() };
+        assert!(why.contains("it needs 12 MiB") && why.contains("disk is too small"), "{why}");
+        assert!(old.workspace().exists());
+    });
+}
+
+#[test]
+fn a_job_that_finds_the_disk_full_is_in_error_and_its_commit_is_not_marked() {
+    on_a_small_disk(with_ci(with_floor("0B"), ""), |lab, _| {
+        let_it_write_its_board(lab);
+        let file = format!("[job.test]\nrun = '{OVERFLOW}'");
+        let checkin = lab.user("bob").commits(after(&lab.trunk, &file));
+        let ran = Shell::of(lab, "carol").run(&["runs", "--of", "trunk", "--wait"]);
+
+        assert!(ran.stderr.contains("test on lab-1: error"), "{}", ran.stderr);
+        assert!(ran.stderr.contains("the node ran out of disk space"), "{}", ran.stderr);
+        assert!(runs_of(lab, "test").iter().all(|run| run["phase"] == "budget"));
+        assert_eq!(marks(lab, &checkin), "");
+    });
+}
+
+#[test]
+fn a_triggers_run_that_finds_the_disk_full_is_not_red_and_one_that_fails_is() {
+    let order = Order::shell(". ./process").in_checkout_of("").without("workspace.3.of");
+    let order = with_step(order, ". ./step", ocx_tests::json!({}));
+    let pattern = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&pattern, order.as_pattern()).unwrap();
+    std::fs::set_permissions(&pattern, std::os::unix::fs::PermissionsExt::from_mode(0o644))
+        .unwrap();
+    let keys = format!("branches = ['trunk']\npattern = {:?}", pattern.path());
+    on_a_small_disk(with_floor("0B").table("project.demo.trigger.checks", &keys), |lab, _| {
+        let (shell, mut tip) = (Shell::of(lab, "carol"), lab.trunk.clone());
+        let mut check = |step: &str, process: &str| {
+            let check_in = CheckIn::after(&tip).file("step", step).file("process", process);
+            tip = lab.user("bob").commits(check_in);
+            let end = run_of(lab, &tip).wait_for_end();
+            lab.settle();
+            (end, tag_of(lab, &tip).is_some(), shell.run(&["runs", "--of", "trunk"]).code)
+        };
+        assert_eq!(check(OVERFLOW, "true"), (End::Budget("disk".into()), false, 4));
+        assert_eq!(check("true", OVERFLOW), (End::Budget("disk".into()), false, 4));
+        assert_eq!(check("true", "false"), (End::Exited(1), true, 3));
+    });
+}
