@@ -13,6 +13,7 @@ mod doctor;
 mod endings;
 mod examples;
 mod faults;
+mod forgetting;
 mod harness;
 mod hostile;
 mod init;

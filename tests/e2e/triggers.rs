@@ -13,14 +13,14 @@ pub fn lab_checking(setup: Setup, keys: &str, pattern: &str) -> Lab {
     lab
 }
 
-const TRUNK: &str = r#"branches = ["trunk", "release-*"]"#;
+pub const TRUNK: &str = r#"branches = ["trunk", "release-*"]"#;
 
-fn shell(script: &str) -> String {
+pub fn shell(script: &str) -> String {
     Order::shell(script).in_checkout_of("").without("workspace.3.of").as_pattern()
 }
 
 /// The runs that the node has posted, each with the check-in that it is pinned to.
-fn triggered(lab: &Lab) -> Vec<(String, Run<'_>)> {
+pub fn triggered(lab: &Lab) -> Vec<(String, Run<'_>)> {
     let pinned = |post: ocx_tests::Post| {
         let message = post.message().filter(|it| post.sender == "lab-1" && it["kind"] == "run")?;
         let of = message["workspace"].as_array()?.iter().find_map(|step| step["of"].as_str())?;

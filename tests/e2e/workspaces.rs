@@ -126,7 +126,7 @@ fn with_the_network_closed_a_commit_bears_the_users_name_and_stays_in_the_clone(
 }
 
 /// A run with the network and a login of its own, which prints its password, does `script` and holds.
-fn with_a_login<'lab>(lab: &'lab Lab, script: &str) -> (Run<'lab>, String, String) {
+pub fn with_a_login<'lab>(lab: &'lab Lab, script: &str) -> (Run<'lab>, String, String) {
     let script = format!(
         r#"set -e
            saved=$(fossil sql ".mode list" "SELECT value FROM config WHERE name = 'last-sync-pw'")
@@ -145,7 +145,7 @@ fn with_a_login<'lab>(lab: &'lab Lab, script: &str) -> (Run<'lab>, String, Strin
     (run, login, password)
 }
 
-fn wait_until_disabled(lab: &Lab, login: &str, password: &str) {
+pub fn wait_until_disabled(lab: &Lab, login: &str, password: &str) {
     let sql = format!("SELECT 1 FROM user WHERE login = '{login}' AND pw = '' AND cap = ''");
     lab.wait_for("the login to be disabled", || lab.server.query(&sql).pop());
     assert!(!lab.user(login).can_pull_with(password));
@@ -169,7 +169,7 @@ fn a_runs_login_holds_no_more_than_its_user_and_is_disabled_after_a_crash() {
     lab.server.execute("UPDATE user SET cap = 'o234k' WHERE login = 'builder'");
     let (_run, login, password) = with_a_login(&lab, "true");
     let row = lab.server.query(&format!("SELECT cap, info FROM user WHERE login = '{login}'"));
-    assert_eq!(row, ["o|ocx-run builder"]);
+    assert_eq!(row, ["o|ocx-run builder on lab-1"]);
 
     lab.node().crash();
     lab.node().start();

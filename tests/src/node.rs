@@ -159,6 +159,28 @@ impl Node {
         store.execute_batch(sql).unwrap();
     }
 
+    /// Copies its store, while it is down.
+    pub fn back_up(&self) {
+        self.execute_in_store("PRAGMA wal_checkpoint(TRUNCATE)");
+        std::fs::copy(self.state.join("ocx.db"), self.config.with_file_name("backup")).unwrap();
+    }
+
+    /// Empties its state directory, while it is down. The directory for workspaces stays.
+    pub fn wipe(&self) {
+        for entry in std::fs::read_dir(&self.state).unwrap().map(|it| it.unwrap().path()) {
+            if entry != self.root() {
+                std::fs::remove_file(&entry).or_else(|_| std::fs::remove_dir_all(&entry)).unwrap();
+            }
+        }
+    }
+
+    /// Goes back to the latest backup, while it is down.
+    pub fn go_back(&self) {
+        self.wipe();
+        std::fs::copy(self.config.with_file_name("backup"), self.state.join("ocx.db")).unwrap();
+        self.give(&self.state.join("ocx.db"));
+    }
+
     /// An operator's command, for a test that starts it itself.
     pub fn operator_command(&self, arguments: &[&str]) -> Command {
         let mut command = self.command(self.uid);

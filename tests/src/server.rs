@@ -157,6 +157,35 @@ impl Server {
         self.start();
     }
 
+    /// Copies the repository, as its operator's backup does.
+    pub fn back_up(&self) {
+        let _turn = self.front.take_turn();
+        let _ = fs::remove_file(self.dir.join("backup"));
+        self.sql(&self.repository(), &[], "VACUUM repository INTO 'backup'");
+    }
+
+    /// Goes back to the latest backup.
+    pub fn go_back(&self) {
+        self.stop();
+        self.crash();
+        fs::copy(self.dir.join("backup"), self.repository()).unwrap();
+        *lock(&self.seen) = Seen::default();
+        self.start();
+    }
+
+    /// Shuns an artifact, as the page `/shun` does. Its bytes stay until [`Server::rebuild`].
+    pub fn shun(&self, hash: &str) {
+        self.execute(&format!("INSERT INTO shun(uuid, mtime) VALUES('{hash}', now())"));
+    }
+
+    /// Runs `fossil rebuild`.
+    pub fn rebuild(&self) {
+        self.stop();
+        self.command_line(&self.dir, &["rebuild", "demo.fossil"]);
+        *lock(&self.seen) = Seen::default();
+        self.start();
+    }
+
     fn read_project_code(&self) -> String {
         self.query("SELECT value FROM config WHERE name = 'project-code'").remove(0)
     }

@@ -2,27 +2,20 @@
 //!
 //! Results come from the nodes' boards and from what the nodes posted. Tags only lead to threads:
 //! nodes share a trigger's tag, so a later one hides an earlier one, a live run has none, and anyone
-//! who may push can cancel one.
+//! who may push can cancel one. Only for a run that is not posted does the node's own tag count.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use ocx_fossil::Fault;
 use ocx_protocol::board::Job;
-use ocx_protocol::report::{is_trigger_title, trigger_of};
-use ocx_protocol::run::Run;
-use ocx_protocol::short_hash;
 use ocx_protocol::state::State;
 
 use crate::boards::{self, Boards};
-use crate::history::History;
-use crate::site::tags::{ResultTag, Tagged};
-use crate::site::{Conversation, Denied, RECENT_THREADS, Site};
+use crate::search::{self, Found, Triggered};
+use crate::site::tags::ResultTag;
 use crate::terminal::one_line;
 use crate::trust::Trust;
-
-/// The largest count that Fossil's list of threads takes, with room for the one that it adds.
-const ALL_THREADS: usize = i32::MAX as usize - 1;
+use crate::unposted::Unposted;
 
 /// What checks add up to. The worst decides, and each number is an exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,11 +41,14 @@ pub struct Judgement {
     pub checkin: String,
     /// The triggers' runs, newest first.
     pub runs: Vec<Triggered>,
+    pub unposted: Vec<Unposted>,
     pub boards: Boards,
     /// What was passed over, and why.
     pub remarks: Vec<String>,
     /// Whether a trigger's tag is borne out by no run.
     has_false_tag: bool,
+    /// Whether a run may be in a thread that could not be read.
+    is_partial: bool,
 }
 
 impl Judgement {
@@ -66,6 +62,7 @@ impl Judgement {
         } else if !states.is_empty()
             && states.iter().all(|it| *it == State::Passed)
             && self.boards.missing.is_empty()
+            && !self.is_partial
         {
             Verdict::Green
         } else {
@@ -94,24 +91,8 @@ impl Judgement {
     /// The node and the state of each run and each check.
     fn states(&self) -> impl Iterator<Item = (&String, State)> {
         let runs = self.runs.iter().map(|run| (&run.history.node, run.counts_as()));
+        let runs = runs.chain(self.unposted.iter().map(|run| (&run.node, run.state)));
         runs.chain(self.boards.checks.iter().map(|check| (&check.node, check.verdict)))
-    }
-}
-
-/// A run that a node started by itself.
-pub struct Triggered {
-    /// Its trigger, unless the thread's first post is hidden.
-    pub name: Option<String>,
-    pub history: History,
-}
-
-impl Triggered {
-    /// A run for which the node had no room says as little as one that was stopped.
-    fn counts_as(&self) -> State {
-        match self.history.end() {
-            Some(reason) if reason.is_out_of_disk() => State::Stopped,
-            _ => self.history.state(),
-        }
     }
 }
 
@@ -129,7 +110,7 @@ impl Filter<'_> {
     }
 
     /// A check with no name could be any, so it can withhold green but not give it.
-    fn wants(self, Triggered { name, history }: &Triggered) -> bool {
+    fn wants(self, Triggered { name, history, .. }: &Triggered) -> bool {
         self.node.is_none_or(|node| node == history.node)
             && name.as_ref().map_or(history.state() != State::Passed, |it| self.wants_name(it))
     }
@@ -139,13 +120,21 @@ impl Filter<'_> {
 pub async fn judge(trust: &Trust<'_>, of: &str, filter: Filter<'_>) -> Result<Judgement> {
     let mut tagged = trust.site.tagged(of).await?;
     tagged.results.retain(|tag| filter.wants_name(&tag.trigger));
-    let (mut checks, mut remarks) = (Vec::new(), Vec::new());
-    for thread in trigger_threads(trust.site, &tagged, &mut remarks).await? {
-        let mut in_thread = checks_in(&thread, &tagged.checkin, trust, &mut remarks).await?;
-        tagged.results.retain(|tag| !in_thread.iter().any(|check| bears_out(check, tag)));
-        drop_superseded(&mut in_thread);
-        checks.extend(in_thread.into_iter().filter(|check| filter.wants(check)));
+    let mut unposted = Vec::new();
+    for tag in &tagged.results {
+        unposted.extend(Unposted::of(tag, &tagged.checkin, trust).await?);
     }
+    let is_unposted = |tag: &ResultTag, it: &Unposted| {
+        (&it.trigger, &it.run) == (&tag.trigger, &tag.run)
+            && tag.node.as_ref().is_none_or(|node| *node == it.node)
+    };
+    tagged.results.retain(|tag| !unposted.iter().any(|it| is_unposted(tag, it)));
+    let Found { runs: mut checks, mut remarks, is_partial } =
+        search::triggered(trust, &tagged).await?;
+    tagged.results.retain(|tag| !checks.iter().any(|check| bears_out(check, tag)));
+    drop_superseded(&mut checks, &mut unposted);
+    checks.retain(|check| filter.wants(check));
+    unposted.retain(|it| filter.node.is_none_or(|node| node == it.node));
     for tag in &tagged.results {
         remarks.push(format!(
             "The tag ocx-{} leads to no run of {:.10} by that trigger that you can read.",
@@ -153,89 +142,50 @@ pub async fn judge(trust: &Trust<'_>, of: &str, filter: Filter<'_>) -> Result<Ju
             tagged.checkin
         ));
     }
-    checks.sort_by(|a, b| b.history.post.date.cmp(&a.history.post.date));
     let boards = match filter.name {
         None => boards::read(trust, &tagged, filter.node).await?,
         Some(_) => Boards::default(),
     };
     let has_false_tag = !tagged.results.is_empty();
-    Ok(Judgement { checkin: tagged.checkin, runs: checks, boards, remarks, has_false_tag })
+    Ok(Judgement {
+        checkin: tagged.checkin,
+        runs: checks,
+        unposted,
+        boards,
+        remarks,
+        has_false_tag,
+        is_partial,
+    })
 }
 
-fn bears_out(Triggered { name, history }: &Triggered, tag: &ResultTag) -> bool {
+fn bears_out(Triggered { name, history, .. }: &Triggered, tag: &ResultTag) -> bool {
     name.as_ref() == Some(&tag.trigger)
+        && tag.node.is_none()
         && history.post.is(&tag.run)
         && history.state().in_tag().is_some()
 }
 
-/// Of one thread's runs, oldest first, leaves each node's last result and its live runs.
-/// A run that was stopped has no result.
-fn drop_superseded(checks: &mut Vec<Triggered>) {
-    let mut nodes = std::collections::HashSet::new();
+/// Leaves each trigger's last result on each node, and its live runs, newest first. A run that was
+/// stopped has no result. If a posted and an unposted run have the same second, both count.
+fn drop_superseded(checks: &mut Vec<Triggered>, unposted: &mut Vec<Unposted>) {
+    let mut series = std::collections::HashSet::new();
     checks.reverse();
-    checks.retain(|Triggered { history, .. }| {
+    checks.sort_by(|a, b| b.history.post.date.cmp(&a.history.post.date));
+    checks.retain(|it| {
+        let (history, state) = (&it.history, it.history.state());
         history.end().is_none()
-            || history.state() != State::Stopped && nodes.insert(history.node.clone())
+            || state != State::Stopped && series.insert((history.node.clone(), it.series.clone()))
     });
-}
-
-/// The threads that were active last, those of any age whose titles name the check-in's branch, and
-/// those that its tags lead to.
-async fn trigger_threads(
-    site: &Site,
-    tagged: &Tagged,
-    remarks: &mut Vec<String>,
-) -> Result<Vec<Conversation>> {
-    let listed = match site.titled_threads(ALL_THREADS).await {
-        Err(error) if error.is::<Denied>() => {
-            remarks.push(format!("No trigger's run can be read: {error}"));
-            return Ok(Vec::new());
-        }
-        listed => listed?,
+    let rivals = |check: &Triggered, it: &Unposted| {
+        let history = &check.history;
+        history.end().is_some()
+            && history.node == it.node
+            && check.name.as_ref() == Some(&it.trigger)
     };
-    let likely = listed.into_iter().enumerate().filter(|(index, (_, title))| {
-        *index < RECENT_THREADS || tagged.names.iter().any(|name| is_trigger_title(title, name))
+    checks.retain(|check| {
+        !unposted.iter().any(|it| rivals(check, it) && it.date > check.history.post.date)
     });
-    let mut threads = site.read_all(&likely.map(|(_, (it, _))| it).collect::<Vec<_>>()).await?;
-    for tag in &tagged.results {
-        if threads.iter().any(|thread| thread.post(&tag.run).is_some()) {
-            continue;
-        }
-        match site.find(&tag.run).await {
-            Ok(found) if threads.iter().all(|it| it.thread != found.thread) => threads.push(found),
-            Err(error) if error.is::<Fault>() => return Err(error),
-            _ => {}
-        }
-    }
-    Ok(threads)
-}
-
-/// The runs of `checkin` that a node posted in `thread`, oldest first.
-async fn checks_in(
-    thread: &Conversation,
-    checkin: &str,
-    trust: &Trust<'_>,
-    remarks: &mut Vec<String>,
-) -> Result<Vec<Triggered>> {
-    let Some(first) = thread.posts.first() else { return Ok(Vec::new()) };
-    let (trigger, mut checks) = (trigger_of(&first.text), Vec::new());
-    for history in History::all_in(thread, trust).await? {
-        let of = history.run.as_ref().and_then(Run::checkout_of).or(history.checkin());
-        if of != Some(checkin) {
-            continue;
-        }
-        if trust.is_from(&history.node, &history.post).await? {
-            let is_nodes_thread = trust.is_from(&history.node, first).await?;
-            checks.push(Triggered { name: trigger.clone().filter(|_| is_nodes_thread), history });
-        } else if trigger.is_some() && history.post.author == first.author {
-            remarks.push(format!(
-                "Ignored run {}, which {} posted. If you know that to be the login of the node {}, \
-                 say so with ocx2 login --node-login.",
-                short_hash(&history.post.hash),
-                one_line(&history.post.author, 64),
-                one_line(&history.node, 64)
-            ));
-        }
-    }
-    Ok(checks)
+    unposted.retain(|it| {
+        !checks.iter().any(|check| rivals(check, it) && check.history.post.date > it.date)
+    });
 }

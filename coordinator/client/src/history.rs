@@ -31,15 +31,15 @@ impl Which {
     pub async fn find(&self, trust: &Trust<'_>) -> Result<(History, Conversation)> {
         let prefix = &self.run.prefix;
         let conversation = trust.site.find(prefix).await?;
-        let mut histories = History::all_in(&conversation, trust).await?;
+        let mut histories = History::posted_in(&conversation);
         histories.retain(|history| self.node.as_ref().is_none_or(|node| *node == history.node));
-        let preferences: [&dyn Fn(&History) -> bool; 2] =
-            [&|history| history.post.is(prefix), &|history| history.end().is_none()];
-        for preferred in preferences {
-            if histories.iter().any(preferred) {
-                histories.retain(preferred);
-            }
+        prefer(&mut histories, |history| history.post.is(prefix));
+        for history in &mut histories {
+            history.read_reports(&conversation, trust).await?;
         }
+        // A report gives the whole of a hash that the page has cut short.
+        prefer(&mut histories, |history| history.post.is(prefix));
+        prefer(&mut histories, |history| history.end().is_none());
         let line = |it: &History| {
             format!("\n  {}  {}  {}", short_hash(&it.post.hash), one_line(&it.node, 40), it.state())
         };
@@ -52,6 +52,12 @@ impl Which {
                 histories.iter().map(line).collect::<String>()
             ),
         }
+    }
+}
+
+fn prefer(histories: &mut Vec<History>, preferred: impl Fn(&History) -> bool) {
+    if histories.iter().any(&preferred) {
+        histories.retain(preferred);
     }
 }
 
@@ -99,31 +105,34 @@ impl History {
         }
     }
 
-    /// Every run in `conversation`, oldest first, with its reports.
-    pub async fn all_in(conversation: &Conversation, trust: &Trust<'_>) -> Result<Vec<Self>> {
-        let subjects: Vec<_> = conversation.posts.iter().map(runs_reported_in).collect();
+    /// Every run in `conversation`, oldest first, with nothing read yet.
+    pub fn posted_in(conversation: &Conversation) -> Vec<Self> {
         let mut histories = Vec::new();
-        for (index, post) in conversation.posts.iter().enumerate() {
+        for post in &conversation.posts {
             for node in nodes_named(&post.text).into_iter().take(MAX_NODES) {
                 let Some(run) = orders_for(&post.text, &node).run else { continue };
                 let (thread, post) = (conversation.thread.clone(), post.clone());
-                let mut history = Self {
-                    thread,
-                    post,
-                    node,
-                    run: run.ok(),
-                    reports: Vec::new(),
-                    is_preparing: false,
-                };
-                for (later, runs) in conversation.posts.iter().zip(&subjects).skip(index + 1) {
-                    if runs.iter().any(|run| run.starts_with(&history.post.hash)) {
-                        history.read(later, trust).await?;
-                    }
-                }
-                histories.push(history);
+                let (run, reports) = (run.ok(), Vec::new());
+                histories.push(Self { thread, post, node, run, reports, is_preparing: false });
             }
         }
-        Ok(histories)
+        histories
+    }
+
+    /// Takes in its reports from the `conversation` that holds it.
+    pub async fn read_reports(
+        &mut self,
+        conversation: &Conversation,
+        trust: &Trust<'_>,
+    ) -> Result<()> {
+        let id = self.post.hash.clone();
+        for later in conversation.posts.iter().skip_while(|post| post.hash != id).skip(1) {
+            let is_about_it = |run: &String| run.starts_with(&id);
+            if later.text.contains(&id) && runs_reported_in(later).iter().any(is_about_it) {
+                self.read(later, trust).await?;
+            }
+        }
+        Ok(())
     }
 
     /// The same run, with nothing read yet.

@@ -4,7 +4,6 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use ocx_protocol::board::{self, Check, Job};
 use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::run::Run;
@@ -16,10 +15,11 @@ use super::account::Account;
 use super::gate::{self, Filter};
 use super::history::History;
 use super::reference::Reference;
-use super::site::{Conversation, Denied, RECENT_THREADS, REQUESTS_AT_ONCE, Site};
+use super::site::{Denied, RECENT_THREADS, Site};
 use super::terminal::{self, one_line, print, tell};
 use super::trust::Trust;
-use super::waiting;
+use super::unposted::Unposted;
+use super::{search, waiting};
 
 #[derive(Debug, clap::Args)]
 pub struct Runs {
@@ -55,22 +55,20 @@ impl Runs {
         if let Some(of) = &self.of {
             return self.of_branch(&Site::open(Account::choose(server)?).await?, of).await;
         }
-        let (site, conversations);
+        let wanted = |history: &History| {
+            self.node.as_ref().is_none_or(|node| *node == history.node)
+                && (!self.live || history.end().is_none())
+        };
+        let (site, limit, mut histories);
+        (limit, histories) = (self.limit.into(), Vec::new());
         if let Some(reference) = &self.within {
             site = reference.site(server).await?;
-            conversations = vec![site.find(&reference.prefix).await?];
+            let thread = site.find(&reference.prefix).await?;
+            search::add_newest(&Trust::new(&site), &thread, &mut histories, limit, &wanted).await?;
         } else {
             site = Site::open(Account::choose(server)?).await?;
-            conversations = recent(&site, RECENT_THREADS.max(self.limit.into())).await?;
+            histories = recent(&Trust::new(&site), limit, &wanted).await?;
         }
-        let trust = Trust::new(&site);
-        let found = stream::iter(&conversations).map(|it| History::all_in(it, &trust));
-        let found: Vec<_> = found.buffered(REQUESTS_AT_ONCE).try_collect().await?;
-        let mut histories: Vec<_> = found.into_iter().flat_map(|it| it.into_iter().rev()).collect();
-        histories.retain(|history| self.node.as_ref().is_none_or(|node| *node == history.node));
-        histories.retain(|history| !self.live || history.end().is_none());
-        histories.sort_by(|a, b| b.post.date.cmp(&a.post.date));
-        histories.truncate(self.limit.into());
         self.show(histories.iter().map(|it| of_run(&site, it)).collect())
             .map(|()| ExitCode::SUCCESS)
     }
@@ -83,7 +81,9 @@ impl Runs {
             false => gate::judge(&trust, of, filter).await?,
         };
         let jobs = judgement.boards.checks.iter().flat_map(|check| of_check(site, check));
-        self.show(jobs.chain(judgement.runs.iter().map(|it| of_run(site, &it.history))).collect())?;
+        let runs = judgement.runs.iter().map(|it| of_run(site, &it.history));
+        let unposted = judgement.unposted.iter().map(|it| of_tag(site, &judgement.checkin, it));
+        self.show(jobs.chain(runs).chain(unposted).collect())?;
         judgement.remarks.iter().chain(&judgement.boards.missing).for_each(tell);
         if self.wait {
             waiting::show_failures(&trust, &judgement).await?;
@@ -112,6 +112,25 @@ struct Line {
 
 fn of_run(site: &Site, history: &History) -> Line {
     Line { row: row(history), json: as_json(site, history) }
+}
+
+fn of_tag(site: &Site, checkin: &str, unposted: &Unposted) -> Line {
+    let Unposted { trigger, node, run, state, author, date } = unposted;
+    let row = [
+        short_hash(run).to_owned(),
+        state.to_string(),
+        one_line(node, 24),
+        short_hash(checkin).to_owned(),
+        one_line(author, 24),
+        format!("{date:.16}"),
+        one_line(trigger, 60),
+    ];
+    let json = json!({
+        "run": run, "node": node, "state": state, "ended": null, "objective": trigger, "of": checkin,
+        "checkin": checkin, "by": author, "posted": date,
+        "url": format!("{}/ci_tags/{checkin}", site.account.url),
+    });
+    Line { row, json }
 }
 
 /// A line for each job. A file that is wrong stands in for the jobs that it would have had.
@@ -145,18 +164,25 @@ fn of_check(site: &Site, check: &Check) -> Vec<Line> {
 }
 
 /// Leaves out the forum or the tickets if the login may not read them, and says so.
-async fn recent(site: &Site, count: usize) -> Result<Vec<Conversation>> {
-    let (mut conversations, mut denials) = (Vec::new(), 0);
-    for threads in [site.recent_threads(count).await, site.recent_tickets(count).await] {
-        match async { site.read_all(&threads?).await }.await {
+async fn recent(
+    trust: &Trust<'_>,
+    limit: usize,
+    wanted: &impl Fn(&History) -> bool,
+) -> Result<Vec<History>> {
+    let (mut histories, mut denials, count) = (Vec::new(), 0, RECENT_THREADS.max(limit));
+    for threads in [trust.site.recent_threads(count).await, trust.site.recent_tickets(count).await]
+    {
+        match async { search::newest(trust, &threads?, limit, wanted).await }.await {
             Err(error) if error.is::<Denied>() && denials == 0 => {
                 tell(format_args!("Some runs may be missing: {error}"));
                 denials += 1;
             }
-            read => conversations.extend(read?),
+            found => histories.extend(found?),
         }
     }
-    Ok(conversations)
+    histories.sort_by(|a, b| b.post.date.cmp(&a.post.date));
+    histories.truncate(limit);
+    Ok(histories)
 }
 
 fn row(history: &History) -> [String; 7] {

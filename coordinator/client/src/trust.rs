@@ -55,6 +55,16 @@ impl<'a> Trust<'a> {
         Ok(genuine)
     }
 
+    /// Whether the artifact of tags with this hash, which bears the name `author`, is from `node`.
+    pub async fn has_tagged(&self, node: &str, author: &str, hash: &str) -> Result<bool> {
+        let is_in_its_name = self.is_login_of(node, author).await?;
+        if !is_in_its_name || !self.is_admin().await? {
+            return Ok(is_in_its_name);
+        }
+        // A node commits no files, so all that it sends is its word.
+        Ok(self.site.web.receipt(hash).await?.is_some_and(|it| it.sender == *author))
+    }
+
     async fn users(&self) -> Result<Option<&Users>> {
         let ask = async || match self.site.web.users().await {
             Err(Fault::NotAdmin { .. }) => Ok(None),

@@ -90,6 +90,11 @@ pub async fn show_failures(trust: &Trust<'_>, judgement: &Judgement) -> Result<(
             job.link.iter().for_each(|link| tell(format_args!("Full log: {link}")));
         }
     }
+    for run in judgement.unposted.iter().filter(|run| gate::is_red(run.state)) {
+        let [name, node] = [&run.trigger, &run.node].map(|it| one_line(it, 64));
+        tell(format_args!("\n== {name} on {node}: {}", run.state));
+        tell("The node did not post this run. Have it posted with ocx2 retry.");
+    }
     for run in judgement.runs.iter().filter(|run| gate::is_red(run.history.state())) {
         let (name, node) = (run.name.as_deref().unwrap_or("A trigger"), &run.history.node);
         let [name, node] = [name, node].map(|it| one_line(it, 64));

@@ -12,7 +12,7 @@ use crate::ids::{ProjectName, RunId};
 use crate::job::JobRun;
 use crate::machine::State;
 use crate::plan::Plan;
-use crate::record::Record;
+use crate::record::{Record, Voice};
 
 /// What asks for a run.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub enum Source {
     /// A person's post, whose sender is verified.
     Post,
     /// The trigger of this name, for this leaf.
-    Trigger(String, Leaf),
+    Trigger(String, Leaf, Voice),
     /// This job of the check of this check-in.
     Job(Box<JobRun>, Leaf),
 }
@@ -126,13 +126,13 @@ pub fn admit(
     (record.received, record.admitted) = (received, date);
     (record.date, record.last_date) = (request.date, request.date);
     record.trusted = authority.is_some_and(|it| it.users.is_admin(&record.sender));
-    if let Source::Trigger(_, leaf) | Source::Job(_, leaf) = &request.source {
+    if let Source::Trigger(_, leaf, _) | Source::Job(_, leaf) = &request.source {
         (record.branch, record.checkin) = (Some(leaf.branch.clone()), Some(leaf.checkin.clone()));
         record.trusted = true;
     }
     match request.source.clone() {
         Source::Post => {}
-        Source::Trigger(name, _) => record.trigger = Some(name),
+        Source::Trigger(name, _, voice) => (record.trigger, record.voice) = (Some(name), voice),
         Source::Job(job, _) => record.job = Some(*job),
     }
 

@@ -7,7 +7,7 @@ use ocx_protocol::report;
 
 use crate::config::Config;
 use crate::machine::{Phase, Say};
-use crate::record::Record;
+use crate::record::{Record, Voice};
 use crate::tokens::Secret;
 
 /// The Markdown of what a run has to say, with a link where the web page has more to show.
@@ -58,13 +58,19 @@ pub fn result_line(run: &Record) -> String {
     format!("{what}, {page}: {}.\n", run.result().words())
 }
 
-/// The tag that a trigger's ended run leaves on its check-in, if it leaves one.
-pub fn result_tag(run: &Record, login: &Login) -> Option<Vec<u8>> {
+/// The tag that a trigger's ended run leaves on its check-in, if it leaves one. Nodes share that tag.
+/// So a run that is not posted, and has nothing else to show, leaves one that names `node` too.
+pub fn result_tag(run: &Record, node: &str, login: &Login) -> Option<Vec<u8>> {
     let (trigger, checkin) = run.trigger.as_ref().zip(run.checkin.as_ref())?;
     if matches!(&run.state.phase, Phase::Ended(reason) if reason.is_out_of_disk()) {
         return None;
     }
     let (result, user) = (run.result().in_tag()?, artifact::escape(login));
-    let cards = format!("T +ocx-{trigger} {checkin} {result}\\s{}\nU {user}\n", run.id);
-    Some(artifact::seal(run.last_date, &cards))
+    let card = |name: &str| format!("T +ocx-{name} {checkin} {result}\\s{}\n", run.id);
+    let cards = match run.voice {
+        Voice::Posted => card(trigger),
+        Voice::Withheld => card(trigger) + &card(&format!("{trigger}@{node}")),
+        Voice::Mute => return None,
+    };
+    Some(artifact::seal(run.last_date, &format!("{cards}U {user}\n")))
 }

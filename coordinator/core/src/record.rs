@@ -37,6 +37,18 @@ pub enum NotRelayed {
     TooMany(u32, u32),
 }
 
+/// What becomes of a run's posts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Voice {
+    /// They are pushed.
+    #[default]
+    Posted,
+    /// They are kept back, with the run's own post, unless its trigger comes to report it.
+    Withheld,
+    /// They are dropped, and it leaves no tag: the server has its result already.
+    Mute,
+}
+
 /// A run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -81,6 +93,9 @@ pub struct Record {
     pub branch: Option<String>,
     /// The trigger that made it.
     pub trigger: Option<String>,
+    /// What becomes of its posts.
+    #[serde(default)]
+    pub voice: Voice,
     /// The job that it carries out.
     #[serde(default)]
     pub job: Option<JobRun>,
@@ -136,6 +151,7 @@ impl Record {
             checkin: None,
             branch: None,
             trigger: None,
+            voice: Voice::Posted,
             job: None,
             trusted: false,
             stepped: false,
@@ -154,10 +170,15 @@ impl Record {
         self.ended.is_none()
     }
 
-    /// Its page on the server: its thread, or for a job its check-in.
+    /// Its page on the server: its thread, or its check-in if it is in none.
     pub fn page(&self) -> String {
         let checkin = || format!("info/{}", self.checkin.as_deref().unwrap_or_default());
-        self.thread.as_ref().map_or_else(checkin, Thread::to_string)
+        self.shown_in().map_or_else(checkin, Thread::to_string)
+    }
+
+    /// The thread that has its post.
+    pub fn shown_in(&self) -> Option<&Thread> {
+        self.thread.as_ref().filter(|_| self.voice != Voice::Withheld)
     }
 
     /// Whether nothing of it has begun.

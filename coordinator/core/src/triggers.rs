@@ -13,6 +13,8 @@ use crate::record::Record;
 
 /// How many branches a trigger checks at once, so that a push of many does not fill the queue.
 const MAX_BRANCHES: usize = 8;
+/// How many runs a thread gets. Fossil shows a thread only whole, at some 20 kB a run.
+pub const RUNS_PER_THREAD: u32 = 20;
 
 /// How a trigger has dealt with an open leaf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

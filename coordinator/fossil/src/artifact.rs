@@ -71,8 +71,24 @@ pub enum Artifact {
     Post(Post),
     /// A list of other artifacts.
     Cluster(Vec<String>),
+    /// Tags, and nothing else.
+    Tags {
+        /// The `U` card, which is only a claim.
+        user: String,
+        /// The `D` card in Unix milliseconds.
+        date: i64,
+        /// The names of those that it adds to one check-in alone.
+        added: Vec<String>,
+    },
     /// Anything else.
     Other,
+}
+
+impl Artifact {
+    /// Whether it may change a branch or a tag.
+    pub fn may_move_a_name(&self) -> bool {
+        matches!(self, Self::Tags { .. } | Self::Other)
+    }
 }
 
 /// Whether `text` is a full SHA-1 or SHA3-256 name.
@@ -97,7 +113,20 @@ pub fn read(hash: &str, bytes: &[u8]) -> Artifact {
         let members = cards.all(b'M').filter(|member| is_hash(member));
         return Artifact::Cluster(members.collect());
     }
-    post(hash, &cards).map_or(Artifact::Other, Artifact::Post)
+    post(hash, &cards).map(Artifact::Post).or_else(|| tags(&cards)).unwrap_or(Artifact::Other)
+}
+
+fn tags(cards: &Cards) -> Option<Artifact> {
+    let name = |card: String| Some(unescape(card.strip_prefix('+')?.split(' ').next()?));
+    let cards = Some(cards).filter(|it| it.only("DTU") && it.all(b'T').next().is_some())?;
+    let (user, date) = (unescape(&cards.one(b'U')?), date(cards)?);
+    Some(Artifact::Tags { user, date, added: cards.all(b'T').filter_map(name).collect() })
+}
+
+fn date(cards: &Cards) -> Option<i64> {
+    let day: jiff::civil::DateTime = cards.one(b'D')?.parse().ok()?;
+    let date = jiff::tz::Offset::UTC.to_timestamp(day).map_or(LAST_DATE, |t| t.as_millisecond());
+    Some(date.min(LAST_DATE))
 }
 
 fn post(hash: &str, cards: &Cards) -> Option<Post> {
@@ -116,15 +145,13 @@ fn post(hash: &str, cards: &Cards) -> Option<Post> {
     } else {
         return None;
     };
-    let day: jiff::civil::DateTime = cards.one(b'D')?.parse().ok()?;
-    let date = jiff::tz::Offset::UTC.to_timestamp(day).map_or(LAST_DATE, |t| t.as_millisecond());
     // Fossil shows nothing after a NUL, and what people cannot see is not obeyed.
     let text = text.split('\0').next()?;
     (1..=MAX_TEXT).contains(&text.len()).then_some(Post {
         hash: hash.to_owned(),
         thread,
         user: unescape(&cards.one(b'U')?),
-        date: date.min(LAST_DATE),
+        date: date(cards)?,
         text: text.to_owned(),
     })
 }

@@ -14,6 +14,8 @@ const MAX_KEPT: usize = 8 << 20;
 const MAX_OFFERED: usize = 256 << 20;
 /// The most bytes of unversioned files' names and hashes in one reply: some 300,000 files.
 const MAX_CATALOG: usize = 32 << 20;
+/// The most shunned artifacts that are kept from one reply.
+const MAX_SHUNNED: usize = 200_000;
 
 /// What a sync reply held.
 #[derive(Debug, Default)]
@@ -29,6 +31,8 @@ pub struct Reply {
     pub user: Option<UserRow>,
     /// The project's settings, if they were asked for.
     pub settings: Settings,
+    /// The artifacts that the project shuns, if they were asked for.
+    pub shunned: Vec<String>,
     /// The project's main menu and when it was set, if its skin was asked for and it has been set.
     pub menu: Option<(String, i64)>,
     /// A setting for tickets that has been changed to leave `icomment` out, if those were asked for.
@@ -71,6 +75,7 @@ enum Payload {
     Passing(String),
     User,
     Setting,
+    Shun,
     Ignored,
 }
 
@@ -120,6 +125,7 @@ impl Reader {
                     _ if size()? > MAX_ARTIFACT => Payload::Ignored,
                     "/user" => Payload::User,
                     "/config" => Payload::Setting,
+                    "/shun" if self.reply.shunned.len() < MAX_SHUNNED => Payload::Shun,
                     _ => Payload::Ignored,
                 };
                 self.payload = Some((payload, size()?));
@@ -169,6 +175,11 @@ impl Reader {
                 }
                 return;
             }
+            Payload::Shun => {
+                let row = config_row(&String::from_utf8_lossy(bytes));
+                self.reply.shunned.extend(row.map(|(hash, _)| hash).filter(|it| is_hash(it)));
+                return;
+            }
             // The server sends wrong bytes for a delta whose source it lacks. That one has not come.
             Payload::Artifact(_) | Payload::Ignored => return,
         };
@@ -181,7 +192,7 @@ impl Write for Reader {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let taken = if let Some((payload, left)) = &mut self.payload {
             let taken = bytes.len().min(*left);
-            if matches!(payload, Payload::Artifact(_) | Payload::User | Payload::Setting) {
+            if !matches!(payload, Payload::Passing(_) | Payload::Ignored) {
                 self.buffer.extend_from_slice(&bytes[..taken]);
             }
             *left -= taken;

@@ -46,16 +46,18 @@ impl Sync {
         &self.project_code
     }
 
-    /// Asks for `wanted`, for the names of what is not in a cluster, and for the project's settings.
+    /// Asks for `wanted`, for the names of what is not in a cluster, and for the project's settings and
+    /// what it shuns.
     pub async fn pull(&self, wanted: &[String]) -> Result<Reply, Fault> {
-        let mut cards = format!("pull 0 {}\nreqconfig /project\n", self.project_code);
+        let mut cards =
+            format!("pull 0 {}\nreqconfig /project\nreqconfig /shun\n", self.project_code);
         cards.extend(wanted.iter().map(|hash| format!("gimme {hash}\n")));
         self.signed(cards.as_bytes(), None, &self.pulls).await
     }
 
-    /// Asks for the name of every public artifact.
+    /// Asks for the name of every public artifact, and for what the project shuns.
     pub async fn catalog(&self) -> Result<Reply, Fault> {
-        let cards = format!("pragma send-catalog\npull 0 {}\n", self.project_code);
+        let cards = format!("pragma send-catalog\npull 0 {}\nreqconfig /shun\n", self.project_code);
         self.signed(cards.as_bytes(), None, &self.pulls).await
     }
 

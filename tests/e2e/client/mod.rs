@@ -5,6 +5,7 @@ mod create;
 mod first_file;
 mod follow;
 mod login;
+mod long;
 mod patterns;
 mod post;
 mod settings;

@@ -25,6 +25,6 @@ fn check(bytes: &[u8]) {
             assert_eq!(Post { date: post.date, ..back }, post);
         }
         Artifact::Cluster(members) => assert!(members.iter().all(|member| is_hash(member))),
-        Artifact::Other => {}
+        Artifact::Tags { .. } | Artifact::Other => {}
     }
 }

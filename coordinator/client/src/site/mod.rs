@@ -13,7 +13,6 @@ pub mod wiki;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::{StatusCode, header};
 
 use super::account::Account;
@@ -159,12 +158,6 @@ impl Site {
         }
     }
 
-    /// Those of `threads` that are still there.
-    pub(crate) async fn read_all(&self, threads: &[Thread]) -> Result<Vec<Conversation>> {
-        let pages = stream::iter(threads).map(|it| self.read(it)).buffered(REQUESTS_AT_ONCE);
-        Ok(pages.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
-    }
-
     /// The thread of the forum post, ticket change or ticket whose hash starts with `prefix`.
     pub(crate) async fn find(&self, prefix: &str) -> Result<Conversation> {
         let mut denials = String::new();
@@ -194,13 +187,18 @@ impl Site {
 
     /// The post itself, with its whole hash, if the login may read artifacts.
     pub(crate) async fn raw(&self, prefix: &str) -> Result<Option<artifact::Post>> {
+        Ok(self.bytes(prefix).await?.and_then(|bytes| read_post(prefix, &bytes)))
+    }
+
+    /// The artifact that `prefix` names, if the login may read it and it is no larger than a post.
+    pub(crate) async fn bytes(&self, prefix: &str) -> Result<Option<Vec<u8>>> {
         let answer = self.web.get(&format!("/raw/{prefix}")).await?;
         if answer.status != StatusCode::OK {
             return Ok(None);
         }
         match answer.bytes(artifact::MAX_ARTIFACT).await {
             Err(Fault::TooLong { .. }) => Ok(None),
-            bytes => Ok(read_post(prefix, &bytes?)),
+            bytes => Ok(Some(bytes?)),
         }
     }
 

@@ -12,12 +12,19 @@ pub(crate) struct ResultTag {
     pub(crate) trigger: String,
     /// The run that it leads to.
     pub(crate) run: String,
+    /// The node that it names, as it does if the run is not posted.
+    pub(crate) node: Option<String>,
+    /// The start of the hash of the artifact that added it, and that one's date.
+    pub(crate) source: Option<String>,
+    pub(crate) date: String,
 }
 
 /// A check-in, as its tags describe it.
 pub(crate) struct Tagged {
     /// Its full hash.
     pub(crate) checkin: String,
+    /// The earliest date on its page, written as a post's is; empty if there is none.
+    pub(crate) date: String,
     pub(crate) branch: String,
     /// Its symbolic names, but for cancelled ones.
     symbols: Vec<String>,
@@ -48,14 +55,24 @@ impl Site {
                 continue;
             };
             let prefix = html::text(heading).split_whitespace().last().map(str::to_owned);
-            let checkin = self.whole_hash(&prefix.unwrap_or_default()).await?;
+            let (checkin, date) = self.hash_and_date(&prefix.unwrap_or_default()).await?;
             // Below the tags comes a timeline, whose comments may hold markup.
             let page = html::between(page, "<h1>Tags and Properties for", ">Context</div>");
             let page = page.context("the server's page of tags breaks off")?;
             let tag = |tag: &str| {
                 let (trigger, value) = tag.split('<').next()?.split_once('=')?;
                 let run = value.split(' ').nth(1).filter(|run| ocx_protocol::is_full_hash(run))?;
-                Some(ResultTag { trigger: html::text(trigger), run: run.to_owned() })
+                let (name, rest) =
+                    (html::text(trigger), html::text(html::between(tag, "</span>", "</li>")?));
+                let (trigger, node) =
+                    name.split_once('@').map_or((&*name, None), |it| (it.0, Some(it.1)));
+                Some(ResultTag {
+                    trigger: trigger.to_owned(),
+                    run: run.to_owned(),
+                    node: node.map(str::to_owned),
+                    source: html::hex_after(&rest, "[").map(str::to_owned),
+                    date: html::dates(&rest).last().unwrap_or_default().to_owned(),
+                })
             };
             let tags = page.split("<span class=\"infoTag\">ocx-").skip(1).filter_map(tag);
             let after = |start| {
@@ -66,6 +83,7 @@ impl Site {
                 ["infoTag\">branch=", "infoTag\">sym-", "infoTagCancelled\">sym-"];
             return Ok(Tagged {
                 checkin,
+                date,
                 branch: after(branch).next().unwrap_or_default(),
                 symbols: after(symbol).collect(),
                 names: starts.into_iter().flat_map(after).collect(),
@@ -76,12 +94,16 @@ impl Site {
     }
 
     /// Pages show ten digits, and a pusher could make a check-in that shares them with a green one.
-    async fn whole_hash(&self, prefix: &str) -> Result<String> {
+    async fn hash_and_date(&self, prefix: &str) -> Result<(String, String)> {
         let page = self.request(&format!("/whatis/{prefix}"), &[], READ).await?;
         let hash = html::between(page.content(), "<h2>Artifact", "</h2>");
         let hash = hash.and_then(|heading| html::hex_after(heading, " id=\"hash-ar\">"));
         let hash = hash.filter(|it| ocx_protocol::is_full_hash(it) && it.starts_with(prefix));
-        hash.map(str::to_owned)
+        // The skin's footer may give the date of Fossil's release.
+        let below =
+            html::text(html::between(page.content(), "<h2>Artifact", "</div>").unwrap_or_default());
+        let date = html::dates(&below).min().unwrap_or_default();
+        hash.map(|hash| (hash.to_owned(), date.to_owned()))
             .with_context(|| format!("no single check-in starts with {prefix:?}"))
     }
 }

@@ -51,6 +51,18 @@ pub fn waiting(check: &Check, jobs: &[Entry]) -> String {
     )
 }
 
+/// The post that takes the place of a lost thread about a red branch. It holds no output, since that may
+/// be why the thread was shunned.
+pub fn still_red(check: &Check) -> String {
+    let node = &check.node;
+    format!(
+        "**Failed** on {}: {}. The earlier thread about this is gone from the server.\n\n\
+         See [the board](/uv/ocx/{node}/index.md). To run it again, reply `@{node} retry`.\n",
+        inline(node),
+        checkin(check),
+    )
+}
+
 /// The post about a check that has its verdict. With `is_mended`, it has turned its branch green.
 pub fn verdict(check: &Check, is_mended: bool) -> String {
     let (node, branch) = (&check.node, inline(&check.branch));

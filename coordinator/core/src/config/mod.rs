@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::ci::{CiConfig, Report};
 pub use self::service::ServiceConfig;
-pub use self::trigger::{Branches, Schedule, TriggerConfig};
+pub use self::trigger::{Branches, Schedule, TriggerConfig, TriggerReport};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
 use crate::conveniences::USUAL;
 use crate::egress::Host;

@@ -17,11 +17,41 @@ pub struct TriggerConfig {
     pub branches: Branches,
     /// When it checks them; without this, at each new check-in.
     pub schedule: Option<Schedule>,
+    /// Which of its runs are posted.
+    #[serde(default)]
+    pub report: TriggerReport,
     /// The file that holds the run's fields.
     pub pattern: PathBuf,
     /// What that file held when the configuration was read.
     #[serde(skip)]
     pub run: Run,
+}
+
+/// Which runs of a trigger are posted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TriggerReport {
+    /// Each, from its start.
+    #[default]
+    Always,
+    /// One that fails after a pass, and one that passes after a failure.
+    Changes,
+    /// Each that fails.
+    Failures,
+    /// None.
+    Never,
+}
+
+impl TriggerReport {
+    /// Whether a run is posted, by its result and the one before it on its branch.
+    pub fn covers(self, was_red: bool, is_red: bool) -> bool {
+        match self {
+            Self::Always => true,
+            Self::Changes => is_red != was_red,
+            Self::Failures => is_red,
+            Self::Never => false,
+        }
+    }
 }
 
 impl TriggerConfig {

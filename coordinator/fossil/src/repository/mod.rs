@@ -6,6 +6,7 @@ mod files;
 mod history;
 mod layout;
 mod limits;
+pub mod losses;
 pub mod manifest;
 
 use std::path::PathBuf;

@@ -17,7 +17,7 @@ use tracing::Instrument;
 
 use super::ports::Ports;
 use super::systemd::notify;
-use crate::project::{Mirror, Project, board, feed, outbox, triggers};
+use crate::project::{Mirror, Project, board, feed, logins, outbox, triggers};
 use crate::run::check::Checks;
 use crate::run::{Interrupts, Runner, execute, finish, preflight, prepare};
 use crate::status::Monitor;
@@ -197,6 +197,8 @@ async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, checks: Rc<Checks
         feed::follow(project),
         outbox::push(project),
         board::publish(project),
+        logins::watch(project),
+        mirror.follow_losses(),
         checks.serve(&runner, &mirror),
         triggers::watch(&mirror, &runner.projects)
     );

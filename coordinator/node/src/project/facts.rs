@@ -98,6 +98,9 @@ fn in_mirror(
     request: &Request,
 ) -> Result<Result<(Facts, Option<Signed>), String>> {
     let checkin = match &request.target {
+        Target::Checkin(it) if !repository::lacking(db, &[it.to_string()])?.is_empty() => {
+            return Ok(Err(format!("the server no longer has the check-in {it:.12}")));
+        }
         Target::Checkin(checkin) => checkin.clone(),
         Target::Name(name) => match repository::resolve(db, name)? {
             Ok(resolved) => resolved.checkin,

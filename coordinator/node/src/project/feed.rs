@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::link::Link;
 use super::served::Project;
-use super::{receipts, stops};
+use super::{echoes, receipts, stops};
 use crate::clock;
 use crate::store::Mark;
 use ocx_core::config::ProjectConfig;
@@ -120,6 +120,9 @@ impl Feed<'_> {
         match &items {
             Ok(items) => self.look(items.as_deref().unwrap_or_default(), poll).await?,
             Err(_) => drop(self.pull(false, pulls::EVERY, &[]).await?),
+        }
+        if !*project.open.borrow() {
+            echoes::verify(project).await?;
         }
         let more = project.with_link(async |link| receipts::verify(project, link).await).await?;
         let was_open = *project.open.borrow();
@@ -236,12 +239,14 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
         })
         .await?;
     let (mut first, mut any, mut peeked) = (true, false, Vec::new());
+    project.doubts.begin_round();
     while first || !asked.is_empty() {
         let before = clock::date();
         let mut reply = link.sync.pull(&asked).await?;
+        project.doubts.take_in(&reply);
         project.settings.replace(std::mem::take(&mut reply.settings));
         let skew = skew(before, &reply);
-        if let Some((hash, _)) = reply.arrived.iter().rfind(|(_, it)| *it == Artifact::Other) {
+        if let Some((hash, _)) = reply.arrived.iter().rfind(|(_, it)| it.may_move_a_name()) {
             project.arrival.replace(Some(hash.clone()));
             project.to_trigger.notify_one();
         }
@@ -261,5 +266,6 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
         }
         (first, any) = (false, any || came);
     }
+    project.doubts.finish_round();
     Ok(any)
 }

@@ -2,17 +2,24 @@
 //!
 //! Each password is derived from the node's secret, so none is stored and a restart knows them all.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, anyhow};
 use secrecy::SecretString;
 
 use super::link::Link;
 use super::served::Project;
-use ocx_core::logins::{disabled_at, made_at};
+use ocx_core::logins::{self, Maker, disabled_at, made_at};
+use ocx_core::machine::Say;
 use ocx_core::record::Record;
 use ocx_core::tokens::Secret;
 use ocx_fossil::Login;
 use ocx_fossil::sync::stored_password;
-use ocx_fossil::users::{mirror_login, run_login};
+use ocx_fossil::users::{mirror_login, run_login, user_of_run_login};
+
+/// The time between two looks at the server's users while a run has a login, and otherwise.
+const OFTEN: Duration = Duration::from_secs(5);
+const SELDOM: Duration = Duration::from_secs(60);
 
 /// A login with its password.
 #[derive(Debug)]
@@ -63,12 +70,17 @@ pub async fn make_for_mirror(project: &Project, login: &Account) -> Result<()> {
 
 /// Makes a run's login. The inner error is for the thread.
 pub async fn make_for_run(project: &Project, run: &Record, login: &Account) -> Result<Result<()>> {
-    let info = format!("ocx-run {}", run.user);
+    let info = logins::info(&run.user, &project.node_config.get().name);
     let make = async |link: &Link| {
         let fields = [("pw", &*login.stored(link)), ("cap", &run.letters), ("info", &info)];
-        Ok(link.sync.offer_user(&login.name, &fields, made_at(run)).await?)
+        Ok(match link.sync.offer_user(&login.name, &fields, made_at(run)).await? {
+            // It may have been made before a restart, by an earlier release or with letters since cut.
+            Err(_) => link.sync.offer_user(&login.name, &fields[..1], made_at(run)).await?,
+            made => made,
+        })
     };
     let made = project.with_link(make).await?;
+    project.has_new_login.notify_one();
     Ok(made.map_err(|_| {
         anyhow!("someone else has changed the login {}; post the run anew", login.name)
     }))
@@ -76,7 +88,63 @@ pub async fn make_for_run(project: &Project, run: &Record, login: &Account) -> R
 
 /// Disables a run's login for good. It is not deleted: the next new user would inherit its receipts.
 pub async fn disable(project: &Project, run: &Record, login: &Account) -> Result<()> {
-    let later = disabled_at(run, project.server_time().await?);
-    let fields = [("pw", ""), ("cap", "")];
-    project.with_link(async |link| Ok(link.sync.set_user(&login.name, &fields, later).await?)).await
+    disable_at(project, &login.name, disabled_at(run, project.server_time().await?)).await
+}
+
+async fn disable_at(project: &Project, login: &str, date: i64) -> Result<()> {
+    let user = user_of_run_login(login).unwrap_or_default();
+    let info = logins::info_when_disabled(user, &project.node_config.get().name);
+    let fields = [("pw", ""), ("cap", ""), ("info", &info)];
+    project.with_link(async |link| Ok(link.sync.set_user(login, &fields, date).await?)).await
+}
+
+/// Keeps the node's run logins in line with its live runs and their users' rights, whatever the server
+/// or the store has forgotten. A look reads one page, and takes no write lock unless it finds a fault.
+pub async fn watch(project: &Project) {
+    let _ = project.open.subscribe().wait_for(|open| *open).await;
+    loop {
+        let retry = project.troubles.retry(format!("reviewing the logins of {}", project.name));
+        let rest = retry.until_done(async || review(project).await).await;
+        tokio::select! {
+            () = project.doubts.raised.notified() => {}
+            () = tokio::time::sleep(rest) => {}
+            () = project.has_new_login.notified(), if rest > OFTEN => tokio::time::sleep(OFTEN).await,
+        }
+    }
+}
+
+/// Returns the time until the next look.
+async fn review(project: &Project) -> Result<Duration> {
+    let began = Instant::now();
+    let users = project.with_link(async |link| Ok(link.web.users().await?)).await?;
+    // Each run leaves a user, so the page grows long.
+    let (mut rest, least) = (SELDOM, (began.elapsed() * 20).min(SELDOM));
+    // A run is stored before its login is made. So one that is not live now has ended, or is forgotten.
+    for (login, maker) in logins::in_use(&users, &project.node_config.get().name) {
+        let name = login.to_owned();
+        let run = project.transact(move |tx, _| tx.run_with_login(&name)).await?;
+        match (run, maker) {
+            (Some(run), _) if run.is_live() => {
+                rest = OFTEN;
+                if let Some(letters) = logins::narrowed(&users, &run, login) {
+                    narrow(project, &run, login, &letters).await?;
+                }
+            }
+            (None, Maker::Unnamed) => {}
+            _ => {
+                disable_at(project, login, project.server_time().await? + 1).await?;
+                tracing::info!(project = %project.name, "disabled {login:?}, which no live run has");
+            }
+        }
+    }
+    Ok(rest.max(least))
+}
+
+/// This leaves the password alone, so it cannot undo a disabling that has overtaken it.
+async fn narrow(project: &Project, run: &Record, login: &str, letters: &str) -> Result<()> {
+    let (now, fields) = (project.server_time().await?, [("cap", letters)]);
+    project.with_link(async |link| Ok(link.sync.set_user(login, &fields, now).await?)).await?;
+    let words = format!("its login has lost the rights that {} no longer holds.", run.user);
+    let id = run.id.clone();
+    project.transact(move |tx, _| tx.say_for(&id, Say::Note(words))).await
 }

@@ -1,6 +1,8 @@
 //! Following one server: its feed, its receipts, its mirror, the node's logins there and the outbox.
 
 pub mod board;
+mod doubts;
+mod echoes;
 mod export;
 mod facts;
 pub mod feed;

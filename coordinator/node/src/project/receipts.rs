@@ -53,7 +53,7 @@ pub async fn decide(project: &Project, link: &Link, hashes: Vec<String>) -> Resu
 }
 
 /// One receipt that cannot be read does not hold up the others.
-async fn read(link: &Link, hashes: Vec<String>) -> (Receipts, Option<Fault>) {
+pub async fn read(link: &Link, hashes: Vec<String>) -> (Receipts, Option<Fault>) {
     let read = async |hash: String| link.web.receipt(&hash).await.map(|receipt| (hash, receipt));
     let mut results = stream::iter(hashes).map(read).buffered(PARALLEL);
     let (mut receipts, mut fault) = (Vec::new(), None);

@@ -11,6 +11,7 @@ use ocx_fossil::Fault;
 use ocx_fossil::settings::Settings;
 use tokio::sync::{Mutex, Notify, watch};
 
+use super::doubts::Doubts;
 use super::link::Link;
 use crate::config::Current;
 use crate::store::{Handle, Tx};
@@ -47,6 +48,10 @@ pub struct Project {
     pub to_push: Notify,
     /// The same, by something that can wait a moment.
     pub to_push_soon: Notify,
+    /// A run has been given a login.
+    pub has_new_login: Notify,
+    /// Whether its server may have lost something.
+    pub doubts: Doubts,
     link: Mutex<Option<Rc<Link>>>,
     link_is_stale: Cell<bool>,
 }
@@ -78,6 +83,8 @@ impl Project {
             to_push: Notify::new(),
             to_push_soon: Notify::new(),
             to_board: Notify::new(),
+            has_new_login: Notify::new(),
+            doubts: Doubts::default(),
             link: None.into(),
             link_is_stale: false.into(),
         }

@@ -69,6 +69,11 @@ impl Shelves {
         place?.get_or_init(async || make().await.unwrap_or_default()).await.clone()
     }
 
+    /// Gives up every shelf, since one may hold a file that is to be handed out no more.
+    pub fn discard(&self) {
+        self.recent.take().into_iter().for_each(|(_, place)| give_up(place));
+    }
+
     /// Gives the check-in's place, unless this is the first time of asking.
     fn remember(&self, checkin: &Checkin) -> Option<Place> {
         let mut recent = self.recent.borrow_mut();
@@ -77,12 +82,17 @@ impl Shelves {
         }
         recent.push_front((checkin.clone(), Place::default()));
         if recent.len() > RECENT {
-            let oldest = recent.pop_back().and_then(|(_, place)| place.get().cloned().flatten());
-            // Deleting its files takes time.
-            oldest.map(|shelf| tokio::task::spawn_blocking(move || drop(shelf)));
+            recent.pop_back().into_iter().for_each(|(_, place)| give_up(place));
         }
         None
     }
+}
+
+fn give_up(place: Place) {
+    let shelf = place.get().cloned().flatten();
+    drop(place);
+    // Deleting its files takes time.
+    shelf.map(|shelf| tokio::task::spawn_blocking(move || drop(shelf)));
 }
 
 /// Makes a shelf in `directory`, if a file there can share its blocks with one in `into`.

@@ -65,6 +65,8 @@ async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
     let (project, ci) = (&mirror.project, mirror.project.config()?.ci);
     // A command that comes later may name what the mirror does not get in this look.
     let asked = project.transact(|tx, _| tx.last_request()).await?;
+    // The backlog may show that the store is from a backup, and has forgotten what it checked.
+    let _ = project.open.subscribe().wait_for(|open| *open).await;
     refresh(mirror).await?;
     let seen = Arc::new(mirror.read(move |db, _| see(db, ci.as_ref())).await?);
     let users = Arc::new(project.with_link(async |link| Ok(link.web.users().await?)).await?);

@@ -1,5 +1,7 @@
 //! Checks in the store: starting one, moving it on as its runs end, and announcing its verdict.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, anyhow};
 use ocx_core::checks::announce::{self, Branch, News};
 use ocx_core::checks::{
@@ -294,6 +296,40 @@ impl Tx<'_> {
         self.note_thread(project, &Thread::Forum(root.clone()), None, &check.checkin)?;
         check.thread = Some(root);
         self.save_check(project, &check)
+    }
+
+    /// Opens a thread in place of the one that began with `root`, if its branch is still red or its
+    /// jobs still wait. `lost` is all that the server has lost.
+    pub(super) fn reopen_threads(
+        &mut self,
+        project: &ProjectName,
+        root: &str,
+        lost: &HashSet<String>,
+    ) -> Result<()> {
+        let sql = "UPDATE branch SET thread = NULL WHERE project = ? AND thread = ?
+                   RETURNING name, iif(is_red, judged, NULL)";
+        for (name, red) in self.rows::<(String, Option<String>)>(sql, [project.as_str(), root])? {
+            let red = red.filter(|_| self.reporting(project) != Report::Never);
+            let Some(checkin) = red.map(Checkin::from) else { continue };
+            let Some(report) = self.check_report(project, &checkin)? else { continue };
+            let date = self.server_date(project);
+            let post = (words::red_title(&report), words::still_red(&report), date);
+            let new = self.post_in(project, None, post)?;
+            self.note_thread(project, &Thread::Forum(new.clone()), Some(&name), &checkin)?;
+            let sql = "UPDATE branch SET thread = ?, last_date = ? WHERE project = ? AND name = ?";
+            self.execute(sql, (new, date, project.as_str(), name))?;
+        }
+        let sql = "SELECT checkin FROM checks WHERE project = ?1 AND record ->> 'thread' = ?2
+                     AND checkin IN (SELECT checkin FROM check_thread WHERE project = ?1)";
+        for checkin in self.names::<Checkin>(sql, [project.as_str(), root])? {
+            let mut check = self.check(project, &checkin)?.context("no such check")?;
+            check.thread = None;
+            self.save_check(project, &check)?;
+            let mut waiting = check.jobs.clone();
+            waiting.retain(|job| job.status == Status::Waiting && !lost.contains(checkin.as_str()));
+            self.announce_waiting(project, check, &waiting)?;
+        }
+        Ok(())
     }
 
     /// Replies in the thread that begins with `root`, or opens one. Gives the thread's first post.

@@ -6,7 +6,7 @@ use ocx_core::commands::{Asked, Context, Outcome, nothing_done};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::Event;
 use ocx_core::orders::{Answer, Verified};
-use ocx_core::record::Record;
+use ocx_core::record::{Record, Voice};
 use ocx_core::{posts, triggers};
 use ocx_fossil::artifact::{self, Thread};
 use ocx_fossil::users::Users;
@@ -46,6 +46,7 @@ impl Tx<'_> {
             }
             Outcome::Approve(prefix) => self.approve(project, asker, &prefix)?,
             Outcome::StopRun(id, answers_itself) => {
+                self.publish_run(&id)?;
                 self.apply(&id, Event::End(Reason::Stopped { by: receipt.sender.to_string() }))?;
                 if !answers_itself {
                     self.owe(project, &Owed { asker, check: None, runs: vec![id] })?;
@@ -160,8 +161,8 @@ impl Tx<'_> {
                 .iter()
                 .find(|run| run.is_live() && run.trigger.as_deref() == Some(trigger.0));
             owed.runs.push(match live {
-                Some(run) => run.id.clone(),
-                None => self.fire(project, authority, trigger, &leaf, &[])?,
+                Some(run) => self.publish_run(&run.id).map(|()| run.id.clone())?,
+                None => self.fire(project, authority, trigger, &leaf, &[], Voice::Posted)?,
             });
         }
         self.note_thread(project, &owed.asker.thread, None, &leaf.checkin)?;

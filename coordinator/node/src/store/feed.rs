@@ -117,12 +117,13 @@ impl Tx<'_> {
                 continue;
             }
             any = true;
+            self.note_echo(project, hash, artifact)?;
             match artifact {
                 Artifact::Post(post) => self.take_in(project, post)?,
                 Artifact::Cluster(members) => {
                     self.want(project, members.iter().map(String::as_str))?;
                 }
-                Artifact::Other => {}
+                Artifact::Tags { .. } | Artifact::Other => {}
             }
         }
         for hash in if any { &[] } else { asked } {

@@ -267,7 +267,7 @@ impl Tx<'_> {
         Ok(claims)
     }
 
-    fn forget(&self, project: &ProjectName, hash: &str) -> Result<usize> {
+    pub(super) fn forget(&self, project: &ProjectName, hash: &str) -> Result<usize> {
         self.execute("DELETE FROM inbox WHERE project = ? AND hash = ?", [project.as_str(), hash])
     }
 }

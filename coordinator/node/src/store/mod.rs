@@ -6,9 +6,11 @@
 mod board;
 mod checks;
 mod commands;
+mod echoes;
 mod feed;
 mod handle;
 mod inbox;
+mod losses;
 mod orders;
 mod outbox;
 mod pipelines;

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::{Event, Phase, Say};
 use ocx_core::posts;
-use ocx_core::record::{NotRelayed, Record};
+use ocx_core::record::{NotRelayed, Record, Voice};
 use ocx_fossil::Login;
 use ocx_fossil::artifact::{self, Post};
 use ocx_protocol::report;
@@ -75,6 +75,7 @@ impl Tx<'_> {
         if let Err(why) = record.count_post(self.config, self.now.tick) {
             return Ok(Err(why));
         }
+        self.publish(&mut record)?;
         let (user, date) = (record.user.clone(), self.server_date(&record.project));
         let bytes = posts::below(&mut record, &user, date, &report::relayed(text))
             .context("it has no thread")?;
@@ -99,7 +100,11 @@ impl Tx<'_> {
             Say::Note(_) | Say::Files(_) | Say::Ended(..) => false,
         };
         let send = if is_progress { Self::send_own_soon } else { Self::send_own };
-        send(self, &record.project, &bytes).map(drop)
+        match record.voice {
+            Voice::Posted => send(self, &record.project, &bytes).map(drop),
+            Voice::Withheld => self.withhold(&record.id, &bytes),
+            Voice::Mute => Ok(()),
+        }
     }
 
     /// Answers a post that is no run of this node's.

@@ -79,7 +79,7 @@ impl Tx<'_> {
             }
         }
         if before.is_live() && !record.is_live() {
-            self.tag_result(&record)?;
+            self.report_result(&mut record)?;
             self.ended.push(record.clone());
             self.execute("DELETE FROM heard WHERE run = ?", [id.as_str()])?;
             self.execute("DELETE FROM message WHERE run = ?", [id.as_str()])?;
@@ -155,6 +155,12 @@ impl Tx<'_> {
     /// Up to two runs whose ids start with `prefix`.
     pub fn with_prefix(&self, prefix: &str) -> Result<Vec<Record>> {
         self.records("SELECT record FROM run WHERE id >= ?1 AND id < ?1 || 'g' LIMIT 2", [prefix])
+    }
+
+    /// The run that has this login on a server.
+    pub fn run_with_login(&self, login: &str) -> Result<Option<Record>> {
+        let runs = self.with_prefix(login.rsplit('+').next().unwrap_or_default())?;
+        Ok(runs.into_iter().find(|run| ocx_core::logins::is_of(run, login)))
     }
 
     /// Every live run, oldest first.

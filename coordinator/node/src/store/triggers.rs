@@ -3,21 +3,25 @@
 //! The run's post, the run and the note that its check-in is dealt with are one transaction, so a
 //! restart neither repeats nor misses one. The node obeys the run because it is entered here: on the
 //! server it is a node's post, which is never an order.
+//!
+//! A trigger that does not report every run writes the same posts, and withholds them until the result
+//! shows whether they are wanted.
 
 use anyhow::{Result, anyhow};
 use ocx_core::admission::{Request, Source};
 use ocx_core::authority::Authority;
-use ocx_core::config::TriggerConfig;
+use ocx_core::config::{TriggerConfig, TriggerReport};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::{Event, Say};
 use ocx_core::posts;
-use ocx_core::record::Record;
-use ocx_core::triggers::{self, Dealt, Live, Memory};
+use ocx_core::record::{Record, Voice};
+use ocx_core::triggers::{self, Dealt, Live, Memory, RUNS_PER_THREAD};
 use ocx_fossil::Leaf;
 use ocx_fossil::artifact::{self, Post, Thread};
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::users::Users;
 use ocx_protocol::report::Reason;
+use ocx_protocol::state::State;
 
 use super::transaction::Tx;
 
@@ -60,10 +64,12 @@ impl Tx<'_> {
             let as_live: Vec<Live> = live.iter().map(Live::from).collect();
             let look = triggers::look(config.into(), &before, leaves, &as_live, self.now.date);
             self.remember(project, name, &before, &look.memory)?;
+            let is_posted = config.report == TriggerReport::Always;
+            let voice = if is_posted { Voice::Posted } else { Voice::Withheld };
             for check in look.checks {
                 let replaces: Vec<RunId> =
                     check.replaces.iter().map(|it| live[*it].id.clone()).collect();
-                self.fire(project, authority, (name, config), &check.leaf, &replaces)?;
+                self.fire(project, authority, (name, config), &check.leaf, &replaces, voice)?;
             }
             is_behind |= look.is_behind;
         }
@@ -114,6 +120,7 @@ impl Tx<'_> {
         trigger @ (name, config): (&str, &TriggerConfig),
         leaf: &Leaf,
         replaces: &[RunId],
+        voice: Voice,
     ) -> Result<RunId> {
         let (login, now) = (&authority.project.login, self.server_date(project));
         let mut places = Vec::new();
@@ -122,35 +129,114 @@ impl Tx<'_> {
             places.extend(self.amend_and_say(id, |run| (run.queued, Some(Say::Note(words))))?);
             self.apply(id, Event::End(Reason::Stopped { by: login.to_string() }))?;
         }
-        let key = [project.as_str(), name, &leaf.branch];
-        let sql =
-            "SELECT root, run FROM trigger_thread WHERE project = ? AND name = ? AND branch = ?";
-        let (root, after) = match self.rows::<(String, String)>(sql, key)?.pop() {
-            Some((root, previous)) => (root, self.known(&previous.into())?.last_date),
-            None => {
-                let first = triggers::first_post(trigger, &self.config.name, key[2], login, now);
-                (self.send_own(project, &first)?, now)
-            }
-        };
+        let (root, after) = self.thread_for(project, trigger, &leaf.branch)?;
         let run = config.run_for(&leaf.branch, &leaf.checkin);
         let (thread, date, text) = (Thread::Forum(root.clone()), now.max(after + 1), run.to_post());
-        let hash =
-            self.send_own_soon(project, &artifact::reply(&thread, &root, login, date, &text))?;
-        let row = [key[0], key[1], key[2], &root, &hash];
-        self.execute("REPLACE INTO trigger_thread VALUES(?, ?, ?, ?, ?)", row)?;
+        let bytes = artifact::reply(&thread, &root, login, date, &text);
+        let hash = artifact::hash_of(&bytes);
+        self.withhold(&hash, &bytes)?;
+        self.execute(
+            "INSERT INTO trigger_thread(project, name, branch, root, run) VALUES(?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT DO UPDATE SET runs = iif(root = ?4, runs, 0), root = ?4, run = ?5",
+            [project.as_str(), name, &leaf.branch, &root, &hash],
+        )?;
+        if voice == Voice::Posted {
+            self.release(project, &root, &hash)?;
+        }
 
         let id = RunId::from(hash.as_str());
         let receipt = Receipt { sender: login.clone(), time: now / 1000, only_a_post: true };
         let post = Post { hash, thread, user: login.to_string(), date, text };
-        let source = Source::Trigger(name.to_owned(), leaf.clone());
+        let source = Source::Trigger(name.to_owned(), leaf.clone(), voice);
         let request = Request::in_post(project, &post, &receipt, source, Ok(run));
         self.admit(Some(authority), request)?.map_err(|refusal| anyhow!("{refusal}"))?;
         self.amend(&id, |run| run.queued = places.into_iter().min()).map(|()| id)
     }
 
-    /// Tags the check-in of a trigger's run that has just ended.
-    pub(super) fn tag_result(&mut self, run: &Record) -> Result<()> {
-        let Some(tag) = posts::result_tag(run, &self.login(&run.project)?) else { return Ok(()) };
-        self.send_own(&run.project, &tag).map(drop)
+    /// The first post of the thread for a trigger's next run, and the date that the run must follow.
+    fn thread_for(
+        &mut self,
+        project: &ProjectName,
+        trigger: (&str, &TriggerConfig),
+        branch: &str,
+    ) -> Result<(String, i64)> {
+        let sql = "SELECT root, run, runs FROM trigger_thread
+                   WHERE project = ? AND name = ? AND branch = ?";
+        let key = [project.as_str(), trigger.0, branch];
+        let mut date = self.server_date(project);
+        if let Some((root, run, runs)) = self.rows::<(String, String, u32)>(sql, key)?.pop() {
+            let previous = self.known(&run.into())?;
+            if runs < RUNS_PER_THREAD {
+                return Ok((root, previous.last_date));
+            }
+            if let Some(checkin) = &previous.checkin {
+                self.note_thread(project, &Thread::Forum(root), None, checkin)?;
+            }
+            date = date.max(previous.last_date + 1);
+        }
+        let login = self.login(project)?;
+        let first = triggers::first_post(trigger, &self.config.name, branch, &login, date);
+        let root = artifact::hash_of(&first);
+        self.withhold(&root, &first).map(|()| (root, date))
+    }
+
+    pub(super) fn withhold(&self, owner: &str, bytes: &[u8]) -> Result<()> {
+        self.execute("INSERT INTO withheld(owner, bytes) VALUES(?, ?)", (owner, bytes)).map(drop)
+    }
+
+    /// Sends what is withheld of a run, after its thread's first post.
+    fn release(&mut self, project: &ProjectName, root: &str, run: &str) -> Result<()> {
+        let sql = "SELECT bytes FROM withheld WHERE owner IN (?, ?) ORDER BY seq";
+        for bytes in self.column::<Vec<u8>>(sql, [root, run])? {
+            self.send_own_soon(project, &bytes)?;
+        }
+        self.execute("DELETE FROM withheld WHERE owner IN (?, ?)", [root, run])?;
+        let sql = "UPDATE trigger_thread SET runs = runs + 1 WHERE project = ? AND root = ?";
+        self.execute(sql, [project.as_str(), root]).map(drop)
+    }
+
+    /// Posts a run that is withheld, and all that it says from now on.
+    pub(super) fn publish(&mut self, run: &mut Record) -> Result<()> {
+        if let (Voice::Withheld, Some(Thread::Forum(root))) = (run.voice, &run.thread) {
+            self.release(&run.project, root, &run.id)?;
+            run.voice = Voice::Posted;
+        }
+        Ok(())
+    }
+
+    /// The same for a live run that someone has asked about.
+    pub(super) fn publish_run(&mut self, id: &RunId) -> Result<()> {
+        let mut run = self.known(id)?;
+        self.publish(&mut run)?;
+        self.save(&run)
+    }
+
+    /// Tags the check-in of a trigger's run that has just ended, and posts the run if it is news.
+    pub(super) fn report_result(&mut self, run: &mut Record) -> Result<()> {
+        let Some((name, branch)) = run.trigger.clone().zip(run.branch.clone()) else {
+            return Ok(());
+        };
+        let (node, login) = (&self.config.name, self.login(&run.project)?);
+        if posts::result_tag(run, node, &login).is_some() {
+            let (project, is_red) = (run.project.clone(), run.result() != State::Passed);
+            let sql = "SELECT is_red, judged FROM trigger_thread
+                       WHERE project = ? AND name = ? AND branch = ?";
+            let before = self.rows::<(bool, i64)>(sql, [project.as_str(), &name, &branch])?.pop();
+            let (was_red, judged) = before.unwrap_or_default();
+            // A result that a later run's has overtaken changes nothing.
+            let was_red = if judged > run.date { is_red } else { was_red };
+            self.execute(
+                "UPDATE trigger_thread SET is_red = ?1, judged = ?2
+                 WHERE project = ?3 AND name = ?4 AND branch = ?5 AND judged <= ?2",
+                (is_red, run.date, project.as_str(), &name, &branch),
+            )?;
+            let config = self.config.project.get(&project).and_then(|it| it.trigger.get(&name));
+            if config.is_some_and(|it| it.report.covers(was_red, is_red)) {
+                self.publish(run)?;
+            }
+        }
+        self.execute("DELETE FROM withheld WHERE owner = ?", [run.id.as_str()])?;
+        let tag = posts::result_tag(run, node, &login);
+        tag.iter().try_for_each(|tag| self.send_own(&run.project, tag).map(drop))
     }
 }

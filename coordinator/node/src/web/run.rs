@@ -61,7 +61,7 @@ pub fn page(view: &View, reader: &Reader, id: &RunId, query: &Query) -> Result<R
 }
 
 fn summary(view: &View, run: &Record, steps: Option<&Steps>, check: Option<&str>) -> Markup {
-    let post = match run.thread {
+    let post = match run.shown_in() {
         Some(Thread::Forum(_)) => format!("forumpost/{}", run.id),
         _ => run.page(),
     };

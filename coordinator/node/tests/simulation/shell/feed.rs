@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use ocx_core::pulls::{self, Pulls};
-use ocx_fossil::artifact::{self, Artifact};
+use ocx_fossil::artifact;
 use ocx_node::store::BATCH;
 
 use super::{Bug, Node};
@@ -101,7 +101,7 @@ impl Node {
             });
             let (arrived, offered, stamp) = pull.await?;
             let skew = pulls::skew(stamp, before, self.now().date);
-            if arrived.iter().any(|(_, it)| *it == Artifact::Other) {
+            if arrived.iter().any(|(_, it)| it.may_move_a_name()) {
                 self.to_trigger.ring();
             }
             let take = self.transact(|tx| {

@@ -1,6 +1,8 @@
 //! A project's mirror: one repository that Fossil keeps up to date. Runs get copies of it, and
 //! jobs their trees from it.
 
+mod losses;
+
 use std::cell::Cell;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -81,8 +83,7 @@ impl Mirror {
         self.shortfalls.set(0);
         blocking(move || {
             repository::anonymise(&Connection::open(&new)?)?;
-            crate::tree::remove(&file)?;
-            crate::tree::remove(&file.with_extension("fossil-journal"))?;
+            delete(&file)?;
             fs::rename(new, file)?;
             Ok(crate::tree::remove(&fresh)?)
         })
@@ -94,6 +95,7 @@ impl Mirror {
     pub async fn catch_up(&self, witnesses: &[String]) -> Result<bool> {
         let project = &self.project;
         let _alone = self.writing.lock().await;
+        self.clear_doubts().await?;
         let exists = self.file().exists();
         if exists && self.whole.get() && self.lacking(witnesses).await?.is_empty() {
             return Ok(true);
@@ -133,18 +135,18 @@ impl Mirror {
 
     async fn lacking(&self, hashes: &[String]) -> Result<Vec<String>> {
         let hashes = hashes.to_vec();
-        self.hashes(move |db| repository::lacking(db, &hashes)).await
+        self.inspect(move |db| repository::lacking(db, &hashes)).await
     }
 
     /// The latest artifacts that the mirror knows only by name.
     pub async fn phantoms(&self) -> Result<Vec<String>> {
-        if self.file().exists() { self.hashes(repository::phantoms).await } else { Ok(Vec::new()) }
+        if self.file().exists() { self.inspect(repository::phantoms).await } else { Ok(Vec::new()) }
     }
 
-    async fn hashes(
+    async fn inspect<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&Connection) -> rusqlite::Result<Vec<String>> + Send + 'static,
-    ) -> Result<Vec<String>> {
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.read(|db, _| Ok(query(db)?)).await.with_context(|| {
             format!("cannot read {}; if it is damaged, delete it", self.file().display())
         })
@@ -163,25 +165,35 @@ impl Mirror {
         let relay = Relay::open(Http::new(config.url.clone(), config.ca_file.as_deref())?).await?;
         let (url, proxy) = (url.replacen("https://", "http://", 1), relay.address()?);
         let arguments = [before, &["--once", "--proxy", &proxy, &url], after].concat();
-        let arguments = arguments.join("\n") + "\n";
+        let (said, fault) =
+            relay.during(self.run_fossil(&arguments, vec![password.to_owned()], time)).await;
+        self.has_login.set(said.is_ok());
+        if let Some(fault) = fault {
+            bail!("the mirror of {} cannot {}: {fault}", project.name, before[0]);
+        }
+        said
+    }
+
+    async fn run_fossil(
+        &self,
+        arguments: &[&str],
+        masks: Vec<String>,
+        time: Duration,
+    ) -> Result<String> {
+        let (project, verb, arguments) = (&self.project, arguments[0], arguments.join("\n") + "\n");
         let home = self.home().display().to_string();
-        let env = vec![("FOSSIL_HOME".into(), home.clone()), ("USER".into(), "ocx".into())];
+        let mut env = vec![("FOSSIL_HOME".into(), home.clone()), ("USER".into(), "ocx".into())];
+        env.push(("SQLITE_TMPDIR".into(), home.clone()));
         let program = find_fossil(&self.project.node_config.get())?.display().to_string();
         let target = Target::Unconfined {
             command: vec![program, "--args".into(), "-".into()],
             env,
             cwd: home,
         };
-        let spec = Spec::helper(target, time, vec![password.to_owned()]);
+        let spec = Spec::helper(target, time, masks);
         let never = std::future::pending::<()>();
-        let keeper = self.home().join("keeper");
-        let (outcome, fault) = relay.during(Keeper::once(&keeper, spec, arguments, never)).await;
-        let outcome = outcome?;
-        self.has_login.set(outcome.end == End::Exited(Exit::Code(0)));
+        let outcome = Keeper::once(&self.home().join("keeper"), spec, arguments, never).await?;
         self.timeouts.update(|count| if outcome.end == End::TimedOut { count + 1 } else { 0 });
-        if let Some(fault) = fault {
-            bail!("the mirror of {} cannot {}: {fault}", project.name, before[0]);
-        }
         let why = match &outcome.end {
             End::Exited(Exit::Code(0)) => return Ok(outcome.last_words()),
             End::TimedOut => {
@@ -190,6 +202,11 @@ impl Mirror {
             End::Failed(why) | End::Lost(why) => why.clone(),
             End::Exited(_) | End::Limit(_) => outcome.last_words(),
         };
-        bail!("the mirror of {} cannot {}: {why}", project.name, before[0])
+        bail!("the mirror of {} cannot {verb}: {why}", project.name)
     }
+}
+
+fn delete(file: &Path) -> std::io::Result<()> {
+    crate::tree::remove(file)?;
+    crate::tree::remove(&file.with_extension("fossil-journal"))
 }

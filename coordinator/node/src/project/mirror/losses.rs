@@ -1,0 +1,109 @@
+//! Following a server that has lost artifacts, by a shun or by being restored. No pull takes any away.
+//!
+//! The mirror is rebuilt without them, and not cloned anew: until a server is rebuilt itself, its
+//! clones get deltas against what it shuns, which are of no use.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use ocx_fossil::repository::losses;
+use rusqlite::Connection;
+
+use super::Mirror;
+use crate::tasks::blocking;
+
+/// The time between comparisons with no doubt, for an old artifact that was purged and not shunned.
+const ANYWAY: Duration = Duration::from_secs(24 * 3600);
+/// Shunned during a rebuild. No server has this name, so one that is cut short is done again.
+const UNFINISHED: &str = "unfinished";
+
+impl Mirror {
+    /// Follows each loss at once, so that the runs that are queued already do not get what is gone.
+    pub async fn follow_losses(&self) {
+        let project = &self.project;
+        loop {
+            if tokio::time::timeout(ANYWAY, project.doubts.arise()).await.is_err() {
+                project.doubts.raise();
+            }
+            let retry = project.troubles.retry(format!("comparing with {}", project.name));
+            let attempt = async || {
+                let _alone = self.writing.lock().await;
+                self.clear_doubts().await
+            };
+            retry.until_done(attempt).await;
+        }
+    }
+
+    /// Drops what the server no longer has from the mirror and the store, if it may have lost
+    /// anything. No pull may run meanwhile, or what it brought would not be in the catalog.
+    pub(super) async fn clear_doubts(&self) -> Result<()> {
+        let project = &self.project;
+        let Some(raised) = project.doubts.open().await else { return Ok(()) };
+        let mut relied_on = project.transact(|tx, name| tx.relied_on(name)).await?;
+        let exists = self.file().exists();
+        if exists || !relied_on.is_empty() {
+            let reply = project.with_link(async |link| Ok(link.sync.catalog().await?)).await?;
+            let (catalog, shunned) = (reply.offered, BTreeSet::from_iter(reply.shunned));
+            let (mut lost, mut may_return, mut shuns_differ) = Default::default();
+            let listed = if exists {
+                let wanted = shunned.clone();
+                let compare = self.inspect(move |db| {
+                    let lost = losses::not_in(db, &sorted(&catalog))?;
+                    let may_return = losses::checkins_and_tags(db, &lost)?;
+                    Ok((catalog, (lost, may_return, losses::shunned(db)? != wanted)))
+                });
+                let (catalog, found) = compare.await?;
+                (lost, may_return, shuns_differ) = found;
+                catalog
+            } else {
+                catalog
+            };
+            let forget = project.transact(move |tx, name| {
+                listed.lines().for_each(|hash| _ = relied_on.remove(hash));
+                tx.forget_lost(name, &relied_on, &may_return)
+            });
+            forget.await?;
+            if shuns_differ || !Vec::is_empty(&lost) {
+                self.purge(lost, shunned).await?;
+            }
+        }
+        project.doubts.clear(raised);
+        Ok(())
+    }
+
+    async fn purge(&self, lost: Vec<String>, shunned: BTreeSet<String>) -> Result<()> {
+        let (project, count) = (&self.project, lost.len());
+        let _turn = self.reading.take().await;
+        // A restored server may not have the mirror's login.
+        self.has_login.set(false);
+        self.whole.set(false);
+        self.shelves.discard();
+        let shun = async |names: BTreeSet<String>| {
+            let file = self.file();
+            blocking(move || Ok(losses::set_shunned(&mut Connection::open(file)?, &names)?)).await
+        };
+        let rebuild = async {
+            shun(shunned.iter().cloned().chain(lost).chain([UNFINISHED.into()]).collect()).await?;
+            // Runs get copies of the whole file, so its free pages must go too.
+            let (file, time) =
+                (self.file().display().to_string(), project.node_config.get().step_wall.0);
+            self.run_fossil(&["rebuild", "--vacuum", &file], Vec::new(), time).await?;
+            // What a restore has lost may be pushed again.
+            shun(shunned).await
+        };
+        if let Err(error) = rebuild.await {
+            tracing::warn!("{error:#}; it is cloned anew");
+            super::delete(&self.file())?;
+        }
+        tracing::info!(project = %project.name, "the mirror has dropped {count} artifacts that the server no longer has");
+        project.to_trigger.notify_one();
+        Ok(())
+    }
+}
+
+fn sorted(catalog: &str) -> Vec<&str> {
+    let mut hashes: Vec<&str> = catalog.lines().collect();
+    hashes.sort_unstable();
+    hashes
+}

@@ -1,0 +1,134 @@
+//! Bringing a store from a backup in line with what the node has done since, as the server shows it.
+//!
+//! The store notes each artifact as seen when it writes it. So one of the node's own that comes in the
+//! backlog was written by a later state of the store, which is lost.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+use ocx_core::echoes::{Echo, Shown};
+use ocx_core::ids::{ProjectName, RunId};
+use ocx_core::machine::Event;
+use ocx_core::record::Voice;
+use ocx_fossil::Checkin;
+use ocx_fossil::artifact::{self, Artifact, Post};
+use ocx_protocol::order::orders_for;
+use ocx_protocol::report::{self, Reason};
+
+use super::transaction::Tx;
+
+type Runs = BTreeMap<RunId, Shown>;
+
+fn lost() -> Reason {
+    Reason::Lost { why: "the node was restored from a backup, and runs nothing twice".into() }
+}
+
+impl Tx<'_> {
+    /// Keeps a new artifact for [`Self::echoes`], if it may be one.
+    pub(super) fn note_echo(&self, project: &ProjectName, hash: &str, it: &Artifact) -> Result<()> {
+        if self.is_open(project) {
+            return Ok(());
+        }
+        let named = Echo::of(it, &self.config.name, &self.login(project)?);
+        let echo = match (named, it) {
+            (None, Artifact::Post(post)) => self.echo_of_a_session(project, post)?,
+            (named, _) => named,
+        };
+        let Some(echo) = echo else { return Ok(()) };
+        // The repository may have been served under another name.
+        let sql = "INSERT INTO echo SELECT ?1, ?2, ?3 WHERE NOT EXISTS (
+                     SELECT 1 FROM project CROSS JOIN seen
+                     WHERE name != ?1 AND seen.project = name AND hash = unhex(?2))";
+        self.execute(sql, [project.as_str(), hash, &serde_json::to_string(&echo)?]).map(drop)
+    }
+
+    /// What a session says names no node. But it is dated after all that the store's runs have said
+    /// in its thread, if the store has forgotten it.
+    fn echo_of_a_session(&self, project: &ProjectName, post: &Post) -> Result<Option<Echo>> {
+        let (thread, login) = (post.thread.to_string(), self.login(project)?);
+        let sql = "SELECT record FROM run WHERE project = ? AND thread = ? AND listens";
+        let sessions = self.records(sql, [project.as_str(), &thread])?;
+        if !sessions.iter().any(|it| post.user == it.user || post.user == login.as_str()) {
+            return Ok(None);
+        }
+        let sql = "SELECT 1 FROM run WHERE thread = ? AND record ->> 'last_date' >= ?";
+        Ok((!self.exists(sql, (thread, post.date))?).then_some(Echo { date: post.date, run: None }))
+    }
+
+    /// The artifacts in the node's name that this store did not write.
+    pub fn echoes(&self, project: &ProjectName) -> Result<Vec<String>> {
+        self.column("SELECT hash FROM echo WHERE project = ?", [project.as_str()])
+    }
+
+    /// Acts on those that the server did get from the node. Returns whether there are any.
+    pub fn follow_echoes(&mut self, project: &ProjectName, own: &HashSet<String>) -> Result<bool> {
+        let sql = "DELETE FROM echo WHERE project = ? RETURNING hash, json";
+        let (mut runs, mut latest) = (Runs::new(), None);
+        for (hash, json) in self.rows::<(String, String)>(sql, [project.as_str()])? {
+            if own.contains(&hash) {
+                let Echo { date, run } = serde_json::from_str(&json)?;
+                latest = latest.max(Some(date));
+                if let Some(run) = run.filter(|it| it.has_ended || !runs.contains_key(&it.id)) {
+                    runs.insert(run.id.clone(), run);
+                }
+            }
+        }
+        let Some(latest) = latest else { return Ok(false) };
+        self.drop_past_orders(project, &runs, latest)?;
+        self.end_past_runs(project, &runs, latest)?;
+        // The server does not show each job that has begun, so none is started for what is there now.
+        let sql = "SELECT checkin FROM checks WHERE project = ? AND live";
+        for checkin in self.names::<Checkin>(sql, [project.as_str()])? {
+            self.stop_check(project, &checkin, "the node's restoring")?;
+        }
+        for table in ["check_request", "trigger_look", "trigger_leaf"] {
+            self.execute(&format!("DELETE FROM {table} WHERE project = ?"), [project.as_str()])?;
+        }
+        Ok(true)
+    }
+
+    /// Drops these runs' posts and stops, and the commands from before the node's `latest` word.
+    fn drop_past_orders(&self, project: &ProjectName, runs: &Runs, latest: i64) -> Result<()> {
+        let sql = "SELECT hash, date, text FROM inbox JOIN inbox_text USING(project, hash)
+                   WHERE project = ? AND has_order";
+        let is_past = |id: &str| runs.contains_key(&RunId::from(id));
+        for (hash, date, text) in self.rows::<(String, i64, String)>(sql, [project.as_str()])? {
+            let orders = orders_for(&text, &self.config.name);
+            let stops_only_past = orders.stops.iter().flatten().all(|stop| is_past(&stop.run));
+            if is_past(&hash) || orders.run.is_none() && stops_only_past && date <= latest {
+                self.forget(project, &hash)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_past_runs(&mut self, project: &ProjectName, runs: &Runs, latest: i64) -> Result<()> {
+        let date = self.server_date(project).max(latest + 1);
+        for Shown { id, thread, has_ended } in runs.values() {
+            if !has_ended && self.record(id)?.is_none() {
+                let text = report::ended(&self.config.name, id, &lost(), None);
+                let login = self.login(project)?;
+                self.send_own(project, &artifact::reply(thread, id, &login, date, &text))?;
+            }
+        }
+        for run in self.live()?.into_iter().filter(|run| run.project == *project) {
+            let (shown, has_started) = (runs.get(&run.id), run.state.started.is_some());
+            // A session would hear again what it has heard since.
+            let may_repeat = match has_started {
+                true => run.state.listens(),
+                false => shown.is_some() || run.voice == Voice::Withheld,
+            };
+            let has_ended = shown.is_some_and(|it| it.has_ended);
+            if has_ended || may_repeat {
+                self.amend(&run.id, |run| {
+                    run.last_date = run.last_date.max(latest);
+                    if has_ended || run.voice == Voice::Withheld {
+                        run.voice = Voice::Mute;
+                    }
+                })?;
+                self.apply(&run.id, Event::End(lost()))?;
+            }
+        }
+        Ok(())
+    }
+}

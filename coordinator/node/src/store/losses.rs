@@ -1,0 +1,52 @@
+//! What the store relies on the server to keep, and going on when that is gone.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use ocx_core::ids::ProjectName;
+use ocx_fossil::artifact::hash_of;
+
+use super::transaction::Tx;
+
+impl Tx<'_> {
+    /// The first posts of the threads in which the node would reply, and the check-ins by which
+    /// branches are red. A post that has not been pushed yet is left out.
+    pub fn relied_on(&self, project: &ProjectName) -> Result<HashSet<String>> {
+        let sql = "SELECT root FROM trigger_thread
+                     WHERE project = ?1 AND root NOT IN (SELECT owner FROM withheld)
+                   UNION SELECT thread FROM branch WHERE project = ?1 AND thread NOT NULL
+                   UNION SELECT judged FROM branch WHERE project = ?1 AND is_red
+                   UNION SELECT value FROM checks, json_each(json_array(record ->> 'thread', checkin))
+                     WHERE project = ?1 AND record ->> 'thread' NOT NULL
+                       AND checkin IN (SELECT checkin FROM check_thread WHERE project = ?1)";
+        let mut hashes = HashSet::from_iter(self.column::<String>(sql, [project.as_str()])?);
+        let mut unsent = self.db.prepare_cached("SELECT bytes FROM outbox WHERE project = ?")?;
+        for bytes in unsent.query_map([project.as_str()], |row| row.get::<_, Vec<u8>>(0))? {
+            hashes.remove(&hash_of(&bytes?));
+        }
+        Ok(hashes)
+    }
+
+    /// Goes on without `lost`, which it relied on. The check-ins and tags in `may_return` are gone too,
+    /// and will be news if someone pushes them again. A post never is, or it would be obeyed twice.
+    pub fn forget_lost(
+        &mut self,
+        project: &ProjectName,
+        lost: &HashSet<String>,
+        may_return: &[String],
+    ) -> Result<()> {
+        for hash in may_return {
+            let sql = "DELETE FROM seen WHERE project = ? AND hash = unhex(?)";
+            self.execute(sql, [project.as_str(), hash])?;
+        }
+        for hash in lost {
+            let key = [project.as_str(), hash];
+            self.execute("DELETE FROM trigger_thread WHERE project = ? AND root = ?", key)?;
+            let sql =
+                "UPDATE branch SET judged = NULL, judged_turn = NULL, is_red = 0, thread = NULL
+                       WHERE project = ? AND judged = ?";
+            self.execute(sql, key)?;
+        }
+        lost.iter().try_for_each(|root| self.reopen_threads(project, root, lost))
+    }
+}

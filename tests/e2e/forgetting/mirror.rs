@@ -1,0 +1,82 @@
+//! Runs and jobs get what the server has now.
+
+use ocx_tests::{Artifact, CheckIn, End, Lab, Order};
+
+use crate::pipelines::{self, after, ask, commit};
+use crate::triggers::{TRUNK, lab_checking, shell, tag_of};
+
+fn in_trunk(lab: &Lab, script: &str) -> String {
+    lab.admin().posts_run(Order::shell(script).in_checkout_of("trunk")).output()
+}
+
+fn hash_of_file(lab: &Lab, name: &str) -> String {
+    let sql = format!(
+        "SELECT uuid FROM blob JOIN mlink ON fid = rid JOIN filename USING(fnid) WHERE name = '{name}'"
+    );
+    lab.server.query(&sql).remove(0)
+}
+
+fn comparisons(lab: &Lab) -> usize {
+    lab.node().log().matches("the mirror has dropped").count()
+}
+
+#[test]
+fn a_shunned_file_leaves_runs_clones_at_once_and_comes_back_if_it_is_unshunned() {
+    let lab = Lab::start();
+    let leak = lab.user("bob").commits(CheckIn::after(&lab.trunk).file("key", "hunter2\n"));
+    lab.user("bob").commits(CheckIn::after(&leak).file("a", "1"));
+    let key = hash_of_file(&lab, "key");
+    // A cluster takes it out of what each pull offers.
+    let filler = (0..120).map(|n| Artifact::tag(&lab.dev, "bob", &format!("t{n}"), "x"));
+    lab.user("bob").push(&filler.collect::<Vec<_>>());
+    let read = format!("fossil artifact {key} 2>/dev/null; true");
+    assert_eq!(in_trunk(&lab, &read), "hunter2\n");
+    assert_eq!(comparisons(&lab), 0);
+
+    lab.server.shun(&key);
+    assert_eq!(in_trunk(&lab, &read), "");
+    let free = "fossil sql '.mode list' 'PRAGMA repository.freelist_count'";
+    assert_eq!(in_trunk(&lab, free), "0\n");
+    let old = lab.admin().posts_run(Order::shell("cat key").in_checkout_of(&leak));
+    assert!(old.wait_for_end() != End::Exited(0) && old.stdout().is_empty());
+
+    lab.server.execute("DELETE FROM shun");
+    assert_eq!(in_trunk(&lab, &read), "hunter2\n");
+}
+
+#[test]
+fn a_file_that_was_shunned_while_the_node_was_down_reaches_no_job() {
+    let lab = pipelines::lab();
+    let file = "[job.show]\nmatrix.N = ['1', '2']\nrun = 'cat key; false'\n";
+    commit(&lab, after(&lab.trunk, file).file("key", "hunter2\n"), "failed");
+    assert!(ask(&lab, "bob", None, "@lab-1 retry trunk").contains("hunter2"));
+
+    lab.node().crash();
+    lab.server.shun(&hash_of_file(&lab, "key"));
+    lab.server.rebuild();
+    lab.node().start();
+    let answer = ask(&lab, "bob", None, "@lab-1 retry trunk");
+    assert!(answer.contains("0 of 2 jobs passed") && !answer.contains("hunter2"), "{answer}");
+}
+
+#[test]
+fn trunk_follows_a_restored_server_and_what_is_pushed_again_is_checked() {
+    let lab = lab_checking(Lab::setup(), TRUNK, &shell("true"));
+    let kept = lab.user("bob").commits(CheckIn::after(&lab.trunk).file("n", "kept\n"));
+    lab.wait_for("a tag", || tag_of(&lab, &kept));
+    lab.server.back_up();
+    let artifacts = CheckIn::after(&kept).file("n", "lost\n").into_artifacts("bob");
+    let lost = artifacts.last().unwrap().hash();
+    lab.user("bob").push(&artifacts);
+    lab.wait_for("a tag", || tag_of(&lab, &lost));
+    assert_eq!(in_trunk(&lab, "cat n"), "lost\n");
+
+    lab.server.go_back();
+    assert_eq!(in_trunk(&lab, "cat n"), "kept\n");
+    lab.wait_for("a check of the leaf", || {
+        (crate::triggers::triggered(&lab).len() == 2).then_some(())
+    });
+    lab.user("bob").push(&artifacts);
+    assert!(lab.wait_for("a tag", || tag_of(&lab, &lost)).starts_with("passed"));
+    assert_eq!(comparisons(&lab), 1);
+}
