@@ -109,34 +109,35 @@ fn a_seed_decides_everything() {
 
 #[test]
 fn each_planted_bug_breaks_its_promise() {
-    for (bug, promise) in [
-        (Bug::LaunchOnAttach, ONCE),
-        (Bug::LaunchBeforeCommit, ONCE),
-        (Bug::GiveUpOnAttach, NO_PROCESS),
-        (Bug::NoTakeOver, ANSWERED),
-        (Bug::NewDateOnPush, ONE_OF_EACH),
-        (Bug::ForgetBeforePush, ANSWERED),
-        (Bug::RenumberInput, DELIVERED_ONCE),
-        (Bug::DisableOnlyOnce, NO_LOGIN),
-        (Bug::OpenBeforeBacklog, BARRED),
-        (Bug::VerifyHalfFetched, IN_ORDER),
-        (Bug::StepBeforeCommit, STEP_ONCE),
-        (Bug::NoLookAtStart, CHECKED),
-        (Bug::ForgetWaitingBranches, CHECKED),
-        (Bug::OldestLeafFirst, CHECKED),
-        (Bug::LookAtHalfAPush, CHECKED_ONCE),
-        (Bug::NewDateOnTag, TAGGED),
-        (Bug::OldestRunFirst, FAIR),
-        (Bug::StepAgainOnAttach, ONCE),
-        (Bug::LostStepPasses, HONEST),
-        (Bug::TrustEveryCheckin, TRUSTED),
-        (Bug::CheckAgainAtStart, RUN_AGAIN),
-        (Bug::NewDateOnMark, ONE_VERDICT),
-        (Bug::NoWakeOnRequest, ONE_ANSWER),
-        (Bug::ServeFromOldMirror, FOUND),
-        (Bug::CloseBranchesAtStart, RED_ONCE),
+    // The number is a seed from which the search is short.
+    for (bug, promise, first) in [
+        (Bug::LaunchOnAttach, ONCE, 9),
+        (Bug::LaunchBeforeCommit, ONCE, 58),
+        (Bug::GiveUpOnAttach, NO_PROCESS, 43),
+        (Bug::NoTakeOver, ANSWERED, 1),
+        (Bug::NewDateOnPush, ONE_OF_EACH, 8),
+        (Bug::ForgetBeforePush, ANSWERED, 9),
+        (Bug::RenumberInput, DELIVERED_ONCE, 111),
+        (Bug::DisableOnlyOnce, NO_LOGIN, 26),
+        (Bug::OpenBeforeBacklog, BARRED, 222),
+        (Bug::SwapInput, IN_ORDER, 3),
+        (Bug::StepBeforeCommit, STEP_ONCE, 197),
+        (Bug::NoLookAtStart, CHECKED, 10),
+        (Bug::ForgetWaitingBranches, CHECKED, 2),
+        (Bug::OldestLeafFirst, CHECKED, 0),
+        (Bug::LookAtHalfAPush, CHECKED_ONCE, 21),
+        (Bug::NewDateOnTag, TAGGED, 11),
+        (Bug::OldestRunFirst, FAIR, 2),
+        (Bug::StepAgainOnAttach, ONCE, 70),
+        (Bug::LostStepPasses, HONEST, 51),
+        (Bug::TrustEveryCheckin, TRUSTED, 1),
+        (Bug::CheckAgainAtStart, RUN_AGAIN, 2),
+        (Bug::NewDateOnMark, ONE_VERDICT, 114),
+        (Bug::NoWakeOnRequest, ONE_ANSWER, 1),
+        (Bug::ServeFromOldMirror, FOUND, 68),
+        (Bug::CloseBranchesAtStart, RED_ONCE, 58),
     ] {
-        let caught = (0..2000).find(|&seed| {
+        let caught = (first..2000).find(|&seed| {
             let played = Schedule { seed, bug: Some(bug), ..Schedule::default() }.play();
             played.is_err_and(|broken| broken.starts_with(promise))
         });

@@ -86,8 +86,8 @@ pub async fn post(world: &World) {
                 // Now and then, more than the node verifies at once.
                 let (count, gap) = match world.roll(0..500) {
                     0 => (36, 1),
-                    // That bug shows only if the timeline overflows between two looks, in several seconds.
-                    _ if world.has(Bug::VerifyHalfFetched) => (8, 250),
+                    // That bug shows only if posts come faster than they are handed on.
+                    _ if world.has(Bug::SwapInput) => (8, 250),
                     _ => (world.pick(&[1, 1, 1, 4]), 1),
                 };
                 for _ in 0..count {
@@ -109,7 +109,7 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
     let (sender, name) = world.pick(&PEOPLE[..if world.one_in(5) { 4 } else { 2 }]);
     let user = world.pick(&["builder", "helper"]);
     let session = world.pick(&[None, None, Some("start"), Some("start"), Some("input")]);
-    let session = if world.has(Bug::VerifyHalfFetched) { Some("input") } else { session };
+    let session = if world.has(Bug::SwapInput) { Some("input") } else { session };
     let limits = ["wall", "turn_wall", "idle", "max_turns"];
     let limit = world.one_in(3).then(|| world.pick(&limits[..session.map_or(1, |_| 4)]));
     let has_login = world.one_in(3);

@@ -19,8 +19,25 @@ let lastShape = log && shape();
 // Whether a part of the page is out of date because text in it is selected.
 let isHeld = false;
 
+// The scroll event comes a frame late, so this is also asked before the page moves the log.
+function noteScrolling() {
+  if (shape() === lastShape) isPinned = isAtEnd();
+}
+
 // A reader who has scrolled up or selected some text is left in peace.
-const isFollowing = () => isUnfinished() && isPinned && !hasSelection(log);
+function isFollowing() {
+  if (!isUnfinished()) return false;
+  noteScrolling();
+  return isPinned && !hasSelection(log);
+}
+
+function keepPlace() {
+  noteScrolling();
+  lastShape = shape();
+  if (isPinned) scrollToEnd();
+  isPinned = isAtEnd();
+  sayIfPaused();
+}
 
 function hasSelection(element) {
   const selection = getSelection();
@@ -50,16 +67,12 @@ function watchLog() {
   fitLog();
   addEventListener("resize", fitLog);
   log.addEventListener("scroll", () => {
-    if (shape() === lastShape) isPinned = isAtEnd();
+    noteScrolling();
     sayIfPaused();
   });
-  new ResizeObserver(() => {
-    lastShape = shape();
-    if (isPinned) scrollToEnd();
-    isPinned = isAtEnd();
-    sayIfPaused();
-  }).observe(log);
+  new ResizeObserver(keepPlace).observe(log);
   if ("atEnd" in log.dataset) scrollToEnd();
+  lastShape = shape();
   isPinned = isAtEnd();
 }
 
@@ -118,11 +131,15 @@ async function refresh() {
   if (response.status === 401) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (log) noteScrolling();
   if (follows && !isFollowing()) return;
   if (follows) extendLog(page.querySelector("#log"));
   if (log) pointAtEarlier(page);
   replaceParts(page);
-  if (log) fitLog();
+  if (log) {
+    fitLog();
+    keepPlace();
+  }
   sayIfPaused();
 }
 

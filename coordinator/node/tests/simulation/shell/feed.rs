@@ -69,11 +69,7 @@ impl Node {
         let hashes = || shown.iter().map(String::as_str);
         let news = feed.shown.as_ref() != Some(&shown)
             && self.transact(|tx| Ok(!tx.unseen(&PROJECT.into(), hashes())?.is_empty())).await?;
-        let before = feed.pulls;
         if feed.pulls.begin(news, pulls::EVERY, world.tasks.now()) {
-            if world.has(Bug::VerifyHalfFetched) {
-                feed.pulls = before;
-            }
             let offered = world.server.borrow().hashes.len();
             self.fetch(&shown).await?;
             feed.pulls.finish(world.tasks.now());

@@ -38,7 +38,7 @@ pub enum Bug {
     RenumberInput,
     DisableOnlyOnce,
     OpenBeforeBacklog,
-    VerifyHalfFetched,
+    SwapInput,
     StepBeforeCommit,
     NoLookAtStart,
     ForgetWaitingBranches,

@@ -179,6 +179,15 @@ impl Node {
                     self.retry(|tx| tx.input(&run.id, keeper.turn, sent)).await
             {
                 sent = number;
+                if world.has(Bug::SwapInput)
+                    && let Some((next, later)) =
+                        self.retry(|tx| tx.input(&run.id, keeper.turn, sent)).await
+                {
+                    sent = next;
+                    keeper.input(world, number, &later);
+                    keeper.input(world, next, &line);
+                    continue;
+                }
                 let number = if world.has(Bug::RenumberInput) { world.tasks.now() } else { number };
                 keeper.input(world, number, &line);
             }
