@@ -86,6 +86,8 @@ pub struct History {
     pub node: String,
     /// `None` if it is not valid.
     pub run: Option<Run>,
+    /// The date of its last post that holds a report, or else of its own.
+    pub last_date: String,
     /// The node's reports so far.
     reports: Vec<Report>,
     /// Whether the node's last word is that the steps have begun.
@@ -97,6 +99,7 @@ impl History {
     pub fn new(thread: Thread, post: Post, run: Run) -> Self {
         Self {
             thread,
+            last_date: post.date.clone(),
             post,
             node: run.node.clone(),
             run: Some(run),
@@ -113,7 +116,8 @@ impl History {
                 let Some(run) = orders_for(&post.text, &node).run else { continue };
                 let (thread, post) = (conversation.thread.clone(), post.clone());
                 let (run, reports) = (run.ok(), Vec::new());
-                histories.push(Self { thread, post, node, run, reports, is_preparing: false });
+                let (last_date, is_preparing) = (post.date.clone(), false);
+                histories.push(Self { thread, post, node, run, last_date, reports, is_preparing });
             }
         }
         histories
@@ -137,7 +141,8 @@ impl History {
 
     /// The same run, with nothing read yet.
     pub fn rewound(self) -> Self {
-        Self { reports: Vec::new(), is_preparing: false, ..self }
+        let last_date = self.post.date.clone();
+        Self { last_date, reports: Vec::new(), is_preparing: false, ..self }
     }
 
     /// Takes in a later post of the thread. `None` if it is about another run, or follows the end.
@@ -173,6 +178,7 @@ impl History {
             // The page may have shown only the start of the hash.
             self.post.hash = posted.run;
             self.reports.push(posted.report.clone());
+            self.last_date.clone_from(&post.date);
             Event::Report(posted.report)
         }))
     }

@@ -176,7 +176,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Reads the threads of one title, latest first, until a result or a time before the check-in.
+    /// Reads the threads of one title, latest first, back to a result or to before the check-in.
     async fn through(&self, threads: &[Thread], names_branch: bool) -> Result<Found> {
         let (Self { trust, tagged, .. }, mut found) = (self, Found::default());
         for (count, thread) in (1..).zip(threads) {
@@ -198,8 +198,12 @@ impl Walk<'_> {
                 },
             };
             let Some(first) = page.posts.first() else { continue };
-            let has_a_result =
-                |it: &Triggered| it.series == first.text && it.history.state().in_tag().is_some();
+            // A later post may have moved this thread above one that has a newer run.
+            let has_a_result = |it: &Triggered| {
+                it.series == first.text
+                    && it.history.state().in_tag().is_some()
+                    && last_active(&page).is_some_and(|last| *last <= *it.history.last_date)
+            };
             // Anyone can open a thread with the same title and words, but not in the node's name.
             let mut results = found.runs.iter().chain(self.known).filter(|it| has_a_result(it));
             let is_settled = match results.next() {

@@ -42,7 +42,11 @@ fn a_full_thread_is_followed_by_a_new_one_and_old_ones_are_not_read() {
 
     let admin = Shell::of(&lab, "ada");
     assert_eq!(cost(&lab, &admin, &["runs", "--of", "trunk"], 0), [1, 5]);
-    assert_eq!(cost(&lab, &admin, &["runs", "--of", &oldest], 3)[0], 2);
+    assert_eq!(
+        cost(&lab, &admin, &["runs", "--of", &oldest], 3)[0],
+        4,
+        "a later thread may hold a retry"
+    );
     assert!(cost(&lab, &admin, &["runs", "--limit", "1"], 0).iter().all(|it| (1..=2).contains(it)));
     assert_eq!(admin.run(&["runs", "--json"]).json().as_array().unwrap().len(), 7);
 
@@ -58,6 +62,28 @@ fn a_full_thread_is_followed_by_a_new_one_and_old_ones_are_not_read() {
     lab.node().start();
     let failure = run_of(&lab, &oldest).post;
     assert!(ask(&lab, "bob", Some(&failure), "@lab-1 retry").ends_with("failed.\n"));
+}
+
+#[test]
+fn a_reply_in_an_old_thread_does_not_hide_a_newer_result() {
+    let lab = lab_checking(Lab::setup(), TRUNK, &shell("true"));
+    let checkin = checked(&lab, &lab.trunk, "a");
+    let passed = run_of(&lab, &checkin).post;
+    lab.settle();
+    lab.node().crash();
+    lab.node().execute_in_store("UPDATE trigger_thread SET runs = 20");
+    lab.node().private_file("pattern.json", &shell("false"));
+    lab.node().start();
+    assert!(ask(&lab, "bob", Some(&passed), "@lab-1 retry").contains("nothing to retry"));
+    assert!(ask(&lab, "bob", None, "@lab-1 check trunk").contains("failed"));
+
+    let value = format!("passed {}", passed.hash);
+    let bob = lab.user("bob");
+    let later = "SELECT datetime('now') > datetime(max(mtime), '+1 second') FROM event";
+    lab.wait_for("a later second", || (lab.server.query(later) == ["1"]).then_some(()));
+    bob.push(&[Artifact::tag(&checkin, "bob", "ocx-checks", &value)]);
+    bob.pushes(&Artifact::reply(&passed, "bob", "Thanks."));
+    Shell::of(&lab, "carol").run(&["runs", "--of", "trunk"]).assert_ends(3, &[]);
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Tx<'_> {
         project: &ProjectName,
         cause: &Cause,
         facts: &Facts,
-    ) -> Result<Result<(), String>> {
+    ) -> Result<Result<(), Nothing>> {
         let mut check = self.check(project, &facts.checkin)?.unwrap_or_default();
         let has_files = |run: &RunId| {
             let sql = "SELECT 1 FROM run WHERE id = ? AND swept <= ?";
@@ -83,7 +83,7 @@ impl Tx<'_> {
                 check.later_tags.push(tag);
                 return self.save_check(project, &check).map(Ok);
             }
-            Err(nothing) => return Ok(Err(nothing.to_string())),
+            Err(nothing) => return Ok(Err(nothing)),
         }
         if let File::Text(text) = &facts.file {
             let hash = check.file.insert(hash_of(text.as_bytes()));

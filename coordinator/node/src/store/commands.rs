@@ -1,7 +1,7 @@
 //! Carrying out commands, and answering each when its work has ended.
 
 use anyhow::Result;
-use ocx_core::checks::{Asker, Cause, Facts, Request, words};
+use ocx_core::checks::{Asker, Cause, Facts, Nothing, Request, words};
 use ocx_core::commands::{Asked, Context, Outcome, nothing_done};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::Event;
@@ -14,6 +14,7 @@ use ocx_fossil::{Checkin, Leaf};
 use ocx_protocol::command::Command;
 use ocx_protocol::quoted;
 use ocx_protocol::report::Reason;
+use ocx_protocol::state::State;
 use serde::{Deserialize, Serialize};
 
 use super::transaction::{AfterCommit, Tx};
@@ -152,7 +153,15 @@ impl Tx<'_> {
         self.execute("DELETE FROM owed WHERE seq = ?", [seq])?;
         if let Some(Err(why)) = &started {
             if asked.is_empty() {
-                return self.reply(project, &owed.asker, &nothing_done(why));
+                let triggers_passed = matches!(cause, Cause::Retry(_))
+                    && !latest.is_empty()
+                    && latest.iter().all(|run| run.result() == State::Passed);
+                let why = if triggers_passed && *why == Nothing::NoCi {
+                    &Nothing::AllPassed
+                } else {
+                    why
+                };
+                return self.reply(project, &owed.asker, &nothing_done(&why.to_string()));
             }
             owed.check = None;
         }
