@@ -1,6 +1,6 @@
 //! What a login that may push can leave on a server must not run, or hold a node up.
 
-use ocx_tests::{Artifact, CheckIn, Lab, Order, Thread};
+use ocx_tests::{Artifact, CheckIn, Lab, Mishap, Order, Thread};
 use sha1::{Digest, Sha1};
 
 const EARLIER: &str = "2026-01-01T00:00:00.000";
@@ -37,6 +37,14 @@ fn an_old_phantom_holds_up_no_order_written_offline_and_shields_no_file() {
     let Thread::Ticket(id) = lab.admin().opens_ticket("Soon.").thread else { unreachable!() };
     let comment = Artifact::ticket_change(&id, "ada", "icomment", &order("ticket")).dated(EARLIER);
     assert_eq!(lab.run(lab.admin().pushes(&comment)).output(), "ticket\n");
+
+    // A fault of the server's delays an order, and does not refuse it.
+    for page in ["/phantoms", "/raw?name=rid"] {
+        lab.server.front.misbehave(Mishap::BadGateway, page, 1);
+        let order = Artifact::thread_dated(EARLIER, "ada", &order(&page[1..4]));
+        assert_eq!(lab.run(lab.admin().pushes(&order)).output().trim(), &page[1..4]);
+        assert_eq!(lab.server.front.mishaps(), 1);
+    }
 
     // That push is taken up again, and breaks off again.
     lab.run(lab.admin().pushes(&file)).assert_refused(&["file", "post it anew"]);

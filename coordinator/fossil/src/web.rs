@@ -110,9 +110,15 @@ impl Web {
         &self.cookie
     }
 
-    /// Asks for a page.
+    /// Asks for a page. A proxy's word that it cannot reach Fossil is a fault, and never the page.
     pub async fn get(&self, path: &str) -> Result<Answer<'_>, Fault> {
-        self.http.send(path, &[(header::COOKIE, &self.cookies())], None, &self.timeout).await
+        let cookies = self.cookies();
+        let answer =
+            self.http.send(path, &[(header::COOKIE, &cookies)], None, &self.timeout).await?;
+        match answer.status {
+            StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Err(answer.fault()),
+            _ => Ok(answer),
+        }
     }
 
     /// Submits a form.

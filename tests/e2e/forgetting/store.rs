@@ -1,6 +1,6 @@
 //! A node with an older store does not run again what the server shows as started.
 
-use ocx_tests::{Artifact, CheckIn, End, Lab, Order};
+use ocx_tests::{Artifact, CheckIn, End, Lab, Mishap, Order};
 
 use crate::pipelines::{self, TWO_LINES, after, ask, commit, runs_of};
 use crate::triggers::{TRUNK, lab_checking, run_of, shell, tag_of, triggered};
@@ -35,8 +35,14 @@ fn what_has_started_is_not_run_again_and_what_has_not_is_run() {
     lab.user("bob").pushes(&Artifact::reply(&unanswered.post, "lab-1", &imitation));
 
     lab.node().go_back();
+    lab.server.front.misbehave(
+        Mishap::BadGateway,
+        &format!("/whatis/{}", ended.answers()[0].hash),
+        2,
+    );
     lab.node().start();
     assert_eq!(unanswered.output(), "new\n");
+    assert_eq!(lab.server.front.mishaps(), 2);
     assert!(matches!(cut_off.wait_for_end(), End::Lost(why) if why.contains("backup")));
     // History ends at the first look at the branches, which needs a new mirror.
     pipelines::settle(&lab);

@@ -8,22 +8,19 @@ use super::served::Project;
 
 /// Reads the receipts of what came in the node's name and is new to the store, and has the store act.
 pub async fn verify(project: &Project) -> Result<()> {
-    let hashes = project.transact(|tx, name| tx.echoes(name)).await?;
-    if hashes.is_empty() {
-        return Ok(());
-    }
-    let read = async |link: &Link| {
-        let (receipts, fault) = receipts::read(link, hashes.clone()).await;
-        fault.map_or(Ok(()), Err)?;
+    let sift = async |link: &Link| loop {
+        let hashes = project.transact(|tx, name| tx.echoes(name)).await?;
+        if hashes.is_empty() {
+            return Ok(());
+        }
+        let (receipts, fault) = receipts::read(link, hashes).await;
         // This proves that the session was an admin's, and so that the receipts are real.
         link.web.users().await?;
-        Ok(receipts)
+        project.transact(move |tx, name| tx.sift_echoes(name, &receipts)).await?;
+        fault.map_or(Ok(()), Err)?;
     };
-    let (receipts, login) = (project.with_link(read).await?, project.config()?.login);
-    let own =
-        receipts.into_iter().filter(|(_, it)| it.as_ref().is_some_and(|it| it.sender == login));
-    let own = own.map(|(hash, _)| hash).collect();
-    if project.transact(move |tx, name| tx.follow_echoes(name, &own)).await? {
+    project.with_link(sift).await?;
+    if project.transact(|tx, name| tx.follow_echoes(name)).await? {
         tracing::warn!(
             project = %project.name,
             "the store is older than this node's answers on the server; what they show as started is \

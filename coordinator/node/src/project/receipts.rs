@@ -10,6 +10,7 @@ use super::link::Link;
 use super::served::Project;
 use crate::store::BATCH;
 use ocx_fossil::artifact::Thread;
+use ocx_fossil::pace::Pace;
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::{Fault, Login};
 
@@ -19,6 +20,8 @@ const PARALLEL: usize = 4;
 const AT_ONCE: u64 = 10;
 /// How long other posts wait while phantoms are looked into. Whoever may push can make that slow.
 const PHANTOMS_TIME: Duration = Duration::from_secs(10);
+/// And so many more gaps between requests while the server is being spared: enough for one post.
+const PHANTOMS_GAPS: u32 = 8;
 
 type Receipts = Vec<(String, Option<Receipt>)>;
 
@@ -102,15 +105,28 @@ async fn without_files_in_transit(
     if doubted.is_empty() {
         return Ok(receipts);
     }
-    let doubted: Vec<String> = doubted.into_iter().map(|(hash, _)| hash).collect();
+    let mut doubted: Vec<String> = doubted.into_iter().map(|(hash, _)| hash).collect();
     let mut settled = doubted.clone();
     if link.sync.awaits_anything().await? {
-        settled.clear();
-        let look = add_those_after_every_phantom(link, &doubted, &claims, &mut settled);
-        let looked = tokio::time::timeout(PHANTOMS_TIME, look).await;
-        if let Err(error) = looked.unwrap_or_else(|late| Err(late.into())) {
-            tracing::warn!(project = %project.name, "cannot tell old phantoms from new: {error:#}");
-        }
+        let mut judged = Vec::new();
+        let look = compare_with_phantoms(link, &doubted, &claims, &mut judged);
+        let gap = Pace::of(&project.config()?.url).slowed().map_or(Duration::ZERO, |it| it.0);
+        let looked = tokio::time::timeout(PHANTOMS_TIME + gap * PHANTOMS_GAPS, look).await;
+        // A post that is not judged stays in the inbox. But one that its sender has made slow is
+        // refused, or it would delay every later look.
+        let decided = match looked {
+            Ok(Ok(())) => doubted.len(),
+            Ok(Err(
+                fault @ (Fault::Unreachable { .. } | Fault::Busy { .. } | Fault::NotAdmin { .. }),
+            )) => return Err(fault.into()),
+            Ok(Err(fault)) => {
+                tracing::warn!(project = %project.name, "cannot tell old phantoms from new: {fault}");
+                judged.len() + 1
+            }
+            Err(_) => judged.len().max(1),
+        };
+        doubted.truncate(decided);
+        settled = doubted.iter().zip(judged).filter(|it| it.1).map(|it| it.0.clone()).collect();
     }
     let (mut doubted, fault) = read(link, doubted).await;
     fault.map_or(Ok(()), Err)?;
@@ -124,17 +140,20 @@ async fn without_files_in_transit(
 /// for good. The server asks for phantoms oldest first, and Fossil's client sends unasked only in
 /// the order of its making, a file before its check-in. So a phantom whose name came before a post's
 /// is not a check-in that holds the post: it would have arrived first.
-async fn add_those_after_every_phantom(
+///
+/// `judged` gets, for each post in turn, whether it came after every phantom.
+async fn compare_with_phantoms(
     link: &Link,
     posts: &[String],
     claims: &HashMap<String, (i64, Thread)>,
-    settled: &mut Vec<String>,
-) -> Result<()> {
+    judged: &mut Vec<bool>,
+) -> Result<(), Fault> {
     let last = link.web.last_phantom().await?;
-    for (hash, (_, thread)) in posts.iter().filter_map(|hash| claims.get_key_value(hash)) {
-        if link.web.row_of(hash, thread).await? > Some(last) {
-            settled.push(hash.clone());
-        }
+    for hash in posts {
+        judged.push(match claims.get(hash) {
+            Some((_, thread)) => link.web.row_of(hash, thread).await? > Some(last),
+            None => false,
+        });
     }
     Ok(())
 }

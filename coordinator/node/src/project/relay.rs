@@ -4,7 +4,7 @@
 //! So behind a rate limit a large clone would never end. Through here its requests keep the node's
 //! pace, and one that is turned away is sent again.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -17,22 +17,24 @@ use hyper::body::{Bytes, Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode, header};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use ocx_fossil::Fault;
 use ocx_fossil::http::{Answer, Http, Timeout};
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-/// Anyone on this host can connect. These bound what that costs until the password is seen.
-const CONNECTIONS: usize = 16;
-const HEAD_TIME: Duration = Duration::from_secs(15);
+/// Anyone on this host can connect. So a connection that has not shown the password is dropped once
+/// this many later ones have come.
+const CONNECTIONS: u64 = 32;
 
 /// A listener that passes syncs on to one server, for whoever knows its password.
 pub struct Relay {
     http: Http,
     listener: TcpListener,
     credentials: String,
+    /// How many connections have come.
+    count: watch::Sender<u64>,
     fault: RefCell<Option<Fault>>,
 }
 
@@ -43,7 +45,7 @@ impl Relay {
         let mut password = [0; 16];
         getrandom::fill(&mut password).map_err(|it| anyhow::anyhow!("no randomness: {it}"))?;
         let credentials = format!("ocx:ocx-{}", hex::encode(password));
-        Ok(Self { http, listener, credentials, fault: None.into() })
+        Ok(Self { http, listener, credentials, count: watch::Sender::new(0), fault: None.into() })
     }
 
     /// The value for Fossil's `--proxy`. The server's address must be given as `http`, since for
@@ -55,7 +57,7 @@ impl Relay {
     /// Serves until `command` is done. Also gives what went wrong with the server, if anything did.
     pub async fn during<T>(&self, command: impl Future<Output = T>) -> (T, Option<Fault>) {
         let serve = stream::repeat(()).then(|()| self.listener.accept()).for_each_concurrent(
-            CONNECTIONS,
+            None,
             async |accepted| match accepted {
                 Ok((stream, _)) => self.connection(stream).await,
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -68,11 +70,22 @@ impl Relay {
     }
 
     async fn connection(&self, stream: TcpStream) {
+        self.count.send_modify(|count| *count += 1);
+        let (number, is_known) = (*self.count.borrow(), Cell::new(false));
+        let crowded_out = async {
+            let _ = self.count.subscribe().wait_for(|count| *count >= number + CONNECTIONS).await;
+            (!is_known.get()).then_some(())
+        };
         let (begun, mut answers) = mpsc::channel(1);
         let service = service_fn(async |request| {
             let (pieces, mut body) = mpsc::channel::<Result<Frame<Bytes>, Infallible>>(1);
             let mut reply =
                 Response::new(StreamBody::new(stream::poll_fn(move |cx| body.poll_recv(cx))));
+            if !self.has_password(&request) {
+                *reply.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+                return Ok(reply);
+            }
+            is_known.set(true);
             match self.pass_on(request).await {
                 Ok(answer) => {
                     for name in [header::CONTENT_TYPE, header::CONTENT_LENGTH] {
@@ -96,21 +109,22 @@ impl Relay {
         let _ = stream.set_nodelay(true);
         let mut builder = http1::Builder::new();
         builder.keep_alive(false).max_buf_size(64 << 10);
-        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME);
         // An answer that breaks off ends the connection, and Fossil then fails by itself.
         tokio::select! {
             _ = builder.serve_connection(TokioIo::new(stream), service) => {}
             _ = copy => {}
+            Some(()) = crowded_out => {}
         }
+    }
+
+    fn has_password(&self, request: &Request<Incoming>) -> bool {
+        let wanted = format!("Basic {}", BASE64_STANDARD.encode(&self.credentials));
+        let given = request.headers().get(header::PROXY_AUTHORIZATION);
+        given.is_some_and(|it| it.as_bytes().ct_eq(wanted.as_bytes()).into())
     }
 
     async fn pass_on(&self, request: Request<Incoming>) -> Result<Answer<'_>, StatusCode> {
         let (head, body) = request.into_parts();
-        let wanted = format!("Basic {}", BASE64_STANDARD.encode(&self.credentials));
-        let given = head.headers.get(header::PROXY_AUTHORIZATION);
-        if !given.is_some_and(|it| it.as_bytes().ct_eq(wanted.as_bytes()).into()) {
-            return Err(StatusCode::PROXY_AUTHENTICATION_REQUIRED);
-        }
         let body = body.collect().await.map_err(|_| StatusCode::BAD_REQUEST)?.to_bytes();
         // Later releases send their login in a cookie.
         let headers: Vec<_> = [header::CONTENT_TYPE, header::COOKIE, header::USER_AGENT]
@@ -167,6 +181,10 @@ mod tests {
             false
         };
         assert!(!relay.during(is_passed_on("ocx:wrong")).await.0);
+        // Strangers who say nothing do not keep it waiting.
+        let address = relay.listener.local_addr().unwrap();
+        let strangers = [(); 100].map(|()| std::net::TcpStream::connect(address).unwrap());
         assert!(relay.during(is_passed_on(&relay.credentials)).await.0);
+        assert_eq!(std::io::Read::read(&mut &strangers[0], &mut [0]).unwrap(), 0);
     }
 }

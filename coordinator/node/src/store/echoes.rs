@@ -3,7 +3,7 @@
 //! The store notes each artifact as seen when it writes it. So one of the node's own that comes in the
 //! backlog was written by a later state of the store, which is lost.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use ocx_core::echoes::{Echo, Shown};
@@ -12,9 +12,11 @@ use ocx_core::machine::Event;
 use ocx_core::record::Voice;
 use ocx_fossil::Checkin;
 use ocx_fossil::artifact::{self, Artifact, Post};
+use ocx_fossil::pages::Receipt;
 use ocx_protocol::order::orders_for;
 use ocx_protocol::report::{self, Reason};
 
+use super::BATCH;
 use super::transaction::Tx;
 
 type Runs = BTreeMap<RunId, Shown>;
@@ -36,7 +38,7 @@ impl Tx<'_> {
         };
         let Some(echo) = echo else { return Ok(()) };
         // The repository may have been served under another name.
-        let sql = "INSERT INTO echo SELECT ?1, ?2, ?3 WHERE NOT EXISTS (
+        let sql = "INSERT INTO echo(project, hash, json) SELECT ?1, ?2, ?3 WHERE NOT EXISTS (
                      SELECT 1 FROM project CROSS JOIN seen
                      WHERE name != ?1 AND seen.project = name AND hash = unhex(?2))";
         self.execute(sql, [project.as_str(), hash, &serde_json::to_string(&echo)?]).map(drop)
@@ -55,22 +57,40 @@ impl Tx<'_> {
         Ok((!self.exists(sql, (thread, post.date))?).then_some(Echo { date: post.date, run: None }))
     }
 
-    /// The artifacts in the node's name that this store did not write.
+    /// Some artifacts in the node's name that this store did not write, whose receipts are not read.
     pub fn echoes(&self, project: &ProjectName) -> Result<Vec<String>> {
-        self.column("SELECT hash FROM echo WHERE project = ?", [project.as_str()])
+        let sql = "SELECT hash FROM echo WHERE project = ? AND NOT is_own LIMIT ?";
+        self.column(sql, (project.as_str(), BATCH))
     }
 
-    /// Acts on those that the server did get from the node. Returns whether there are any.
-    pub fn follow_echoes(&mut self, project: &ProjectName, own: &HashSet<String>) -> Result<bool> {
-        let sql = "DELETE FROM echo WHERE project = ? RETURNING hash, json";
-        let (mut runs, mut latest) = (Runs::new(), None);
-        for (hash, json) in self.rows::<(String, String)>(sql, [project.as_str()])? {
-            if own.contains(&hash) {
-                let Echo { date, run } = serde_json::from_str(&json)?;
-                latest = latest.max(Some(date));
-                if let Some(run) = run.filter(|it| it.has_ended || !runs.contains_key(&it.id)) {
-                    runs.insert(run.id.clone(), run);
+    /// Keeps those that the server did get from the node.
+    pub fn sift_echoes(
+        &self,
+        project: &ProjectName,
+        receipts: &[(String, Option<Receipt>)],
+    ) -> Result<()> {
+        let login = self.login(project)?;
+        for (hash, receipt) in receipts {
+            let sql = match receipt {
+                Some(it) if it.sender == login => {
+                    "UPDATE echo SET is_own = 1 WHERE project = ? AND hash = ?"
                 }
+                _ => "DELETE FROM echo WHERE project = ? AND hash = ?",
+            };
+            self.execute(sql, [project.as_str(), hash])?;
+        }
+        Ok(())
+    }
+
+    /// Acts on all that are kept. Returns whether there are any.
+    pub fn follow_echoes(&mut self, project: &ProjectName) -> Result<bool> {
+        let sql = "DELETE FROM echo WHERE project = ? AND is_own RETURNING json";
+        let (mut runs, mut latest) = (Runs::new(), None);
+        for json in self.column::<String>(sql, [project.as_str()])? {
+            let Echo { date, run } = serde_json::from_str(&json)?;
+            latest = latest.max(Some(date));
+            if let Some(run) = run.filter(|it| it.has_ended || !runs.contains_key(&it.id)) {
+                runs.insert(run.id.clone(), run);
             }
         }
         let Some(latest) = latest else { return Ok(false) };

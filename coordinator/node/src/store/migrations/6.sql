@@ -1,10 +1,11 @@
 -- Version 6 of the store: servers and stores that forget, and triggers that post less.
 
--- Artifacts in the node's own name that this store did not write, until their receipts are read.
+-- Artifacts in the node's own name that this store did not write, until all their receipts are read.
 CREATE TABLE echo(
   project TEXT NOT NULL,
   hash TEXT NOT NULL,
   json TEXT NOT NULL,
+  is_own INTEGER NOT NULL DEFAULT 0,  -- its receipt has been read, and names the node
   PRIMARY KEY(project, hash)
 ) STRICT, WITHOUT ROWID;
 
