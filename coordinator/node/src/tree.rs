@@ -91,7 +91,7 @@ pub fn make_inside(top: &Path, path: &Path) -> io::Result<()> {
 
 /// Dates `path`, which lies in or at `top`, and all below it at the present moment.
 pub fn give_one_time(top: &Path, path: &Path) -> io::Result<()> {
-    let (directory, name) = parent_of(top, path)?;
+    let (directory, name) = parent_of(top, path, true)?;
     // The file system's clock lags the system's, and no later file may seem older than these.
     let now = &TimeSpec::UTIME_NOW;
     utimensat(&directory, name.as_c_str(), now, now, NoFollowSymlink)?;
@@ -108,43 +108,44 @@ pub fn remove(path: &Path) -> io::Result<()> {
 /// Deletes `path`, which lies in or at `top`, whose parent is the node's own. A path that is
 /// missing, or lies behind a link, is left alone.
 pub fn remove_inside(top: &Path, path: &Path) -> io::Result<()> {
-    match parent_of(top, path) {
+    match parent_of(top, path, true) {
         Ok((directory, name)) => walk(directory, name, Purpose::Delete, &mut |_| {}),
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG) => Ok(()),
         Err(error) => Err(error.into()),
     }
 }
 
-/// Opens the directory `path`, which lies in or at `top`, for reading.
-pub fn open_inside(top: &Path, path: &Path) -> io::Result<OwnedFd> {
-    let (directory, name) = parent_of(top, path)?;
-    let opened = enter(&directory, &name, true)?;
+/// Opens the directory `path`, which lies in or at `top`, for reading. With `force`, the owner
+/// gets back every right on it and on the way to it.
+pub fn open_inside(top: &Path, path: &Path, force: bool) -> io::Result<OwnedFd> {
+    let (directory, name) = parent_of(top, path, force)?;
+    let opened = enter(&directory, &name, force)?;
     Ok(openat(&opened, ".", DIRECTORY - OFlag::O_PATH, Mode::empty())?)
 }
 
 /// Moves the node's own directory `from` to `path` in `top`, where there is nothing or an empty directory.
 pub fn move_in(from: &Path, top: &Path, path: &Path) -> io::Result<()> {
     make_inside(top, path.parent().unwrap_or(top))?;
-    let (directory, name) = parent_of(top, path)?;
+    let (directory, name) = parent_of(top, path, true)?;
     renameat(AT_FDCWD, from, &directory, name.as_c_str())?;
     set_mode(&enter(&directory, &name, false)?, 0o755)
 }
 
 /// Moves the directory `path` out of `top`, in which nothing is running, to the node's own path `to`.
 pub fn move_out(top: &Path, path: &Path, to: &Path) -> io::Result<()> {
-    let (directory, name) = parent_of(top, path)?;
+    let (directory, name) = parent_of(top, path, true)?;
     enter(&directory, &name, true)?;
     Ok(renameat(&directory, name.as_c_str(), AT_FDCWD, to)?)
 }
 
 /// Opens the directory that holds `path`, which lies in or at `top`, and gives its name there.
-fn parent_of(top: &Path, path: &Path) -> Result<(OwnedFd, CString), Errno> {
+fn parent_of(top: &Path, path: &Path, force: bool) -> Result<(OwnedFd, CString), Errno> {
     let parent = top.parent().ok_or(Errno::EINVAL)?;
     let mut names = path.strip_prefix(parent).map_err(|_| Errno::EINVAL)?.iter();
     let in_c = |name: &OsStr| CString::new(name.as_bytes()).map_err(|_| Errno::EINVAL);
     let last = in_c(names.next_back().unwrap_or_default())?;
     let start = open(parent, DIRECTORY - OFlag::O_NOFOLLOW, Mode::empty())?;
-    Ok((names.try_fold(start, |directory, name| enter(&directory, &in_c(name)?, true))?, last))
+    Ok((names.try_fold(start, |directory, name| enter(&directory, &in_c(name)?, force))?, last))
 }
 
 /// The bytes that the node can still write below `path`.
@@ -346,6 +347,22 @@ mod tests {
     use super::*;
     use std::fs;
     use std::os::unix::fs::symlink;
+
+    #[test]
+    fn opening_without_force_changes_no_mode() {
+        let top = tempfile::tempdir().unwrap();
+        let paths = ["a", "a/b"].map(|it| top.path().join(it));
+        fs::create_dir_all(&paths[1]).unwrap();
+        for path in &paths {
+            fs::set_permissions(path, PermissionsExt::from_mode(0o555)).unwrap();
+        }
+        for (force, mode) in [(false, 0o555), (true, 0o700)] {
+            open_inside(top.path(), &paths[1], force).unwrap();
+            let mode_of =
+                |path: &std::path::PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
+            assert_eq!(paths.each_ref().map(mode_of), [mode; 2]);
+        }
+    }
 
     #[test]
     fn a_deep_tree_goes_and_what_its_links_point_at_stays() {

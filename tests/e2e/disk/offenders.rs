@@ -52,6 +52,16 @@ fn a_run_that_writes_in_a_directory_that_it_has_locked() {
 }
 
 #[test]
+fn a_run_that_fills_the_disk_beside_a_larger_one_that_is_still() {
+    on_a_small_disk(with_floor("12MiB"), |lab, _| {
+        let script = "head -c 14M /dev/zero > file; sleep 1; hold; echo spared";
+        let larger = lab.admin().posts_run(Order::shell(script)).holding();
+        assert_is_ended(lab, "head -c 8M /dev/zero > file");
+        assert_is_spared(lab, &larger);
+    });
+}
+
+#[test]
 fn a_run_that_uses_up_the_inodes() {
     only_the_offender_is_ended("seq 5000 | xargs touch 2> /dev/null");
 }

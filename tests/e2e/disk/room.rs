@@ -99,6 +99,33 @@ fn a_run_waits_for_the_room_that_a_live_one_holds() {
 }
 
 #[test]
+fn a_run_does_not_wait_for_a_live_one_that_holds_no_room() {
+    on_a_small_disk(with_floor("1MiB"), |lab, disk| {
+        let old = lab.admin().posts_run(Order::shell("yes | head -c 8M"));
+        old.wait_for_end();
+        let _live = lab.admin().posts_run(Order::shell("hold")).holding();
+        disk.fill(4 << 20);
+        assert_eq!(checkout_of(lab, 5).output(), "served\n");
+    });
+}
+
+#[test]
+fn what_a_job_has_kept_is_not_deleted_to_make_room_for_the_job_that_needs_it() {
+    on_a_small_disk(with_ci(with_floor("1MiB"), ""), |lab, disk| {
+        let_it_write_its_board(lab);
+        // Room for the file and its two kept copies, and not for the next job's copies of those.
+        disk.fill(15 << 20);
+        let file =
+            "[job.build]\nrun = 'head -c 4M /dev/zero > file; ln file file2'\nkeep = ['file*']
+                    [job.test]\nneeds = ['build']\nrun = 'test -s $OCX_NEEDS/build/file'";
+        let checkin = lab.user("bob").commits(after(&lab.trunk, file));
+        lab.node().wait_for_complaint_about("cannot prepare");
+        disk.free();
+        assert_eq!(verdict(lab, &checkin), "passed");
+    });
+}
+
+#[test]
 fn a_run_that_can_never_fit_is_told_so_and_nothing_is_deleted_for_it() {
     on_a_small_disk(with_floor("22MiB"), |lab, _| {
         let old = lab.admin().posts_run(Order::shell("true"));
@@ -133,6 +160,7 @@ fn a_triggers_run_that_finds_the_disk_full_is_not_red_and_one_that_fails_is() {
     std::fs::set_permissions(&pattern, std::os::unix::fs::PermissionsExt::from_mode(0o644))
         .unwrap();
     let keys = format!("branches = ['trunk']\npattern = {:?}", pattern.path());
+    let keys = keys + "\nreport = 'failures'";
     on_a_small_disk(with_floor("0B").table("project.demo.trigger.checks", &keys), |lab, _| {
         let (shell, mut tip) = (Shell::of(lab, "carol"), lab.trunk.clone());
         let mut check = |step: &str, process: &str| {

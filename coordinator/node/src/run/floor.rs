@@ -10,7 +10,7 @@ use ocx_core::queue::Hold;
 use ocx_core::record::Record;
 use ocx_protocol::report::Reason;
 
-use super::janitor::{Janitor, delete, directories_of};
+use super::janitor::{Janitor, delete, directories_of, has_begun};
 use super::space::{self, Space};
 use super::unlinked::{Unlinked, Watch};
 use crate::clock;
@@ -51,7 +51,7 @@ impl Guard<'_> {
         let (now, space) = (clock::date(), janitor.space()?);
         let last = self.last.replace(Some((space, now)));
         let (before, then) = last.unwrap_or((space, now));
-        janitor.watches.read(before.free.less(space.free).bytes, then);
+        janitor.watches.read([before.free.bytes, space.free.bytes], then);
         if space.is_low() != last.is_some_and(|(before, _)| before.is_low()) {
             self.hold(&config, space.is_low()).await;
         }
@@ -66,7 +66,6 @@ impl Guard<'_> {
             self.begin_at(now);
             return Ok(());
         }
-        let has_begun = |run: &Record| !matches!(run.state.phase, Phase::Checking | Phase::Waiting);
         let live = live.into_iter().filter(has_begun).map(|it| (janitor.watches.of(&it.id), it));
         let (live, since) = (Vec::from_iter(live), self.since.get());
         let measured = self.measured.replace(self.measured.get().saturating_add(1));
@@ -77,8 +76,8 @@ impl Guard<'_> {
             // Measuring takes time.
             let space = Space::now(&config)?;
             let chosen = choose(&takers, &before, &space, is_sweeping).map(|index| &takers[index]);
-            let is_plain = |it: &Taker| (it.fresh + it.fresh).covers(space.lack(Usage::default()));
-            let is_sure = |it: &&Taker| measured >= if is_plain(it) { 1 } else { PATIENCE };
+            let lack = space.lack(Usage::default());
+            let is_sure = |it: &&Taker| measured >= if it.has_written(lack) { 1 } else { PATIENCE };
             Ok(chosen.filter(is_sure).map(|it| it.run.clone()))
         });
         if let Some(run) = offender.await? {
@@ -114,6 +113,13 @@ struct Taker {
     all: Usage,
     /// The part that it has written since the disk had room.
     fresh: Usage,
+}
+
+impl Taker {
+    /// Whether it has written half of `lack` or more.
+    fn has_written(&self, lack: Usage) -> bool {
+        (self.fresh + self.fresh).covers(lack)
+    }
 }
 
 fn measure(
@@ -174,19 +180,24 @@ fn choose(takers: &[Taker], before: &Space, now: &Space, is_sweeping: bool) -> O
         (0..takers.len()).filter_map(|it| Some((key(&takers[it])?, it))).max().map(|it| it.1)
     };
     let is_ending = |it: &Taker| matches!(it.run.state.phase, Phase::Ending(_));
-    let largest = most(&|it| Some(short(it.all)))?;
+    let is_evicted = |Taker { run, .. }: &Taker| {
+        matches!(&run.state.phase, Phase::Ending(why) if why.is_out_of_disk())
+            && run.workspace.iter().any(|top| Path::new(top).exists())
+    };
+    if let Some(evicted) = most(&|it| is_evicted(it).then(|| short(it.all))) {
+        return Some(evicted);
+    }
+    let (free, floor) = (short(now.free), short(now.floor));
+    let runaway =
+        most(&|it| (!is_ending(it)).then(|| short(it.fresh)).filter(|fresh| *fresh > floor / 4));
+    let plain_runaway = runaway.filter(|it| takers[*it].has_written(lack));
+    let offender = plain_runaway.or(most(&|it| Some(short(it.all))))?;
     let are_the_cause = takers.iter().map(|it| short(it.all)).sum::<u64>() >= short(lack);
-    let Taker { run, .. } = &takers[largest];
-    let is_evicted = matches!(&run.state.phase, Phase::Ending(why) if why.is_out_of_disk());
-    if is_evicted && run.workspace.iter().any(|top| Path::new(top).exists())
-        || are_the_cause && !is_sweeping && !is_ending(&takers[largest])
-    {
-        return Some(largest);
+    if are_the_cause && !is_sweeping && !is_ending(&takers[offender]) {
+        return Some(offender);
     }
     // Room is on its way, or something else has taken it. Still no run may take the rest.
-    let (free, floor) = (short(now.free), short(now.floor));
-    let is_losing = free < floor / 2 && (free <= short(before.free) || now.is_full());
-    most(&|it| (is_losing && !is_ending(it)).then(|| short(it.fresh)).filter(|it| *it > floor / 4))
+    runaway.filter(|_| free < floor / 2 && (free <= short(before.free) || now.is_full()))
 }
 
 /// Ends a run for the room that it takes.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ocx_core::config::Config;
+use ocx_core::ids::RunId;
 use ocx_core::machine::Phase;
 use ocx_core::record::Record;
 use tokio::sync::{Mutex, watch};
@@ -16,7 +17,7 @@ use super::interrupts::Interrupts;
 use super::space::Space;
 use super::unlinked::Watches;
 use crate::config::Current;
-use crate::store::{Handle, Leftover};
+use crate::store::{Handle, Leftover, Tx};
 use crate::tasks::blocking;
 use crate::tree::{self, Usage};
 use crate::trouble::Troubles;
@@ -76,10 +77,10 @@ impl Janitor {
         Ok(space)
     }
 
-    /// Deletes what ended runs have left, oldest first, until `need` fits above the floor. It fails
-    /// with [`NoRoom`] if that is not enough. Safe to cancel.
-    pub(super) async fn make_room(self: &Rc<Self>, need: Usage) -> Result<Claim> {
-        let (mut claims, mut logs) = (self.claimed.subscribe(), None);
+    /// Deletes what ended runs have left, oldest first, until the `need` of run `id` fits above the
+    /// floor. It fails with [`NoRoom`] if that is not enough. Safe to cancel.
+    pub(super) async fn make_room(self: &Rc<Self>, id: &RunId, need: Usage) -> Result<Claim> {
+        let (mut claims, mut may_delete_logs) = (self.claimed.subscribe(), false);
         loop {
             let (space, claimed) = (self.space()?, *claims.borrow_and_update());
             if need == Usage::default() || space.holds(claimed + need) {
@@ -101,32 +102,54 @@ impl Janitor {
             if self.space()?.holds(need) {
                 continue;
             }
-            // Logs are worth more than a wait, and are not deleted in vain.
-            let live = self.store.transact(|tx| tx.live()).await?;
-            if live
-                .iter()
-                .any(|run| matches!(run.state.phase, Phase::Running { .. } | Phase::Ending(_)))
-            {
-                return Err(NoRoom::Taken.into());
+            if !may_delete_logs {
+                self.weigh_logs(id, &space, space.lack(need)).await?;
+                may_delete_logs = true;
             }
-            let all = self.config.get().paths().runs();
-            if logs.is_none() {
-                logs = Some(blocking(move || Ok(tree::usage(&all))).await?);
-            }
-            if !logs.is_some_and(|logs| logs.covers(space.lack(need)))
-                || !self.sweep_one(Leftover::Log, Duration::ZERO).await?
-            {
+            let spare = |tx: &Tx<'_>| Ok(tx.spare_logs(1)?.pop());
+            if !self.sweep_chosen(Leftover::Log, spare).await? {
                 return Err(NoRoom::Lacking.into());
             }
         }
     }
 
-    /// Deletes the oldest `what` that is `age` old, if there is one. It goes on if its caller does not.
+    /// Fails unless deleting logs is the way to free `lack` for run `id`. Logs are worth more than a
+    /// wait, and are not deleted in vain.
+    async fn weigh_logs(&self, id: &RunId, space: &Space, lack: Usage) -> Result<()> {
+        let (config, id, has_logs) = (self.config.get(), id.clone(), space.has_logs);
+        let runs = self.store.transact(|tx| Ok([tx.live()?, tx.spare_logs(u32::MAX)?]));
+        let [mut live, mut ended] = runs.await?;
+        live.retain(|run| run.id != id && has_begun(run));
+        ended.retain(|_| has_logs);
+        blocking(move || {
+            let [held, logs] = [live, ended].map(|runs| {
+                let paths = runs.iter().flat_map(|run| directories_of(&config, run));
+                paths.fold(Usage::default(), |sum, path| sum + tree::usage(&path))
+            });
+            match (held.covers(lack), logs.covers(lack)) {
+                (false, true) => Ok(()),
+                _ if (held + logs).covers(lack) => Err(NoRoom::Taken.into()),
+                _ => Err(NoRoom::Lacking.into()),
+            }
+        })
+        .await
+    }
+
+    /// Deletes the oldest `what` that is `age` old, if there is one.
     async fn sweep_one(self: &Rc<Self>, what: Leftover, age: Duration) -> Result<bool> {
+        self.sweep_chosen(what, move |tx| tx.next_to_sweep(what, age)).await
+    }
+
+    /// Deletes `what` of the run that `choose` gives, if any. It goes on if its caller does not.
+    async fn sweep_chosen(
+        self: &Rc<Self>,
+        what: Leftover,
+        choose: impl FnOnce(&Tx<'_>) -> Result<Option<Record>> + Send + 'static,
+    ) -> Result<bool> {
         let janitor = self.clone();
         let sweep = async move {
             let (_alone, store) = (janitor.broom.lock().await, &janitor.store);
-            let Some(run) = store.transact(move |tx| tx.next_to_sweep(what, age)).await? else {
+            let Some(run) = store.transact(move |tx| choose(tx)).await? else {
                 return Ok(false);
             };
             let (config, id) = (janitor.config.get(), run.id.clone());
@@ -149,7 +172,7 @@ impl Janitor {
         blocking(move || {
             for what in [Leftover::Workspace, Leftover::Log] {
                 for run in &ended {
-                    if Space::now(&config)?.is_low() {
+                    if Space::now(&config)?.calls_for(what) {
                         // An error is reported when the run's own turn comes.
                         let _ = delete(&config, run, what);
                     }
@@ -164,12 +187,14 @@ impl Janitor {
 /// Deletes workspaces and logs when their time has come, and at once while the disk is low.
 pub async fn sweep(janitor: &Rc<Janitor>) {
     let sweep_any = async || {
-        let (config, is_low) = (janitor.config.get(), janitor.space()?.is_low());
-        let age = |kept: Duration| if is_low { Duration::ZERO } else { kept };
-        Ok(janitor.sweep_one(Leftover::Workspace, age(config.keep_workspaces.0)).await?
+        let (config, space) = (janitor.config.get(), janitor.space()?);
+        let sweep_one = |what: Leftover, kept: Duration| {
+            janitor.sweep_one(what, if space.calls_for(what) { Duration::ZERO } else { kept })
+        };
+        Ok(sweep_one(Leftover::Workspace, config.keep_workspaces.0).await?
             // Another task may have made room while that waited for its turn.
-            || janitor.space()?.is_low() != is_low
-            || janitor.sweep_one(Leftover::Log, age(config.keep_logs.0)).await?)
+            || janitor.space()?.is_low() != space.is_low()
+            || sweep_one(Leftover::Log, config.keep_logs.0).await?)
     };
     loop {
         if !janitor.troubles.retry("sweeping".into()).until_done(sweep_any).await {
@@ -193,6 +218,11 @@ pub(super) fn delete(config: &Config, run: &Record, what: Leftover) -> Result<()
         .take_while(|above| above.iter().any(|name| name == run.id.as_str()));
     own.for_each(|above| drop(std::fs::remove_dir(above)));
     Ok(())
+}
+
+/// Whether a live run may have taken room.
+pub(super) fn has_begun(run: &Record) -> bool {
+    !matches!(run.state.phase, Phase::Checking | Phase::Waiting)
 }
 
 /// Where a run takes room.

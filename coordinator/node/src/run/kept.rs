@@ -46,7 +46,7 @@ pub fn copy(plan: &Plan, globs: &[String], into: &Path) -> Result<Collector> {
         if wanted == Wanted::Matching || kept.has_directory {
             kept.entries = 0;
             // A job may have put anything in the place of its tree.
-            let Ok(root) = tree::open_inside(top.as_ref(), root.as_ref()) else { break };
+            let Ok(root) = tree::open_inside(top.as_ref(), root.as_ref(), true) else { break };
             kept.search(root, Path::new(""), wanted)?;
         }
     }

@@ -117,7 +117,7 @@ impl Preparing<'_> {
     async fn make_room(&mut self, plan: &Plan) -> Result<Claim> {
         let need = needs::estimate(self.runner, &self.run, plan).await?;
         let claim = tokio::select! {
-            claim = self.runner.janitor.make_room(need) => claim,
+            claim = self.runner.janitor.make_room(&self.run.id, need) => claim,
             Ok(_) = self.interrupt.wait_for(|stop| *stop) => bail!("it was stopped"),
         };
         let (mib, files) = (need.bytes.div_ceil(1 << 20), need.files);

@@ -1,10 +1,12 @@
 //! How much room the disk has above its floor, and the reserve from which a coordinator can start.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 
 use nix::sys::statvfs::statvfs;
 use ocx_core::config::Config;
 
+use crate::store::Leftover;
 use crate::tree::{self, Usage};
 
 /// The floor holds an inode for this many of its bytes, as a new ext4 file system does.
@@ -22,12 +24,15 @@ pub struct Space {
     pub floor: Usage,
     pub total: Usage,
     pub used_bytes: u64,
+    /// Whether deleting logs would make room that counts.
+    pub has_logs: bool,
 }
 
 impl Space {
     /// Workspaces may have a file system of their own. The one with less room then counts.
     pub fn now(config: &Config) -> io::Result<Self> {
         let floor = config.min_free_disk.0;
+        let device_of_logs = config.state.metadata()?.dev();
         let [state, work] = [config.state.to_path_buf(), config.paths().work()].map(|path| {
             let disk = statvfs(&path)?;
             let bytes = |blocks| blocks * disk.fragment_size();
@@ -42,10 +47,12 @@ impl Space {
                 floor: Usage { bytes: floor, files: inodes.min(floor) },
                 total: Usage { bytes: bytes(disk.blocks()), files: files(disk.files()) },
                 used_bytes: bytes(disk.blocks().saturating_sub(disk.blocks_free())),
+                has_logs: path.metadata()?.dev() == device_of_logs,
             })
         });
         let (state, work) = (state?, work?);
-        Ok(if state.is_low() && !work.is_low() { state } else { work })
+        let has_logs = work.has_logs || state.is_low();
+        Ok(if state.is_low() && !work.is_low() { state } else { Self { has_logs, ..work } })
     }
 
     /// What would have to be freed for `need` to fit above the floor.
@@ -59,6 +66,11 @@ impl Space {
 
     pub fn is_low(&self) -> bool {
         !self.holds(Usage::default())
+    }
+
+    /// Whether `what` must go before its time.
+    pub fn calls_for(&self, what: Leftover) -> bool {
+        self.is_low() && (what == Leftover::Workspace || self.has_logs)
     }
 
     pub fn is_full(&self) -> bool {

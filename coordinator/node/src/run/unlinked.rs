@@ -32,7 +32,7 @@ const MAX_EVENTS: usize = 16_384;
 /// A file that has been written to, and not closed since.
 #[derive(Clone, Copy, Debug)]
 pub struct Unlinked {
-    /// The bytes that the disk lost between the looks that found it written to.
+    /// The bytes that the disk lost, less those that it won, between the looks that found it written to.
     pub fall: u64,
     /// The dates of the looks before the first and the last such write.
     pub first: i64,
@@ -73,7 +73,7 @@ impl Watches {
             let usual =
                 [plan.workspace_in_jail(), Some(&command.cwd), plan.is_job.then_some(job::TMP)];
             for path in named.into_iter().chain(usual).filter_map(|it| plan.on_host(it?)) {
-                if let Ok(directory) = tree::open_inside(Path::new(top), Path::new(&path)) {
+                if let Ok(directory) = tree::open_inside(Path::new(top), Path::new(&path), false) {
                     followed.watch(&directory, is_new);
                 }
             }
@@ -86,9 +86,9 @@ impl Watches {
         self.0.borrow().get(id).cloned()
     }
 
-    /// Takes in what has been written since the look at `date`, while the disk lost `fall` bytes.
-    pub fn read(&self, fall: u64, date: i64) {
-        self.0.borrow().values().for_each(|watch| watch.lock().read(fall, date));
+    /// Takes in what has been written since the look at `date`, with the `free` bytes then and now.
+    pub fn read(&self, free: [u64; 2], date: i64) {
+        self.0.borrow().values().for_each(|watch| watch.lock().read(free, date));
     }
 }
 
@@ -114,7 +114,7 @@ impl Followed {
         Some(number)
     }
 
-    fn read(&mut self, fall: u64, date: i64) {
+    fn read(&mut self, [before, after]: [u64; 2], date: i64) {
         let Self { events, directories, files } = self;
         let (mut buffer, mut written) = ([MaybeUninit::uninit(); 8192], HashSet::new());
         let mut reader = Reader::new(&*events, &mut buffer);
@@ -143,7 +143,7 @@ impl Followed {
                 let is_whole = directories.get(&key.0) == Some(&true);
                 let new = Unlinked { fall: 0, first: date, last: date, is_whole };
                 let file = files.entry(key).or_insert(new);
-                (file.fall, file.last) = (file.fall + fall, date);
+                (file.fall, file.last) = ((file.fall + before).saturating_sub(after), date);
             }
         }
     }
@@ -179,5 +179,31 @@ impl Search<'_> {
     /// Files that are written together are charged alike, so only one counts.
     pub fn largest(self) -> Option<Unlinked> {
         self.nameless.into_values().max_by_key(|file| file.fall)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn room_that_came_back_is_not_charged_to_a_file() {
+        let top = tempfile::tempdir().unwrap();
+        let events = inotify::init(CreateFlags::NONBLOCK).unwrap();
+        let (directories, files) = Default::default();
+        let mut followed = Followed { events, directories, files };
+        followed.watch(&tree::open_inside(top.path(), top.path(), false).unwrap(), true);
+        let mut file = std::fs::File::create(top.path().join("file")).unwrap();
+        let mut fall_after = |free| {
+            file.write_all(b"x").unwrap();
+            followed.read(free, 0);
+            followed.files.values().map(|it| it.fall).sum::<u64>()
+        };
+        assert_eq!(
+            [[900, 300], [300, 899], [899, 2000], [2000, 1995]].map(&mut fall_after),
+            [600, 1, 0, 5]
+        );
     }
 }

@@ -41,6 +41,16 @@ impl Tx<'_> {
         Ok(self.records(sql, (what as u8, self.now.tick - millis(age)))?.pop())
     }
 
+    /// The oldest runs that have only their logs left. Those of a live check are not among them, since
+    /// its other jobs may need what they have kept.
+    pub fn spare_logs(&self, limit: u32) -> Result<Vec<Record>> {
+        let sql = "SELECT record FROM run WHERE swept < 2 AND swept = 1 AND ended NOT NULL
+                   AND NOT EXISTS (SELECT 1 FROM checks WHERE live AND checks.project = run.project
+                                   AND checkin = run.record ->> 'checkin')
+                   ORDER BY ended LIMIT ?";
+        self.records(sql, [limit])
+    }
+
     /// Notes that `what` is gone.
     pub fn swept(&mut self, id: &RunId, what: Leftover) -> Result<()> {
         let sql = "UPDATE run SET swept = ?, workspace = NULL WHERE id = ?";

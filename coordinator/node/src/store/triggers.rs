@@ -12,7 +12,7 @@ use ocx_core::admission::{Request, Source};
 use ocx_core::authority::Authority;
 use ocx_core::config::{TriggerConfig, TriggerReport};
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::{Event, Say};
+use ocx_core::machine::{Event, Phase, Say};
 use ocx_core::posts;
 use ocx_core::record::{Record, Voice};
 use ocx_core::triggers::{self, Dealt, Live, Memory, RUNS_PER_THREAD};
@@ -234,6 +234,9 @@ impl Tx<'_> {
             if config.is_some_and(|it| it.report.covers(was_red, is_red)) {
                 self.publish(run)?;
             }
+        } else if matches!(&run.state.phase, Phase::Ended(reason) if reason.is_out_of_disk()) {
+            // It leaves no tag, so only its posts can show that a verdict is missing.
+            self.publish(run)?;
         }
         self.execute("DELETE FROM withheld WHERE owner = ?", [run.id.as_str()])?;
         let tag = posts::result_tag(run, node, &login);
