@@ -84,7 +84,7 @@ impl Store {
     pub fn over(mut db: Connection, config: Arc<Config>) -> Result<Self> {
         db.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
-             PRAGMA cache_size = -1024; PRAGMA journal_size_limit = 4194304;",
+             PRAGMA cache_size = -512; PRAGMA journal_size_limit = 4194304;",
         )?;
         db.set_prepared_statement_cache_capacity(96);
         let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
