@@ -29,7 +29,7 @@ fn seed() {
 fn check(text: &str) {
     assert!(pages::feed(text).iter().flatten().all(|item| is_hash(&item.hash)));
     assert!(pages::zone(text).is_none_or(|seconds| seconds % 900 == 0));
-    assert!(pages::receipt(text).is_none_or(|it| text.contains('&') || text.contains(&it.sender)));
+    assert!(pages::receipt(text).is_none_or(|it| text.contains('&') || text.contains(&*it.sender)));
     let users = pages::users(text);
     assert!(users.0.keys().all(|login| users.is_admin(login) || !users.is_node(login)));
 
