@@ -61,8 +61,7 @@ fn only_the_command_holds_its_pipes() {
 #[test]
 fn terminate_reaches_the_command() {
     let lab = Lab::new("");
-    // A child forked after the trap would have its handler for a moment, and swallow the signal.
-    let mut polite = lab.run(&lab.jail("sleep 600 & trap 'echo bye; exit 5' TERM; echo up; wait"));
+    let mut polite = lab.run(&lab.jail("trap 'echo bye; exit 5' TERM; sleep 600 & echo up; wait"));
     assert_eq!(polite.line(), "up");
     polite.client.signal(Signal::Terminate);
     assert_eq!(polite.finish(), ("bye\n".into(), ended(Status::Exited(5))));
