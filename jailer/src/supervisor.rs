@@ -23,7 +23,7 @@ use crate::{init, sources, sys, warnings};
 
 /// Seconds that a peer may take to send its request.
 const PATIENCE: u32 = 10;
-/// Seconds from SIGTERM to SIGKILL, when a jail has reached a limit.
+/// Seconds until SIGKILL, from a limit or from the end of a command that was sent SIGTERM.
 const GRACE: u32 = 5;
 /// Seconds that other processes may outlast the command, so that a `tee` can pass on its last lines.
 const LINGER: u32 = 1;
@@ -230,9 +230,10 @@ fn watch(
                 (false, Some(last @ Reply::Failed { .. })) => return Ok(last),
                 (true, Some(Reply::Ended { status: own, .. })) => {
                     status = own;
-                    // Init hangs up once the rest are gone. After SIGTERM they have their grace.
-                    if !terminating {
-                        (lingering, deadline) = (true, after(LINGER));
+                    // Init hangs up once the rest are gone. A limit has set their deadline already.
+                    if limit.is_none() {
+                        let seconds = if terminating { GRACE } else { LINGER };
+                        (lingering, deadline) = (true, after(seconds));
                     }
                 }
                 _ => break,

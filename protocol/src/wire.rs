@@ -115,7 +115,7 @@ pub struct Limits {
 /// What the coordinator may send once the command has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
-    /// SIGTERM to every process in the jail, which then lasts until all of them have ended.
+    /// SIGTERM to every process in the jail. Once the command has ended, the rest have 5 seconds.
     Terminate,
     /// SIGKILL to everything in the jail.
     Kill,

@@ -91,6 +91,16 @@ fn every_process_gets_sigterm_and_time_to_act_on_it() {
 }
 
 #[test]
+fn a_child_that_outlives_a_terminated_command_is_killed_unasked() {
+    let lab = Lab::new("");
+    let script = r#"sh -c 'trap "" TERM; echo up; exec sleep 600' & exec sleep 600"#;
+    let mut running = lab.run(&lab.jail(script));
+    assert_eq!(running.line(), "up");
+    running.client.signal(Signal::Terminate);
+    assert_eq!(running.finish().1, ended(Status::Signaled(libc::SIGTERM)));
+}
+
+#[test]
 fn kill_ends_what_terminate_cannot() {
     let lab = Lab::new("");
     let (running, alive) = stubborn(&lab);
