@@ -52,7 +52,8 @@ fn replay(release: &Path) {
     client.send(&run, &[input.as_raw_fd(), output.as_raw_fd(), output.as_raw_fd()]);
     drop(output);
     assert_eq!(client.packet(), STARTED, "{}", lab.log());
-    assert_eq!(BufReader::new(stdout).lines().next().unwrap().unwrap(), "builder hello");
+    // The pipe stays open, as a coordinator's does: the shell may yet report that `cat` was ended.
+    assert_eq!(BufReader::new(&stdout).lines().next().unwrap().unwrap(), "builder hello");
     client.send(&TERMINATE, &[]);
     assert_eq!(client.packet(), EXITED_WITH_7, "{}", lab.log());
     assert_eq!(fs::read_to_string(lab.path(&workspace) + "/said").unwrap(), "builder hello\n");
