@@ -47,13 +47,16 @@ fn red_comes_first_a_closed_branch_leaves_and_a_restart_writes_only_what_is_lost
     lab.wait_for("topic to leave", || file(&lab, "topic.svg").is_empty().then_some(()));
     assert_eq!(branches(&shown(&lab, &topic, "passed")), "old/idea failed, trunk passed");
 
+    // Checks that reach the board in one write get their slots in any order.
+    let entry = index["checks"].as_array().unwrap().iter().find(|it| it["checkin"] == red);
+    let lost = entry.unwrap()["json"].as_str().unwrap();
     lab.node().crash();
-    lab.server.execute("DELETE FROM unversioned WHERE name LIKE '%/checks/1.json'");
+    lab.server.execute(&format!("DELETE FROM unversioned WHERE name LIKE '%/{lost}'"));
     let before = rows(&lab);
     lab.node().start();
-    lab.wait_for("the file", || file(&lab, "checks/1.json").contains(&red).then_some(()));
+    lab.wait_for("the file", || file(&lab, lost).contains(&red).then_some(()));
     let mut now = rows(&lab);
-    now.retain(|row| !row.contains("/checks/1.json"));
+    now.retain(|row| !row.contains(lost));
     assert_eq!(now, before);
 }
 
