@@ -92,7 +92,7 @@ server {
     listen 127.0.0.1:443 ssl;
     ssl_certificate /srv/tls/code.pem;
     ssl_certificate_key /srv/tls/code.key;
-$(sed -n '/^```nginx$/,/^```$/{/^```/!p}' "$source/docs/install.md")
+$(sed -n '/^```nginx$/,${/^```$/q;/^```/!p}' "$source/docs/servers.md")
 }
 END
     systemctl start nginx
