@@ -43,6 +43,9 @@ pub mod state;
 #[cfg(feature = "messages")]
 pub mod units;
 #[cfg(feature = "messages")]
+#[doc(hidden)]
+pub mod unpacker;
+#[cfg(feature = "messages")]
 pub mod values;
 
 #[cfg(feature = "messages")]
