@@ -14,6 +14,7 @@ pub mod cli;
 mod create;
 mod gate;
 mod history;
+pub mod image;
 mod init;
 mod login;
 pub mod patterns;

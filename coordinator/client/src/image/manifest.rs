@@ -1,0 +1,168 @@
+//! An image's manifest and configuration: which layers it has, and whether it can run here.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use ocx_protocol::unpacker::MAX_TEXT;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::blob::{Blob, Descriptor};
+use super::failure::{Result, Within, quoted, refuse};
+
+/// The most bytes of a manifest or a configuration. Registries set the same limit on manifests.
+const MAX_JSON: u64 = 4 << 20;
+const MANIFESTS: [&str; 2] = [
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+];
+const CONFIGURATIONS: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
+
+pub struct Image {
+    /// Lowest first.
+    pub layers: Vec<Layer>,
+    pub env: Vec<String>,
+    pub user: String,
+}
+
+pub struct Layer {
+    pub blob: Descriptor,
+    pub compression: Compression,
+}
+
+#[derive(Clone, Copy)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Manifest {
+    schema_version: u64,
+    media_type: Option<String>,
+    artifact_type: Option<String>,
+    manifests: Option<IgnoredAny>,
+    config: Option<Descriptor>,
+    layers: Option<Vec<Descriptor>>,
+}
+
+#[derive(Deserialize)]
+struct Configuration {
+    os: String,
+    architecture: String,
+    config: Option<Process>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Process {
+    env: Option<Vec<String>>,
+    user: Option<String>,
+}
+
+impl Image {
+    pub fn read(directory: &Path) -> Result<Self> {
+        let (config, layers) = read_manifest(directory).within(|| "the manifest".into())?;
+        let (env, user) = read_configuration(directory, &config)
+            .within(|| format!("the configuration ({})", config.digest))?;
+        let layers = (1..).zip(layers).map(|(number, blob)| {
+            let place = || format!("layer {number} ({})", blob.digest);
+            Ok(Layer { compression: compression(&blob.media_type).within(place)?, blob })
+        });
+        Ok(Self { layers: layers.collect::<Result<_>>()?, env, user })
+    }
+}
+
+fn read_manifest(directory: &Path) -> Result<(Descriptor, Vec<Descriptor>)> {
+    let manifest: Manifest = parse(File::open(directory.join("manifest.json"))?)?;
+    if manifest.schema_version != 2 {
+        refuse!(
+            "it has schema {}; push the image again with a current tool",
+            manifest.schema_version
+        );
+    }
+    if manifest.manifests.is_some() {
+        refuse!("it is an index of images; name one of them by its digest");
+    }
+    if let Some(other) = manifest.media_type.filter(|it| !MANIFESTS.contains(&it.as_str())) {
+        refuse!("its type is {}; name an OCI or Docker schema 2 image", quoted(other));
+    }
+    let Some(config) = manifest.config else { refuse!("it has no configuration; name an image") };
+    if !CONFIGURATIONS.contains(&config.media_type.as_str()) {
+        let kind = quoted(manifest.artifact_type.unwrap_or(config.media_type));
+        refuse!("it is of an artifact of type {kind}; name a container image");
+    }
+    Ok((config, manifest.layers.unwrap_or_default()))
+}
+
+/// The variables and the user.
+fn read_configuration(directory: &Path, config: &Descriptor) -> Result<(Vec<String>, String)> {
+    let mut blob = Blob::open(directory, config)?;
+    let parsed = parse(&mut blob);
+    blob.verify()?;
+    let Configuration { os, architecture, config } = parsed?;
+    let (found, here) = (format!("{os}/{architecture}"), format!("linux/{}", this_architecture()));
+    if found != here {
+        refuse!(
+            "the image is for {}, and this machine is {here}; use one built for it",
+            quoted(found)
+        );
+    }
+    let process = config.unwrap_or_default();
+    let (mut env, user) = (process.env.unwrap_or_default(), process.user.unwrap_or_default());
+    env.retain(|it| it.find('=').is_some_and(|at| at > 0) && !it.contains('\0'));
+    for (key, size) in [("Env", env.iter().map(String::len).sum()), ("User", user.len())] {
+        if size > MAX_TEXT {
+            refuse!("its {key} has {size} bytes; build the image with at most {MAX_TEXT}");
+        }
+    }
+    Ok((env, user))
+}
+
+fn parse<T: DeserializeOwned>(source: impl Read) -> Result<T> {
+    let mut json = Vec::new();
+    if source.take(MAX_JSON + 1).read_to_end(&mut json)? as u64 > MAX_JSON {
+        refuse!("it has more than {MAX_JSON} bytes; use another image");
+    }
+    serde_json::from_slice(&json).or_else(|error| {
+        refuse!("it is malformed ({}); build the image again", quoted(error.to_string()))
+    })
+}
+
+fn compression(media_type: &str) -> Result<Compression> {
+    let ending =
+        ["application/vnd.oci.image.layer.v1.", "application/vnd.docker.image.rootfs.diff."]
+            .iter()
+            .find_map(|start| media_type.strip_prefix(start));
+    let what = match ending {
+        Some("tar") => return Ok(Compression::None),
+        Some("tar+gzip" | "tar.gzip") => return Ok(Compression::Gzip),
+        Some("tar+zstd" | "tar.zstd") => return Ok(Compression::Zstd),
+        _ if media_type.ends_with("+encrypted") => "encrypted",
+        _ if media_type.contains(".foreign.") || media_type.contains(".nondistributable.") => {
+            "foreign"
+        }
+        _ => "of an unknown type",
+    };
+    refuse!(
+        "it is {what} ({}); use an image with ordinary tar, gzip or zstd layers",
+        quoted(media_type)
+    )
+}
+
+/// Images name architectures as Go does.
+fn this_architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "x86" => "386",
+        "aarch64" => "arm64",
+        "loongarch64" => "loong64",
+        "powerpc64" if cfg!(target_endian = "little") => "ppc64le",
+        "powerpc64" => "ppc64",
+        same => same,
+    }
+}

@@ -1,0 +1,65 @@
+//! Any number of zstd frames as one stream. The library reads one frame at a time.
+
+use std::io::{self, BufRead, ErrorKind, Read};
+
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
+use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
+
+/// A frame of nothing: the magic number, a header, and one empty last block.
+const EMPTY_FRAME: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd, 0, 0, 1, 0, 0];
+
+pub struct Frames<R> {
+    source: R,
+    decoder: FrameDecoder,
+}
+
+impl<R: BufRead> Frames<R> {
+    pub fn new(source: R) -> io::Result<Self> {
+        // The library caps the window at 100 MiB, but only from a decoder's second frame on.
+        let mut decoder = FrameDecoder::new();
+        decoder.decode_all(EMPTY_FRAME, &mut []).map_err(io::Error::other)?;
+        Ok(Self { source, decoder })
+    }
+
+    fn start_frame(&mut self) -> io::Result<()> {
+        match self.decoder.reset(&mut self.source) {
+            Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
+                length,
+                ..
+            })) => {
+                let skipped =
+                    io::copy(&mut (&mut self.source).take(length.into()), &mut io::sink())?;
+                if skipped == u64::from(length) {
+                    Ok(())
+                } else {
+                    Err(ErrorKind::UnexpectedEof.into())
+                }
+            }
+            Err(FrameDecoderError::WindowSizeTooBig { requested }) => Err(io::Error::other(
+                format!("its zstd window of {requested} bytes is over 100 MiB"),
+            )),
+            started => started.map_err(io::Error::other),
+        }
+    }
+}
+
+impl<R: BufRead> Read for Frames<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while self.decoder.can_collect() == 0 {
+            if !self.decoder.is_finished() {
+                let one = BlockDecodingStrategy::UptoBlocks(1);
+                self.decoder.decode_blocks(&mut self.source, one).map_err(io::Error::other)?;
+                continue;
+            }
+            let stated = self.decoder.get_checksum_from_data();
+            if stated.is_some() && stated != self.decoder.get_calculated_checksum() {
+                return Err(io::Error::other("a zstd frame has the wrong checksum"));
+            }
+            if self.source.fill_buf()?.is_empty() {
+                return Ok(0);
+            }
+            self.start_frame()?;
+        }
+        self.decoder.read(into)
+    }
+}
