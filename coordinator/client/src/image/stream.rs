@@ -54,7 +54,7 @@ fn decompress(
     let mut bytes: Box<dyn Read> = match compression {
         Compression::None => Box::new(source),
         Compression::Gzip => Box::new(MultiGzDecoder::new(source)),
-        Compression::Zstd => Box::new(Frames::new(source)?),
+        Compression::Zstd => Box::new(Frames::new(source)),
     };
     loop {
         let mut chunk = Vec::with_capacity(CHUNK);

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, ErrorKind, Read};
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-/// A frame of nothing: the magic number, a header, and one empty last block.
-const EMPTY_FRAME: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd, 0, 0, 1, 0, 0];
+/// The most memory that a frame may ask for. The zstd program has the same limit.
+const MAX_WINDOW: u64 = 128 << 20;
 
 pub struct Frames<R> {
     source: R,
@@ -14,11 +14,10 @@ pub struct Frames<R> {
 }
 
 impl<R: BufRead> Frames<R> {
-    pub fn new(source: R) -> io::Result<Self> {
-        // The library caps the window at 100 MiB, but only from a decoder's second frame on.
+    pub fn new(source: R) -> Self {
         let mut decoder = FrameDecoder::new();
-        decoder.decode_all(EMPTY_FRAME, &mut []).map_err(io::Error::other)?;
-        Ok(Self { source, decoder })
+        decoder.set_max_window_size(MAX_WINDOW);
+        Self { source, decoder }
     }
 
     fn start_frame(&mut self) -> io::Result<()> {
@@ -35,9 +34,9 @@ impl<R: BufRead> Frames<R> {
                     Err(ErrorKind::UnexpectedEof.into())
                 }
             }
-            Err(FrameDecoderError::WindowSizeTooBig { requested }) => Err(io::Error::other(
-                format!("its zstd window of {requested} bytes is over 100 MiB"),
-            )),
+            Err(FrameDecoderError::WindowSizeTooBig { requested, max }) => {
+                Err(io::Error::other(format!("its zstd window of {requested} bytes is over {max}")))
+            }
             started => started.map_err(io::Error::other),
         }
     }

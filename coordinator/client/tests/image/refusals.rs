@@ -126,6 +126,14 @@ fn a_truncated_or_corrupt_layer_is_refused() {
 }
 
 #[test]
+fn a_zstd_block_cannot_swell_in_memory() {
+    // Four zeros, then one block with a hundred repeats of 64 KiB. A block may give 128 KiB.
+    let start = b"\x28\xb5\x2f\xfd\0\x38\x20\0\0\0\0\0\0\x7d\x06\0\0\x64\x54\0\0\x34";
+    let blob = [&start[..], &[0; 200], &[1]].concat();
+    assert_refused(&Workshop::of_blob(ZSTD, &blob), &["cannot be decompressed", "131072"]);
+}
+
+#[test]
 fn growth_past_the_cap_is_refused() {
     let most = usize::try_from(MAX_BYTES).unwrap();
     let half = layer().file("big", &"0".repeat(most / 2 + 1));
