@@ -79,9 +79,7 @@ pub fn plan<'a>(host: &Host, ids: Ids, jail: &'a Jail, to_run: bool) -> Result<P
         Some(1..) => c_string(field, entry),
         _ => field.refuse("it has no name; write NAME=value"),
     })?;
-    if jail.cwd != "/" {
-        clean(Field("cwd", None), &jail.cwd)?;
-    }
+    place(Field("cwd", None), &jail.cwd)?;
     let (mut mounts, mut listing) = (Vec::new(), String::new());
     for (at, mount, field) in layout(jail)? {
         let origin = match mount {
@@ -160,7 +158,7 @@ fn layout(jail: &Jail) -> Result<Vec<Asked<'_>>, Refusal> {
     let mut asked = Vec::new();
     let mut add = |name, index, at: &str, mount| {
         let field = Field(name, index);
-        clean(field, at).map(|at| asked.push((at, mount, field)))
+        place(field, at).map(|at| asked.push((at, mount, field)))
     };
     for (index, path) in jail.read_only.iter().enumerate() {
         add("read_only", Some(index), path, Mount::ReadOnly(path.as_str()))?;
@@ -215,4 +213,13 @@ fn c_string(field: Field, text: &str) -> Result<CString, Refusal> {
 
 fn clean(field: Field, path: &str) -> Result<PathBuf, Refusal> {
     CleanPath::try_from(path.to_owned()).map(|clean| clean.0).or_else(|why| field.refuse(why))
+}
+
+/// A path in the jail. Only a tree can be its root.
+fn place(field: Field, path: &str) -> Result<PathBuf, Refusal> {
+    if path == "/" && matches!(field.0, "cwd" | "trees") {
+        Ok(path.into())
+    } else {
+        clean(field, path)
+    }
 }

@@ -85,13 +85,20 @@ pub fn build(host: &Host, plan: &mut Plan, maps: IdMaps) -> Result<OwnedFd, Faul
     setns(&host.template, CloneFlags::CLONE_NEWNS).step("leave the host's mount namespace")?;
     unshare(CloneFlags::CLONE_NEWNS).step("make the jail's mount namespace")?;
 
+    let attach = |mount: OwnedFd, at: &str| {
+        sys::attach(&mount, &open(AT_FDCWD, Path::new(at), OFlag::O_DIRECTORY)?).map(|()| mount)
+    };
     let scratch = |at: &str| {
         let owner = plan.ids.host_uid.to_string();
         let options = [(c"mode", "755"), (c"uid", &owner), (c"gid", &owner)];
-        let tmpfs = sys::new_mount(c"tmpfs", &options, WRITABLE)?;
-        sys::attach(&tmpfs, &open(AT_FDCWD, Path::new(at), OFlag::O_DIRECTORY)?).map(|()| tmpfs)
+        attach(sys::new_mount(c"tmpfs", &options, WRITABLE)?, at)
     };
-    let root = scratch("/jail").step("make the jail's root")?;
+    // A tree at "/" is as hostile as any other: init loads nothing from it, and follows no link in it.
+    let (root, is_a_tree) = match mounts.extract_if(.., |(at, _)| at == "/").next() {
+        Some((_, Mount::Tree { source, .. })) => (attach(source, "/jail"), true),
+        _ => (scratch("/jail"), false),
+    };
+    let root = root.step("make the jail's root")?;
     let texts = (!plan.jail.files.is_empty()).then(|| scratch("/files"));
     let texts = texts.transpose().step("make room for the jail's files")?;
     let proc = sys::new_mount(c"proc", &[(c"hidepid", "invisible")], WRITABLE | MOUNT_ATTR_NOEXEC)
@@ -105,7 +112,7 @@ pub fn build(host: &Host, plan: &mut Plan, maps: IdMaps) -> Result<OwnedFd, Faul
     for (number, (at, mount)) in mounts.iter().enumerate() {
         match mount {
             Mount::ReadOnly(source) => match place(source, at) {
-                Err(Errno::ELOOP) => {
+                Err(Errno::ELOOP) if !is_a_tree => {
                     behind_links.push((at, source));
                     continue;
                 }
@@ -138,7 +145,9 @@ pub fn build(host: &Host, plan: &mut Plan, maps: IdMaps) -> Result<OwnedFd, Faul
             .and_then(|own| place(&own, Path::new("/sys/fs/cgroup")))
             .step("show the jail its cgroup")?;
     }
-    sys::restrict(&root, READ_ONLY, None, false).step("make the jail's root read-only")?;
+    if !is_a_tree {
+        sys::restrict(&root, READ_ONLY, None, false).step("make the jail's root read-only")?;
+    }
     pivot(&root).step("move into the jail's root")?;
     Ok(proc)
 }

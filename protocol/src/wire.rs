@@ -75,7 +75,7 @@ pub struct Jail {
 pub struct Tree {
     /// Its path on the host.
     pub source: String,
-    /// Its path in the jail.
+    /// Its path in the jail. At `/` it is the jail's root, which release 0.1.0 refuses.
     pub at: String,
     /// Whether the jail may write there.
     pub writable: bool,
