@@ -6,6 +6,15 @@ use ocx_protocol::run::{Network, Run, Step};
 
 use crate::egress::Host;
 
+/// Runs the script in `$0`, with both its streams in the order of their writing.
+const SHELL: &str = "exec 2>&1; if command -v bash >/dev/null; \
+                     then exec bash -eo pipefail -c \"$0\"; else exec sh -e -c \"$0\"; fi";
+
+/// The arguments that run a script.
+pub fn shell(script: &str) -> Vec<String> {
+    ["sh", "-c", SHELL, script].map(str::to_owned).to_vec()
+}
+
 /// What differs between the jails of one run.
 #[derive(Clone, Debug)]
 pub struct Command {

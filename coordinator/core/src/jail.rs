@@ -6,13 +6,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use ocx_protocol::Refusal;
-use ocx_protocol::run::{Network, Sandbox};
+use ocx_protocol::run::Network;
 use ocx_protocol::wire::{self, File, Home, Jail, Tree};
 use serde::{Deserialize, Serialize};
 
 use super::command::Command;
 use super::conveniences;
 use super::endpoints::{self, POST_SOCKET};
+use super::image::{self, User};
 use super::job;
 use super::plan::Plan;
 use crate::config::{Config, LimitsConfig};
@@ -24,6 +25,9 @@ pub const SOCKETS: &str = "/run/ocx";
 const BACKSTOP: Duration = Duration::from_secs(30);
 /// What the node's own helper programs need of the host.
 pub const SYSTEM: [&str; 4] = ["/usr", "/bin", "/lib", "/lib64"];
+/// Where a jail that copies a tree sees that, and the copy.
+const FROM: &str = "/ocx-cache";
+const TO: &str = "/ocx-copy";
 
 /// A jail to ask for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,8 +53,9 @@ pub struct Credentials {
 }
 
 /// The arguments that start a command.
-pub fn arguments(config: &Config, command: &Command) -> Vec<String> {
-    let bridge = [config.release.join("ocx2").display().to_string(), "bridge".to_owned()];
+pub fn arguments(config: &Config, plan: &Plan, command: &Command) -> Vec<String> {
+    let release = plan.image.as_ref().map_or(config.release.as_str(), |_| image::BIN);
+    let bridge = [Path::new(release).join("ocx2").display().to_string(), "bridge".to_owned()];
     bridge.into_iter().filter(|_| command.is_bridged()).chain(command.arguments.clone()).collect()
 }
 
@@ -62,12 +67,17 @@ pub fn environment(
     credentials: &Credentials,
 ) -> BTreeMap<String, String> {
     let sockets = match plan.run.sandbox {
-        Some(_) => SOCKETS.into(),
+        Some(_) => sockets_in(plan).into(),
         None => config.paths().sockets(&plan.id),
     };
     let tunnels = endpoints::tunnels(config, plan, command);
     let mut env = endpoints::no_proxy(command, &tunnels);
     env.extend(command.env.clone().into_iter().chain(credentials.secrets.clone()));
+    if let Some(root) = &plan.image {
+        let ci = config.project.get(&plan.project).and_then(|it| it.ci.as_ref());
+        let usual = ci.filter(|_| plan.is_job).map(|ci| job::usual_variables(ci, &user(plan).name));
+        env = image::environment(&root.about, usual.unwrap_or_default(), env);
+    }
     if command.is_bridged() {
         let endpoints = endpoints::of(command, &tunnels, &sockets, &credentials.token);
         env.insert(bridge::ENDPOINTS.into(), serde_json::json!(endpoints).to_string());
@@ -76,6 +86,19 @@ pub fn environment(
     env.insert("OCX_NODE".into(), config.name.clone());
     env.insert("OCX_SOCKET".into(), sockets.join(POST_SOCKET).display().to_string());
     env
+}
+
+fn sockets_in(plan: &Plan) -> &'static str {
+    if plan.image.is_some() { image::SOCKETS } else { SOCKETS }
+}
+
+/// Whom the run's commands run as. A job's is its image's user.
+fn user(plan: &Plan) -> User {
+    let (name, sandbox) = (&plan.run.process.user, plan.run.sandbox.as_ref());
+    let (uid, gid) = sandbox.map(|it| (it.uid, it.gid)).unwrap_or_default();
+    let root = plan.image.as_ref().filter(|_| plan.is_job);
+    let of_image = root.and_then(|root| image::default_user(&root.about, name).ok());
+    of_image.unwrap_or(User { name: name.clone(), uid, gid })
 }
 
 /// The jail of a command that has `time` to run; `None` if the run is unconfined.
@@ -88,7 +111,9 @@ pub fn for_command(
 ) -> Option<Wanted> {
     let sandbox = plan.run.sandbox.as_ref()?;
     let inside = |path: &&String| plan.on_host(path).is_some();
-    let (own, host): (Vec<&String>, _) = sandbox.read_only.iter().partition(inside);
+    let (own, mut host): (Vec<&String>, _) = sandbox.read_only.iter().partition(inside);
+    // In an image, `$$release$$` is there already.
+    host.retain(|path| plan.image.is_none() || !Path::new(path).starts_with(image::BIN));
     let writable = sandbox.read_write.iter().filter_map(|path| own_tree(plan, path, true));
     let mut trees: Vec<Tree> =
         writable.chain(own.iter().filter_map(|path| own_tree(plan, path, false))).collect();
@@ -103,23 +128,25 @@ pub fn for_command(
     }
     if command.posts || command.is_bridged() {
         let source = config.paths().sockets(&plan.id).display().to_string();
-        trees.push(Tree { source, at: SOCKETS.into(), writable: false });
+        trees.push(Tree { source, at: sockets_in(plan).into(), writable: false });
     }
+    trees.extend(plan.image.iter().flat_map(|root| root.trees(&config.paths())));
     let mut files: Vec<File> =
         sandbox.files.iter().map(|it| File { at: it.at.clone(), text: it.text.clone() }).collect();
     let supplied = |path: &str| {
         sandbox.files.iter().any(|file| Path::new(&file.at).starts_with(path))
             || host.iter().any(|shown| Path::new(path).starts_with(shown))
     };
-    files.extend(accounts(plan, sandbox).into_iter().filter(|file| !supplied(&file.at)));
+    let user = user(plan);
+    files.extend(accounts(plan, &user).into_iter().filter(|file| !supplied(&file.at)));
     endpoints::tunnels(config, plan, command).name_in(&mut files);
     let always = config.always_read_only.iter().map(|path| path.as_str());
     let always = always.chain(command.is_bridged().then_some(config.release.as_str()));
-    let always = always.filter(|path| !supplied(path)).map(str::to_owned);
+    let always = always.filter(|path| plan.image.is_none() && !supplied(path)).map(str::to_owned);
     let jail = Jail {
         label: plan.id.to_string(),
-        uid: sandbox.uid,
-        gid: sandbox.gid,
+        uid: user.uid,
+        gid: user.gid,
         capabilities: sandbox.capabilities.clone(),
         network: command.network == Network::Host,
         read_only: host.iter().copied().cloned().chain(always).collect(),
@@ -130,7 +157,7 @@ pub fn for_command(
         dev: sandbox.dev.clone(),
         tmp: sandbox.tmp.clone(),
         limits: wire::Limits::default(),
-        command: arguments(config, command),
+        command: arguments(config, plan, command),
         env: environment(config, plan, command, credentials)
             .iter()
             .map(|(name, value)| format!("{name}={value}"))
@@ -138,7 +165,7 @@ pub fn for_command(
         cwd: command.cwd.clone(),
     };
     let offered = config.read_only_if_allowed.iter().map(|path| path.as_str());
-    let conveniences = conveniences::fitting(offered, &jail);
+    let conveniences = conveniences::fitting(offered.filter(|_| plan.image.is_none()), &jail);
     Some(Wanted { conveniences, ..limited(plan.terms.limits, plan.run.limits, jail, time) })
 }
 
@@ -195,38 +222,37 @@ pub fn for_homes(config: &Config, plan: &Plan) -> Option<Wanted> {
     (!homes.is_empty()).then_some(wanted)
 }
 
-/// The jail that fills the run's copy of the cache `name`.
-pub fn for_cache(config: &Config, plan: &Plan, name: &str) -> Option<Wanted> {
-    let command = [
-        "cp",
-        "-RPT",
-        "--preserve=mode,timestamps,links",
-        "--reflink=auto",
-        "/ocx-cache",
-        "/ocx-copy",
-    ];
-    let (mut wanted, paths) = (for_helper(config, plan, &command)?, config.paths());
-    let tree = |directory: std::path::PathBuf, at: &str, writable| Tree {
-        source: directory.join(name).display().to_string(),
-        at: at.to_owned(),
-        writable,
-    };
-    wanted.jail.trees = vec![
-        tree(paths.caches(&plan.project, &plan.run.process.user), "/ocx-cache", false),
-        tree(paths.copies(&plan.id), "/ocx-copy", true),
-    ];
-    Some(wanted)
+/// The jail that copies one of the node's trees into the empty directory `to`.
+pub fn for_copy(config: &Config, plan: &Plan, from: &Path, to: &Path) -> Wanted {
+    let command = ["cp", "-RPT", "--preserve=mode,timestamps,links", "--reflink=auto", FROM, TO];
+    let trees = vec![tree(from, FROM, false), tree(to, TO, true)];
+    with_the_system(config, plan, &command, trees)
+}
+
+/// The jail that lets the owner write everywhere in a copy of an image, as its root would expect.
+pub fn for_unlocking(config: &Config, plan: &Plan, copy: &Path) -> Wanted {
+    with_the_system(config, plan, &["chmod", "-R", "u+w", TO], vec![tree(copy, TO, true)])
+}
+
+/// The directory `source`, shown at `at`.
+pub fn tree(source: &Path, at: &str, writable: bool) -> Tree {
+    Tree { source: source.display().to_string(), at: at.to_owned(), writable }
 }
 
 /// A jail of the node's own choosing: the workspace, the system's programs and no network.
 fn for_helper(config: &Config, plan: &Plan, command: &[&str]) -> Option<Wanted> {
+    let workspace = own_tree(plan, plan.workspace_in_jail()?, true)?;
+    Some(with_the_system(config, plan, command, vec![workspace]))
+}
+
+fn with_the_system(config: &Config, plan: &Plan, command: &[&str], trees: Vec<Tree>) -> Wanted {
     let always = config.always_read_only.iter().map(|path| path.as_str());
     let jail = Jail {
         label: format!("{} step", plan.id),
         uid: 1000,
         gid: 1000,
         read_only: SYSTEM.into_iter().chain(always).map(str::to_owned).collect(),
-        trees: vec![own_tree(plan, plan.workspace_in_jail()?, true)?],
+        trees,
         proc: Some("/proc".into()),
         dev: Some("/dev".into()),
         tmp: Some("/tmp".into()),
@@ -235,7 +261,7 @@ fn for_helper(config: &Config, plan: &Plan, command: &[&str]) -> Option<Wanted> 
         cwd: "/".into(),
         ..Jail::default()
     };
-    Some(limited(plan.terms.limits, Default::default(), jail, plan.terms.step_wall.0))
+    limited(plan.terms.limits, Default::default(), jail, plan.terms.step_wall.0)
 }
 
 /// The part of the workspace that jails see at `at`.
@@ -243,19 +269,26 @@ fn own_tree(plan: &Plan, at: &str, writable: bool) -> Option<Tree> {
     Some(Tree { source: plan.on_host(at)?, at: at.to_owned(), writable })
 }
 
-/// Without these three files, `whoami` and `localhost` fail.
-fn accounts(plan: &Plan, sandbox: &Sandbox) -> [File; 3] {
-    let (Sandbox { uid, gid, .. }, user) = (sandbox, &plan.run.process.user);
+/// Without these files, `whoami` and `localhost` fail.
+fn accounts(plan: &Plan, user: &User) -> Vec<File> {
     let home = plan.run.process.env.get("HOME").filter(|home| !home.contains([':', '\n']));
-    let home = home.map_or("/", String::as_str);
-    let passwd =
-        format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
-    [
-        ("/etc/passwd", passwd),
-        ("/etc/group", format!("{user}:x:{gid}:\nnogroup:x:65534:\n")),
-        ("/etc/hosts", format!("127.0.0.1 localhost {}\n::1 localhost\n", wire::HOSTNAME)),
-    ]
-    .map(|(at, text)| File { at: at.to_owned(), text })
+    let (home, User { name, uid, gid }) = (home.map_or("/", String::as_str), user);
+    let file = |at: &str, text| File { at: at.to_owned(), text };
+    let mut files = match &plan.image {
+        // A setup may add users, so nothing covers the files that it would change.
+        Some(root) if root.grafts.iter().any(|graft| graft.writable) => Vec::new(),
+        Some(root) => image::files_for(&root.about, user, home),
+        None => {
+            let nobody = "nobody:x:65534:65534::/:/bin/false";
+            vec![
+                file("/etc/passwd", format!("{name}:x:{uid}:{gid}::{home}:/bin/sh\n{nobody}\n")),
+                file("/etc/group", format!("{name}:x:{gid}:\nnogroup:x:65534:\n")),
+            ]
+        }
+    };
+    let hosts = format!("127.0.0.1 localhost {}\n::1 localhost\n", wire::HOSTNAME);
+    files.push(file("/etc/hosts", hosts));
+    files
 }
 
 /// `jail` for `time`, under the limits that a run names, or else the node's.
@@ -303,6 +336,13 @@ pub fn refusal(
             },
         )
     };
+    if field == "trees" && index.and_then(|it| jail.trees.get(it)).is_some_and(|it| it.at == "/") {
+        let problem = format!(
+            "the node's jailer refuses an image as the root, as one of release 0.1.0 does; ask the \
+             operator to run ocx-node doctor (the jailer says: {why})"
+        );
+        return Refusal::new("sandbox.image", problem);
+    }
     let field = match field {
         "read_only" => index.and_then(|index| listed(jail.read_only.get(index)?)),
         "trees" => index.and_then(|index| jail.trees.get(index)).and_then(|tree| {

@@ -9,6 +9,7 @@ use ocx_protocol::report::{Exit, Kept, Reason, rounded};
 use ocx_protocol::state::State;
 use serde::{Deserialize, Serialize};
 
+use crate::config::CiConfig;
 use crate::ids::RunId;
 use crate::machine::{End, Rules, Say};
 use crate::time::{Tick, between};
@@ -27,6 +28,22 @@ pub const TMP: &str = "/workspace/tmp";
 pub const CACHE_PREFIX: &str = "job-";
 /// The most remarks that are noted for one job.
 const MAX_NOTES: usize = 12;
+
+/// The variables of every job that runs as `user`, unless it sets them itself.
+pub fn usual_variables(ci: &CiConfig, user: &str) -> BTreeMap<String, String> {
+    let login = [
+        ("PATH", "/usr/local/bin:/usr/bin:/bin"),
+        ("HOME", HOME),
+        ("USER", user),
+        ("LOGNAME", user),
+        ("SHELL", "/bin/sh"),
+        ("LANG", "C.UTF-8"),
+        ("TZ", "UTC"),
+        ("CI", "true"),
+    ];
+    let login = login.map(|(name, value)| (name.to_owned(), value.to_owned()));
+    login.into_iter().chain(ci.env.clone()).collect()
+}
 
 /// A job's part of a record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ pub mod echoes;
 pub mod egress;
 pub mod endpoints;
 pub mod ids;
+pub mod image;
 pub mod jail;
 pub mod job;
 pub mod launch;

@@ -104,7 +104,22 @@ impl Paths {
         self.all_caches().join(project.as_str()).join(user)
     }
 
-    /// A run's own copies of caches.
+    /// The stored images, each a directory.
+    pub fn images(&self) -> PathBuf {
+        self.work().join(".images")
+    }
+
+    /// The tree of a stored image.
+    pub fn image_root(&self, stored: &str) -> PathBuf {
+        self.images().join(stored).join("root")
+    }
+
+    /// The copies of `ocx2` that run in any image, each a directory.
+    pub fn image_tools(&self) -> PathBuf {
+        self.images().join(".tools")
+    }
+
+    /// A run's own copies of caches, and what it makes of its image.
     pub fn copies(&self, run: &RunId) -> PathBuf {
         self.work().join(".copies").join(run.as_str())
     }

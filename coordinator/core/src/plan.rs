@@ -14,6 +14,7 @@ use super::command::Command;
 use super::machine::Rules;
 use crate::config::{Config, TriggerConfig, UserConfig};
 use crate::ids::{ProjectName, RunId};
+use crate::image::{self, Root};
 use crate::job;
 use crate::record::Record;
 use crate::terms::Terms;
@@ -33,6 +34,8 @@ pub struct Plan {
     pub terms: Terms,
     /// Whether it is a job: each of its commands is a turn, and its caches lie in its workspace.
     pub is_job: bool,
+    /// Its image, if it names one. Until the run is prepared, this is the default.
+    pub image: Option<Root>,
 }
 
 impl Plan {
@@ -67,6 +70,7 @@ impl Plan {
             values,
             terms,
             is_job: true,
+            image: run.image().map(|_| Root::default()),
         }
     }
 
@@ -95,7 +99,7 @@ impl Plan {
             let problem = "the node's state has moved since this was posted; post it anew";
             return Err(Refusal::new("workspace", problem));
         }
-        Ok(plan)
+        Ok(Self { image: record.image.clone().or(plan.image), ..plan })
     }
 
     fn on_terms(
@@ -110,11 +114,13 @@ impl Plan {
             root: config.paths().work().display().to_string(),
             project: terms.project.to_string(),
             run: id.to_string(),
-            release: config.release.as_str().to_owned(),
+            release: run.image().map_or(config.release.as_str(), |_| image::BIN).to_owned(),
             checkin: checkin.map(Checkin::to_string),
         };
         let Resolved { run, values } = resolve(run, &context)?;
-        Ok(Self { id: id.clone(), project: project.clone(), run, values, terms, is_job: false })
+        let (id, project, image) =
+            (id.clone(), project.clone(), run.image().map(|_| Root::default()));
+        Ok(Self { id, project, run, values, terms, is_job: false, image })
     }
 
     /// Checks all that is asked of a new run.
@@ -134,7 +140,10 @@ impl Plan {
             return Err(Refusal::new("process.user", problem));
         };
         match &run.sandbox {
-            Some(sandbox) => check_homes(sandbox, &run.process.user, user)?,
+            Some(sandbox) => {
+                check_homes(sandbox, &run.process.user, user)?;
+                check_image(sandbox, &run.process.user, user)?;
+            }
             None => check_unconfined(config, run)?,
         }
         Command::all(run).try_for_each(|command| check_command(run, &command, user))
@@ -320,6 +329,25 @@ fn check_homes(sandbox: &Sandbox, name: &str, user: &UserConfig) -> Result<(), R
             );
             return Err(Refusal::new(format!("sandbox.homes[{index}]"), problem));
         }
+    }
+    Ok(())
+}
+
+fn check_image(sandbox: &Sandbox, name: &str, user: &UserConfig) -> Result<(), Refusal> {
+    let name = quoted(name);
+    if let Some(image) = sandbox.image.as_ref().filter(|image| !user.allows_image(image)) {
+        let problem = format!(
+            "{} is not among the images that this node gives {name}; ask its operator to add it",
+            quoted(image)
+        );
+        return Err(Refusal::new("sandbox.image", problem));
+    }
+    if !sandbox.packages.is_empty() && !user.has_network() {
+        let problem = format!(
+            "this node gives {name} no network to fetch them with; ask its operator to list the \
+             image's mirrors in allow_hosts"
+        );
+        return Err(Refusal::new("sandbox.packages", problem));
     }
     Ok(())
 }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::allowance::Allowance;
 use crate::config::Config;
 use crate::ids::{ProjectName, RunId};
+use crate::image::Root;
 use crate::job::JobRun;
 use crate::machine::{Effect, Event, Phase, Rules, Say, State, Work};
 use crate::terms::Terms;
@@ -99,6 +100,9 @@ pub struct Record {
     /// The job that it carries out.
     #[serde(default)]
     pub job: Option<JobRun>,
+    /// Its image, from its preparation to its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Root>,
     /// Whether a trigger, a pipeline or an admin made it.
     pub trusted: bool,
     /// Whether a `run` step has begun, after which it can never be prepared again.
@@ -153,6 +157,7 @@ impl Record {
             trigger: None,
             voice: Voice::Posted,
             job: None,
+            image: None,
             trusted: false,
             stepped: false,
             postponed: 0,
@@ -287,7 +292,7 @@ impl Record {
         }
         if matches!(self.state.phase, Phase::Ended(_)) {
             self.ended.get_or_insert(now);
-            self.terms = None;
+            (self.terms, self.image) = (None, None);
         }
         effects
     }

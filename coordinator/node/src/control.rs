@@ -17,6 +17,8 @@ use ocx_core::queue::Hold;
 use ocx_core::record::Record;
 use ocx_core::time::Tick;
 
+use crate::images::Listed;
+
 /// A command. A run is named by its id or the start of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,6 +33,12 @@ pub enum Request {
     Drain(bool),
     /// Read the configuration again.
     Reload,
+    /// Show the images.
+    Images,
+    /// Store the image of this name, and show it.
+    Pull(String),
+    /// Delete the images that are not in use, and show those.
+    Prune,
 }
 
 /// How a node is doing. `status --json` prints this.
@@ -57,6 +65,9 @@ pub struct Status {
     pub troubles: Vec<String>,
     /// Runs, oldest first.
     pub runs: Vec<RunStatus>,
+    /// The images that a request is about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Listed>,
 }
 
 /// How a run is doing.
@@ -113,7 +124,8 @@ pub fn ask(config: &Config, request: &Request) -> Result<Status> {
         }
         _ => anyhow!("the node is not running: nothing answers at {} ({error})", path.display()),
     })?;
-    stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+    let is_quick = !matches!(request, Request::Pull(_) | Request::Prune);
+    stream.set_read_timeout(is_quick.then_some(Duration::from_secs(60)))?;
     writeln!(stream, "{}", serde_json::to_string(request)?)?;
     let answer: Result<Status, String> = serde_json::from_reader(std::io::BufReader::new(stream))
         .context("the node gave no answer")?;

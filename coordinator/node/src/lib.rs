@@ -8,6 +8,7 @@ mod config;
 mod control;
 mod daemon;
 mod gateway;
+mod images;
 mod jailer;
 pub mod keeper;
 mod project;

@@ -20,6 +20,12 @@ pub struct Job {
     pub matrix: Vec<(String, String)>,
     /// Its other variables.
     pub env: BTreeMap<String, String>,
+    /// The image that it runs in, as it was written.
+    pub image: Option<String>,
+    /// The packages to add to that.
+    pub packages: Vec<String>,
+    /// The script that changes it afterwards.
+    pub setup: Option<String>,
     /// The steps that come first, and have a network.
     pub fetch: Vec<Script>,
     /// Its other steps. There is at least one.

@@ -9,6 +9,8 @@ use crate::refusal::quoted;
 pub const MAX_JOBS: usize = 256;
 /// The most bytes of a job's name.
 const MAX_NAME: usize = 255;
+/// The variable that chooses a job's image.
+const IMAGE: &str = "image";
 
 /// Variables and their values, in the file's order. Without any it has one combination.
 #[derive(Clone, Default)]
@@ -24,6 +26,11 @@ impl Matrix {
         })?;
         let read = |it: &Field| Ok((values::variable(it, it.name)?, values_of(it)?));
         variables.iter().map(read).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Whether it gives each of its jobs an image.
+    pub fn has_images(&self) -> bool {
+        self.0.iter().any(|(name, _)| name == IMAGE)
     }
 
     /// How many combinations it has.
@@ -54,8 +61,12 @@ impl Matrix {
                 return Err(job.mistake("matrix", problem));
             }
             let mut job = Job { name, matrix, ..job.clone() };
-            for (variable, _) in &self.0 {
+            for (variable, value) in &job.matrix {
                 job.env.remove(variable);
+                if variable == IMAGE {
+                    job.image = Some(value.clone());
+                    job.lines.insert(IMAGE, job.line("matrix"));
+                }
             }
             jobs.push(job);
         }
@@ -76,6 +87,10 @@ fn values_of(variable: &Field) -> Result<Vec<String>, Mistake> {
     let mut values = Vec::new();
     for item in variable.items(MAX_JOBS)? {
         let value = item.label()?.to_owned();
+        if variable.name == IMAGE {
+            values::image(&item)?
+                .ok_or_else(|| item.mistyped("an image, such as \"debian:12\""))?;
+        }
         item.require(!values.contains(&value), || {
             format!("has {} twice; take one out", quoted(&value))
         })?;

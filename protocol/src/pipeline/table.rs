@@ -12,9 +12,12 @@ use super::{
 type Setter = fn(&mut Table, &Field) -> Result<(), Mistake>;
 
 /// Each key, and how it is read. Only `env` adds to what the defaults gave.
-const KEYS: [(&str, Setter); 21] = [
+const KEYS: [(&str, Setter); 24] = [
     ("run", |it, field| values::steps(field).map(|steps| it.job.run = steps)),
     ("fetch", |it, field| values::steps(field).map(|steps| it.job.fetch = steps)),
+    ("image", |it, field| values::image(field).map(|image| it.job.image = image)),
+    ("packages", |it, field| values::packages(field).map(|all| it.job.packages = all)),
+    ("setup", |it, field| values::setup(field).map(|script| it.job.setup = script)),
     ("network", |it, field| field.flag().map(|flag| it.job.network = flag)),
     ("env", |it, field| values::env(field).map(|env| it.job.env.extend(env))),
     ("secrets", |it, field| values::list(field, values::secret).map(|all| it.job.secrets = all)),
@@ -39,11 +42,12 @@ const KEYS: [(&str, Setter); 21] = [
 ];
 
 /// What other CI systems call our keys.
-const ELSEWHERE: [(&str, &str); 12] = [
+const ELSEWHERE: [(&str, &str); 13] = [
     ("steps", "run"),
     ("script", "run"),
     ("command", "run"),
     ("commands", "run"),
+    ("container", "image"),
     ("variables", "env"),
     ("environment", "env"),
     ("strategy", "matrix"),
@@ -91,6 +95,16 @@ impl Table {
             return Err(
                 job.mistake("", "has nothing to run; add a line such as run = \"make test\"")
             );
+        }
+        let changes =
+            [("packages", !job.packages.is_empty(), "[]"), ("setup", job.setup.is_some(), "\"\"")];
+        if let Some((key, _, empty)) = changes.into_iter().find(|it| it.1)
+            && job.image.is_none()
+            && !table.matrix.has_images()
+        {
+            let problem =
+                "changes an image, and the job has none; add a line such as image = \"debian:12\"";
+            return Err(job.mistake(key, format!("{problem}, or set {key} = {empty}")));
         }
         let steps = job.fetch.len() + job.run.len();
         if steps > MAX_STEPS {

@@ -8,7 +8,12 @@ use super::{
     job::{Also, Script},
     mistake::Mistake,
 };
-use crate::{refusal::quoted, run::is_plain_name, units::UnitError};
+use crate::{
+    image::{MAX_PACKAGES, Reference, check_package},
+    refusal::quoted,
+    run::is_plain_name,
+    units::UnitError,
+};
 
 /// The most steps of one job, those of `fetch` included.
 pub const MAX_STEPS: usize = 64;
@@ -63,6 +68,39 @@ pub fn env(field: &Field) -> Result<BTreeMap<String, String>, Mistake> {
 
 pub fn secret(field: &Field) -> Result<String, Mistake> {
     variable(field, field.text()?)
+}
+
+/// An empty text takes back what the defaults gave.
+pub fn image(field: &Field) -> Result<Option<String>, Mistake> {
+    if !field.is_string() {
+        let form = "one name, as in image = \"debian:12\"; for several, use matrix.image";
+        return Err(field.mistyped(form));
+    }
+    let name = Some(field.label()?.trim()).filter(|name| !name.is_empty());
+    let checked = name.map(str::parse::<Reference>).transpose();
+    checked.map(|_| name.map(str::to_owned)).map_err(|why| field.mistake(why.to_string()))
+}
+
+/// People paste what they would give a package manager, so a text may hold several names.
+pub fn packages(field: &Field) -> Result<Vec<String>, Mistake> {
+    let mut packages = Vec::new();
+    for item in field.items(MAX_PACKAGES)? {
+        for name in item.text()?.split([' ', '\t', '\n', ',']).filter(|name| !name.is_empty()) {
+            check_package(name).map_err(|why| item.mistake(why.to_string()))?;
+            packages.push(name.to_owned());
+        }
+    }
+    field.require(packages.len() <= MAX_PACKAGES, || {
+        format!("has {} names; the most is {MAX_PACKAGES}", packages.len())
+    })?;
+    Ok(packages)
+}
+
+/// A list is the lines of one script. An empty one takes back what the defaults gave.
+pub fn setup(field: &Field) -> Result<Option<String>, Mistake> {
+    let lines = field.items(MAX_STEPS)?;
+    let script = lines.iter().map(Field::text).collect::<Result<Vec<_>, _>>()?.join("\n");
+    Ok(Some(script).filter(|script| !script.trim().is_empty()))
 }
 
 pub fn steps(field: &Field) -> Result<Vec<Script>, Mistake> {

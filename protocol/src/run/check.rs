@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, net::Ipv6Addr};
 
-use super::{Deliveries, Limits, Process, Role, Run, Step};
+use super::{Deliveries, Limits, Process, Role, Run, Sandbox, Step};
 use crate::{
     Refusal,
+    image::{BadName, MAX_PACKAGES, Reference, check_package},
     refusal::{member, quoted, require},
     sizes::MAX_KEPT,
     units::{Size, Span},
@@ -41,6 +42,7 @@ impl Run {
                 })?;
             }
             sandbox.each_string(&mut visit)?;
+            check_image(sandbox)?;
         }
         check_limits(&self.limits, self.process.session)?;
         if stage == Stage::Expanded || !self.process.user.contains("$$") {
@@ -75,6 +77,7 @@ fn check_string(field: &str, role: Role, text: &str, stage: Stage) -> Result<(),
         return Ok(());
     }
     let one_line = !text.is_empty() && !text.contains(char::is_control);
+    let bad_name = |why: BadName| Refusal::new(field, why.to_string());
     let fault = match role {
         Role::Mount | Role::Path if !text.starts_with('/') => {
             "is not an absolute path; start it with / or with a value such as $$workspace$$"
@@ -107,6 +110,8 @@ fn check_string(field: &str, role: Role, text: &str, stage: Stage) -> Result<(),
             "is empty, or has a control character or a .. component; write a glob such as \"out/*.deb\""
         }
         Role::Name if !one_line => "is not a name; give one, with no control character",
+        Role::Image => return text.parse::<Reference>().map(drop).map_err(bad_name),
+        Role::Package => return check_package(text).map_err(bad_name),
         _ => return Ok(()),
     };
     Err(Refusal::new(field, format!("{} {fault}", quoted(text))))
@@ -169,6 +174,19 @@ fn check_order(steps: &[Step], has_sandbox: bool) -> Result<(), Refusal> {
         })?;
     }
     Ok(())
+}
+
+fn check_image(Sandbox { image, packages, setup, .. }: &Sandbox) -> Result<(), Refusal> {
+    for (field, is_set) in
+        [("sandbox.packages", !packages.is_empty()), ("sandbox.setup", setup.is_some())]
+    {
+        require(image.is_some() || !is_set, field, || {
+            r#"changes an image, and there is none; add one, as in "image": "debian:12""#.into()
+        })?;
+    }
+    require(packages.len() <= MAX_PACKAGES, "sandbox.packages", || {
+        format!("has {} entries; the most is {MAX_PACKAGES}", packages.len())
+    })
 }
 
 fn check_limits(limits: &Limits, session: bool) -> Result<(), Refusal> {

@@ -72,6 +72,11 @@ impl Run {
         self.sandbox.as_ref()?.workspace_at.as_deref()
     }
 
+    /// The image that is the root of its jails.
+    pub fn image(&self) -> Option<&str> {
+        self.sandbox.as_ref()?.image.as_deref()
+    }
+
     /// The whole message, `ocx` and `kind` included.
     pub fn to_json(&self) -> String {
         json::layout(&json::envelope("run", self))

@@ -31,6 +31,15 @@ pub struct Sandbox {
     /// the host.
     #[serde(skip_serializing_if = "is_default")]
     pub workspace_at: Option<String>,
+    /// An OCI image, by tag or digest, that is the read-only root of its jails.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    /// Packages to add to the image, with its apt, apk or dnf.
+    #[serde(skip_serializing_if = "is_default")]
+    pub packages: Vec<String>,
+    /// A script that changes the image after that. Both run once, as its root, for all such runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub setup: Option<String>,
     /// Host paths, shown read-only at the same place.
     #[serde(skip_serializing_if = "is_default")]
     pub read_only: Vec<String>,
@@ -64,6 +73,9 @@ impl Default for Sandbox {
             own_session: true,
             ends_with_node: true,
             workspace_at: None,
+            image: None,
+            packages: Vec::new(),
+            setup: None,
             read_only: Vec::new(),
             read_write: Vec::new(),
             homes: Vec::new(),

@@ -33,6 +33,8 @@ pub(crate) enum Role {
     Cache,
     /// A pattern of paths.
     Glob,
+    Image,
+    Package,
 }
 
 /// Called with each string's field, its role and the string, which it may replace.
@@ -84,6 +86,7 @@ impl Sandbox {
         if let Network::Allow(hosts) = &mut self.network {
             list("sandbox.network.allow", Role::Host, hosts, visit)?;
         }
+        list("sandbox.packages", Role::Package, &mut self.packages, visit)?;
         list("sandbox.read_only", Role::Mount, &mut self.read_only, visit)?;
         list("sandbox.read_write", Role::Mount, &mut self.read_write, visit)?;
         list("sandbox.homes", Role::Mount, &mut self.homes, visit)?;
@@ -91,11 +94,15 @@ impl Sandbox {
             visit(&format!("sandbox.files[{index}].at"), Role::Mount, at)?;
             visit(&format!("sandbox.files[{index}].text"), Role::Content, text)?;
         }
-        for (name, path) in
-            [("proc", &mut self.proc), ("dev", &mut self.dev), ("tmp", &mut self.tmp)]
-        {
-            if let Some(path) = path {
-                visit(&member("sandbox", name), Role::Mount, path)?;
+        for (name, role, text) in [
+            ("image", Role::Image, &mut self.image),
+            ("setup", Role::Content, &mut self.setup),
+            ("proc", Role::Mount, &mut self.proc),
+            ("dev", Role::Mount, &mut self.dev),
+            ("tmp", Role::Mount, &mut self.tmp),
+        ] {
+            if let Some(text) = text {
+                visit(&member("sandbox", name), role, text)?;
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// What every jail, or one of the node's own, may need for itself.
-const RESERVED: [&str; 13] = [
+const RESERVED: [&str; 14] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -21,6 +21,7 @@ const RESERVED: [&str; 13] = [
     "/sys",
     "/dev",
     "/run/ocx",
+    crate::unpacker::TOOLS,
     "/ocx-homes",
     "/ocx-cache",
     "/ocx-copy",

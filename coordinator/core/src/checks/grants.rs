@@ -33,10 +33,20 @@ pub fn check(
         let found = format!("{node} has no secret {} for jobs", missing.join(" or "));
         return lacks("secrets", found, &of_user, lines.collect::<Vec<_>>().join("\n"));
     }
-    if (job.network || !job.fetch.is_empty()) && !user.network && user.allow_hosts.is_empty() {
+    if let Some(image) = job.image.as_ref().filter(|image| !user.allows_image(image)) {
+        let all = Vec::from_iter(user.images.iter().map(|glob| &glob.text).chain([image]));
+        let found = format!("{node} does not allow the image {image:?}");
+        return lacks("image", found, &of_user, format!("images = {all:?}"));
+    }
+    let online = [
+        ("network", job.network),
+        ("fetch", !job.fetch.is_empty()),
+        ("packages", !job.packages.is_empty()),
+    ];
+    if let Some((key, _)) = online.into_iter().find(|it| it.1 && !user.has_network()) {
         let lines = "allow_hosts = [\"HOST:443\"]    # each host that the job needs".into();
         let found = format!("{node} gives jobs no network");
-        return lacks(if job.network { "network" } else { "fetch" }, found, &of_user, lines);
+        return lacks(key, found, &of_user, lines);
     }
     if !job.publish.is_empty() && ci.publish.is_none() {
         let found = format!("{node} lets no job publish");

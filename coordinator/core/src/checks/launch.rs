@@ -10,14 +10,11 @@ use ocx_protocol::run::{Keep, Limits, Network, Process, Run, Sandbox, Step, When
 
 use super::state::{Check, Entry};
 use crate::admission::{Request, Source};
+use crate::command::shell;
 use crate::config::{CiConfig, Config, UserConfig};
 use crate::ids::{ProjectName, RunId};
 use crate::jail::SYSTEM;
-use crate::job::{HOME, JobRun, NEEDS, TREES, WORKSPACE};
-
-/// Runs the script in `$0`, with both its streams in the order of their writing.
-const SHELL: &str = "exec 2>&1; if command -v bash >/dev/null; \
-                     then exec bash -eo pipefail -c \"$0\"; else exec sh -e -c \"$0\"; fi";
+use crate::job::{HOME, JobRun, NEEDS, TREES, WORKSPACE, usual_variables};
 
 /// The request for a new run of the check's job at `index`, whose file holds `jobs`.
 pub fn request(
@@ -92,13 +89,9 @@ impl Message<'_> {
         steps.push(Step::Checkout { of: check.checkin.to_string(), into: tree.clone() });
         steps.extend(job.cache.iter().map(|directory| self.cache(directory)));
 
-        let online = match user.network {
-            true => Network::Host,
-            false => Network::Allow(user.allow_hosts.iter().map(ToString::to_string).collect()),
-        };
+        let online = user.fetching();
         let usual = if job.network { online.clone() } else { Network::Closed };
-        let command =
-            |script: &Script| ["sh", "-c", SHELL, &script.text].map(str::to_owned).to_vec();
+        let command = |script: &Script| shell(&script.text);
         let (last, earlier) =
             job.run.split_last().map_or((None, &[][..]), |(last, it)| (Some(last), it));
         for (scripts, network) in [(&job.fetch[..], &online), (earlier, &usual)] {
@@ -112,7 +105,8 @@ impl Message<'_> {
         }
         let looks_up = user.network && (job.network || !job.fetch.is_empty());
         let shown = SYSTEM.into_iter().chain(ci.read_only.iter().map(|path| path.as_str()));
-        let shown = shown.chain(looks_up.then_some("/etc/resolv.conf"));
+        let shown =
+            shown.filter(|_| job.image.is_none()).chain(looks_up.then_some("/etc/resolv.conf"));
         let on_failure = Some(When::Failure);
         Run {
             node: node.to_owned(),
@@ -122,6 +116,9 @@ impl Message<'_> {
                 network: usual,
                 ends_with_node: false,
                 workspace_at: Some(WORKSPACE.into()),
+                image: job.image.clone(),
+                packages: job.packages.clone(),
+                setup: job.setup.clone(),
                 read_only: shown.map(str::to_owned).collect(),
                 read_write: vec![WORKSPACE.into()],
                 proc: Some("/proc".into()),
@@ -168,16 +165,6 @@ impl Message<'_> {
     fn environment(&self) -> BTreeMap<String, String> {
         let Self { check, entry, job, ci, .. } = self;
         let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
-        let login = [
-            ("PATH", "/usr/local/bin:/usr/bin:/bin"),
-            ("HOME", HOME),
-            ("USER", &ci.user),
-            ("LOGNAME", &ci.user),
-            ("SHELL", "/bin/sh"),
-            ("LANG", "C.UTF-8"),
-            ("TZ", "UTC"),
-            ("CI", "true"),
-        ];
         let own = [
             ("OCX_JOB", job.name.as_str()),
             ("OCX_CHECKIN", &check.checkin),
@@ -185,8 +172,10 @@ impl Message<'_> {
             ("OCX_NEEDS", NEEDS),
         ];
         let own = own.into_iter().chain(entry.tag.as_deref().map(|tag| ("OCX_TAG", tag)));
-        let mut env: BTreeMap<String, String> = login.map(owned).into();
-        env.extend(ci.env.clone().into_iter().chain(job.env.clone()).chain(job.matrix.clone()));
+        let mut env = usual_variables(ci, &ci.user);
+        // An image's own variables come before the others, which are added once it is known.
+        env.retain(|name, _| job.image.is_none() || name == "HOME");
+        env.extend(job.env.clone().into_iter().chain(job.matrix.clone()));
         env.extend(own.map(owned).map(|(name, value)| (name, value.replace('\0', ""))));
         env
     }

@@ -1,6 +1,7 @@
 //! `node.toml`: what the operator lets this node do.
 
 mod ci;
+mod images;
 mod service;
 mod trigger;
 mod web;
@@ -12,10 +13,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use ocx_fossil::Login;
+use ocx_protocol::run::Network;
 use ocx_protocol::units::{Size, Span};
 use serde::{Deserialize, Serialize};
 
 pub use self::ci::{CiConfig, Report};
+pub use self::images::{ImageGlob, ImagesConfig, RegistryConfig};
 pub use self::service::ServiceConfig;
 pub use self::trigger::{Branches, Schedule, TriggerConfig, TriggerReport};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
@@ -71,6 +74,10 @@ pub struct Config {
     pub pause_after: u32,
     /// Default and greatest limits.
     pub limits: LimitsConfig,
+    /// How images are stored.
+    pub images: ImagesConfig,
+    /// Private registries, by their hosts.
+    pub registry: BTreeMap<String, RegistryConfig>,
     /// The web page.
     pub web: Option<WebConfig>,
     /// Metrics and the health route.
@@ -151,6 +158,8 @@ pub struct UserConfig {
     pub service: BTreeMap<String, ServiceConfig>,
     /// The homes that its runs may ask for.
     pub homes: Vec<Absolute>,
+    /// The images that its runs may ask for.
+    pub images: Vec<ImageGlob>,
     /// The branches whose runs may save its caches.
     pub cache_branches: Branches,
 }
@@ -187,6 +196,8 @@ impl Default for Config {
             posts_per_hour: 120,
             pause_after: 8,
             limits: LimitsConfig::default(),
+            images: ImagesConfig::default(),
+            registry: BTreeMap::new(),
             web: None,
             metrics: None,
             project: BTreeMap::new(),
@@ -205,8 +216,29 @@ impl Default for UserConfig {
             secrets: BTreeMap::new(),
             service: BTreeMap::new(),
             homes: Vec::new(),
+            images: Vec::new(),
             cache_branches: Branches::default(),
         }
+    }
+}
+
+impl UserConfig {
+    /// Whether its runs can reach anything.
+    pub fn has_network(&self) -> bool {
+        self.network || !self.allow_hosts.is_empty()
+    }
+
+    /// All the network that it is granted, which `fetch`, `packages` and `setup` get.
+    pub fn fetching(&self) -> Network {
+        match self.network {
+            true => Network::Host,
+            false => Network::Allow(self.allow_hosts.iter().map(ToString::to_string).collect()),
+        }
+    }
+
+    /// Whether its runs may have the image of this name.
+    pub fn allows_image(&self, name: &str) -> bool {
+        name.parse().is_ok_and(|image| self.images.iter().any(|glob| glob.covers(&image)))
     }
 }
 
@@ -235,6 +267,7 @@ impl Config {
         );
         ensure!(!self.step_wall.0.is_zero(), "step_wall: is zero; write a time such as \"15m\"");
         self.limits.check()?;
+        images::check(&self.registry)?;
         self.web.iter().try_for_each(|web| web::check(web, self.metrics.as_ref()))?;
         for (name, project) in &self.project {
             check_name("project", name)?;

@@ -2,6 +2,7 @@
 
 mod account;
 mod doctor;
+mod images;
 mod init;
 mod password;
 mod watch;
@@ -67,6 +68,8 @@ enum Command {
         #[arg(long, conflicts_with = "resume")]
         no_wait: bool,
     },
+    /// List, pull and prune the images that jobs run in
+    Images(images::Options),
     /// Read the configuration again; a bad one changes nothing
     Reload,
     /// Look after one process; the node starts this itself
@@ -97,6 +100,7 @@ impl Cli {
             Command::Logs { follow, run } => watch::logs(&config()?, &run, follow)?,
             Command::Stop { run } => watch::stop(&config()?, &run)?,
             Command::Drain { resume, no_wait } => watch::drain(&config()?, !resume, !no_wait)?,
+            Command::Images(options) => images::run(&config()?, &options)?,
             Command::Reload => drop(control::ask(&config()?, &Request::Reload)?),
         }
         Ok(ExitCode::SUCCESS)

@@ -2,6 +2,7 @@
 //!
 //! All tasks share one thread. The store has another, and blocking work borrows a third.
 
+mod images;
 mod node;
 mod operator;
 mod ports;

@@ -112,6 +112,7 @@ impl Node {
         store.reconfigure(new.clone());
         config.set(new);
         self.ports.keep(ports);
+        self.runner.janitor.images.look_again();
         self.follow_config();
         tracing::info!("reloaded {}", self.config_path.display());
         Ok(())
@@ -148,6 +149,9 @@ impl Node {
                 self.ports.metrics.count(&run);
                 if !run.state.holds_slot() {
                     self.interrupts.close(&run.id);
+                }
+                if !run.is_live() {
+                    self.runner.janitor.images.look_again();
                 }
                 let _span = tracing::info_span!("", run = %run.id).entered();
                 match &run.state.phase {

@@ -31,7 +31,7 @@ async fn answer(node: &Node, stream: &mut UnixStream) -> Result<Status> {
     let mut line = String::new();
     BufReader::new(stream.take(4096)).read_line(&mut line).await?;
     let request: Request = serde_json::from_str(&line)?;
-    let (store, mut about) = (&node.runner.store, None);
+    let (store, mut about, mut images) = (&node.runner.store, None, Vec::new());
     match request {
         Request::Status => {}
         Request::Run(prefix) => about = Some(find(store, &prefix).await?.id),
@@ -42,8 +42,11 @@ async fn answer(node: &Node, stream: &mut UnixStream) -> Result<Status> {
         }
         Request::Drain(on) => store.transact(move |tx| tx.set_hold(Hold::Draining, on)).await?,
         Request::Reload => node.reload().await?,
+        Request::Images => images = node.runner.janitor.images.list().await?,
+        Request::Pull(name) => images = super::images::pull(&node.runner, &name).await?,
+        Request::Prune => images = node.runner.janitor.images.evict(None, usize::MAX).await?,
     }
-    node.monitor.status(about).await
+    Ok(Status { images, ..node.monitor.status(about).await? })
 }
 
 async fn find(store: &Handle, prefix: &str) -> Result<Record> {

@@ -124,7 +124,7 @@ pub async fn set_up<'a>(
     let target = match jail::for_command(&config, plan, command, &credentials, time) {
         Some(wanted) => Target::Jail(config.jailer.to_path_buf(), wanted.into()),
         None => Target::Unconfined {
-            command: jail::arguments(&config, command),
+            command: jail::arguments(&config, plan, command),
             env: jail::environment(&config, plan, command, &credentials).into_iter().collect(),
             cwd: command.cwd.clone(),
         },

@@ -17,6 +17,7 @@ use super::interrupts::Interrupts;
 use super::space::Space;
 use super::unlinked::Watches;
 use crate::config::Current;
+use crate::images::Images;
 use crate::store::{Handle, Leftover, Tx};
 use crate::tasks::blocking;
 use crate::tree::{self, Usage};
@@ -29,6 +30,7 @@ pub struct Janitor {
     pub store: Handle,
     pub troubles: Troubles,
     pub interrupts: Interrupts,
+    pub images: Images,
     pub(super) watches: Watches,
     /// How many looks have found the disk full.
     pub(super) times_full: Cell<u64>,
@@ -62,7 +64,18 @@ pub enum NoRoom {
 impl Janitor {
     pub fn new(config: Current, store: Handle, troubles: Troubles) -> Rc<Self> {
         let (interrupts, watches, times_full, claimed, broom) = Default::default();
-        Rc::new(Self { config, store, troubles, interrupts, watches, times_full, claimed, broom })
+        let images = Images::new(config.clone(), store.clone());
+        Rc::new(Self {
+            config,
+            store,
+            troubles,
+            interrupts,
+            images,
+            watches,
+            times_full,
+            claimed,
+            broom,
+        })
     }
 
     /// The time between two looks at the disk.
@@ -79,7 +92,7 @@ impl Janitor {
 
     /// Deletes what ended runs have left, oldest first, until the `need` of run `id` fits above the
     /// floor. It fails with [`NoRoom`] if that is not enough. Safe to cancel.
-    pub(super) async fn make_room(self: &Rc<Self>, id: &RunId, need: Usage) -> Result<Claim> {
+    pub async fn make_room(self: &Rc<Self>, id: &RunId, need: Usage) -> Result<Claim> {
         let (mut claims, mut may_delete_logs) = (self.claimed.subscribe(), false);
         loop {
             let (space, claimed) = (self.space()?, *claims.borrow_and_update());
@@ -100,6 +113,10 @@ impl Janitor {
             }
             // The sweep may have had the last workspace in hand.
             if self.space()?.holds(need) {
+                continue;
+            }
+            // An image can be pulled again, and a log cannot be had again.
+            if !self.images.evict(None, 1).await?.is_empty() {
                 continue;
             }
             if !may_delete_logs {
@@ -191,7 +208,9 @@ pub async fn sweep(janitor: &Rc<Janitor>) {
         let sweep_one = |what: Leftover, kept: Duration| {
             janitor.sweep_one(what, if space.calls_for(what) { Duration::ZERO } else { kept })
         };
+        janitor.images.trim().await?;
         Ok(sweep_one(Leftover::Workspace, config.keep_workspaces.0).await?
+            || space.is_low() && !janitor.images.evict(None, 1).await?.is_empty()
             // Another task may have made room while that waited for its turn.
             || janitor.space()?.is_low() != space.is_low()
             || sweep_one(Leftover::Log, config.keep_logs.0).await?)

@@ -16,6 +16,7 @@ use ocx_protocol::pipeline::Also;
 use ocx_protocol::quoted;
 
 use super::runner::Runner;
+use crate::images::BadImage;
 use crate::project::{BadTree, Mirror, main_branch};
 use crate::tasks::blocking;
 use crate::tree;
@@ -27,7 +28,9 @@ pub struct OwnFault(pub String);
 
 /// Whether `error` is the commit's fault and not the node's.
 pub fn is_own_fault(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| cause.is::<OwnFault>() || cause.is::<BadTree>())
+    error
+        .chain()
+        .any(|cause| cause.is::<OwnFault>() || cause.is::<BadTree>() || cause.is::<BadImage>())
 }
 
 /// The mirror of another project, if jobs of this one may still read it.

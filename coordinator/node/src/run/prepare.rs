@@ -7,46 +7,34 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use ocx_protocol::report::{Exit, Kept, Reason, StepEnd, Stream};
+use anyhow::{Context, Result, anyhow, ensure};
+use ocx_protocol::report::Reason;
 use rusqlite::{Connection, ErrorCode};
-use secrecy::ExposeSecret;
 
-use super::blame::{self, Witness};
+use super::blame;
 use super::interrupts::Interrupt;
-use super::janitor::{self, Claim, NoRoom};
+use super::janitor::{self, NoRoom};
+use super::preparing::{DiskFull, Passing, Preparing};
 use super::runner::Runner;
-use super::{execute, job, needs};
+use super::{image, job, needs};
 use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
-use crate::keeper::{Spec, Target};
 use crate::project::logins::Account;
-use crate::store::{Leftover, Tx};
+use crate::store::Leftover;
 use crate::tasks::blocking;
 use crate::tree;
 use ocx_core::command::Command;
 use ocx_core::endpoints;
 use ocx_core::ids::RunId;
-use ocx_core::jail::{self, Wanted};
-use ocx_core::machine::{End, Event, Outcome, Say};
+use ocx_core::jail;
+use ocx_core::machine::Event;
 use ocx_core::paths::Absolute;
 use ocx_core::plan::Plan;
-use ocx_core::record::Record;
 use ocx_fossil::repository::{self, Remote, Resolved};
 use ocx_protocol::state::State;
 
 /// How often a run is prepared anew before its fault is taken to last.
 const MAX_POSTPONED: u32 = 30;
-
-/// A fault of the node's that may pass, as opposed to a step that fails.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Passing(&'static str);
-
-/// A step has failed, and the disk was full or the step said so.
-#[derive(Debug, thiserror::Error)]
-#[error("the node's disk was full")]
-struct DiskFull;
 
 /// Prepares the run, and tells the store how that went.
 pub async fn prepare(runner: &Runner, id: &RunId, interrupt: Interrupt) {
@@ -72,12 +60,6 @@ fn lack_of_room(error: &anyhow::Error) -> Option<NoRoom> {
     };
     let is_full = error.is::<DiskFull>() || error.chain().any(is_full);
     error.downcast_ref().copied().or(is_full.then_some(NoRoom::Lacking))
-}
-
-struct Preparing<'a> {
-    runner: &'a Runner,
-    run: Record,
-    interrupt: Interrupt,
 }
 
 impl Preparing<'_> {
@@ -113,29 +95,27 @@ impl Preparing<'_> {
         Event::NotPrepared(why)
     }
 
-    /// Has the janitor make room for all that the node itself puts in the workspace.
-    async fn make_room(&mut self, plan: &Plan) -> Result<Claim> {
-        let need = needs::estimate(self.runner, &self.run, plan).await?;
-        let claim = tokio::select! {
-            claim = self.runner.janitor.make_room(&self.run.id, need) => claim,
-            Ok(_) = self.interrupt.wait_for(|stop| *stop) => bail!("it was stopped"),
-        };
-        let (mib, files) = (need.bytes.div_ceil(1 << 20), need.files);
-        claim.with_context(|| format!("it needs {mib} MiB and {files} inodes above min_free_disk"))
-    }
-
     async fn prepare(&mut self) -> Result<Event> {
         let (runner, id, config) = (self.runner, self.run.id.clone(), self.runner.config.get());
         let mut plan = runner.granted_plan(&self.run, None).await?;
-        let mut notes = Vec::new();
-        let Some(top) = plan.workspace().map(PathBuf::from) else {
-            return Ok(Event::Prepared { values: plan.values, notes });
+        if plan.workspace().is_some() || plan.image.is_some() {
+            Keeper::clear(&config.paths().step(&id)).await?;
+            let copies = config.paths().copies(&id);
+            blocking(move || Ok(tree::remove(&copies)?)).await.context("cache")?;
+        }
+        let (pinned, mut notes) =
+            image::get(self, &plan).await?.map(|it| (it.pinned, it.notes)).unzip();
+        let notes = notes.get_or_insert_default();
+        let prepared = |mut plan: Plan, notes: &mut Vec<String>| {
+            plan.values.extend(pinned.clone().map(|image| ("image".to_owned(), image)));
+            Ok(Event::Prepared { values: plan.values, notes: std::mem::take(notes) })
         };
-        Keeper::clear(&config.paths().step(&id)).await?;
+        let Some(top) = plan.workspace().map(PathBuf::from) else {
+            image::graft(self, &mut plan).await?;
+            return prepared(plan, notes);
+        };
         start_afresh(top.clone()).await.context("directory")?;
-        let copies = config.paths().copies(&id);
-        blocking(move || Ok(tree::remove(&copies)?)).await.context("cache")?;
-        let claim = self.make_room(&plan).await?;
+        let claim = self.make_room(needs::estimate(runner, &self.run, &plan).await?).await?;
         // Its parent keeps others out.
         std::fs::set_permissions(&top, PermissionsExt::from_mode(0o755)).context("directory")?;
 
@@ -152,6 +132,7 @@ impl Preparing<'_> {
                 self.amend(move |run| (run.branch, run.checkin) = (branch, Some(checkin))).await;
             }
         }
+        image::graft(self, &mut plan).await?;
         // Before the checkout, so that build tools find every source newer than what is cached.
         for (name, at) in plan.caches() {
             notes.extend(self.restore(&plan, name, plan.cache_label(name, at)).await?);
@@ -172,7 +153,7 @@ impl Preparing<'_> {
         notes.extend(unsaved.map(|why| format!("Its caches will not be saved: {why}.")));
         if let Some(of_job) = &self.run.job {
             notes.extend(job::furnish(runner, &self.run, of_job, &plan).await?);
-            return Ok(Event::Prepared { values: plan.values, notes });
+            return prepared(plan, notes);
         }
         drop(claim);
         for command in Command::all(&plan.run) {
@@ -190,7 +171,7 @@ impl Preparing<'_> {
             home.into_iter().try_for_each(|path| make_inside(&plan, path))?;
             self.in_jail("homes", Some(wanted)).await?;
         }
-        Ok(Event::Prepared { values: plan.values, notes })
+        prepared(plan, notes)
     }
 
     /// The `checkout` step. A job without a clone gets its tree straight from the mirror.
@@ -207,14 +188,6 @@ impl Preparing<'_> {
         blocking(move || Ok(tree::give_one_time(&top, &tree)?)).await.context("checkout")
     }
 
-    async fn amend(&mut self, change: impl FnOnce(&mut Record) + Clone + Send + 'static) {
-        let amended = self
-            .runner
-            .store
-            .retry(&self.run.id, |tx, id| tx.amend(id, change).and_then(|()| tx.known(id)));
-        self.run = amended.await;
-    }
-
     /// A `cache` step. A cache that cannot be copied only costs time, so that gives a remark.
     async fn restore(&mut self, plan: &Plan, name: &str, label: &str) -> Result<Option<String>> {
         let (runner, config) = (self.runner, self.runner.config.get());
@@ -222,10 +195,13 @@ impl Preparing<'_> {
         start_afresh(copy.clone()).await.context("cache")?;
         let lock = runner.caches.of(plan);
         let _unchanged = lock.read().await;
-        if !config.paths().caches(&plan.project, &self.run.user).join(name).exists() {
+        let cache = config.paths().caches(&plan.project, &self.run.user).join(name);
+        if !cache.exists() {
             return Ok(Some(format!("The cache {label} is empty.")));
         }
-        let Err(error) = self.in_jail("cache", jail::for_cache(&config, plan, name)).await else {
+        let Err(error) =
+            self.in_jail("cache", Some(jail::for_copy(&config, plan, &cache, &copy))).await
+        else {
             return Ok(None);
         };
         start_afresh(copy).await.context("cache")?;
@@ -249,27 +225,12 @@ impl Preparing<'_> {
             tx.known(id)
         });
         self.run = begin.await;
-        let (spec, gateway) =
-            execute::set_up(runner, &self.run, plan, command, plan.terms.step_wall.0).await?;
-        let witness = Witness::new(&runner.janitor);
-        let watching = runner.janitor.watches.begin(plan, command, true);
-        let outcome = execute::past_the_bridge(command, gateway.during(self.follow(spec)).await?);
-        drop(watching);
-        let is_excused = blame::judges_a_commit(&self.run) && witness.blames_the_disk(&outcome);
-        let Outcome { end, stdout, stderr } = outcome;
         let program = &command.arguments[0];
-        let error = match self.judge(end) {
-            Ok(None) => return Ok(()),
-            Ok(Some(end)) => anyhow!(end.why(index, program)),
-            Err(error) => error.context(format!("{} ({program})", command.field())),
-        };
-        let logs = [(Stream::Stdout, stdout), (Stream::Stderr, stderr)].into_iter();
-        let mut logs = logs.filter(|(_, kept)| *kept != Kept::default());
-        let post = move |tx: &mut Tx<'_>, id: &RunId| {
-            logs.try_for_each(|(stream, kept)| tx.say_for(id, Say::Logs(None, stream, kept)))
-        };
-        runner.store.retry(&self.run.id, post).await;
-        Err(if is_excused { error.context(DiskFull) } else { error })
+        let ran = self.run_command(plan, command).await;
+        match ran.with_context(|| format!("{} ({program})", command.field()))? {
+            Some(failure) => Err(failure.excuse(anyhow!(failure.end.why(index, program)))),
+            None => Ok(()),
+        }
     }
 
     /// The `clone` and `password` steps. Returns what the `checkout` step's name resolves to.
@@ -314,46 +275,6 @@ impl Preparing<'_> {
             Ok(Some(repository::resolve(&db, &of)?.context("checkout")?))
         })
         .await
-    }
-
-    /// Does a step in a jail of the node's choosing. From here on the workspace is hostile.
-    async fn in_jail(&mut self, step: &str, wanted: Option<Wanted>) -> Result<()> {
-        let (Some(wanted), config) = (wanted, self.runner.config.get()) else { return Ok(()) };
-        let target = Target::Jail(config.jailer.to_path_buf(), wanted.into());
-        let password = Account::of_run(&self.runner.secret, &self.run)
-            .map(|it| it.password.expose_secret().to_owned());
-        let time = self.run.terms(&config).step_wall.0;
-        let witness = Witness::new(&self.runner.janitor);
-        let outcome = self.follow(Spec::helper(target, time, Vec::from_iter(password))).await?;
-        let words = outcome.last_words();
-        if witness.blames_the_disk(&outcome) {
-            return Err(anyhow!("{step}: {words}").context(DiskFull));
-        }
-        match self.judge(outcome.end).context(step.to_owned())? {
-            None => Ok(()),
-            Some(StepEnd::Exited(_)) if !words.is_empty() => bail!("{step}: {words}"),
-            Some(end) => bail!("{step}: {end}"),
-        }
-    }
-
-    async fn follow(&mut self, spec: Spec) -> Result<Outcome> {
-        let (directory, stop) = (
-            self.runner.config.get().paths().step(&self.run.id),
-            self.interrupt.wait_for(|stop| *stop),
-        );
-        Keeper::once(&directory, spec, String::new(), stop).await
-    }
-
-    /// How a step has failed, if it has. An error is a fault of the node's.
-    fn judge(&self, end: End) -> Result<Option<StepEnd>> {
-        Ok(Some(match end {
-            End::Exited(Exit::Code(0)) => return Ok(None),
-            End::Exited(exit) => StepEnd::Exited(exit),
-            End::TimedOut => StepEnd::TimedOut(self.run.terms(&self.runner.config.get()).step_wall),
-            End::Limit(limit) => StepEnd::Limit(limit),
-            End::Failed(why) => bail!(why),
-            End::Lost(_) => bail!(Passing("the node's jailer went down")),
-        }))
     }
 }
 

@@ -3,6 +3,7 @@
 mod ci;
 mod context;
 mod host;
+mod images;
 mod jailer;
 mod links;
 mod policy;
@@ -112,6 +113,7 @@ impl Doctor<'_> {
                 false
             }
         };
+        self.check_images(trial.filter(|_| jails && has_release)).await;
         for (name, project) in &self.config.project {
             let reached = self.check_server(name, project).await;
             match (trial, fossil) {

@@ -31,7 +31,7 @@ const COMPILE: &str = "command -v cc >/dev/null || { echo none; exit; }; cd /tmp
 pub struct Trial<'a> {
     doctor: &'a Doctor<'a>,
     /// No `process.user` starts with a dot.
-    directory: PathBuf,
+    pub directory: PathBuf,
     made_work: bool,
     /// Doctors take turns, so each can clear up after one that was killed.
     _lock: File,

@@ -1,0 +1,8 @@
+//! A run whose jails have an image as their root.
+
+mod accounts;
+mod root;
+pub mod setup;
+
+pub use self::accounts::{User, default_user, files_for};
+pub use self::root::{BIN, LIBRARIES, LOADER, Root, SOCKETS, environment, tools_tree};

@@ -1,0 +1,320 @@
+//! The images on the node's disk, and deleting those that are least recently used.
+//!
+//! Each is a directory `KEY.MILLIS` that holds `root/` and `image.json`. It gets that name only when it
+//! is whole and on the disk, and loses it before any of it is deleted. So no crash leaves half of one.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Result, ensure};
+use ocx_core::config::Config;
+use ocx_core::image::Root;
+use ocx_core::image::setup::Recipe;
+use ocx_fossil::artifact::hash_of;
+use ocx_protocol::image::{Reference, is_digest};
+use ocx_protocol::unpacker::About;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::tools;
+use crate::config::Current;
+use crate::store::Handle;
+use crate::tasks::blocking;
+use crate::tree::{self, Usage};
+
+/// Describes an image. Its date is that of the image's last use.
+const DESCRIPTION: &str = "image.json";
+/// Has a file for each tag, which holds its digest and is dated at its last lookup.
+const TAGS: &str = ".tags";
+/// An image on its way out.
+const DOOMED: &str = ".old";
+
+/// An image will never serve, however often it is tried. Whoever named it is at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadImage(pub String);
+
+/// One image. Later releases read this, so a field is only ever added, with a default.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stored {
+    /// The name of its directory.
+    #[serde(skip)]
+    pub directory: String,
+    /// The name that it was first asked for by.
+    pub name: String,
+    /// The digest of the registry's image.
+    pub digest: String,
+    /// What has been done to that.
+    pub recipe: Option<Recipe>,
+    /// When it was made, in Unix milliseconds.
+    pub made: i64,
+    pub bytes: u64,
+    pub files: u64,
+    pub about: About,
+}
+
+/// A line of `ocx-node images`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listed {
+    pub name: String,
+    pub digest: String,
+    /// `stored`, `downloading` or `unpacking`.
+    pub state: String,
+    /// What it takes on the disk so far.
+    pub bytes: u64,
+    pub in_use: bool,
+    /// In Unix milliseconds.
+    pub last_used: Option<i64>,
+    pub recipe: Option<Recipe>,
+}
+
+/// The node's images.
+#[derive(Debug)]
+pub struct Images {
+    config: Current,
+    store: Handle,
+    locks: RefCell<HashMap<String, Weak<Mutex<()>>>>,
+    /// The pulls that are under way, by their keys.
+    pub(super) pulls: RefCell<BTreeMap<String, Listed>>,
+    /// Whether they may take more than `max_size`.
+    may_be_over: Cell<bool>,
+}
+
+/// While this is held, nobody else looks for, makes or deletes the image of its key. After that, only
+/// a live run's record keeps an image from being deleted.
+#[derive(Debug)]
+pub struct Lock {
+    pub key: String,
+    _guard: OwnedMutexGuard<()>,
+}
+
+/// The repository counts too: whoever may have one must not get another's image by its digest.
+fn key(image: &Reference, recipe: Option<&Recipe>) -> String {
+    format!(
+        "{:.32}",
+        hash_of(serde_json::json!([image.to_string(), recipe]).to_string().as_bytes())
+    )
+}
+
+impl Stored {
+    pub fn usage(&self) -> Usage {
+        Usage { bytes: self.bytes, files: self.files }
+    }
+
+    pub fn age(&self) -> Duration {
+        Duration::from_millis((crate::clock::date() - self.made).unsigned_abs())
+    }
+
+    fn key(&self) -> &str {
+        self.directory.split('.').next().unwrap_or_default()
+    }
+
+    fn read(images: &Path, directory: String) -> Option<(SystemTime, Self)> {
+        let file = images.join(&directory).join(DESCRIPTION);
+        let stored: Self = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
+        Some((file.metadata().ok()?.modified().ok()?, Self { directory, ..stored }))
+    }
+}
+
+impl Images {
+    pub fn new(config: Current, store: Handle) -> Self {
+        let (locks, pulls) = Default::default();
+        Self { config, store, locks, pulls, may_be_over: true.into() }
+    }
+
+    fn mutex(&self, key: &str) -> Arc<Mutex<()>> {
+        let mut locks = self.locks.borrow_mut();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let mutex = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(key.to_owned(), Arc::downgrade(&mutex));
+        mutex
+    }
+
+    /// Waits for whoever is looking this tag up, or making this image.
+    pub async fn lock(&self, image: &Reference, recipe: Option<&Recipe>) -> Lock {
+        let key = key(image, recipe);
+        Lock { _guard: self.mutex(&key).lock_owned().await, key }
+    }
+
+    /// The newest image of this key, which counts as used now.
+    pub fn find(&self, lock: &Lock) -> Option<Stored> {
+        let images = self.config.get().paths().images();
+        let newest = names(&images).filter(|name| name.starts_with(&lock.key)).max()?;
+        let (_, stored) = Stored::read(&images, newest)?;
+        // Only the order of deleting depends on it.
+        let _ = touch(&images.join(&stored.directory).join(DESCRIPTION));
+        Some(stored)
+    }
+
+    /// Stores `made`, a directory that holds a sealed `root`, unless that is too large.
+    pub async fn add(&self, lock: &Lock, made: PathBuf, stored: Stored) -> Result<Stored> {
+        let (config, now) = (self.config.get(), crate::clock::date());
+        let directory = format!("{}.{now:015}", lock.key);
+        let added = blocking(move || {
+            let usage @ Usage { bytes, files } = tree::usage(&made);
+            let max = config.images.max_size;
+            ensure!(
+                bytes <= max.0,
+                BadImage(format!(
+                    "it takes {bytes} bytes, and the node's images.max_size is {max}"
+                ))
+            );
+            let stored = Stored { directory, made: now, bytes, files, ..stored };
+            fs::write(made.join(DESCRIPTION), serde_json::to_vec(&stored)?)?;
+            // After a power cut, an image of empty files would break every later job.
+            tree::flush(&made, usage)?;
+            tree::make_private(&config.paths().images())?;
+            fs::rename(&made, config.paths().images().join(&stored.directory))?;
+            Ok(stored)
+        });
+        let added = added.await;
+        self.may_be_over.set(true);
+        added
+    }
+
+    /// The digest that a tag had at its last lookup, and how long ago that was.
+    pub fn tag(&self, lock: &Lock) -> Option<(String, Duration)> {
+        let file = self.config.get().paths().images().join(TAGS).join(&lock.key);
+        let digest = fs::read_to_string(&file).ok().filter(|text| is_digest(text))?;
+        Some((digest, file.metadata().ok()?.modified().ok()?.elapsed().unwrap_or(Duration::MAX)))
+    }
+
+    /// Notes what a tag means until its next lookup.
+    pub fn set_tag(&self, lock: &Lock, digest: &str) -> io::Result<()> {
+        let tags = self.config.get().paths().images().join(TAGS);
+        tree::make_private(&tags)?;
+        let new = tags.join(".new");
+        fs::write(&new, digest)?;
+        fs::rename(new, tags.join(&lock.key))
+    }
+
+    /// All images, the least recently used first.
+    async fn all(&self) -> Result<Vec<(SystemTime, Stored)>> {
+        let images = self.config.get().paths().images();
+        blocking(move || {
+            // One whose description is damaged is never found, and the first to go.
+            let read = |directory: String| {
+                let damaged =
+                    || (UNIX_EPOCH, Stored { directory: directory.clone(), ..Stored::default() });
+                Stored::read(&images, directory.clone()).unwrap_or_else(damaged)
+            };
+            let mut all = Vec::from_iter(names(&images).map(read));
+            all.sort_by_key(|(used, _)| *used);
+            Ok(all)
+        })
+        .await
+    }
+
+    async fn in_use(&self) -> Result<Vec<Root>> {
+        let live = self.store.transact(|tx| tx.live()).await?;
+        Ok(live.into_iter().filter_map(|run| run.image).collect())
+    }
+
+    /// The pulls that are under way, and then the images, the last used first.
+    pub async fn list(&self) -> Result<Vec<Listed>> {
+        let (all, in_use) = (self.all().await?, self.in_use().await?);
+        let stored = all.into_iter().rev().map(|(used, it)| Listed {
+            in_use: in_use.iter().any(|root| root.stored == it.directory),
+            last_used: jiff::Timestamp::try_from(used).ok().map(jiff::Timestamp::as_millisecond),
+            ..it.into()
+        });
+        Ok(self.pulls.borrow().values().cloned().chain(stored).collect())
+    }
+
+    /// Has the next [`Self::trim`] look, since a run has ended or the cap has changed.
+    pub fn look_again(&self) {
+        self.may_be_over.set(true);
+    }
+
+    /// Deletes images until they fit in `max_size`, or the rest are in use.
+    pub async fn trim(&self) -> Result<()> {
+        if self.may_be_over.replace(false) {
+            self.evict(Some(self.config.get().images.max_size.0), usize::MAX).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes up to `most` images that are not in use, least recently used first. Once all fit in
+    /// `room` bytes, only those go that have been rebuilt or are damaged. Returns what it has deleted.
+    pub async fn evict(&self, room: Option<u64>, most: usize) -> Result<Vec<Listed>> {
+        let config = self.config.get();
+        if !config.paths().images().exists() {
+            return Ok(Vec::new());
+        }
+        let _alone = self.mutex(DOOMED).lock_owned().await;
+        let doomed = config.paths().images().join(DOOMED);
+        let remove = async || {
+            let doomed = doomed.clone();
+            blocking(move || Ok(tree::remove(&doomed)?)).await
+        };
+        remove().await?;
+        let (all, mut evicted, mut kept) = (self.all().await?, Vec::new(), Vec::new());
+        let mut total: u64 = all.iter().map(|(_, it)| it.bytes).sum();
+        let mut newest: HashMap<String, i64> = HashMap::new();
+        for (_, stored) in &all {
+            let made = newest.entry(stored.key().to_owned()).or_insert(1);
+            *made = stored.made.max(*made);
+        }
+        for (_, stored) in all {
+            let is_useless = stored.made < newest[stored.key()];
+            let is_wanted =
+                evicted.len() < most && (is_useless || room.is_none_or(|room| total > room));
+            let lock = self.mutex(stored.key()).try_lock_owned().ok().filter(|_| is_wanted);
+            if lock.is_none() || self.in_use().await?.iter().any(|it| it.stored == stored.directory)
+            {
+                kept.push(stored.digest);
+                continue;
+            }
+            fs::rename(config.paths().images().join(&stored.directory), &doomed)?;
+            drop(lock);
+            remove().await?;
+            tracing::info!(image = stored.name, digest = stored.digest, "deleted an image");
+            total -= stored.bytes;
+            evicted.push(Listed::from(stored));
+        }
+        if !evicted.is_empty() {
+            let in_use = self.in_use().await?;
+            let gone = evicted.iter().map(|it| it.digest.clone()).filter(|it| !kept.contains(it));
+            let gone = Vec::from_iter(gone);
+            blocking(move || forget(&config, &gone, &in_use)).await?;
+        }
+        Ok(evicted)
+    }
+}
+
+/// Deletes the tags that meant the digests which are `gone`, and old copies of `ocx2`.
+fn forget(config: &Config, gone: &[String], in_use: &[Root]) -> Result<()> {
+    let tags = config.paths().images().join(TAGS);
+    for tag in names(&tags).map(|name| tags.join(name)) {
+        if fs::read_to_string(&tag).is_ok_and(|digest| gone.contains(&digest)) {
+            fs::remove_file(tag)?;
+        }
+    }
+    let (copies, current) = (config.paths().image_tools(), tools::name(config).unwrap_or_default());
+    let mut old =
+        names(&copies).filter(|it| *it != current && in_use.iter().all(|root| root.tools != *it));
+    Ok(old.try_for_each(|name| tree::remove(&copies.join(name)))?)
+}
+
+impl From<Stored> for Listed {
+    fn from(Stored { name, digest, recipe, bytes, .. }: Stored) -> Self {
+        Self { name, digest, recipe, bytes, state: "stored".into(), ..Self::default() }
+    }
+}
+
+/// The names in one of the node's own directories, but for those that start with a dot.
+fn names(directory: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|it| it.file_name().into_string().ok()).filter(|it| !it.starts_with('.'))
+}
+
+fn touch(file: &Path) -> io::Result<()> {
+    File::open(file)?.set_modified(SystemTime::now())
+}

@@ -1,0 +1,228 @@
+//! Getting a run its image: from the node's disk if it is there, and else from its registry and its
+//! `packages` and `setup`. All of it can be done again after a crash.
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::FutureExt;
+use ocx_core::command::Command;
+use ocx_core::image::setup::Recipe;
+use ocx_core::image::{self, Root};
+use ocx_core::jail::{self, Credentials};
+use ocx_core::machine::Say;
+use ocx_core::plan::Plan;
+use ocx_protocol::image::{Reference, Version};
+
+use super::job::OwnFault;
+use super::preparing::Preparing;
+use crate::images::pull::{self, Pull, Unavailable};
+use crate::images::{Stored, grafts, tools};
+use crate::tasks::blocking;
+
+/// The image that a run has got.
+#[derive(Debug)]
+pub struct Got {
+    /// Its repository and digest.
+    pub pinned: String,
+    /// What to say of it.
+    pub notes: Vec<String>,
+}
+
+/// One run's way to its image.
+struct Getting<'a, 'r> {
+    preparing: &'a mut Preparing<'r>,
+    plan: &'a Plan,
+    pull: Pull<'a>,
+    name: Reference,
+    recipe: Option<Recipe>,
+    notes: Vec<String>,
+    /// Whether the thread knows that this takes a while.
+    has_told: bool,
+}
+
+/// Puts the image of `plan`, if it has one, in the run's record.
+pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Got>> {
+    let Some(written) = plan.run.image() else { return Ok(None) };
+    let (config, janitor) = (preparing.runner.config.get(), &preparing.runner.janitor);
+    // The need is only a guess, so a lack is left to show itself.
+    let make_room = |need| janitor.make_room(&plan.id, need).map(drop).boxed_local();
+    let pull = Pull {
+        images: &janitor.images,
+        config: &config,
+        label: plan.id.to_string(),
+        scratch: config.paths().copies(&plan.id).join(".image"),
+        keeper: config.paths().step(&plan.id),
+        log: Some(config.paths().log(&plan.id)),
+        time: plan.terms.step_wall.0,
+        stop: preparing.interrupt.clone(),
+        make_room: &make_room,
+    };
+    let (name, recipe) = (written.parse()?, Recipe::of(plan));
+    let mut getting =
+        Getting { preparing, plan, pull, name, recipe, notes: Vec::new(), has_told: false };
+    let stored = getting.by_name().await.with_context(|| format!("image {written}"))?;
+    if plan.is_job {
+        let user = image::default_user(&stored.about, "");
+        user.map_err(|why| OwnFault(format!("image {written}: {why}")))?;
+    }
+    getting.notes.insert(0, format!("The image {written} is {}.", stored.digest));
+    Ok(Some(Got { pinned: getting.name.at(&stored.digest).to_string(), notes: getting.notes }))
+}
+
+/// Gives the run's jails the places that they mount on and that its image lacks.
+pub async fn graft(preparing: &mut Preparing<'_>, plan: &mut Plan) -> Result<()> {
+    let Some(root) = preparing.run.image.clone() else { return Ok(()) };
+    plan.image = Some(root.clone());
+    let (config, none) = (preparing.runner.config.get(), Credentials::default());
+    let jail = |it| jail::for_command(&config, plan, &it, &none, Default::default());
+    let jails = Vec::from_iter(Command::all(&plan.run).filter_map(jail).map(|it| it.jail));
+    let (tree, own) =
+        (config.paths().image_root(&root.stored), config.paths().copies(&plan.id).join(".grafts"));
+    let grafts = blocking(move || grafts::make(&tree, &jails, &own)).await.context("image")?;
+    if !grafts.is_empty() {
+        let root = plan.image.insert(Root { grafts, ..root }).clone();
+        preparing.amend(move |run| run.image = Some(root)).await;
+    }
+    Ok(())
+}
+
+impl Getting<'_, '_> {
+    async fn by_name(&mut self) -> Result<Stored> {
+        if let Version::Digest(digest) = self.name.version().clone() {
+            return self.by_digest(&digest).await;
+        }
+        let images = self.pull.images;
+        let tag = self.wait(images.lock(&self.name, None)).await?;
+        let last = images.tag(&tag);
+        if let Some((digest, _)) =
+            last.as_ref().filter(|it| it.1 < self.pull.config.images.refresh.0)
+        {
+            drop(tag);
+            return self.by_digest(digest).await;
+        }
+        // Others wait for the answer, and for the pull that shows whether it can be used.
+        let last = last.map(|(digest, _)| digest);
+        let looked_up = async {
+            let digest = self.pull.look_up(&self.name, last.is_some()).await?;
+            if Some(&digest) != last.as_ref() {
+                self.pulled(&digest).await?;
+            }
+            anyhow::Ok(digest)
+        };
+        let digest = match (looked_up.await, last) {
+            (Err(error), Some(last)) if error.is::<Unavailable>() => {
+                tracing::warn!(image = %self.name, "the last one stays in use: {error:#}");
+                self.notes.push(format!(
+                    "It is the last that the node has of that tag, since it {error:#}"
+                ));
+                last
+            }
+            (looked_up, _) => looked_up?,
+        };
+        images.set_tag(&tag, &digest)?;
+        drop(tag);
+        self.by_digest(&digest).await
+    }
+
+    async fn by_digest(&mut self, digest: &str) -> Result<Stored> {
+        let Some(recipe) = self.recipe.clone() else { return self.pulled(digest).await };
+        let images = self.pull.images;
+        let lock = self.wait(images.lock(&self.name.at(digest), Some(&recipe))).await?;
+        let rebuild = self.pull.config.images.rebuild.0;
+        if let Some(stored) = images.find(&lock).filter(|stored| stored.age() < rebuild) {
+            return self.hold(stored).await;
+        }
+        let base = self.pulled(digest).await?;
+        let built = async {
+            let (made, stored) = self.build(base, recipe).await?;
+            images.add(&lock, made, stored).await
+        };
+        let built = built.await;
+        self.pull.end().await?;
+        self.hold(built?).await
+    }
+
+    /// The registry's own image.
+    async fn pulled(&mut self, digest: &str) -> Result<Stored> {
+        let lock = self.wait(self.pull.images.lock(&self.name.at(digest), None)).await?;
+        if let Some(stored) = self.pull.images.find(&lock) {
+            return self.hold(stored).await;
+        }
+        self.tell_of_delay().await;
+        let stored = self.pull.fetch(&lock, &self.name, digest).await?;
+        self.note_removals(&stored);
+        self.hold(stored).await
+    }
+
+    /// Changes a copy of `base`. Returns the directory to store.
+    async fn build(
+        &mut self,
+        base: Stored,
+        recipe: Recipe,
+    ) -> Result<(std::path::PathBuf, Stored)> {
+        self.tell_of_delay().await;
+        let (config, plan, made) = (self.pull.config, self.plan, self.pull.begin().await?);
+        let (from, copy) = (config.paths().image_root(&base.directory), pull::root(&made));
+        let claim = self.preparing.make_room(base.usage()).await?;
+        for wanted in
+            [jail::for_copy(config, plan, &from, &copy), jail::for_unlocking(config, plan, &copy)]
+        {
+            self.preparing.in_jail("copying it", Some(wanted)).await?;
+        }
+        drop(claim);
+        let user = plan.user(config).context("its user is no longer configured")?;
+        let of_run = Plan { image: self.preparing.run.image.clone(), ..plan.clone() };
+        let setup = recipe.plan(&of_run, user, &copy);
+        for (key, command) in recipe.keys().zip(Command::steps(&setup.run)) {
+            self.pull.tell(&format!("Running its {key}, once for all runs that have the same."));
+            let Some(failure) = self.preparing.run_command(&setup, &command).await? else {
+                continue;
+            };
+            let why = format!("{key}: {}", failure.end);
+            if *self.preparing.interrupt.borrow() || failure.is_excused {
+                return Err(failure.excuse(anyhow!(why)));
+            }
+            bail!(OwnFault(why));
+        }
+        let sealed = self.pull.seal(&made).await?;
+        let about =
+            ocx_protocol::unpacker::About { env: base.about.env, user: base.about.user, ..sealed };
+        let stored = Stored { recipe: Some(recipe), about, ..base };
+        self.note_removals(&stored);
+        Ok((made, stored))
+    }
+
+    /// Makes `stored` the run's image, so that it is not deleted.
+    async fn hold(&mut self, stored: Stored) -> Result<Stored> {
+        let (tools, about) = (tools::provide(self.pull.config).await?, stored.about.clone());
+        let root =
+            Some(Root { stored: stored.directory.clone(), tools, about, grafts: Vec::new() });
+        if self.preparing.run.image != root {
+            self.preparing.amend(move |run| run.image = root).await;
+        }
+        Ok(stored)
+    }
+
+    async fn wait<T>(&self, other_run: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            done = other_run => Ok(done),
+            () = self.pull.stopped() => bail!("it was stopped"),
+        }
+    }
+
+    async fn tell_of_delay(&mut self) {
+        if !std::mem::replace(&mut self.has_told, true) {
+            let note =
+                Say::Note(format!("the node is making the image {} ready for it.", self.name));
+            self.preparing.runner.store.retry(&self.plan.id, |tx, id| tx.say_for(id, note)).await;
+        }
+    }
+
+    fn note_removals(&mut self, Stored { about, .. }: &Stored) {
+        let (special, setuid) = (about.special_files, about.setuid_files);
+        if special + setuid > 0 {
+            self.notes.push(format!(
+                "Jails have no use for devices, pipes or setuid bits: {special} such files were left \
+                 out of the image, and {setuid} lost those bits."
+            ));
+        }
+    }
+}
