@@ -114,7 +114,7 @@ impl FromStr for Reference {
             "has a capital letter in its name; write that in lower case"
         } else if !is_registry(&registry) || path.len() > 255 || !path.split('/').all(is_component)
         {
-            "is not an image's name; write one such as \"debian:12\" or \"ghcr.io/team/tools:v2\""
+            "is not an image's name; write one such as \"debian:12\" or \"images.example.org/team/tools:v2\""
         } else if !tag.is_none_or(is_tag) {
             "has no proper tag after its \":\"; use up to 128 letters, digits and \"._-\""
         } else if !digest.is_none_or(is_digest) {

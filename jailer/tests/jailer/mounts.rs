@@ -199,3 +199,43 @@ fn no_mount_reaches_the_host_even_where_its_mounts_are_shared() {
     assert_eq!(running.line(), "0");
     assert_eq!(fs::read_to_string(&table).unwrap(), before);
 }
+
+/// A jail whose root is `@/work/image`, which has a place for each of the usual mounts.
+fn in_an_image(lab: &Lab, writable: bool, script: &str) -> Jail {
+    let mut jail = lab.jail(script);
+    jail.trees.push(lab.tree("@/work/image", "/", writable));
+    jail
+}
+
+#[test]
+fn a_tree_can_be_the_root_and_is_writable_only_if_asked() {
+    let lab = Lab::new("");
+    lab.directory("@/work/image", NODE, 0o755);
+    lab.file("@/work/image/mark", "image\n", NODE, 0o600);
+    lab.fails(&in_an_image(&lab, false, ""), "lies in a read-only mount");
+    let script = "cat /mark; probe write=/mark write=/new write=in-workspace";
+    assert_eq!(lab.output(&in_an_image(&lab, true, script)), "image\nok ok ok\n");
+    assert_eq!(fs::metadata(lab.path("@/work/image/new")).unwrap().uid(), NODE);
+    lab.file("@/work/image/mark", "image\n", NODE, 0o600);
+    assert_eq!(lab.output(&in_an_image(&lab, false, script)), "image\nEROFS EROFS ok\n");
+}
+
+#[test]
+fn no_link_in_a_root_is_followed_and_only_one_tree_is_the_root() {
+    let lab = Lab::new("");
+    for directory in ["@/work/image", "@/work/other"] {
+        lab.directory(directory, NODE, 0o755);
+    }
+    for name in ["proc", "usr", "sys"] {
+        let link = format!("@/work/image/{name}");
+        let _ = fs::remove_dir_all(lab.path(&link));
+        lab.link(&link, "@/work/other", NODE);
+        lab.fails(&in_an_image(&lab, true, ""), "a symbolic link is in the way");
+        fs::remove_file(lab.path(&link)).unwrap();
+    }
+    assert_eq!(fs::read_dir(lab.path("@/work/other")).unwrap().count(), 0);
+    let mut jail = in_an_image(&lab, true, "echo ran");
+    assert_eq!(lab.output(&jail), "ran\n");
+    jail.trees.push(lab.tree("@/work/other", "/", true));
+    lab.refuses(&jail, "trees[2]", "choose another place");
+}

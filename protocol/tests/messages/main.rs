@@ -3,6 +3,7 @@
 mod commands;
 mod examples;
 mod fences;
+mod images;
 mod orders;
 mod patterns;
 mod pipelines;

@@ -35,7 +35,9 @@ fn the_examples_the_manuals_files_and_our_own_are_valid() {
         fs::read_dir(top.join("examples/pipelines")).unwrap().map(|it| it.unwrap().path());
     let paths = examples.chain([top.join("ocx.toml")]);
     let mut texts = Vec::from_iter(paths.map(|path| fs::read_to_string(path).unwrap()));
-    let manual = fs::read_to_string(top.join("docs/pipelines.md")).unwrap();
+    let manual = ["docs/pipelines.md", "docs/images.md"]
+        .map(|page| fs::read_to_string(top.join(page)).unwrap())
+        .concat();
     let blocks = manual.split("```toml\n").skip(1).map(|it| it.split("```").next().unwrap());
     texts.extend(blocks.filter(|block| block.contains("[job.")).map(String::from));
     assert!(texts.len() >= 12);
@@ -271,4 +273,31 @@ fn a_file_is_read_up_to_each_limit_and_refused_past_it() {
     assert_mistake(&steps(65), "2: job.a.run: ", "the most is 64");
 
     assert_mistake(&file(&format!("env = {}", "[".repeat(60_000))), "3: ", "is not TOML");
+}
+
+#[test]
+fn a_job_has_its_matrixs_image_or_its_own_or_the_default() {
+    let text = "[defaults]\nimage = 'debian:12'\npackages = 'make, gcc'\nsetup = ['a', 'b']\nrun = 'x'\n\
+        [job.a]\n[job.b]\nmatrix.image = ['alpine', 'fedora']\npackages = ['g++ tcl']\n\
+        [job.c]\nimage = ''\npackages = []\nsetup = ''";
+    let told = |job: &Job| format!("{:?} {:?} {:?}", job.image, job.packages, job.setup);
+    assert_eq!(
+        Vec::from_iter(jobs(text).iter().map(told)),
+        [
+            r#"Some("debian:12") ["make", "gcc"] Some("a\nb")"#,
+            r#"Some("alpine") ["g++", "tcl"] Some("a\nb")"#,
+            r#"Some("fedora") ["g++", "tcl"] Some("a\nb")"#,
+            "None [] None",
+        ]
+    );
+    for (lines, words) in [
+        ("packages = 'make'", "the job has none"),
+        ("setup = 'true'", "the job has none"),
+        ("image = ['a', 'b']", "matrix.image"),
+        ("matrix.image = ['a', 'B']", "lower case"),
+        ("packages = '-y make'\nimage = 'a'", "not a package"),
+        ("container = 'a'", "called \"image\""),
+    ] {
+        assert_mistake(&file(lines), "3", words);
+    }
 }

@@ -58,7 +58,7 @@ pub(super) fn check(registries: &BTreeMap<String, RegistryConfig>) -> Result<()>
         ensure!(
             image::is_registry(host),
             "registry.{host:?}: is not a host; write it as in an image's name, such as \
-             [registry.\"ghcr.io\"] or [registry.\"registry.example.org:5000\"]"
+             [registry.\"registry.example.org:5000\"]"
         );
         let usual = image::registry_named(host);
         ensure!(*host == usual, "registry.{host:?}: write it as [registry.{usual:?}]");
@@ -115,7 +115,8 @@ impl TryFrom<String> for ImageGlob {
             (None | Some("*"), None) => "*".into(),
             (Some(tag), None) => format!(":{tag}"),
         };
-        let wrong = || format!("{text:?} is not like \"debian:*\" or \"ghcr.io/team/*\"");
+        let wrong =
+            || format!("{text:?} is not like \"debian:*\" or \"images.example.org/team/*\"");
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "*./:@_-".contains(c);
         if !text.chars().all(is_plain) || path.split('/').any(str::is_empty) || tag == Some("") {
             return Err(wrong());
@@ -140,18 +141,24 @@ mod tests {
             ("debian:12*", &["debian:12-slim"], &["debian:11", &pinned, &both]),
             (&pinned, &[&both], &["debian:12"]),
             ("deb*", &["debian"], &["debby/x", "deb.example/x"]),
-            ("ghcr.io/team/*", &["GHCR.io/team/a/b:1"], &["ghcr.io/teams/a", "ghcr.io.x/team/a"]),
+            (
+                "images.example.org/team/*",
+                &["IMAGES.example.org/team/a/b:1"],
+                &["images.example.org/teams/a", "images.example.org.x/team/a"],
+            ),
             ("*.example.org/*", &["a.example.org/b"], &["evil.test/a.example.org/b"]),
-            ("docker.io/*", &["debian", "team/a"], &["ghcr.io/a"]),
+            ("docker.io/*", &["debian", "team/a"], &["images.example.org/a"]),
             ("docker.io/library/*", &["debian"], &["team/a"]),
             ("localhost:5000/*", &["localhost:5000/a"], &["localhost:5001/a", "localhost/a"]),
-            ("*", &["debian", "ghcr.io/a/b", &pinned], &[]),
+            ("*", &["debian", "images.example.org/a/b", &pinned], &[]),
         ] {
             let glob = ImageGlob::try_from(glob.to_owned()).unwrap();
             let covers = |name: &&str| glob.covers(&name.parse().unwrap());
             assert!(covered.iter().all(covers) && !not.iter().any(covers), "{}", glob.text);
         }
-        for wrong in ["", "debian:", "https://ghcr.io/*", "debian, alpine", "ghcr.io/"] {
+        for wrong in
+            ["", "debian:", "https://images.example.org/*", "debian, alpine", "images.example.org/"]
+        {
             assert!(ImageGlob::try_from(wrong.to_owned()).is_err(), "{wrong}");
         }
     }
