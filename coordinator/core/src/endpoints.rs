@@ -14,6 +14,8 @@ use ocx_protocol::bridge::Endpoint;
 
 /// The socket that `ocx2 post` talks to.
 pub const POST_SOCKET: &str = "socket";
+/// The socket through which a run with `push_branches` syncs.
+pub const SYNC_SOCKET: &str = "sync";
 /// The socket of the proxy.
 pub const PROXY_SOCKET: &str = "proxy";
 /// The proxy's port on a private loopback; the services' follow. Linux gives out none this high.
@@ -40,9 +42,10 @@ pub fn services(command: &Command) -> impl Iterator<Item = ServiceEndpoint> {
     })
 }
 
-/// The project's server, if the run has a login there.
+/// The project's server, if the run holds a password for it.
 pub fn own_server(config: &Config, plan: &Plan) -> Option<Host> {
-    let (name, port) = config.project.get(&plan.project).filter(|_| plan.has_login())?.url.host();
+    let (name, port) =
+        config.project.get(&plan.project).filter(|_| plan.has_password())?.url.host();
     Some(Host::new(&name, port))
 }
 
@@ -50,7 +53,7 @@ pub fn own_server(config: &Config, plan: &Plan) -> Option<Host> {
 /// Fossil cannot itself reach an `https` address with a port: it takes the port for part of the name.
 pub fn proxy_adds_tls(config: &Config, plan: &Plan) -> bool {
     let url = config.project.get(&plan.project).map(|project| &project.url);
-    plan.has_login() && url.is_some_and(|url| url.is_https() && url.host().1 != 443)
+    plan.has_password() && url.is_some_and(|url| url.is_https() && url.host().1 != 443)
 }
 
 /// Whether `command` needs the clone's remote in that plain form; `None` if it has no network to use it.

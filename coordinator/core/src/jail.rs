@@ -54,8 +54,7 @@ pub struct Credentials {
 
 /// The arguments that start a command.
 pub fn arguments(config: &Config, plan: &Plan, command: &Command) -> Vec<String> {
-    let release = plan.image.as_ref().map_or(config.release.as_str(), |_| image::BIN);
-    let bridge = [Path::new(release).join("ocx2").display().to_string(), "bridge".to_owned()];
+    let bridge = [ocx2_in(config, plan), "bridge".to_owned()];
     bridge.into_iter().filter(|_| command.is_bridged()).chain(command.arguments.clone()).collect()
 }
 
@@ -88,7 +87,14 @@ pub fn environment(
     env
 }
 
-fn sockets_in(plan: &Plan) -> &'static str {
+/// Where the run's jails see `ocx2`.
+pub fn ocx2_in(config: &Config, plan: &Plan) -> String {
+    let release = plan.image.as_ref().map_or(config.release.as_str(), |_| image::BIN);
+    Path::new(release).join("ocx2").display().to_string()
+}
+
+/// Where they see its sockets.
+pub fn sockets_in(plan: &Plan) -> &'static str {
     if plan.image.is_some() { image::SOCKETS } else { SOCKETS }
 }
 
@@ -126,7 +132,8 @@ pub fn for_command(
         let source = config.paths().copies(&plan.id).join(name).display().to_string();
         trees.push(Tree { source, at: at.to_owned(), writable: true });
     }
-    if command.posts || command.is_bridged() {
+    let needs_ocx2 = command.is_bridged() || plan.syncs_through_node();
+    if command.posts || needs_ocx2 {
         let source = config.paths().sockets(&plan.id).display().to_string();
         trees.push(Tree { source, at: sockets_in(plan).into(), writable: false });
     }
@@ -141,7 +148,7 @@ pub fn for_command(
     files.extend(accounts(plan, &user).into_iter().filter(|file| !supplied(&file.at)));
     endpoints::tunnels(config, plan, command).name_in(&mut files);
     let always = config.always_read_only.iter().map(|path| path.as_str());
-    let always = always.chain(command.is_bridged().then_some(config.release.as_str()));
+    let always = always.chain(needs_ocx2.then_some(config.release.as_str()));
     let always = always.filter(|path| plan.image.is_none() && !supplied(path)).map(str::to_owned);
     let jail = Jail {
         label: plan.id.to_string(),

@@ -146,6 +146,15 @@ impl Plan {
             }
             None => check_unconfined(config, run)?,
         }
+        if user.push_branches.is_some() && (self.has_password() || run.sandbox.is_none()) {
+            let (name, limit) = (quoted(&run.process.user), "may push only to its push_branches");
+            return Err(match run.sandbox {
+                None => Refusal::new("sandbox", format!("missing, and {name} {limit}; add one")),
+                Some(_) => {
+                    Refusal::new("workspace", format!("by now {name} {limit}; post it anew"))
+                }
+            });
+        }
         Command::all(run).try_for_each(|command| check_command(run, &command, user))
     }
 
@@ -177,7 +186,17 @@ impl Plan {
     /// Whether the run gets a login of its own.
     pub fn has_login(&self) -> bool {
         let closed = self.run.sandbox.as_ref().is_some_and(|it| it.network == Network::Closed);
-        self.run.workspace.contains(&Step::Password) && !closed
+        self.run.workspace.contains(&Step::Password) && !closed || self.syncs_through_node()
+    }
+
+    /// Whether the node keeps that login's password, and passes on what the run may push.
+    pub fn syncs_through_node(&self) -> bool {
+        self.run.workspace.contains(&Step::Password) && self.terms.push_branches.is_some()
+    }
+
+    /// Whether the run's clone holds that password.
+    pub fn has_password(&self) -> bool {
+        self.has_login() && !self.syncs_through_node()
     }
 
     /// The command of a turn.

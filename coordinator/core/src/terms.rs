@@ -24,6 +24,9 @@ pub struct Terms {
     pub max_cache: Size,
     /// The branches on which it saves them.
     pub cache_branches: Branches,
+    /// Its user's `push_branches`. If there were any, it never gets a password.
+    #[serde(default)]
+    pub push_branches: Option<Branches>,
 }
 
 impl Terms {
@@ -38,6 +41,7 @@ impl Terms {
             max_kept_files: config.max_kept_files,
             max_cache: config.max_cache,
             cache_branches: user.map(|user| user.cache_branches.clone()).unwrap_or_default(),
+            push_branches: user.and_then(|user| user.push_branches.clone()),
         }
     }
 }

@@ -160,6 +160,14 @@ pub struct UserConfig {
     pub homes: Vec<Absolute>,
     /// The images that its runs may ask for.
     pub images: Vec<ImageGlob>,
+    /// The only branches on which its runs may commit. With this, they hold no password.
+    pub push_branches: Option<Branches>,
+    /// The most bytes that such a run may push, over all its pushes.
+    pub max_push: Size,
+    /// The most check-ins.
+    pub max_push_checkins: u32,
+    /// The most tokens that its runs may use in a day, over all its services.
+    pub max_tokens_per_day: Option<u64>,
     /// The branches whose runs may save its caches.
     pub cache_branches: Branches,
 }
@@ -217,6 +225,10 @@ impl Default for UserConfig {
             service: BTreeMap::new(),
             homes: Vec::new(),
             images: Vec::new(),
+            push_branches: None,
+            max_push: Size(64 << 20),
+            max_push_checkins: 100,
+            max_tokens_per_day: None,
             cache_branches: Branches::default(),
         }
     }
