@@ -6,9 +6,11 @@ use ocx_protocol::run::{Network, Run, Step};
 
 use crate::egress::Host;
 
-/// Runs the script in `$0`, with both its streams in the order of their writing.
+/// Runs the script in `$0`, with both its streams in the order of their writing. Many images have no
+/// bash, but busybox's `sh` has `pipefail` too.
 const SHELL: &str = "exec 2>&1; if command -v bash >/dev/null; \
-                     then exec bash -eo pipefail -c \"$0\"; else exec sh -e -c \"$0\"; fi";
+                     then exec bash -eo pipefail -c \"$0\"; elif (set -o pipefail) 2>/dev/null; \
+                     then exec sh -eo pipefail -c \"$0\"; else exec sh -e -c \"$0\"; fi";
 
 /// The arguments that run a script.
 pub fn shell(script: &str) -> Vec<String> {
