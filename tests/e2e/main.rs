@@ -16,6 +16,7 @@ mod faults;
 mod forgetting;
 mod harness;
 mod hostile;
+mod images;
 mod init;
 mod load;
 mod logs;

@@ -12,7 +12,7 @@ use ocx_tests::{Order, Upstream, json, with_mounts_of_its_own};
 use crate::proxy::{allowing, lab_allowing};
 
 /// Does `test` in a network of its own, in which `names` mean its loopback.
-fn with_names(names: &str, test: impl FnOnce() + Send) {
+pub fn with_names(names: &str, test: impl FnOnce() + Send) {
     let (file, none) = (tempfile::NamedTempFile::new().unwrap(), None::<&str>);
     fs::write(&file, format!("127.0.0.1 localhost {names}\n")).unwrap();
     fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();

@@ -24,6 +24,7 @@ mod disk;
 mod front;
 mod host;
 mod http;
+mod image;
 mod jailer;
 mod lab;
 mod mishap;
@@ -33,6 +34,7 @@ mod order;
 mod port;
 mod post;
 mod process;
+mod registry;
 mod run;
 mod said;
 mod server;
@@ -52,6 +54,7 @@ pub use host::{
     binaries, example, examples_dir, files_below, fossil, fossil_prefix, install_binaries_from,
     succeed, with_mounts_of_its_own,
 };
+pub use image::{Image, Layer, image_input, unpack_with_umoci};
 pub use jailer::Jailer;
 pub use lab::{Lab, Setup};
 pub use mishap::Mishap;
@@ -60,6 +63,7 @@ pub use node::Node;
 pub use order::Order;
 pub use post::{KeptLog, Post, Thread};
 pub use process::Process;
+pub use registry::{Registry, RegistryFront};
 pub use run::{End, Run};
 pub use said::Said;
 pub use serde_json::{Value, json};

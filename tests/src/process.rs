@@ -28,6 +28,11 @@ impl Process {
         self.read("cmdline") == "ocx-node\0keeper\0"
     }
 
+    /// Whether this is one of its arguments.
+    pub fn has_argument(self, argument: &str) -> bool {
+        self.read("cmdline").split('\0').any(|it| it == argument)
+    }
+
     /// Sends it SIGKILL.
     pub fn kill(self) {
         let _ = kill(self.0, Signal::SIGKILL);
@@ -35,7 +40,12 @@ impl Process {
 
     /// Sends it SIGSTOP.
     pub fn freeze(self) {
-        kill(self.0, Signal::SIGSTOP).unwrap();
+        assert!(self.try_to_freeze());
+    }
+
+    /// The same for one that may be gone. Says whether it was there.
+    pub fn try_to_freeze(self) -> bool {
+        kill(self.0, Signal::SIGSTOP).is_ok()
     }
 
     /// The most memory that it has had resident, in KiB.
@@ -58,10 +68,23 @@ impl Process {
         mounts.lines().map(paths).filter(|paths| paths.contains(name)).collect()
     }
 
+    /// The name of its namespace of a kind such as `net`.
+    pub fn namespace(self, kind: &str) -> PathBuf {
+        fs::read_link(self.file("ns").join(kind)).unwrap()
+    }
+
     /// Whether it has a child, even a dead one.
     pub fn has_children(self) -> bool {
-        let mut tasks = fs::read_dir(self.file("task")).unwrap().flatten();
-        tasks.any(|task| fs::read(task.path().join("children")).is_ok_and(|ids| !ids.is_empty()))
+        !self.descendants().is_empty()
+    }
+
+    /// All that descends from it, each parent before its children.
+    pub fn descendants(self) -> Vec<Self> {
+        let tasks = fs::read_dir(self.file("task")).into_iter().flatten().flatten();
+        let lists = tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
+        let list = lists.collect::<Vec<_>>().join(" ");
+        let children = list.split_whitespace().map(|id| Self(Pid::from_raw(id.parse().unwrap())));
+        children.flat_map(|child| [vec![child], child.descendants()].concat()).collect()
     }
 
     fn file(self, name: &str) -> PathBuf {

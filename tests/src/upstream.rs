@@ -4,12 +4,15 @@ use std::io::{self, Read, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{fs, thread};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::http::Message;
 use crate::tls::private_authority;
+
+/// How the head of a reply with no body ends.
+pub(crate) const EMPTY: &str = "Connection: close\r\nContent-Length: 0\r\n\r\n";
 
 /// A connection to a stand-in.
 pub trait Stream: Read + Write {}
@@ -33,7 +36,17 @@ impl Upstream {
     pub fn start(
         answer: impl Fn(&str, &mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self::listen(None, answer)
+        Self::listen(None, move |request, stream| {
+            answer(request.first_line().split(' ').nth(1).unwrap(), stream)
+        })
+    }
+
+    /// Serves the files below `dir`.
+    pub fn serving(dir: PathBuf) -> Self {
+        Self::start(move |path, stream| match fs::read(dir.join(path.trim_start_matches('/'))) {
+            Ok(file) if !path.contains("..") => Self::ok(stream, &file),
+            _ => write!(stream, "HTTP/1.1 404 Not Found\r\n{EMPTY}"),
+        })
     }
 
     /// [`Upstream::saying`] as `https://localhost`, under a new authority made in `dir`.
@@ -42,9 +55,9 @@ impl Upstream {
         (Self::listen(Some(tls), move |_, stream| Self::ok(stream, text.as_bytes())), authority)
     }
 
-    fn listen(
+    pub(crate) fn listen(
         tls: Option<Arc<ServerConfig>>,
-        answer: impl Fn(&str, &mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
+        answer: impl Fn(Message, &mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -65,7 +78,7 @@ impl Upstream {
                     };
                     let request = Message::read_request(&mut stream)?;
                     requests.lock().unwrap().push(request.head.clone() + &request.text());
-                    answer(request.first_line().split(' ').nth(1).unwrap(), &mut *stream)
+                    answer(request, &mut *stream)
                 });
             }
         });
