@@ -1,5 +1,6 @@
-//! `ocx-bench-client SOCKET WORKSPACE`: runs `/bin/true` in the jail of `examples/check.md`, and
-//! exits when that has ended.
+//! `ocx-bench-client SOCKET WORKSPACE [ROOT TOOLS]`: runs `/bin/true` in the jail of
+//! `examples/check.md`, and exits when that has ended. `ROOT` is a stored image, to use in place of
+//! the host's directories, and `TOOLS` is the copy of `ocx2` that a node mounts in it.
 
 use std::io::{self, IoSlice};
 use std::os::fd::AsRawFd;
@@ -9,11 +10,13 @@ use nix::sys::socket::{
     AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, connect, recv, sendmsg,
     socket,
 };
+use ocx_protocol::unpacker::TOOLS;
 use ocx_protocol::wire::{Jail, Reply, Request, Status, Tree, VERSION};
 
 fn main() {
-    let [_, path, workspace] = std::env::args().collect::<Vec<_>>().try_into().unwrap();
-    let jail = Jail {
+    let mut arguments = std::env::args().skip(1);
+    let [path, workspace] = [(); 2].map(|()| arguments.next().unwrap());
+    let mut jail = Jail {
         uid: 1000,
         gid: 1000,
         read_only: ["/usr", "/bin", "/lib", "/lib64"].map(String::from).into(),
@@ -25,6 +28,13 @@ fn main() {
         cwd: workspace,
         ..Jail::default()
     };
+    if let (Some(root), Some(tools)) = (arguments.next(), arguments.next()) {
+        let shown = |source, at: &str| Tree { source, at: at.into(), writable: false };
+        jail.cwd = "/workspace".into();
+        jail.trees[0].at.clone_from(&jail.cwd);
+        jail.trees.extend([shown(root, "/"), shown(tools, TOOLS)]);
+        jail.read_only.clear();
+    }
     let packet = bincode::serde::encode_to_vec((VERSION, Request::Run(jail)), legacy()).unwrap();
     let (input, output) = (io::pipe().unwrap(), io::pipe().unwrap());
     let stdio = [input.0.as_raw_fd(), output.1.as_raw_fd(), output.1.as_raw_fd()];

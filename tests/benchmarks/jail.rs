@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, thread};
 
@@ -45,23 +45,37 @@ pub fn bwrap_arguments(workspace: &Path) -> Vec<&str> {
     SAME.split(' ').chain(["--bind", workspace, workspace, "--chdir", workspace]).collect()
 }
 
-fn measure(lab: &Lab, target: f64) {
+/// Makes a directory of the node's user, beside the workspaces.
+pub fn nodes_directory(lab: &Lab, name: &str) -> PathBuf {
     let node = lab.node();
-    let workspace = node.root().join("workspace");
-    for directory in [&node.root(), &workspace] {
-        fs::create_dir(directory).unwrap();
+    let made = node.root().join(name);
+    for directory in [&node.root(), &made] {
+        fs::create_dir_all(directory).unwrap();
         chown(directory, Some(node.uid), Some(node.uid)).unwrap();
     }
+    made
+}
+
+/// `ocx-bench-client`, with an empty environment.
+pub fn client(lab: &Lab, workspace: &Path) -> Command {
     let installed = lab.dir().join("client");
     succeed(Command::new("install").arg(given("OCX_BIN").join("ocx-bench-client")).arg(&installed));
+    let mut client = Command::new(installed);
+    client.arg(&lab.node().jailer.socket).arg(workspace).env_clear().current_dir("/");
+    client
+}
 
-    let (mut client, mut bwrap) = (Command::new(installed), Command::new("/usr/bin/bwrap"));
-    client.arg(&node.jailer.socket).arg(&workspace);
-    bwrap.args(bwrap_arguments(&workspace)).arg("/bin/true");
-    let time = |command: &mut Command| {
-        command.env_clear().current_dir("/").uid(node.uid).gid(node.uid);
-        timed(|| assert!(command.status().unwrap().success()))
-    };
+/// The milliseconds that a command takes to succeed, as the node's user.
+pub fn time_as_node(lab: &Lab, command: &mut Command) -> f64 {
+    command.uid(lab.node().uid).gid(lab.node().uid);
+    timed(|| assert!(command.status().unwrap().success(), "{command:?}"))
+}
+
+fn measure(lab: &Lab, target: f64) {
+    let workspace = nodes_directory(lab, "workspace");
+    let (mut client, mut bwrap) = (client(lab, &workspace), Command::new("/usr/bin/bwrap"));
+    bwrap.args(bwrap_arguments(&workspace)).arg("/bin/true").env_clear().current_dir("/");
+    let time = |command: &mut Command| time_as_node(lab, command);
     let samples = interleave(scaled(1000), || time(&mut client), || time(&mut bwrap));
     compare("start to exit", "ms", &samples, Some(target));
 }

@@ -2,6 +2,7 @@
 
 mod buildbot;
 mod growth;
+mod images;
 mod jail;
 mod jobs;
 mod locks;
@@ -22,6 +23,9 @@ use ocx_tests::{fossil, succeed};
 const ROWS: &[(&str, &str, fn())] = &[
     ("jail", "start to exit of /bin/true, beside bwrap", jail::few_mounts),
     ("mounts", "the same with 500 more mounts", jail::many_mounts),
+    ("image", "the same in an image, beside the host's tree, runc and podman", images::start),
+    ("pull", "a first pull, beside skopeo and umoci, and its memory", images::pull),
+    ("warm", "a run in a stored image of 20,000 files, beside 2,000", images::warm),
     ("post", "post to `ended`, beside a script", runs::small_repository),
     ("big", "the same on 20,000 artifacts", runs::big_repository),
     ("buildbot", "commit to result, and idle memory, beside Buildbot", buildbot::compare),
