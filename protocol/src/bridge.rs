@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 
 /// The variable that holds the [`Endpoint`]s as JSON. Arguments would show them to the whole host.
 pub const ENDPOINTS: &str = "OCX_BRIDGE";
+/// Variables that load an image's libraries into a program, and so could break the bridge. It gets
+/// each under the second name, and gives it back to the command.
+pub const WITHHELD: [(&str, &str); 2] =
+    [("LD_PRELOAD", "OCX_LD_PRELOAD"), ("LD_AUDIT", "OCX_LD_AUDIT")];
 /// A command that cannot be started gives this on standard error, then why, and exits with [`FAILED`].
 pub const COMPLAINT: &str = "ocx2 bridge: ";
 /// See [`COMPLAINT`].

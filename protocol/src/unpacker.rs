@@ -18,6 +18,9 @@ pub const SEAL: &str = "image-seal";
 /// The exit code for an image that will never unpack.
 pub const BAD_IMAGE: u8 = 3;
 
+/// This machine's, as images name it. The jailer is built for no third.
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
 /// Where a jail in an image sees the node's own programs and sockets.
 pub const TOOLS: &str = "/.ocx";
 /// The directories that a sealed tree has, as places to mount on.

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ocx_protocol::bridge::{COMPLAINT, ENDPOINTS, Endpoint, FAILED, MAX_CONNECTIONS};
+use ocx_protocol::bridge::{COMPLAINT, ENDPOINTS, Endpoint, FAILED, MAX_CONNECTIONS, WITHHELD};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
 use tokio::sync::Semaphore;
@@ -56,6 +56,9 @@ fn become_command(ocx2: &OsString, name: &OsString, arguments: &[OsString]) -> R
     let variables = start_server(ocx2, &endpoints)?;
     let mut command = Command::new(program);
     command.arg0(name).args(arguments).env_remove(ENDPOINTS).envs(variables);
+    for (name, withheld) in WITHHELD {
+        command.env_remove(withheld).envs(std::env::var_os(withheld).map(|value| (name, value)));
+    }
     bail!("cannot start {name:?}: {}", command.exec())
 }
 

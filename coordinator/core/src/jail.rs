@@ -80,6 +80,10 @@ pub fn environment(
     if command.is_bridged() {
         let endpoints = endpoints::of(command, &tunnels, &sockets, &credentials.token);
         env.insert(bridge::ENDPOINTS.into(), serde_json::json!(endpoints).to_string());
+        for (name, withheld) in bridge::WITHHELD.into_iter().filter(|_| plan.image.is_some()) {
+            let value = env.remove(name);
+            env.extend(value.map(|value| (withheld.to_owned(), value)));
+        }
     }
     env.insert("OCX_RUN".into(), plan.id.to_string());
     env.insert("OCX_NODE".into(), config.name.clone());

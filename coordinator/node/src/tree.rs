@@ -254,13 +254,14 @@ fn walk(
 ) -> io::Result<()> {
     let delete = purpose == Purpose::Delete;
     let force = !matches!(purpose, Purpose::Measure | Purpose::Survey);
+    let unlocks = force && purpose != Purpose::Flush;
     let identity = |stat: FileStat| (stat.st_dev, stat.st_ino);
     let mut levels: Vec<Level> = Vec::new();
     let mut pending = Vec::from_iter(visit(&here, &name, purpose, see)?.then_some(name));
     loop {
         if let Some(name) = pending.pop() {
             let mut locked = None;
-            let listed = enter(&here, &name, force).and_then(|below| {
+            let listed = enter(&here, &name, unlocks).and_then(|below| {
                 if purpose == Purpose::Survey {
                     let mode = fstat(&below)?.st_mode & 0o7777;
                     let unlock = || set_mode(&below, mode | 0o500).is_ok();
@@ -402,6 +403,8 @@ mod tests {
         fs::write(top.path().join("a/b/file"), "text").unwrap();
         symlink("nowhere", top.path().join("a/link")).unwrap();
         nix::unistd::mkfifo(&top.path().join("a/pipe"), Mode::empty()).unwrap();
+        fs::set_permissions(top.path().join("a/b"), PermissionsExt::from_mode(0o555)).unwrap();
         assert_eq!(measure(&top.path().join("a"), Purpose::Flush).unwrap().files, 5);
+        assert_eq!(top.path().join("a/b").metadata().unwrap().permissions().mode() & 0o777, 0o555);
     }
 }

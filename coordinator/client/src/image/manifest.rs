@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use ocx_protocol::unpacker::MAX_TEXT;
+use ocx_protocol::unpacker::{ARCHITECTURE, MAX_TEXT};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -105,7 +105,7 @@ fn read_configuration(directory: &Path, config: &Descriptor) -> Result<(Vec<Stri
     let parsed = parse(&mut blob);
     blob.verify()?;
     let Configuration { os, architecture, config } = parsed?;
-    let (found, here) = (format!("{os}/{architecture}"), format!("linux/{}", this_architecture()));
+    let (found, here) = (format!("{os}/{architecture}"), format!("linux/{ARCHITECTURE}"));
     if found != here {
         refuse!(
             "the image is for {}, and this machine is {here}; use one built for it",
@@ -152,17 +152,4 @@ fn compression(media_type: &str) -> Result<Compression> {
         "it is {what} ({}); use an image with ordinary tar, gzip or zstd layers",
         quoted(media_type)
     )
-}
-
-/// Images name architectures as Go does.
-fn this_architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "x86" => "386",
-        "aarch64" => "arm64",
-        "loongarch64" => "loong64",
-        "powerpc64" if cfg!(target_endian = "little") => "ppc64le",
-        "powerpc64" => "ppc64",
-        same => same,
-    }
 }

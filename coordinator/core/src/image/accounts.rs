@@ -36,7 +36,12 @@ pub fn default_user(about: &About, name: &str) -> Result<User, String> {
     let unlisted =
         uid.map(|uid| User { name: if uid == 0 { "root" } else { name }.to_owned(), uid, gid: 0 });
     let listed = entries(about.passwd.as_ref()).find(|it| it.name == user || Some(it.uid) == uid);
-    let unknown = |file| format!("its user {} is not in its {file}", quoted(&about.user));
+    let unknown = |file| {
+        format!(
+            "its user {} is not in its {file}, or that is a link or over 16 KiB",
+            quoted(&about.user)
+        )
+    };
     let user = listed.or(unlisted).ok_or_else(|| unknown("/etc/passwd"))?;
     if group.is_empty() {
         return Ok(user);

@@ -1,6 +1,7 @@
 //! A run whose jails have an image as their root.
 
 mod accounts;
+pub mod manifest;
 mod root;
 pub mod setup;
 

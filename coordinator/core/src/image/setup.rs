@@ -14,7 +14,7 @@ use crate::ids::ProjectName;
 use crate::plan::Plan;
 
 /// Installs the packages in its arguments. Without `Error-Mode`, apt takes a mirror that is down for
-/// an empty one.
+/// an empty one. A jail cannot give a file capabilities, so dnf is told not to try.
 const INSTALL: &str = r#"exec 2>&1
 has() { command -v "$1" >/dev/null; }
 if has apt-get; then
@@ -23,9 +23,12 @@ if has apt-get; then
     apt-get clean
 elif has apk; then
     apk add --no-cache "$@"
-elif dnf=$(command -v dnf || command -v microdnf); then
-    "$dnf" -y --setopt=install_weak_deps=0 install "$@"
-    "$dnf" clean all
+elif has dnf; then
+    dnf -y --setopt=install_weak_deps=0 --setopt=tsflags=nodocs,nocaps install "$@"
+    dnf clean all
+elif has microdnf; then
+    microdnf -y --setopt=install_weak_deps=0 install "$@"
+    microdnf clean all
 else
     echo "The image has none of apt, apk and dnf. Use setup, or another image."
     exit 1

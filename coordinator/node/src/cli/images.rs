@@ -84,7 +84,8 @@ fn added(image: &Listed) -> String {
 /// Shows its progress on standard error, if that is a terminal.
 fn pull(config: &Config, image: &Reference) -> Result<Vec<Listed>> {
     let name = image.to_string();
-    let style = ProgressStyle::with_template("{spinner} {msg} {binary_bytes} {elapsed}")?;
+    let style =
+        ProgressStyle::with_template("{spinner} {msg} {wide_bar} {bytes} of {total_bytes}")?;
     let bar = ProgressBar::no_length().with_style(style).with_message(format!("looking {name} up"));
     let pulled = std::thread::scope(|scope| {
         let pull = scope.spawn(|| ask(config, &Request::Pull(name.clone())));
@@ -92,6 +93,7 @@ fn pull(config: &Config, image: &Reference) -> Result<Vec<Listed>> {
             let all = ask(config, &Request::Images).unwrap_or_default().images;
             if let Some(own) = all.iter().find(|it| it.name == name && it.last_used.is_none()) {
                 bar.set_message(format!("{} {name}", own.state));
+                bar.set_length(own.download.unwrap_or_default());
                 bar.set_position(own.bytes);
             }
             bar.tick();

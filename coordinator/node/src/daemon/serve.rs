@@ -152,6 +152,7 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
             reload,
             look_over,
             operator,
+            super::images::clear_up(&node.runner),
             node.announce_readiness(),
             floor::guard(&janitor),
             janitor::sweep(&janitor),

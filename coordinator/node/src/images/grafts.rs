@@ -20,6 +20,8 @@ use crate::tree;
 
 /// The most entries of a directory that is replaced.
 const MAX_ENTRIES: usize = 4096;
+/// The most subdirectories of all such directories. Each is a mount, and a jail has under a thousand.
+const MAX_MOUNTS: usize = 400;
 
 /// The places in the image on which `jails` mount something, each with whether that is a directory.
 fn places(jails: &[Jail]) -> BTreeMap<PathBuf, bool> {
@@ -72,8 +74,8 @@ pub fn make(root: &Path, jails: &[Jail], own: &Path) -> Result<Vec<Tree>> {
         let name = || quoted(&at.to_string_lossy());
         for (count, entry) in fs::read_dir(inside(root, at))?.enumerate() {
             ensure!(
-                count < MAX_ENTRIES,
-                "{} has too many entries to mount a new one in it",
+                count < MAX_ENTRIES && sources.len() < MAX_MOUNTS,
+                "{} has too many entries to mount a new one in it; choose another place",
                 name()
             );
             let entry = entry?;

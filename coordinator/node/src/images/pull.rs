@@ -1,14 +1,16 @@
 //! From an image's name to its stored tree: looking its tag up, downloading it and unpacking it.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use futures_util::future::LocalBoxFuture;
 use ocx_core::config::Config;
+use ocx_core::image::manifest::{self, Leads};
 use ocx_core::image::{self, BIN};
 use ocx_core::jail;
 use ocx_core::machine::{End, Outcome};
@@ -31,6 +33,8 @@ const SHORT_LOOKUP: Duration = Duration::from_secs(10);
 /// How often a download is measured, and how often that goes to the log.
 const MEASURE_EVERY: Duration = Duration::from_millis(200);
 const LOG_EVERY: Duration = Duration::from_secs(5);
+/// The most manifests on the way to an image, with its own.
+const MAX_MANIFESTS: usize = 3;
 /// The usual ratio of a tree to its compressed layers.
 const EXPANSION: u64 = 3;
 /// Where the jail that unpacks sees the layers, and the tree.
@@ -60,15 +64,18 @@ pub struct Pull<'a> {
     pub stop: watch::Receiver<bool>,
     /// Deletes what can be spared until this much fits on the disk.
     pub make_room: &'a dyn Fn(Usage) -> LocalBoxFuture<'a, ()>,
+    /// The manifest that a lookup has brought, since registries count each request for one.
+    pub looked_up: Cell<Vec<u8>>,
 }
 
 /// Lists a pull until it is dropped.
 struct Shown<'a>(&'a Images, &'a str);
 
 impl Shown<'_> {
-    fn set(&self, state: &str, bytes: u64) {
+    fn set(&self, state: &str, bytes: u64, size: u64) {
         if let Some(listed) = self.0.pulls.borrow_mut().get_mut(self.1) {
             (listed.state, listed.bytes) = (state.to_owned(), bytes);
+            listed.download = Some(size);
         }
     }
 }
@@ -92,25 +99,54 @@ impl Pull<'_> {
         if let Version::Digest(digest) = image.version() {
             return Ok(digest.clone());
         }
-        let skopeo = self.skopeo(image)?;
         let time = if has_another { SHORT_LOOKUP.min(self.time) } else { self.time };
+        let manifest = self.manifest(image, time).await?;
+        let digest = digest_of(&manifest);
+        self.looked_up.replace(manifest);
+        Ok(digest)
+    }
+
+    async fn manifest(&self, image: &Reference, time: Duration) -> Result<Vec<u8>> {
+        let skopeo = self.skopeo(image)?;
         self.ask(&skopeo, skopeo.look_up(image), time, self.stopped()).await?;
-        let digest = ring::digest::digest(&ring::digest::SHA256, &fs::read(skopeo.manifest())?);
-        Ok(format!("sha256:{}", hex::encode(digest)))
+        Ok(fs::read(skopeo.manifest())?)
+    }
+
+    /// The image for this machine that `digest` leads to, and the size of its blobs.
+    async fn for_this_machine(&self, name: &Reference, digest: &str) -> Result<(Reference, u64)> {
+        let (mut digest, mut bytes) = (digest.to_owned(), self.looked_up.take());
+        for _ in 0..MAX_MANIFESTS {
+            if digest_of(&bytes) != digest {
+                bytes = self.manifest(&name.at(&digest), self.time).await?;
+            }
+            ensure!(
+                digest_of(&bytes) == digest,
+                "the registry's manifest does not match its digest"
+            );
+            match manifest::read(&bytes, unpacker::ARCHITECTURE).map_err(BadImage)? {
+                Leads::To(next) => digest = next,
+                Leads::Blobs(size) => return Ok((name.at(&digest), size)),
+            }
+        }
+        bail!(BadImage("its index leads only to other indexes".into()))
     }
 
     /// Downloads and stores the image that `name` means, which has this digest.
     pub async fn fetch(&self, lock: &Lock, name: &Reference, digest: &str) -> Result<Stored> {
-        let listed = Listed { name: name.to_string(), digest: digest.into(), ..Listed::default() };
+        let state = "downloading".into();
+        let listed =
+            Listed { name: name.to_string(), digest: digest.into(), state, ..Listed::default() };
         self.images.pulls.borrow_mut().insert(lock.key.clone(), listed);
         let shown = Shown(self.images, &lock.key);
         self.tell(&format!("Pulling {name} ({digest})."));
         let fetched = async {
             let (layers, made) = (self.scratch.join("layers"), self.begin().await?);
-            let bytes = self.download(&shown, &name.at(digest), &layers).await?;
-            shown.set("unpacking", bytes);
-            self.tell(&format!("Unpacking {}.", ByteSize(bytes)));
-            (self.make_room)(Usage { bytes: bytes * EXPANSION, files: 0 }).await;
+            let (image, size) = self.for_this_machine(name, digest).await?;
+            self.check_size(size)?;
+            (self.make_room)(Usage { bytes: size.saturating_mul(1 + EXPANSION), files: 0 }).await;
+            self.download(&shown, &image, size, &layers).await?;
+            shown.set("unpacking", size, size);
+            self.tell(&format!("Unpacking {}.", ByteSize(size)));
             let max = self.config.images.max_size.0.to_string();
             let trees = [jail::tree(&layers, LAYERS, false), jail::tree(&root(&made), ROOT, true)];
             let about = self.in_jail(&[unpacker::UNPACK, LAYERS, ROOT, &max], &trees).await?;
@@ -141,8 +177,8 @@ impl Pull<'_> {
     /// Deletes what has not been stored.
     pub async fn end(&self) -> Result<()> {
         Keeper::clear(&self.keeper).await?;
-        let scratch = self.scratch.clone();
-        blocking(move || Ok(tree::remove(&scratch)?)).await
+        let left = [self.scratch.clone(), self.skopeo_home()];
+        blocking(move || Ok(left.iter().try_for_each(|path| tree::remove(path))?)).await
     }
 
     /// Makes a tree that a setup has changed fit to be shared.
@@ -160,20 +196,37 @@ impl Pull<'_> {
     }
 
     fn skopeo(&self, image: &Reference) -> Result<Skopeo> {
-        Skopeo::new(self.config, image, self.keeper.with_extension("skopeo"))
+        Skopeo::new(self.config, image, self.skopeo_home())
     }
 
-    /// Returns how many bytes came.
-    async fn download(&self, shown: &Shown<'_>, image: &Reference, layers: &Path) -> Result<u64> {
-        let (skopeo, max) = (self.skopeo(image)?, self.config.images.max_size);
+    fn skopeo_home(&self) -> PathBuf {
+        self.keeper.with_extension("skopeo")
+    }
+
+    fn check_size(&self, bytes: u64) -> Result<()> {
+        let max = self.config.images.max_size;
+        let why =
+            || BadImage(format!("its layers take more than the node's images.max_size, {max}"));
+        if bytes <= max.0 { Ok(()) } else { Err(why().into()) }
+    }
+
+    /// A registry can send more than the `size` that it has named.
+    async fn download(
+        &self,
+        shown: &Shown<'_>,
+        image: &Reference,
+        size: u64,
+        layers: &Path,
+    ) -> Result<()> {
+        let skopeo = self.skopeo(image)?;
         let too_much = async {
             let mut logged = Instant::now();
             while let bytes = tree::usage(layers).bytes
-                && bytes <= max.0
+                && self.check_size(bytes).is_ok()
             {
-                shown.set("downloading", bytes);
+                shown.set("downloading", bytes, size);
                 if logged.elapsed() >= LOG_EVERY {
-                    self.tell(&format!("{} so far.", ByteSize(bytes)));
+                    self.tell(&format!("{} of {}.", ByteSize(bytes), ByteSize(size)));
                     logged = Instant::now();
                 }
                 tokio::time::sleep(MEASURE_EVERY).await;
@@ -183,14 +236,7 @@ impl Pull<'_> {
             tokio::select! { () = too_much => {}, () = self.stopped() => {} }
         };
         let asked = self.ask(&skopeo, skopeo.download(image, layers), self.time, stop).await;
-        match tree::usage(layers).bytes {
-            bytes if bytes > max.0 => {
-                bail!(BadImage(format!(
-                    "its layers take more than the node's images.max_size, {max}"
-                )))
-            }
-            bytes => asked.map(|()| bytes),
-        }
+        self.check_size(tree::usage(layers).bytes).and(asked)
     }
 
     async fn ask(
@@ -257,4 +303,8 @@ impl Pull<'_> {
 /// The tree in the directory of an image.
 pub fn root(made: &Path) -> PathBuf {
     made.join("root")
+}
+
+fn digest_of(manifest: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(ring::digest::digest(&ring::digest::SHA256, manifest)))
 }

@@ -72,7 +72,7 @@ impl Skopeo {
         Ok(skopeo)
     }
 
-    /// The command that writes the manifest which a tag has now to [`Self::manifest`].
+    /// The command that writes the manifest of `image` to [`Self::manifest`].
     pub fn look_up(&self, image: &Reference) -> Target {
         // A keeper cleans what it reads, and the digest is that of the very bytes.
         let redirect =
@@ -84,7 +84,7 @@ impl Skopeo {
         self.home.join("manifest")
     }
 
-    /// The command that puts the manifest and blobs for this machine's platform in `layers`.
+    /// The command that puts the manifest and the blobs in `layers`.
     pub fn download(&self, image: &Reference, layers: &Path) -> Target {
         let mut target = self.command(Vec::new(), ["copy", "--quiet"], "--src-", image);
         if let Target::Unconfined { command, .. } = &mut target {

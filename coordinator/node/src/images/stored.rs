@@ -16,7 +16,7 @@ use ocx_core::config::Config;
 use ocx_core::image::Root;
 use ocx_core::image::setup::Recipe;
 use ocx_fossil::artifact::hash_of;
-use ocx_protocol::image::{Reference, is_digest};
+use ocx_protocol::image::Reference;
 use ocx_protocol::unpacker::About;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -29,7 +29,7 @@ use crate::tree::{self, Usage};
 
 /// Describes an image. Its date is that of the image's last use.
 const DESCRIPTION: &str = "image.json";
-/// Has a file for each tag, which holds its digest and is dated at its last lookup.
+/// Has a file for each tag, which holds a [`Tag`] and is dated at its last lookup.
 const TAGS: &str = ".tags";
 /// An image on its way out.
 const DOOMED: &str = ".old";
@@ -59,6 +59,20 @@ pub struct Stored {
     pub about: About,
 }
 
+/// What a tag means.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tag {
+    pub digest: String,
+    /// Why the last lookup has failed, if the digest is from an earlier one.
+    pub failure: Option<String>,
+}
+
+impl Tag {
+    fn read(file: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(file).ok()?).ok()
+    }
+}
+
 /// A line of `ocx-node images`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -69,6 +83,9 @@ pub struct Listed {
     pub state: String,
     /// What it takes on the disk so far.
     pub bytes: u64,
+    /// While it is pulled, the size of the whole download.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub download: Option<u64>,
     pub in_use: bool,
     /// In Unix milliseconds.
     pub last_used: Option<i64>,
@@ -179,20 +196,20 @@ impl Images {
         added
     }
 
-    /// The digest that a tag had at its last lookup, and how long ago that was.
-    pub fn tag(&self, lock: &Lock) -> Option<(String, Duration)> {
-        let file = self.config.get().paths().images().join(TAGS).join(&lock.key);
-        let digest = fs::read_to_string(&file).ok().filter(|text| is_digest(text))?;
-        Some((digest, file.metadata().ok()?.modified().ok()?.elapsed().unwrap_or(Duration::MAX)))
+    /// What a tag meant at its last lookup, and how long ago that was.
+    pub fn tag(&self, name: &Reference) -> Option<(Tag, Duration)> {
+        let file = self.config.get().paths().images().join(TAGS).join(key(name, None));
+        let age = file.metadata().ok()?.modified().ok()?.elapsed().unwrap_or(Duration::MAX);
+        Some((Tag::read(&file)?, age))
     }
 
     /// Notes what a tag means until its next lookup.
-    pub fn set_tag(&self, lock: &Lock, digest: &str) -> io::Result<()> {
+    pub fn set_tag(&self, name: &Reference, tag: &Tag) -> Result<()> {
         let tags = self.config.get().paths().images().join(TAGS);
         tree::make_private(&tags)?;
         let new = tags.join(".new");
-        fs::write(&new, digest)?;
-        fs::rename(new, tags.join(&lock.key))
+        fs::write(&new, serde_json::to_vec(tag)?)?;
+        Ok(fs::rename(new, tags.join(key(name, None)))?)
     }
 
     /// All images, the least recently used first.
@@ -293,7 +310,7 @@ impl Images {
 fn forget(config: &Config, gone: &[String], in_use: &[Root]) -> Result<()> {
     let tags = config.paths().images().join(TAGS);
     for tag in names(&tags).map(|name| tags.join(name)) {
-        if fs::read_to_string(&tag).is_ok_and(|digest| gone.contains(&digest)) {
+        if Tag::read(&tag).is_some_and(|it| gone.contains(&it.digest)) {
             fs::remove_file(tag)?;
         }
     }

@@ -17,6 +17,8 @@ use crate::tree;
 /// A linker puts the loader's name this near the start of a program.
 const HEAD: usize = 4096;
 
+static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 /// What the copy of today's `ocx2` is called.
 pub fn name(config: &Config) -> std::io::Result<String> {
     let file = config.release.join("ocx2").metadata()?;
@@ -28,15 +30,13 @@ pub async fn provide(config: &Config) -> Result<String> {
     let provided = async {
         let (name, copies) = (name(config)?, config.paths().image_tools());
         let (ocx2, copy) = (config.release.join("ocx2"), copies.join(&name));
+        let _alone = ONE_AT_A_TIME.lock().await;
         if !copy.exists() {
+            let new = copies.join(".new");
             blocking(move || {
-                tree::make_private(&copies)?;
-                let new = tempfile::Builder::new().prefix(".new").tempdir_in(copies)?;
-                fill(&ocx2, new.path())?;
-                // Another run may have been quicker.
-                fs::rename(&new, &copy)
-                    .or_else(|error| if copy.exists() { Ok(()) } else { Err(error) })?;
-                Ok(())
+                tree::remove(&new).and_then(|()| tree::make_private(&new))?;
+                fill(&ocx2, &new)?;
+                Ok(fs::rename(new, copy)?)
             })
             .await?;
         }

@@ -14,7 +14,7 @@ use ocx_protocol::image::{Reference, Version};
 use super::job::OwnFault;
 use super::preparing::Preparing;
 use crate::images::pull::{self, Pull, Unavailable};
-use crate::images::{Stored, grafts, tools};
+use crate::images::{Stored, Tag, grafts, tools};
 use crate::tasks::blocking;
 
 /// The image that a run has got.
@@ -54,6 +54,7 @@ pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Go
         time: plan.terms.step_wall.0,
         stop: preparing.interrupt.clone(),
         make_room: &make_room,
+        looked_up: Default::default(),
     };
     let (name, recipe) = (written.parse()?, Recipe::of(plan));
     let mut getting =
@@ -89,37 +90,42 @@ impl Getting<'_, '_> {
         if let Version::Digest(digest) = self.name.version().clone() {
             return self.by_digest(&digest).await;
         }
-        let images = self.pull.images;
-        let tag = self.wait(images.lock(&self.name, None)).await?;
-        let last = images.tag(&tag);
-        if let Some((digest, _)) =
-            last.as_ref().filter(|it| it.1 < self.pull.config.images.refresh.0)
-        {
-            drop(tag);
-            return self.by_digest(digest).await;
-        }
-        // Others wait for the answer, and for the pull that shows whether it can be used.
-        let last = last.map(|(digest, _)| digest);
-        let looked_up = async {
-            let digest = self.pull.look_up(&self.name, last.is_some()).await?;
-            if Some(&digest) != last.as_ref() {
-                self.pulled(&digest).await?;
-            }
-            anyhow::Ok(digest)
+        let Tag { digest, failure } = match self.fresh_tag() {
+            Some(tag) => tag,
+            None => self.look_up().await?,
         };
-        let digest = match (looked_up.await, last) {
-            (Err(error), Some(last)) if error.is::<Unavailable>() => {
-                tracing::warn!(image = %self.name, "the last one stays in use: {error:#}");
-                self.notes.push(format!(
-                    "It is the last that the node has of that tag, since it {error:#}"
-                ));
-                last
-            }
-            (looked_up, _) => looked_up?,
-        };
-        images.set_tag(&tag, &digest)?;
-        drop(tag);
+        let note = |why| format!("That is the last that the node has of the tag, since it {why}");
+        self.notes.extend(failure.map(note));
         self.by_digest(&digest).await
+    }
+
+    fn fresh_tag(&self) -> Option<Tag> {
+        let (tag, age) = self.pull.images.tag(&self.name)?;
+        (age < self.pull.config.images.refresh.0).then_some(tag)
+    }
+
+    /// Others wait for the answer, and for the pull that shows whether it can be used.
+    async fn look_up(&mut self) -> Result<Tag> {
+        let images = self.pull.images;
+        let _alone = self.wait(images.lock(&self.name, None)).await?;
+        if let Some(tag) = self.fresh_tag() {
+            return Ok(tag);
+        }
+        let last = images.tag(&self.name).map(|(tag, _)| tag.digest);
+        let tag = match (self.pull.look_up(&self.name, last.is_some()).await, last) {
+            (Err(error), Some(digest)) if error.is::<Unavailable>() => {
+                tracing::warn!(image = %self.name, "the last one stays in use: {error:#}");
+                Tag { digest, failure: Some(format!("{error:#}")) }
+            }
+            (digest, last) => {
+                let digest = digest?;
+                if Some(&digest) != last.as_ref() {
+                    self.pulled(&digest).await?;
+                }
+                Tag { digest, failure: None }
+            }
+        };
+        images.set_tag(&self.name, &tag).map(|()| tag)
     }
 
     async fn by_digest(&mut self, digest: &str) -> Result<Stored> {
