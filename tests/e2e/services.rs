@@ -2,11 +2,11 @@
 
 use std::sync::{Mutex, mpsc};
 
-use ocx_tests::{Lab, Order, Setup, Upstream, json};
+use ocx_tests::{End, Lab, Order, Setup, Upstream, json};
 
 const KEY: &str = "sk-stand-in-7f3a9c01";
 
-fn lab_with(setup: Setup, url: &str, more: &str) -> Lab {
+pub fn lab_with(setup: Setup, url: &str, more: &str) -> Lab {
     let keys = format!("url = {url:?}\nheader = \"x-api-key\"\nkey_file = \"key\"\n{more}");
     let lab = setup.table("project.demo.user.builder.service.model", &keys).start();
     lab.node().private_file("key", &format!("{KEY}\n"));
@@ -17,7 +17,7 @@ fn lab_for(upstream: &Upstream, more: &str) -> Lab {
     lab_with(Lab::setup(), &format!("http://{}/api/", upstream.host()), more)
 }
 
-fn using_it(script: &str) -> Order {
+pub fn using_it(script: &str) -> Order {
     Order::shell(script).with("process.services", json!({"model": "BASE"}))
 }
 
@@ -95,13 +95,15 @@ fn the_key_follows_no_redirect_and_leaves_no_path() {
 fn the_cap_counts_over_a_sessions_processes_and_a_restart() {
     let upstream = Upstream::saying("");
     let lab = lab_for(&upstream, "max_requests = 3");
-    let script = "for i in 1 2; do curl -s -o /dev/null -w '%{http_code} ' $BASE/; done; echo";
+    let script = "trap '' TERM
+        for i in 1 2; do curl -s -o /dev/null -w '%{http_code} ' $BASE/; done; echo";
     let run = lab.admin().posts_run(using_it(script).with("process.session", true));
     run.wait_for_stdout("200 200");
     lab.node().crash();
     lab.node().start();
     lab.admin().replies(&run.post, "Again.");
-    run.wait_for_stdout("200 429");
+    run.wait_for_stdout("200 400");
+    assert_eq!(run.wait_for_end(), End::Budget("max_requests".into()));
     assert_eq!(upstream.requests().len(), 3);
     assert!(run.remarks().iter().any(|post| post.text.contains("3 requests")));
 }

@@ -69,6 +69,6 @@ pub use said::Said;
 pub use serde_json::{Value, json};
 pub use server::Server;
 pub use site::{Reply, Site};
-pub use upstream::Upstream;
+pub use upstream::{Stream, Upstream};
 pub use user::User;
 pub use witness::Witness;

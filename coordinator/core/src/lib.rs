@@ -7,6 +7,7 @@ pub mod allowance;
 pub mod authority;
 pub mod backoff;
 pub mod board;
+pub mod budget;
 pub mod checks;
 pub mod command;
 pub mod commands;

@@ -24,7 +24,8 @@ pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say) -> String
         Say::Files(text) => (report::note(Some(id), text), Some(("Download", "#files"))),
         Say::Ended(reason, took) => {
             let has_log = run.stepped || run.state.started.is_some();
-            (report::ended(node, id, reason, *took), has_log.then_some(("Full log", "")))
+            let text = report::ended_using(node, id, reason, *took, run.tokens_used());
+            (text, has_log.then_some(("Full log", "")))
         }
     };
     match config.web.as_ref().zip(link) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ocx_fossil::artifact::Thread;
 use ocx_fossil::{Checkin, Login};
-use ocx_protocol::report::Reason;
+use ocx_protocol::report::{Reason, Tokens};
 use ocx_protocol::state::State as RunState;
 use serde::{Deserialize, Serialize};
 
@@ -119,6 +119,9 @@ pub struct Record {
     pub denied: BTreeSet<String>,
     /// How many requests it has made to each service that has a cap.
     pub requests: BTreeMap<String, u64>,
+    /// What it has been charged at each service that is counted.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tokens: BTreeMap<String, Tokens>,
     /// What it was admitted on, for as long as it is live. The first release stored none.
     #[serde(default)]
     pub terms: Option<Terms>,
@@ -166,6 +169,7 @@ impl Record {
             posts: Allowance::default(),
             denied: BTreeSet::new(),
             requests: BTreeMap::new(),
+            tokens: BTreeMap::new(),
             state: State::new(Rules::default()),
         }
     }
@@ -326,15 +330,14 @@ impl Record {
             .then(|| Say::Note(format!("the proxy denied these hosts.{lines}{last}")))
     }
 
-    /// Counts a request to a service. Returns whether it is within `max`, and what to tell the thread.
-    pub fn count_request(&mut self, service: &str, max: u64) -> (bool, Option<Say>) {
-        let made = self.requests.get(service).copied().unwrap_or(0);
-        if made <= max {
-            self.requests.insert(service.to_owned(), made + 1);
-        }
-        let words = || {
-            format!("it has used its {max} requests to the service {service}, and gets no more.")
-        };
-        (made < max, (made == max).then(|| Say::Note(words())))
+    /// Adds the cost of a request to a service.
+    pub fn charge(&mut self, service: &str, tokens: Tokens) {
+        let charged = self.tokens.entry(service.to_owned()).or_default();
+        *charged = *charged + tokens;
+    }
+
+    /// Its tokens at all services, if it has asked one that is counted.
+    pub fn tokens_used(&self) -> Option<Tokens> {
+        (!self.tokens.is_empty()).then(|| self.tokens.values().copied().sum())
     }
 }

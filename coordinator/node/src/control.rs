@@ -65,9 +65,23 @@ pub struct Status {
     pub troubles: Vec<String>,
     /// Runs, oldest first.
     pub runs: Vec<RunStatus>,
+    /// What each user with a counted service has used today.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tokens_today: Vec<TokensToday>,
     /// The images that a request is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Listed>,
+}
+
+/// What counts against one user's `max_tokens_per_day`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TokensToday {
+    /// The user's project.
+    pub project: ProjectName,
+    /// Its name.
+    pub user: String,
+    /// The tokens of its runs since 00:00 UTC.
+    pub tokens: u64,
 }
 
 /// How a run is doing.

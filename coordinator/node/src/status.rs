@@ -10,7 +10,7 @@ use ocx_core::ids::RunId;
 use tokio::sync::Mutex;
 
 use crate::config::Current;
-use crate::control::{RunStatus, Status};
+use crate::control::{RunStatus, Status, TokensToday};
 use crate::store::{Handle, Tx};
 use crate::tree;
 use crate::trouble::Troubles;
@@ -62,6 +62,15 @@ impl Monitor {
             status.slots_taken = tx.slots_taken()?;
             status.unsent =
                 config.project.keys().map(|it| tx.unsent_count(it)).sum::<Result<_>>()?;
+            for (project, served) in &config.project {
+                for (user, granted) in &served.user {
+                    if granted.counted_services().next().is_some() {
+                        let tokens = tx.used_today(project, user)?.spent;
+                        let (project, user) = (project.clone(), user.clone());
+                        status.tokens_today.push(TokensToday { project, user, tokens });
+                    }
+                }
+            }
             Ok(status)
         };
         self.store.transact(fill).await

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Posted, Reason, Report, words};
+use super::{Posted, Reason, Report, Tokens, words};
 use crate::{
     fence::{json_blocks, with_lf},
     is_full_hash, json,
@@ -39,12 +39,32 @@ pub fn started(
 
 /// A run's last post. `took` is the time since `started`.
 pub fn ended(node: &str, run: &str, reason: &Reason, took: Option<Duration>) -> String {
-    post(&words::ending(node, reason, took), "ended", node, run, Report::Ended(reason.clone()))
+    ended_using(node, run, reason, took, None)
+}
+
+/// The same, with the tokens that the run has used if any were counted.
+pub fn ended_using(
+    node: &str,
+    run: &str,
+    reason: &Reason,
+    took: Option<Duration>,
+    tokens: Option<Tokens>,
+) -> String {
+    let mut words = words::ending(node, reason, took);
+    let mut message = message("ended", node, run, Report::Ended(reason.clone()));
+    if let Some(tokens) = tokens {
+        words += &format!(" It used {tokens}.");
+        message["tokens"] = tokens.by_kind().chain([("total", tokens.total())]).collect();
+    }
+    markdown::post(&words, &json::layout(&message))
 }
 
 fn post(words: &str, kind: &str, node: &str, run: &str, report: Report) -> String {
-    let message = json::envelope(kind, &Posted { node: node.into(), run: run.into(), report });
-    markdown::post(words, &json::layout(&message))
+    markdown::post(words, &json::layout(&message(kind, node, run, report)))
+}
+
+fn message(kind: &str, node: &str, run: &str, report: Report) -> Value {
+    json::envelope(kind, &Posted { node: node.into(), run: run.into(), report })
 }
 
 /// A post of this module's with a link after its first paragraph. The label stays text.
@@ -64,6 +84,12 @@ pub fn note(run: Option<&str>, text: &str) -> String {
 /// The reports in a post. Unknown fields are passed over, and so is whatever is not a report.
 pub fn reports_in(text: &str) -> Vec<Posted> {
     messages_in(text).filter_map(|message| Posted::deserialize(message).ok()).collect()
+}
+
+/// The tokens that the `ended` report in a post gives.
+pub fn tokens_in(text: &str) -> Option<Tokens> {
+    let ended = messages_in(text).find(|message| message["kind"] == "ended")?;
+    Tokens::deserialize(ended.get("tokens")?).ok()
 }
 
 pub(super) fn messages_in(text: &str) -> impl Iterator<Item = Value> {

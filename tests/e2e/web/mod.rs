@@ -73,6 +73,6 @@ fn link_of(run: &Run) -> String {
 
 /// The same without its scheme and host.
 #[track_caller]
-fn path_of(run: &Run) -> String {
+pub fn path_of(run: &Run) -> String {
     format!("/{}", link_of(run).splitn(4, '/').last().unwrap())
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::ci::{CiConfig, Report};
 pub use self::images::{ImageGlob, ImagesConfig, RegistryConfig};
-pub use self::service::ServiceConfig;
+pub use self::service::{Api, ServiceConfig, ServicePath, is_plain_path};
 pub use self::trigger::{Branches, Schedule, TriggerConfig, TriggerReport};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
 use crate::conveniences::USUAL;
@@ -240,6 +240,11 @@ impl UserConfig {
         self.network || !self.allow_hosts.is_empty()
     }
 
+    /// The names of its services whose tokens are counted.
+    pub fn counted_services(&self) -> impl Iterator<Item = &str> {
+        self.service.iter().filter(|(_, it)| it.usage.is_some()).map(|(name, _)| name.as_str())
+    }
+
     /// All the network that it is granted, which `fetch`, `packages` and `setup` get.
     pub fn fetching(&self) -> Network {
         match self.network {
@@ -306,6 +311,8 @@ impl Config {
                 )?;
             }
             for (user, allowed) in &project.user {
+                let key = format!("project.{name}.user.{user}");
+                service::check(&key, &allowed.service, allowed.max_tokens_per_day)?;
                 let letters = &allowed.started_by_capabilities;
                 ensure!(
                     letters.bytes().all(|letter| letter.is_ascii_alphanumeric()),

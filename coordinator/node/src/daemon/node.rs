@@ -137,6 +137,9 @@ impl Node {
                 self.runner.projects.get(&name).into_iter().for_each(|it| it.to_board.notify_one());
             }
             AfterCommit::Judged(name, verdict) => self.ports.metrics.count_check(&name, verdict),
+            AfterCommit::Charged { project, user, service, tokens } => {
+                self.ports.metrics.count_tokens(&project, &user, &service, tokens);
+            }
             AfterCommit::Requested(name) => {
                 self.runner
                     .projects

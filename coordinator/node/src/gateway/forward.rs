@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use http_body_util::{Either, Full};
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -33,7 +33,10 @@ pub async fn serve(listener: &UnixListener, turns: &Turns<'_>, handle: impl Asyn
 }
 
 /// Answers a connection's requests until it ends or becomes a tunnel.
-pub async fn converse(stream: UnixStream, answer: impl AsyncFn(Request<Incoming>) -> Reply) {
+pub async fn converse<B>(stream: UnixStream, answer: impl AsyncFn(Request<Incoming>) -> Response<B>)
+where
+    B: Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>> + 'static,
+{
     let service = service_fn(async |request| Ok::<_, Infallible>(answer(request).await));
     let mut builder = http1::Builder::new();
     builder.max_buf_size(64 << 10).preserve_header_case(true).auto_date_header(false);

@@ -65,6 +65,11 @@ impl Handle {
         replied.await?.context("the node's store fails")
     }
 
+    /// Does `change` before any transaction that is asked for later, and does not wait for it.
+    pub fn submit(&self, change: impl FnOnce(&mut Tx<'_>) -> Result<()> + Send + 'static) {
+        let _ = self.requests.send(Box::new(move |owner| drop(owner.transact(change))));
+    }
+
     /// A transaction about one project.
     pub async fn on_project<T: Send + 'static>(
         &self,

@@ -4,6 +4,7 @@
 //! that it frees are one transaction; the work that follows is handed out only after the commit.
 
 mod board;
+mod budget;
 mod checks;
 mod commands;
 mod echoes;
@@ -22,6 +23,7 @@ mod sweep;
 mod transaction;
 mod triggers;
 
+pub use self::budget::Claim;
 pub use self::feed::Mark;
 pub use self::handle::Handle;
 pub use self::inbox::BATCH;

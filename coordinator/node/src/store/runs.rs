@@ -58,6 +58,9 @@ impl Tx<'_> {
         if self.transient.evicted.contains(id) && !matches!(event, Event::End(_)) {
             self.evict(id)?;
         }
+        if matches!(event, Event::Finished(..) | Event::Restarted) {
+            self.forfeit_claims(id)?;
+        }
         let before = self.known(id)?;
         match (&event, &before.state.phase) {
             (Event::Checked, Phase::Checking) => self.checked.push(id.clone()),

@@ -26,6 +26,7 @@ pub(super) const MIGRATIONS: &[&str] = &[
     include_str!("migrations/5.sql"),
     include_str!("migrations/6.sql"),
     include_str!("migrations/7.sql"),
+    include_str!("migrations/8.sql"),
 ];
 
 /// What the daemon must do after a commit.
@@ -43,6 +44,17 @@ pub enum AfterCommit {
     Judged(ProjectName, ocx_protocol::state::State),
     /// A command has asked for a check of this project.
     Requested(ProjectName),
+    /// A request to a service has been paid for.
+    Charged {
+        /// The run's project.
+        project: ProjectName,
+        /// Its user.
+        user: String,
+        /// The service.
+        service: String,
+        /// The cost.
+        tokens: ocx_protocol::report::Tokens,
+    },
     /// A run has a new phase, which the operator's log should show.
     Changed(Box<Record>),
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use hyper::StatusCode;
+use ocx_protocol::report::Tokens;
 use ocx_protocol::state::State;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -39,13 +40,14 @@ pub struct Metrics {
     ended: Family<Labels, Counter>,
     durations: Family<Labels, Histogram>,
     checks: Family<Labels, Counter>,
+    tokens: Family<Labels, Counter>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let durations = Family::<_, _>::new_with_constructor(|| Histogram::new(SECONDS));
-        let (ended, checks) = Default::default();
-        Self { started: clock::date() / 1000, ended, durations, checks }
+        let (ended, checks, tokens) = Default::default();
+        Self { started: clock::date() / 1000, ended, durations, checks, tokens }
     }
 }
 
@@ -62,7 +64,24 @@ fn judged(project: &str, verdict: State) -> Labels {
     vec![("project", project.to_owned()), ("verdict", verdict.name().to_owned())]
 }
 
+fn of_user(project: &str, user: &str) -> Labels {
+    vec![("project", project.to_owned()), ("user", escaped(user))]
+}
+
+/// The library writes a label's value as it is, and users and services may have any names.
+fn escaped(name: &str) -> String {
+    name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+}
+
 impl Metrics {
+    /// Counts what a request to a service has cost.
+    pub fn count_tokens(&self, project: &str, user: &str, service: &str, tokens: Tokens) {
+        for (kind, count) in tokens.by_kind() {
+            let labels = and(of_user(project, user), "service", &escaped(service));
+            self.tokens.get_or_create(&and(labels, "kind", kind)).inc_by(count);
+        }
+    }
+
     /// Counts a check that has come to a verdict.
     pub fn count_check(&self, project: &str, verdict: State) {
         self.checks.get_or_create(&judged(project, verdict)).inc();
@@ -113,6 +132,11 @@ impl Metrics {
             for verdict in VERDICTS.into_iter().filter(|_| project.ci.is_some()) {
                 drop(self.checks.get_or_create(&judged(name, verdict)));
             }
+            for (user, granted) in &project.user {
+                for service in granted.counted_services() {
+                    self.count_tokens(name, user, service, Tokens::default());
+                }
+            }
             let jobs = project.ci.as_ref().map(|_| JOBS);
             for trigger in project.trigger.keys().map(String::as_str).chain([""]).chain(jobs) {
                 drop(self.durations.get_or_create(&source(name, trigger)));
@@ -149,6 +173,7 @@ impl Metrics {
             "Checks that have come to a verdict",
             self.checks.clone(),
         );
+        registry.register("tokens", "Tokens that runs have used", self.tokens.clone());
         let help = "Time from the start of its first command to its end";
         registry.register("run_duration_seconds", help, self.durations.clone());
         if let Ok(status) = status {
@@ -183,6 +208,11 @@ fn measure(registry: &mut Registry, config: &Config, status: &Status) {
         })
     });
     registry.register("runs", "Live runs", gauges(live));
+    let today = status
+        .tokens_today
+        .iter()
+        .map(|it| (of_user(&it.project, &it.user), it.tokens.try_into().unwrap_or(usize::MAX)));
+    registry.register("tokens_today", "Tokens used since 00:00 UTC", gauges(today));
 }
 
 fn gauges(values: impl IntoIterator<Item = (Labels, usize)>) -> Family<Labels, Gauge> {

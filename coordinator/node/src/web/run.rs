@@ -92,6 +92,7 @@ fn summary(view: &View, run: &Record, steps: Option<&Steps>, check: Option<&str>
             }
             div { dt { @if run.job.is_some() { "Queued" } @else { "Posted" } } dd { (view.age(run.admitted)) } }
             div { dt { "Duration" } dd { (duration(run.took(view.now.tick))) } }
+            @if let Some(tokens) = run.tokens_used() { div { dt { "Used" } dd #tokens { (tokens) } } }
         }
         @for note in run.job.iter().flat_map(|job| &job.notes) { p.remark { (note) } }
     }

@@ -268,6 +268,7 @@ impl Node {
                 match job {
                     AfterCommit::Push(_) | AfterCommit::PushSoon(_) => self.to_push.ring(),
                     AfterCommit::Checked(_) | AfterCommit::Judged(..) => {}
+                    AfterCommit::Charged { .. } => {}
                     AfterCommit::Requested(_) if self.world.has(Bug::NoWakeOnRequest) => {}
                     AfterCommit::Requested(_) => self.to_trigger.ring(),
                     AfterCommit::Work(run, work) => self.work(&run, work),
