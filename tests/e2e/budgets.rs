@@ -41,11 +41,10 @@ fn lab_with(setup: Setup, upstream: &Upstream, keys: &str) -> Lab {
     crate::services::lab_with(setup, &format!("http://{}", upstream.host()), keys)
 }
 
-/// A run in which `ask [QUERY [OPTION...]]` asks the question. It outlasts SIGTERM, to show its answers.
+/// A run in which `ask [QUERY [OPTION...]]` asks the question.
 fn asking(script: &str) -> Order {
     crate::services::using_it(&format!(
-        "trap '' TERM
-         ask() {{ curl -sN -d '{QUESTION}' \"$BASE/v1/messages?$@\"; }}
+        "ask() {{ curl -sN -d '{QUESTION}' \"$BASE/v1/messages?$@\"; }}
          status() {{ \"$@\" -o /dev/null -w '%{{http_code}} '; }}
          {script}"
     ))
@@ -140,7 +139,7 @@ fn the_days_count_covers_all_runs_and_a_reply_that_a_crash_cut_short() {
     lab.node().start();
     assert_eq!(tokens_of(&first), [70, 30, 506]);
 
-    let second = lab.admin().posts_run(asking("ask ''"));
+    let second = lab.admin().posts_run(asking("ask ''; sleep 600"));
     assert_eq!(second.wait_for_end(), End::Budget("max_tokens_per_day".into()));
     assert!(second.stdout().contains("600 tokens for today"), "{}", second.stdout());
     assert_eq!(upstream.requests().len(), 2);

@@ -95,8 +95,7 @@ fn the_key_follows_no_redirect_and_leaves_no_path() {
 fn the_cap_counts_over_a_sessions_processes_and_a_restart() {
     let upstream = Upstream::saying("");
     let lab = lab_for(&upstream, "max_requests = 3");
-    let script = "trap '' TERM
-        for i in 1 2; do curl -s -o /dev/null -w '%{http_code} ' $BASE/; done; echo";
+    let script = "for i in 1 2; do curl -s -o /dev/null -w '%{http_code} ' $BASE/; done; echo";
     let run = lab.admin().posts_run(using_it(script).with("process.session", true));
     run.wait_for_stdout("200 200");
     lab.node().crash();

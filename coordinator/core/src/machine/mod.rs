@@ -20,6 +20,8 @@ use crate::time::{Tick, between, millis};
 
 /// The most posts that a session holds for later.
 pub const MAX_WAITING: usize = 1000;
+/// How long a process has to read a service's refusal and say so. A stop would cut off the refusal too.
+pub const LAST_WORDS: Duration = Duration::from_secs(3);
 
 /// What a run's message and the configuration fixed when it was admitted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -158,6 +160,8 @@ pub enum Event {
     Heard(Heard),
     /// It must end: a stop, or a limit that the node watches.
     End(Reason),
+    /// A service has refused its process at this cap. It must end, after [`LAST_WORDS`] at most.
+    Capped(String),
     /// Its login and homes are gone.
     CleanedUp,
     /// The time that [`State::wake`] gave has come.
@@ -233,6 +237,9 @@ pub struct State {
     pub ending: Option<Reason>,
     /// How many turns it has had.
     pub turns: u64,
+    /// When its process is cut short, if that has been put off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    interrupt_at: Option<Tick>,
     said_queued: bool,
     /// Whether anything may have been made for it.
     touched: bool,
@@ -259,6 +266,7 @@ impl State {
             first_step: None,
             ending: None,
             turns: 0,
+            interrupt_at: None,
             said_queued: false,
             touched: false,
             shut_down: false,
@@ -300,7 +308,7 @@ impl State {
 
     /// When it needs [`Event::Woke`]. A process's own deadline is its keeper's business.
     pub fn wake(&self) -> Option<Tick> {
-        self.next_limit().map(|(at, _)| at)
+        self.interrupt_at.or(self.next_limit().map(|(at, _)| at))
     }
 
     fn can_deliver(&self) -> bool {

@@ -3,7 +3,7 @@
 use ocx_protocol::report::{Exit, Kept, Reason, Stream};
 use ocx_protocol::run::{Deliveries, When};
 
-use super::{Effect, End, Event, Heard, MAX_WAITING, Outcome, Phase, Say, State, Work};
+use super::{Effect, End, Event, Heard, LAST_WORDS, MAX_WAITING, Outcome, Phase, Say, State, Work};
 use crate::time::{Tick, millis};
 
 /// One event's application.
@@ -61,6 +61,13 @@ impl Step<'_> {
             (Event::End(reason), Checking | Waiting | Idle | Preparing | Running { .. }) => {
                 self.cut_short(reason);
             }
+            (Event::Capped(limit), Running { .. }) if self.state.ending.is_none() => {
+                self.state.ending = Some(Reason::Budget { limit });
+                self.state.interrupt_at = Some(self.now + millis(LAST_WORDS));
+            }
+            (Event::Woke, _) if self.state.interrupt_at.is_some_and(|at| at <= self.now) => {
+                self.interrupt();
+            }
             (Event::Woke, _) => _ = self.end_at_limit(),
             (Event::CleanedUp, Ending(reason)) => self.say_ended(reason),
 
@@ -79,7 +86,7 @@ impl Step<'_> {
             (Event::Restarted, Running { turn, .. }) => {
                 self.work(Work::Attach(turn));
                 if self.state.ending.is_some() {
-                    self.work(Work::Interrupt);
+                    self.interrupt();
                 }
             }
             (Event::Restarted, Ending(_)) => self.work(Work::CleanUp),
@@ -98,6 +105,7 @@ impl Step<'_> {
                 | Event::Posted
                 | Event::Heard(_)
                 | Event::End(_)
+                | Event::Capped(_)
                 | Event::CleanedUp
                 | Event::ShuttingDown,
                 _,
@@ -254,15 +262,21 @@ impl Step<'_> {
     fn cut_short(&mut self, reason: Reason) {
         if !self.state.holds_slot() {
             self.end(reason);
-        } else if self.state.ending.is_none() {
-            self.state.ending = Some(reason);
-            self.work(Work::Interrupt);
+        } else if self.state.ending.is_none() || self.state.interrupt_at.is_some() {
+            self.state.ending.get_or_insert(reason);
+            self.interrupt();
         }
+    }
+
+    fn interrupt(&mut self) {
+        self.state.interrupt_at = None;
+        self.work(Work::Interrupt);
     }
 
     /// Ends the run, for the reason that cut it short if there was one.
     fn end(&mut self, otherwise: Reason) {
         let reason = self.state.ending.take().unwrap_or(otherwise);
+        self.state.interrupt_at = None;
         self.state.waiting.clear();
         if self.state.touched && self.state.rules.needs_clean_up {
             self.state.phase = Phase::Ending(reason);

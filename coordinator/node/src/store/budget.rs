@@ -5,7 +5,7 @@ use ocx_core::budget::{self, Cap, Caps, Day, Decision, Used};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::{Event, Say};
 use ocx_core::record::Record;
-use ocx_protocol::report::{Reason, Tokens};
+use ocx_protocol::report::Tokens;
 
 use super::transaction::{AfterCommit, Tx};
 
@@ -39,7 +39,7 @@ impl Tx<'_> {
         if run.state.ending.is_none() {
             self.say_for(&run.id, Say::Note(format!("it {}", cap.words(service))))?;
         }
-        self.apply(&run.id, Event::End(Reason::Budget { limit: cap.name().into() }))
+        self.apply(&run.id, Event::Capped(cap.name().into()))
     }
 
     /// Stores the estimate of a request that is about to be sent. It counts for today, whenever it ends.
