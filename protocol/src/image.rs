@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{refusal::quoted, run::is_host_and_port};
+use crate::{hosts::is_host_and_port, refusal::quoted};
 
 /// The registry of a name that gives none.
 pub const DOCKER_HUB: &str = "docker.io";

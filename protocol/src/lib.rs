@@ -18,6 +18,8 @@ pub mod fence;
 #[cfg(feature = "messages")]
 mod hash;
 #[cfg(feature = "messages")]
+mod hosts;
+#[cfg(feature = "messages")]
 pub mod image;
 #[cfg(feature = "messages")]
 mod json;

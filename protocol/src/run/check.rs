@@ -1,10 +1,11 @@
 //! The rules for a run's fields that types cannot express and that need no values.
 
-use std::{collections::BTreeSet, net::Ipv6Addr};
+use std::collections::BTreeSet;
 
 use super::{Deliveries, Limits, Process, Role, Run, Sandbox, Step};
 use crate::{
     Refusal,
+    hosts::is_host_and_port,
     image::{BadName, MAX_PACKAGES, Reference, check_package},
     refusal::{member, quoted, require},
     sizes::MAX_KEPT,
@@ -127,22 +128,6 @@ pub fn is_plain_name(text: &str) -> bool {
 fn is_capability(text: &str) -> bool {
     let name = text.strip_prefix("CAP_").unwrap_or_default();
     !name.is_empty() && name.bytes().all(|c| c.is_ascii_uppercase() || c == b'_')
-}
-
-/// Whether `text` is `host:port`, `*.host:port` or `[IPv6]:port`.
-pub fn is_host_and_port(text: &str) -> bool {
-    let Some((host, port)) = text.rsplit_once(':') else { return false };
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
-    };
-    let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
-        None => {
-            host.len() <= 253 && host.strip_prefix("*.").unwrap_or(host).split('.').all(is_label)
-        }
-    };
-    is_host && !port.starts_with(['+', '0']) && port.parse::<u16>().is_ok()
 }
 
 fn check_order(steps: &[Step], has_sandbox: bool) -> Result<(), Refusal> {

@@ -10,7 +10,8 @@ mod step;
 mod strings;
 
 pub(crate) use check::Stage;
-pub use check::{is_host_and_port, is_plain_name};
+pub use check::is_plain_name;
+
 pub use message::{Limits, Run};
 pub use parse::from_json;
 pub(crate) use parse::read;
@@ -18,3 +19,5 @@ pub use process::{Deliveries, Keep, Process, When};
 pub use sandbox::{File, Network, Sandbox};
 pub use step::Step;
 pub(crate) use strings::Role;
+
+pub use crate::hosts::is_host_and_port;

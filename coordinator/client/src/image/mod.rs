@@ -15,6 +15,7 @@ mod names;
 mod seal;
 mod stream;
 mod tree;
+mod umask;
 mod zstd;
 
 use std::ffi::OsString;
@@ -22,7 +23,6 @@ use std::io::{self, BufRead, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use nix::sys::stat::{Mode, umask};
 use ocx_protocol::unpacker::{About, BAD_IMAGE, SEAL, UNPACK};
 
 use archive::Archive;
@@ -32,9 +32,6 @@ use failure::{Result, Within, quoted};
 use manifest::Image;
 pub use seal::seal;
 use tree::Tree;
-
-/// The mode bits that a new file or directory gets as asked, without a further call.
-const UNMASKED: u32 = 0o755;
 
 /// Plays the part that the arguments name; `None` if they are not about an image.
 pub fn main() -> Option<ExitCode> {
@@ -62,7 +59,7 @@ pub fn main() -> Option<ExitCode> {
 /// Unpacks what skopeo has put in `layers` into the empty `root`, and seals that. It sets the
 /// process's umask. After a failure, `root` holds unchecked data and is only fit to be deleted.
 pub fn unpack(layers: &Path, root: &Path, max_bytes: u64) -> Result<About> {
-    set_umask();
+    umask::set();
     let image = Image::read(layers)?;
     let mut tree = Tree::open(root, Budget::new(max_bytes))?;
     let mut decompressed = Budget::new(max_bytes);
@@ -80,8 +77,4 @@ fn apply(bytes: impl BufRead, tree: &mut Tree) -> Result<()> {
         tree.apply(&entry, &mut archive).within(|| format!("entry {}", quoted(&entry.name)))?;
     }
     tree.end_layer()
-}
-
-fn set_umask() {
-    umask(Mode::from_bits_truncate(0o777 & !UNMASKED));
 }

@@ -27,7 +27,7 @@ pub fn directory_mode(mode: Mode) -> Mode {
 
 /// Seals the tree at `root`, following none of its links. It sets the process's umask.
 pub fn seal(root: &Path) -> Result<About> {
-    super::set_umask();
+    super::umask::set();
     seal_tree(root).within(|| "cannot seal the image".into())
 }
 

@@ -12,13 +12,13 @@ use nix::fcntl::{AtFlags, OpenHow, ResolveFlag, openat, openat2};
 use nix::sys::stat::{Mode, SFlag, UtimensatFlags, fchmod, mkdirat, utimensat};
 use nix::unistd::{linkat, mkfifoat, symlinkat};
 
-use super::UNMASKED;
 use super::archive::{Archive, Entry, Extent, Kind};
 use super::budget::{BLOCK, Budget};
 use super::directory::{CREATE, Directory, OPEN, kind_of};
 use super::failure::{Result, Within, quoted, refuse};
 use super::names;
 use super::seal::{SET_ID, directory_mode, file_mode};
+use super::umask::UNMASKED;
 
 const WHITEOUT: &[u8] = b".wh.";
 /// What follows [`WHITEOUT`] to hide all that lower layers have in a directory.

@@ -35,9 +35,9 @@ impl Doctor<'_> {
     }
 
     fn registry(&self, host: &str, registry: &RegistryConfig) -> Finding {
-        if let Some(file) = &registry.credentials_file
-            && let Some(text) = self.secrets.get(file)
-        {
+        if let Some(file) = &registry.credentials_file {
+            let unread = || warning("its credentials cannot be read", "see their own line");
+            let text = self.secrets.get(file).ok_or_else(unread)?;
             let wrong = |why| failure(format!("{}: {why}", file.display()), "write it so");
             read_credentials(&text).map_err(wrong)?;
         }
