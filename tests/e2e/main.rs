@@ -1,6 +1,7 @@
 //! End-to-end tests, in one binary so that it is linked once. `tests/run` runs them.
 
 mod authority;
+mod branches;
 mod budgets;
 mod builds;
 mod chaos;

@@ -28,6 +28,7 @@ mod search;
 pub mod site;
 pub mod sockets;
 mod stop;
+pub mod sync;
 pub mod terminal;
 mod trust;
 mod unposted;

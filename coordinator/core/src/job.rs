@@ -135,7 +135,7 @@ impl JobRun {
             Say::Queued(why) => self.delay = Some(why),
             Say::Started(_, notes) => (self.delay, self.notes) = (None, notes),
             Say::Logs(_, _, kept) => _ = self.output.get_or_insert(kept),
-            Say::Note(text) | Say::Files(text) => self.notes.push(text),
+            Say::Note(text) | Say::Files(text) | Say::Diff(text, _) => self.notes.push(text),
             Say::Preparing(_) | Say::Ended(..) => {}
         }
         self.notes.truncate(MAX_NOTES);

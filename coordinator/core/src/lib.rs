@@ -30,6 +30,7 @@ pub mod paths;
 pub mod plan;
 pub mod posts;
 pub mod pulls;
+pub mod pushes;
 pub mod queue;
 pub mod rank;
 pub mod record;

@@ -22,6 +22,9 @@ pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say) -> String
         Say::Logs(turn, stream, kept) => (report::logs(id, *turn, *stream, kept), None),
         Say::Note(text) => (report::note(Some(id), text), None),
         Say::Files(text) => (report::note(Some(id), text), Some(("Download", "#files"))),
+        Say::Diff(text, page) => {
+            (report::with_link(&report::note(Some(id), text), "Its changes", page), None)
+        }
         Say::Ended(reason, took) => {
             let has_log = run.stepped || run.state.started.is_some();
             let text = report::ended_using(node, id, reason, *took, run.tokens_used());

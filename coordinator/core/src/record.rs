@@ -17,6 +17,7 @@ use crate::ids::{ProjectName, RunId};
 use crate::image::Root;
 use crate::job::JobRun;
 use crate::machine::{Effect, Event, Phase, Rules, Say, State, Work};
+use crate::pushes::Pushed;
 use crate::terms::Terms;
 use crate::time::Tick;
 
@@ -122,6 +123,9 @@ pub struct Record {
     /// What it has been charged at each service that is counted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tokens: BTreeMap<String, Tokens>,
+    /// What it has pushed through the node.
+    #[serde(default)]
+    pub pushed: Pushed,
     /// What it was admitted on, for as long as it is live. The first release stored none.
     #[serde(default)]
     pub terms: Option<Terms>,
@@ -147,6 +151,7 @@ impl Record {
             last_date: 0,
             queued: None,
             terms: None,
+            pushed: Pushed::default(),
             objective: String::new(),
             user: String::new(),
             hears: Vec::new(),

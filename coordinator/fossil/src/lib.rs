@@ -14,6 +14,7 @@ mod obstacles;
 #[cfg(feature = "client")]
 pub mod pace;
 pub mod pages;
+pub mod push;
 #[cfg(feature = "repository")]
 pub mod repository;
 pub mod settings;

@@ -18,8 +18,8 @@ const CONTENT_TYPE: &str = "application/x-fossil";
 const VERSION: &str = "pragma client-version 22100 20230226 192424\n";
 /// A server lists its unversioned files to a client whose own set has another hash, as this one has.
 const LIST_UNVERSIONED: &str = "pragma uv-hash 0000000000000000000000000000000000000000\n";
-/// The bytes of unversioned files that share a message. Proxies commonly refuse a body over 1 MiB.
-const BATCH: usize = 900 << 10;
+/// The bytes of files that share a message. Proxies commonly refuse a body over 1 MiB.
+pub const BATCH: usize = 900 << 10;
 
 /// A login's standing with one project.
 #[derive(Debug)]
@@ -41,6 +41,14 @@ impl Sync {
         Ok(Self { http, project_code, login: login.to_owned(), secret, pulls, pushes })
     }
 
+    /// Another login's standing with the same project.
+    pub fn as_user(&self, login: &str, password: &SecretString) -> Self {
+        let (http, project_code) = (self.http.clone(), self.project_code.clone());
+        let (secret, (pulls, pushes)) =
+            (stored_password(&project_code, login, password).into(), Default::default());
+        Self { http, project_code, login: login.to_owned(), secret, pulls, pushes }
+    }
+
     /// The code that every clone of the project shares.
     pub fn project_code(&self) -> &str {
         &self.project_code
@@ -55,6 +63,13 @@ impl Sync {
         self.signed(cards.as_bytes(), None, &self.pulls).await
     }
 
+    /// Pulls for another client, and writes the reply's cards as they are.
+    pub async fn pull_into(&self, wanted: &[String], reply: &mut impl Write) -> Result<(), Fault> {
+        let mut cards = format!("pull 0 {}\n", self.project_code);
+        cards.extend(wanted.iter().map(|hash| format!("gimme {hash}\n")));
+        send(&self.http, &self.sign(cards.as_bytes()), None, reply, &Timeout::longest()).await
+    }
+
     /// Asks for the name of every public artifact, and for what the project shuns.
     pub async fn catalog(&self) -> Result<Reply, Fault> {
         let cards = format!("pragma send-catalog\npull 0 {}\nreqconfig /shun\n", self.project_code);
@@ -65,6 +80,14 @@ impl Sync {
     pub async fn push(&self, artifacts: &[Vec<u8>]) -> Result<(), Fault> {
         let cards = push_cards(&self.project_code, artifacts);
         self.signed(&cards, None, &self.pushes).await.map(drop)
+    }
+
+    /// The same, for artifacts that have their names already.
+    pub async fn push_named(&self, artifacts: &[(String, Vec<u8>)]) -> Result<(), Fault> {
+        let named = artifacts.iter().map(|(hash, bytes)| (hash.clone(), bytes));
+        self.signed(&named_cards(&self.project_code, named), None, &Timeout::longest())
+            .await
+            .map(drop)
     }
 
     /// Whether the server knows of an artifact that it has not been given, as in the middle of a push.
@@ -183,19 +206,22 @@ impl Sync {
         })
     }
 
+    fn sign(&self, cards: &[u8]) -> Vec<u8> {
+        // The server keeps nonces in a unique column, so no two messages may be equal.
+        let body = [format!("{VERSION}# {:032x}\n", fastrand::u128(..)).as_bytes(), cards].concat();
+        let nonce = hex::encode(Sha1::digest(&body));
+        let signature = hex::encode(Sha1::digest(nonce.clone() + self.secret.expose_secret()));
+        let login = format!("login {} {nonce} {signature}\n", escape(&self.login));
+        [login.as_bytes(), &body].concat()
+    }
+
     async fn signed(
         &self,
         cards: &[u8],
         about: Option<&str>,
         timeout: &Timeout,
     ) -> Result<Reply, Fault> {
-        // The server keeps nonces in a unique column, so no two messages may be equal.
-        let body = [format!("{VERSION}# {:032x}\n", fastrand::u128(..)).as_bytes(), cards].concat();
-        let nonce = hex::encode(Sha1::digest(&body));
-        let signature = hex::encode(Sha1::digest(nonce.clone() + self.secret.expose_secret()));
-        let login = format!("login {} {nonce} {signature}\n", escape(&self.login));
-        let message = [login.as_bytes(), &body].concat();
-        let reply = exchange(&self.http, &message, None, about, timeout).await?;
+        let reply = exchange(&self.http, &self.sign(cards), None, about, timeout).await?;
         match &reply.error {
             Some(text) => Err(Fault::of_card(self.http.url().to_string(), &self.login, text)),
             None if reply.time.is_none() => {
@@ -237,9 +263,16 @@ fn quoted(text: &str) -> String {
 }
 
 fn push_cards(project_code: &str, artifacts: &[Vec<u8>]) -> Vec<u8> {
+    named_cards(project_code, artifacts.iter().map(|bytes| (hash_of(bytes), bytes)))
+}
+
+fn named_cards<'a>(
+    project_code: &str,
+    artifacts: impl Iterator<Item = (String, &'a Vec<u8>)>,
+) -> Vec<u8> {
     let mut cards = format!("push 0 {project_code}\n").into_bytes();
-    for bytes in artifacts {
-        cards.extend(format!("file {} {}\n", hash_of(bytes), bytes.len()).bytes());
+    for (hash, bytes) in artifacts {
+        cards.extend(format!("file {hash} {}\n", bytes.len()).bytes());
         cards.extend(bytes);
     }
     cards
@@ -250,7 +283,6 @@ pub fn stored_password(project_code: &str, login: &str, password: &SecretString)
     hex::encode(Sha1::digest(format!("{project_code}/{login}/{}", password.expose_secret())))
 }
 
-/// Both ways, a message is its length in four bytes and then a zlib stream.
 async fn exchange(
     http: &Http,
     message: &[u8],
@@ -258,6 +290,18 @@ async fn exchange(
     about: Option<&str>,
     timeout: &Timeout,
 ) -> Result<Reply, Fault> {
+    let mut reader = Reader::new(about);
+    send(http, message, cookie, &mut reader, timeout).await.map(|()| reader.finish())
+}
+
+/// Both ways, a message is its length in four bytes and then a zlib stream.
+async fn send(
+    http: &Http,
+    message: &[u8],
+    cookie: Option<&SecretString>,
+    reader: &mut impl Write,
+    timeout: &Timeout,
+) -> Result<(), Fault> {
     let garbled = |cause: std::io::Error| http.unexpected(cause);
     let length = u32::try_from(message.len()).unwrap_or(u32::MAX).to_be_bytes();
     let mut packed = ZlibEncoder::new(length.to_vec(), flate2::Compression::fast());
@@ -268,11 +312,10 @@ async fn exchange(
     if answer.status != StatusCode::OK {
         return Err(answer.fault());
     }
-    let mut reader = Reader::new(about);
     let kind = answer.header(header::CONTENT_TYPE).split(';').next().unwrap_or_default();
     match kind {
         CONTENT_TYPE => {
-            let mut inflater = ZlibDecoder::new(&mut reader);
+            let mut inflater = ZlibDecoder::new(reader);
             let mut length_left = length.len();
             while let Some(chunk) = answer.chunk().await? {
                 let skipped = length_left.min(chunk.len());
@@ -292,5 +335,5 @@ async fn exchange(
         }
         other => return Err(http.unexpected(format_args!("a sync reply of type {other:?}"))),
     }
-    Ok(reader.finish())
+    Ok(())
 }

@@ -9,6 +9,7 @@ use ocx_fossil::Fault;
 use ocx_fossil::artifact::{self, Artifact, MAX_ARTIFACT, MAX_TEXT};
 use ocx_fossil::cards::{Reader, Reply};
 use ocx_fossil::http::Http;
+use ocx_fossil::push::{MAX_BLOB, Stage, Survey, Surveyor, Unfit, request};
 use ocx_fossil::sync::Sync;
 use ocx_fossil::web::Web;
 use ocx_protocol::order::orders_for;
@@ -153,4 +154,42 @@ fn an_endless_sync_reply_is_cut_off() {
     let connect = async |http| Sync::connect(http, "node", &"password".into()).await;
     let fault = capped(1, 1, || from_endless_server(head, connect)).unwrap_err();
     assert!(fault.to_string().contains("an endless line"), "{fault}");
+}
+
+/// Reads a push of up to 64 MiB into an empty repository, holding no more than 1 MiB.
+fn survey(message: &[u8]) -> anyhow::Result<Survey> {
+    let db = rusqlite::Connection::open_in_memory().unwrap();
+    let tables =
+        "CREATE TABLE blob(rid, uuid, size); CREATE TABLE mlink(fid); CREATE TABLE shun(uuid)";
+    db.execute_batch(tables).unwrap();
+    capped(1, 64, || {
+        let mut stage = Stage::new(&std::env::temp_dir(), 64 << 20)?;
+        request::read(message, &mut stage)?;
+        Surveyor::default().survey(&mut stage, &db, &Default::default())
+    })
+}
+
+#[test]
+fn a_push_is_read_in_flat_memory() {
+    let file =
+        |text: &str| format!("file {} {}\n{text}", artifact::hash_of(text.as_bytes()), text.len());
+    let line = format!("A {}", "a".repeat(4 * MIB));
+    let (source, twice) =
+        (artifact::hash_of(line.as_bytes()), artifact::hash_of(line.repeat(2).as_bytes()));
+    let delta = "W004\nG002@0,G002@0,0;";
+    let message = format!("{}file {twice} {source} {}\n{delta}", file(&line), delta.len());
+    let Survey::Whole(push) = survey(message.as_bytes()).unwrap() else { panic!() };
+    assert_eq!(push.bytes, 3 * line.len() as u64);
+
+    let cards: String = (0..50_000).map(|n| format!("F {n:06} {source}\n")).collect();
+    let manifest = String::from_utf8(artifact::seal(0, &format!("{cards}U a\n"))).unwrap();
+    assert!(
+        matches!(survey(file(&manifest).as_bytes()), Ok(Survey::Lacks(it)) if it == [source.clone()])
+    );
+
+    let too_large = format!("file {source} {}\n{}", MAX_BLOB + 1, "a".repeat(32 * MIB + 1));
+    for (message, words) in [(too_large, "32 MiB"), ("a".repeat(8 * MIB), "malformed")] {
+        let Unfit(why) = survey(message.as_bytes()).unwrap_err().downcast().unwrap();
+        assert!(why.contains(words), "{why}");
+    }
 }

@@ -226,7 +226,7 @@ impl Default for UserConfig {
             homes: Vec::new(),
             images: Vec::new(),
             push_branches: None,
-            max_push: Size(64 << 20),
+            max_push: Size(256 << 20),
             max_push_checkins: 100,
             max_tokens_per_day: None,
             cache_branches: Branches::default(),

@@ -187,6 +187,8 @@ pub enum Say {
     Note(String),
     /// Plain words about files that can be downloaded.
     Files(String),
+    /// Plain words about a branch, and the page on the server that shows its changes.
+    Diff(String, String),
     /// `ended`, with the time that its commands took.
     Ended(Reason, Option<Duration>),
 }

@@ -55,7 +55,7 @@ fn in_short(effect: Effect) -> String {
         Effect::Say(Say::Preparing(_)) => "preparing".into(),
         Effect::Say(Say::Started(..)) => "started".into(),
         Effect::Say(Say::Logs(_, stream, _)) => stream.to_string(),
-        Effect::Say(Say::Note(text) | Say::Files(text)) => {
+        Effect::Say(Say::Note(text) | Say::Files(text) | Say::Diff(text, _)) => {
             text.split([':', '.', ',']).next().unwrap().into()
         }
         Effect::Say(Say::Ended(reason, _)) => match reason {

@@ -33,7 +33,7 @@ pub struct Work {
 
 impl Work {
     /// For a question about a check-in, which is answered within seconds.
-    pub(super) fn in_memory() -> Self {
+    pub(crate) fn in_memory() -> Self {
         Self { left: 8 << 30, scratch: None, caller: None }
     }
 
@@ -175,18 +175,19 @@ impl Stored {
 }
 
 /// A writer that works out the name of what passes through it.
-struct Hashed<W> {
+pub struct Hashed<W> {
     into: W,
     sha1: Option<Sha1>,
     sha3: Sha3_256,
 }
 
 impl<W> Hashed<W> {
-    fn new(like: &str, into: W) -> Self {
+    /// The name is of the same kind as `like`.
+    pub fn new(like: &str, into: W) -> Self {
         Self { into, sha1: (like.len() == 40).then(Sha1::new), sha3: Sha3_256::new() }
     }
 
-    fn finish(self) -> String {
+    pub fn finish(self) -> String {
         match self.sha1 {
             Some(sha1) => hex::encode(sha1.finalize()),
             None => hex::encode(self.sha3.finalize()),

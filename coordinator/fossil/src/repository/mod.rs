@@ -15,8 +15,10 @@ use ocx_protocol::{is_full_hash, quoted};
 use rusqlite::{Connection, Params, Result};
 use secrecy::{ExposeSecret, SecretString};
 
+pub(crate) use self::content::{Hashed, size_of};
 pub use self::content::{Stored, Work};
 pub use self::files::{changed_paths, file_at};
+pub(crate) use self::files::{files_at, manifest as manifest_of};
 pub use self::history::{about, ancestors, main_branch, plain_tags, tag_signed};
 pub use self::layout::{Layout, Placed};
 pub use self::limits::BadTree;
@@ -48,13 +50,23 @@ pub struct Resolved {
 
 /// How a clone reaches its server.
 #[derive(Debug)]
-pub struct Remote {
-    /// The address, with the login in it.
-    pub url: String,
-    /// The login's password.
-    pub password: SecretString,
-    /// A file of the authorities to trust, which the jail can see.
-    pub authorities: Option<PathBuf>,
+pub enum Remote {
+    /// By itself.
+    Direct {
+        /// The address, with the login in it.
+        url: String,
+        /// The login's password.
+        password: SecretString,
+        /// A file of the authorities to trust, which the jail can see.
+        authorities: Option<PathBuf>,
+    },
+    /// Through a program that it takes for `ssh`, and so with no password.
+    Through {
+        /// An address that starts with `ssh://`. It is only for show.
+        url: String,
+        /// The program and its first arguments, for a shell.
+        command: String,
+    },
 }
 
 /// Gives a clone the server's `settings`, and makes its commits bear `user`. With a `remote` they
@@ -86,16 +98,23 @@ pub fn adopt(
     set("allow-symlinks", "1")?;
     set("default-user", user)?;
     set("autosync", if remote.is_some() { "1" } else { "0" })?;
-    if let Some(Remote { url, password, authorities }) = remote {
-        authorities.map(|file| set("ssl-ca-location", &file.to_string_lossy())).transpose()?;
-        set("last-sync-url", &url)?;
-        set("last-sync-pw", password.expose_secret())?;
+    match remote {
+        Some(Remote::Direct { url, password, authorities }) => {
+            authorities.map(|file| set("ssl-ca-location", &file.to_string_lossy())).transpose()?;
+            set("last-sync-url", &url)?;
+            set("last-sync-pw", password.expose_secret())?;
+        }
+        Some(Remote::Through { url, command }) => {
+            set("last-sync-url", &url)?;
+            set("ssh-command", &command)?;
+        }
+        None => {}
     }
     change.commit()
 }
 
 /// The branch that a check-in is on.
-fn branch_of(db: &Connection, checkin: &Checkin) -> Result<Option<String>> {
+pub(crate) fn branch_of(db: &Connection, checkin: &Checkin) -> Result<Option<String>> {
     let sql = "SELECT value FROM blob JOIN tagxref USING(rid) JOIN tag USING(tagid)
                WHERE uuid = ? AND tagname = 'branch' AND tagtype > 0 AND length(value) <= 255";
     // A name that is not UTF-8 matches nothing that the node trusts.

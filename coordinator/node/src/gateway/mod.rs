@@ -9,6 +9,7 @@ mod posts;
 mod proxy;
 mod service;
 mod sockets;
+mod sync;
 mod turns;
 
 pub use self::sockets::{Gateway, Masks};

@@ -11,12 +11,14 @@ use super::forward;
 use super::posts::Posts;
 use super::proxy::Proxy;
 use super::service::{self, Service};
+use super::sync::Syncs;
 use super::turns::{Connections, Turns};
 use crate::config::Current;
 use crate::keeper::mask::Masker;
+use crate::project::Projects;
 use crate::store::Handle;
 use ocx_core::command::Command;
-use ocx_core::endpoints::{self, POST_SOCKET, PROXY_SOCKET};
+use ocx_core::endpoints::{self, POST_SOCKET, PROXY_SOCKET, SYNC_SOCKET};
 use ocx_core::plan::Plan;
 use ocx_core::tokens::Secret;
 
@@ -36,6 +38,7 @@ pub struct Gateway<'a> {
     posts: Option<(UnixListener, Posts<'a>)>,
     proxy: Option<(UnixListener, Proxy<'a>)>,
     services: Vec<(UnixListener, Service<'a>)>,
+    syncs: Option<(UnixListener, Syncs<'a>)>,
     /// Those of its proxy, and those of its services.
     turns: Option<[Turns<'a>; 2]>,
 }
@@ -44,7 +47,7 @@ impl<'a> Gateway<'a> {
     /// Makes the sockets that the command has, and hides `masks` in whatever it gets posted.
     pub fn open(
         config: &'a Current,
-        store: &'a Handle,
+        (store, projects): (&'a Handle, &'a Projects),
         secret: &Secret,
         connections: &'a Connections,
         plan: &'a Plan,
@@ -89,12 +92,17 @@ impl<'a> Gateway<'a> {
                 Service::new(config, store, plan, endpoint.name, prefix)?,
             ));
         }
+        if plan.syncs_through_node() {
+            let (secret, masker) = (secret.clone(), Masker::new(&masks.values)?);
+            let syncs = Syncs { config, store, projects, secret, id: &plan.id, masker };
+            gateway.syncs = Some((listen(SYNC_SOCKET)?, syncs));
+        }
         Ok(gateway)
     }
 
     /// A gateway with no sockets.
     pub fn closed() -> Self {
-        Self { posts: None, proxy: None, services: Vec::new(), turns: None }
+        Self { posts: None, proxy: None, services: Vec::new(), syncs: None, turns: None }
     }
 
     /// Serves until `command` is done, and then tells the thread of any host that was denied.
@@ -129,7 +137,13 @@ impl<'a> Gateway<'a> {
         let services = self.services.iter().map(|(listener, service)| {
             forward::serve(listener, for_services, async |stream| service.connection(stream).await)
         });
-        tokio::join!(OptionFuture::from(posts), OptionFuture::from(proxy), join_all(services));
+        let syncs = self.syncs.as_ref().map(|(listener, syncs)| syncs.serve(listener));
+        tokio::join!(
+            OptionFuture::from(posts),
+            OptionFuture::from(proxy),
+            OptionFuture::from(syncs),
+            join_all(services)
+        );
         std::future::pending().await
     }
 }

@@ -22,6 +22,7 @@ mod turns;
 pub use ocx_fossil::repository::BadTree;
 
 pub use self::facts::main_branch;
+pub use self::link::Link;
 pub use self::mirror::Mirror;
 pub use self::registry::Projects;
 pub use self::served::Project;

@@ -105,8 +105,8 @@ impl Runner {
         command: &Command,
         masks: &Masks,
     ) -> Result<Gateway<'a>> {
-        let Self { config, store, secret, connections, .. } = self;
-        Gateway::open(config, store, secret, connections, plan, command, masks)
+        let Self { config, store, projects, secret, connections, .. } = self;
+        Gateway::open(config, (store, projects), secret, connections, plan, command, masks)
     }
 }
 

@@ -23,6 +23,7 @@ use crate::project::logins::Account;
 use crate::store::Leftover;
 use crate::tasks::blocking;
 use crate::tree;
+use ocx_client::sync;
 use ocx_core::command::Command;
 use ocx_core::endpoints;
 use ocx_core::ids::RunId;
@@ -252,7 +253,13 @@ impl Preparing<'_> {
             copied => copied.context("clone")?,
         };
         let (config, mut remote) = (mirror.project.config()?, None);
-        if let Some(login) = Account::of_run(&self.runner.secret, &self.run) {
+        if plan.syncs_through_node() {
+            let node = self.runner.config.get();
+            let socket = format!("{}/{}", jail::sockets_in(plan), endpoints::SYNC_SOCKET);
+            let command = shlex::try_join([&jail::ocx2_in(&node, plan), sync::COMMAND, &socket])?;
+            let url = format!("ssh://{}/{}", node.name, plan.project);
+            remote = Some(Remote::Through { url, command });
+        } else if let Some(login) = Account::of_run(&self.runner.secret, &self.run) {
             let beside = |file: Absolute| {
                 let copy = format!("{in_jail}.ca.pem");
                 let copied = std::fs::copy(&*file, on_host(plan, &copy)?);
@@ -263,7 +270,7 @@ impl Preparing<'_> {
                 url = url.replacen("https:", "http:", 1);
             }
             let authorities = config.ca_file.map(beside).transpose()?;
-            remote = Some(Remote { url, password: login.password, authorities });
+            remote = Some(Remote::Direct { url, password: login.password, authorities });
         }
         let settings = mirror.project.settings.borrow().clone();
         let (user, of) = (self.run.user.clone(), plan.run.checkout_of().map(str::to_owned));

@@ -16,6 +16,7 @@ mod orders;
 mod outbox;
 mod pipelines;
 mod projects;
+mod pushes;
 mod queue;
 mod reader;
 mod runs;

@@ -97,7 +97,7 @@ impl Tx<'_> {
         let is_progress = match say {
             Say::Queued(_) | Say::Preparing(_) | Say::Started(..) => true,
             Say::Logs(..) => matches!(record.state.phase, Phase::Ending(_)),
-            Say::Note(_) | Say::Files(_) | Say::Ended(..) => false,
+            Say::Note(_) | Say::Files(_) | Say::Diff(..) | Say::Ended(..) => false,
         };
         let send = if is_progress { Self::send_own_soon } else { Self::send_own };
         match record.voice {

@@ -90,6 +90,11 @@ impl Mirror {
         .await
     }
 
+    /// Makes the next [`Self::catch_up`] pull, whatever it is asked for.
+    pub fn doubt_freshness(&self) {
+        self.whole.set(false);
+    }
+
     /// Makes the mirror at least as new as these artifacts. Returns false if the server no longer
     /// gives one of them out.
     pub async fn catch_up(&self, witnesses: &[String]) -> Result<bool> {

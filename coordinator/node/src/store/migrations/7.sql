@@ -1,6 +1,6 @@
 -- Version 7 of the store: runs that may push only to some branches.
 
--- The first check-in that a run has passed on to a branch, and each later one that begins it anew.
+-- Each check-in that the node has let such a run push. A branch that began elsewhere is a person's.
 CREATE TABLE pushed_branch(
   project TEXT NOT NULL,
   branch TEXT NOT NULL,

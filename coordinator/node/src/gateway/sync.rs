@@ -1,0 +1,317 @@
+//! The socket through which a run with `push_branches` syncs. To its Fossil, this is the server.
+//!
+//! A connection is one `fossil` command. Its pulls are asked of the real server anew, under the run's
+//! login. What it pushes is gathered, and goes on only if the whole of it is allowed.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, BufReader, Seek, Write};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ocx_core::ids::RunId;
+use ocx_core::pushes::Refused;
+use ocx_core::record::Record;
+use ocx_core::tokens::Secret;
+use ocx_fossil::Fault;
+use ocx_fossil::artifact::escape;
+use ocx_fossil::push::{MAX_BLOB, Push, Stage, Survey, Surveyor, Unfit, request};
+use ocx_fossil::sync::{BATCH, Sync};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::timeout;
+
+use crate::config::Current;
+use crate::keeper::mask::Masker;
+use crate::project::logins::Account;
+use crate::project::{Link, Mirror, Projects};
+use crate::store::{Handle, Tx};
+use crate::tasks::{accept, blocking};
+
+/// How long a client may take to send a message. The run's next `fossil` waits meanwhile.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The largest message: a client fills one to a quarter of a megabyte, and then adds one more file.
+const MAX_MESSAGE: u64 = 2 * MAX_BLOB;
+/// The most refused artifacts that are remembered for one run.
+const MAX_REMEMBERED: usize = 100_000;
+
+/// One command's syncs.
+pub struct Syncs<'a> {
+    pub config: &'a Current,
+    pub store: &'a Handle,
+    pub projects: &'a Projects,
+    pub secret: Secret,
+    pub id: &'a RunId,
+    pub masker: Masker,
+}
+
+/// One connection.
+struct Session<'a> {
+    syncs: &'a Syncs<'a>,
+    run: Record,
+    mirror: Rc<Mirror>,
+    /// The run's directory, which no jail sees.
+    directory: PathBuf,
+    /// The push that is under way.
+    gathered: Option<Gathered>,
+}
+
+struct Gathered {
+    stage: Stage,
+    surveyor: Surveyor,
+    /// What has been refused before, and stays in the clone.
+    refused: BTreeSet<String>,
+    /// How many blobs had come when more were last asked for.
+    asked_at: Option<usize>,
+}
+
+impl Syncs<'_> {
+    /// Serves one connection after another, until it is dropped.
+    pub async fn serve(&self, listener: &UnixListener) {
+        loop {
+            let stream = accept(listener).await;
+            if let Err(error) = self.connection(stream).await {
+                tracing::warn!("a sync has broken off: {error:#}");
+            }
+        }
+    }
+
+    async fn connection(&self, mut stream: UnixStream) -> Result<()> {
+        let (run, directory) =
+            (self.store.record(self.id).await, self.config.get().paths().run(self.id));
+        crate::tree::make_private(&directory)?;
+        let mirror = self.projects.mirror(&run.project)?;
+        let mut session = Session { syncs: self, run, mirror, directory, gathered: None };
+        while let Ok(Ok(length)) = timeout(PATIENCE, stream.read_u32()).await {
+            let mut message = tokio::fs::File::from_std(tempfile::tempfile_in(&session.directory)?);
+            let (mut body, is_small) =
+                ((&mut stream).take(length.into()), u64::from(length) <= MAX_MESSAGE);
+            let mut kept = (&mut body).take(MAX_MESSAGE);
+            timeout(PATIENCE, tokio::io::copy(&mut kept, &mut message)).await??;
+            timeout(PATIENCE, tokio::io::copy(&mut body, &mut tokio::io::sink())).await??;
+            ensure!(body.limit() == 0, "the client has hung up");
+
+            let mut reply = tempfile::tempfile_in(&session.directory)?;
+            if let Err(error) = session.answer(message.into_std().await, is_small, &mut reply).await
+            {
+                reply.set_len(0).and_then(|()| reply.rewind())?;
+                writeln!(reply, "error {}", escape(&session.explain(error).await?))?;
+            }
+            let length = u32::try_from(reply.stream_position()?)?;
+            reply.rewind()?;
+            stream.write_u32(length).await?;
+            tokio::io::copy(&mut tokio::fs::File::from_std(reply), &mut stream).await?;
+        }
+        // A client that lacks what it is asked for takes the push for done.
+        if session.gathered.is_some() {
+            session.explain(Refusal(INCOMPLETE.to_owned().into()).into()).await?;
+        }
+        Ok(())
+    }
+}
+
+const INCOMPLETE: &str =
+    "it broke off, or lacks a file or a parent; nothing of it has been passed on";
+
+/// A refusal, on its way to the client and the thread.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refusal(Refused);
+
+/// Makes an [`Unfit`] push a refused one.
+fn refusal(error: anyhow::Error) -> anyhow::Error {
+    error.downcast().map_or_else(|error| error, |Unfit(why)| Refusal(why.into()).into())
+}
+
+impl Session<'_> {
+    /// Writes the reply to one message, of which only the start is there unless it `is_small`.
+    async fn answer(&mut self, mut message: File, is_small: bool, reply: &mut File) -> Result<()> {
+        let mut gathered = self.gathered.take().map_or_else(|| self.begin(), Ok)?;
+        let (mut gathered, request) = blocking(move || {
+            message.rewind()?;
+            let request = request::read(BufReader::new(message), &mut gathered.stage);
+            Ok((gathered, request))
+        })
+        .await?;
+        // The rest of a message that was cut follows a file which is too large, and has been noted.
+        let request = match request {
+            Err(_) if !is_small => Default::default(),
+            request => request.map_err(refusal)?,
+        };
+        if gathered.stage.names().iter().any(|it| gathered.refused.contains(it))
+            && gathered.asked_at.is_none()
+        {
+            writeln!(
+                reply,
+                "message {}",
+                escape("What was refused before stays in this clone alone.\n")
+            )?;
+        }
+        if !gathered.stage.names().is_empty() {
+            let lacks;
+            (gathered, lacks) = self.advance(gathered).await?;
+            lacks.iter().try_for_each(|hash| writeln!(reply, "gimme {hash}"))?;
+            self.gathered = (!lacks.is_empty()).then_some(gathered);
+        }
+        if request.pulls {
+            self.server().await?.pull_into(&request.wanted, reply).await?;
+        }
+        Ok(())
+    }
+
+    fn begin(&self) -> Result<Gathered> {
+        let config = self.syncs.config.get();
+        let user = config.project.get(&self.run.project).and_then(|it| it.user.get(&self.run.user));
+        let max = user.context("its user is no longer configured")?.max_push.0;
+        let refused = match std::fs::read_to_string(self.refused_file()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            text => text?,
+        };
+        Ok(Gathered {
+            stage: Stage::new(&self.directory, max.saturating_sub(self.run.pushed.bytes))?,
+            surveyor: Surveyor::default(),
+            refused: refused.lines().map(str::to_owned).collect(),
+            asked_at: None,
+        })
+    }
+
+    fn refused_file(&self) -> PathBuf {
+        self.directory.join("refused")
+    }
+
+    /// Passes the push on if it is whole and allowed. Otherwise gives what to ask the client for.
+    async fn advance(&mut self, gathered: Gathered) -> Result<(Gathered, Vec<String>)> {
+        let (mut gathered, mut survey) = self.survey(gathered).await?;
+        let is_empty = |push: &Push| push.checkins.is_empty() && push.strays.is_empty();
+        let is_nothing = matches!(&survey, Ok(Survey::Whole(push)) if is_empty(push));
+        // The clone may have pulled what the mirror has not, and a person may just have begun a branch.
+        if !is_nothing && (gathered.asked_at.is_none() || matches!(survey, Ok(Survey::Whole(_)))) {
+            self.mirror.doubt_freshness();
+            self.mirror.catch_up(&[]).await?;
+            (gathered, survey) = self.survey(gathered).await?;
+        }
+        let come = Some(gathered.stage.count_of_blobs());
+        let refused = match survey {
+            Ok(Survey::Whole(push)) if is_empty(&push) => return Ok((gathered, Vec::new())),
+            Ok(Survey::Whole(push)) => match self.pass_on(&gathered.stage, push).await? {
+                Ok(()) => return Ok((gathered, Vec::new())),
+                Err(refused) => refused,
+            },
+            Ok(Survey::Lacks(_)) if gathered.asked_at == come => INCOMPLETE.to_owned().into(),
+            Ok(Survey::Lacks(lacks)) => {
+                return Ok((Gathered { asked_at: come, ..gathered }, lacks));
+            }
+            Err(Unfit(why)) => why.into(),
+        };
+        self.remember(gathered, &refused).await?;
+        Err(Refusal(refused).into())
+    }
+
+    async fn survey(&self, mut gathered: Gathered) -> Result<(Gathered, Result<Survey, Unfit>)> {
+        let survey = move |db: &rusqlite::Connection, _: &_| {
+            let Gathered { stage, surveyor, refused, .. } = &mut gathered;
+            let survey = match surveyor.survey(stage, db, refused) {
+                Ok(survey) => Ok(survey),
+                Err(error) => Err(error.downcast()?),
+            };
+            Ok((gathered, survey))
+        };
+        self.mirror.read(survey).await
+    }
+
+    /// A clone offers all that it has in each push. What is at fault is not asked for again, so that a
+    /// later push can succeed.
+    async fn remember(
+        &self,
+        Gathered { stage, mut refused, .. }: Gathered,
+        why: &Refused,
+    ) -> Result<()> {
+        let names =
+            Vec::from_iter(stage.names().iter().filter(|it| !why.innocent.contains(it)).cloned());
+        let file = self.refused_file();
+        self.mirror
+            .read(move |db, _| {
+                let new = ocx_fossil::repository::lacking(db, &names)?.into_iter();
+                refused.extend(new.take(MAX_REMEMBERED.saturating_sub(refused.len())));
+                Ok(std::fs::write(file, Vec::from_iter(refused).join("\n"))?)
+            })
+            .await
+    }
+
+    async fn pass_on(&mut self, stage: &Stage, push: Push) -> Result<Result<(), Refused>> {
+        let (store, id, push) = (self.syncs.store, self.run.id.clone(), std::sync::Arc::new(push));
+        let judged = push.clone();
+        let branches = match store.transact(move |tx| tx.judge_push(&id, &judged)).await? {
+            Ok(branches) => branches,
+            Err(refused) => return Ok(Err(refused)),
+        };
+        let sent = self.send(stage, &push).await;
+        let (masked, is_sent) =
+            (branches.iter().map(|it| self.syncs.masker.text(it)), sent.is_ok());
+        let mut landed = std::collections::BTreeMap::<String, bool>::new();
+        for (branch, checkin) in masked.zip(&push.checkins) {
+            *landed.entry(branch).or_default() |= checkin.changes_pipeline;
+        }
+        let tell = move |tx: &mut Tx<'_>, id: &RunId| {
+            if is_sent {
+                for (branch, changes_pipeline) in &landed {
+                    tx.amend_and_say(id, |run| ((), run.pushed.land(branch, *changes_pipeline)))?;
+                }
+            } else {
+                tx.amend(id, |run| {
+                    run.pushed.bytes -= push.bytes;
+                    run.pushed.checkins -= push.checkins.len() as u64;
+                })?;
+            }
+            tx.known(id)
+        };
+        self.run = store.retry(&self.run.id, tell).await;
+        sent.map(Ok)
+    }
+
+    /// Files go first and parents before children, so the server never has a check-in in part.
+    async fn send(&self, stage: &Stage, push: &Push) -> Result<()> {
+        let (server, mut batch, mut size) = (self.server().await?, Vec::new(), 0);
+        for hash in push.files.iter().chain(push.checkins.iter().map(|it| &it.hash)) {
+            let bytes = stage.read(hash)?;
+            if size + bytes.len() > BATCH && size > 0 {
+                server.push_named(&std::mem::take(&mut batch)).await?;
+                size = 0;
+            }
+            size += bytes.len() + hash.len();
+            batch.push((hash.clone(), bytes));
+        }
+        Ok(server.push_named(&batch).await?)
+    }
+
+    /// The server, under the run's own login.
+    async fn server(&self) -> Result<Sync> {
+        let login =
+            Account::of_run(&self.syncs.secret, &self.run).context("the run has no login")?;
+        let derive = async |link: &Link| Ok(link.sync.as_user(&login.name, &login.password));
+        self.mirror.project.with_link(derive).await
+    }
+
+    /// The words for the client. A refusal goes to the thread too.
+    async fn explain(&self, error: anyhow::Error) -> Result<String> {
+        if let Some(Fault::Unauthorized { .. }) = error.downcast_ref() {
+            return Ok(format!("{} may not do that on the server", self.run.user));
+        }
+        let Refusal(mut refused) = match error.downcast() {
+            Ok(refusal) => refusal,
+            Err(error) => {
+                tracing::warn!("cannot sync for it: {error:#}");
+                return Ok("the node cannot sync just now; try again. Its log says why".into());
+            }
+        };
+        let words = refused.to_string();
+        refused.why = self.syncs.masker.text(&refused.why);
+        let tell = move |tx: &mut Tx<'_>, id: &RunId| {
+            tx.amend_and_say(id, |run| ((), run.pushed.refuse(&refused)))
+        };
+        self.syncs.store.retry(&self.run.id, tell).await;
+        Ok(words)
+    }
+}

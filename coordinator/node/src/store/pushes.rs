@@ -1,0 +1,62 @@
+//! Which run has which branch, and what a run with `push_branches` has pushed.
+
+use anyhow::{Context, Result};
+use ocx_core::ids::RunId;
+use ocx_core::pushes::{Holder, Refused, Rules};
+use ocx_fossil::push::Push;
+
+use super::transaction::Tx;
+
+impl Tx<'_> {
+    /// Decides on a run's push. If it may be passed on, its branches are that run's from now on, and
+    /// it counts against its limits. Gives the branch of each check-in.
+    pub fn judge_push(&mut self, id: &RunId, push: &Push) -> Result<Result<Vec<String>, Refused>> {
+        let run = self.known(id)?;
+        let user = self.config.project.get(&run.project).and_then(|it| it.user.get(&run.user));
+        let user = user.context("its user is no longer configured")?;
+        // A reload can change the list. It cannot hand a live run more by removing it.
+        let admitted = run.terms(self.config).push_branches.unwrap_or_default();
+        let mut rules = Rules {
+            user: &run.user,
+            branches: user.push_branches.as_ref().unwrap_or(&admitted),
+            started_on: run.branch.as_deref(),
+            holders: Default::default(),
+            checkins_left: u64::from(user.max_push_checkins).saturating_sub(run.pushed.checkins),
+            now: self.server_date(&run.project),
+        };
+        for (branch, starts) in &push.starts {
+            let holder = self.holder(&run.project, branch, starts, id)?;
+            rules.holders.extend(holder.map(|holder| (branch.clone(), holder)));
+        }
+        let verdict = rules.judge(push);
+        if let Ok(branches) = &verdict {
+            for (checkin, branch) in push.checkins.iter().zip(branches) {
+                let row = [run.project.as_str(), branch, &checkin.hash, id];
+                self.execute("INSERT OR IGNORE INTO pushed_branch VALUES(?, ?, ?, ?)", row)?;
+            }
+            self.amend(id, |run| {
+                run.pushed.bytes += push.bytes;
+                run.pushed.checkins += branches.len() as u64;
+            })?;
+        }
+        Ok(verdict)
+    }
+
+    fn holder(
+        &self,
+        project: &str,
+        branch: &str,
+        starts: &[String],
+        asker: &RunId,
+    ) -> Result<Option<Holder>> {
+        let ours = "SELECT 1 FROM pushed_branch WHERE project = ? AND branch = ? AND checkin = ?";
+        for start in starts {
+            if !self.exists(ours, [project, branch, start])? {
+                return Ok(Some(Holder::Person));
+            }
+        }
+        let live = "SELECT 1 FROM pushed_branch AS it JOIN run ON id = it.run
+                    WHERE it.project = ? AND it.branch = ? AND id != ? AND ended IS NULL";
+        Ok(self.exists(live, [project, branch, asker])?.then_some(Holder::LiveRun))
+    }
+}
