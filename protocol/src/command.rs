@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::fence::with_lf;
 use crate::refusal::shortened;
 
 /// A command. Its words are as they were typed, so they are other people's text.
@@ -36,20 +37,68 @@ const MIN_APPROVED: usize = 10;
 /// The fewest digits that `stop` takes.
 const MIN_STOPPED: usize = 4;
 
-/// The command for `node` on the first line of a post or ticket comment, if there is one.
-pub fn command_for(text: &str, node: &str) -> Option<Command> {
+/// The words that every node knows. No operator's command has such a name.
+pub const BUILT_IN: [&str; 5] = ["approve", "check", "help", "retry", "stop"];
+/// The most bytes that may follow the name of an operator's command.
+pub const MAX_WORDS: usize = 64 * 1024;
+
+/// A post that may ask for one of the operator's commands. Only the node knows which there are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Named {
+    /// The word after the node's name, in lower case.
+    pub name: String,
+    /// All the rest of the post, which may be nothing, or more than [`MAX_WORDS`].
+    pub words: String,
+}
+
+/// Whether an operator's command could be called this.
+pub fn is_name(name: &str) -> bool {
+    name.len() <= 64
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+        && !BUILT_IN.contains(&name)
+}
+
+fn is_edge(c: char) -> bool {
+    c.is_whitespace() || ".,:!?`".contains(c)
+}
+
+/// A post's first line, what follows `@node` in it, and the rest of the post.
+fn said_to<'a>(text: &'a str, node: &str) -> Option<[&'a str; 3]> {
     let text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-    let line = text.split(['\n', '\r']).next()?;
+    let (line, below) = text.split_at(text.find(['\n', '\r']).unwrap_or(text.len()));
     let (name, rest) =
         line.trim_start_matches('`').strip_prefix('@')?.split_at_checked(node.len())?;
     // A full stop can be part of another node's name.
     let goes_on = rest
         .trim_start_matches('.')
         .starts_with(|c: char| c.is_alphanumeric() || "-_@'’".contains(c));
-    if !name.eq_ignore_ascii_case(node) || goes_on {
+    (name.eq_ignore_ascii_case(node) && !goes_on).then_some([line, rest, below])
+}
+
+/// Reads a post for which [`command_for`] gives [`Command::Unknown`] as `@node NAME words`.
+pub fn named_for(text: &str, node: &str) -> Option<Named> {
+    let [line, rest, below] = said_to(text, node)?;
+    let rest = rest.trim_start_matches(is_edge);
+    let (name, rest) = rest.split_at(rest.find(is_edge).unwrap_or(rest.len()));
+    let name = name.to_ascii_lowercase();
+    // `agent.json is wrong` is about a file.
+    let goes_on = rest.strip_prefix('.').is_some_and(|it| it.starts_with(char::is_alphanumeric));
+    if !is_name(&name) || goes_on {
         return None;
     }
-    let is_edge = |c: char| c.is_whitespace() || ".,:!?`".contains(c);
+    let mut rest = rest.trim_start_matches(|c: char| is_edge(c) && !c.is_whitespace());
+    // People copy the line from `help`, with its backticks.
+    if line[..line.len() - rest.len()].matches('`').count() % 2 == 1 {
+        rest = rest.trim_end().strip_suffix('`').unwrap_or(rest);
+    }
+    let words = with_lf(format!("{rest}{below}").trim());
+    Some(Named { name, words: if words.chars().all(is_edge) { String::new() } else { words } })
+}
+
+/// The command for `node` on the first line of a post or ticket comment, if there is one.
+pub fn command_for(text: &str, node: &str) -> Option<Command> {
+    let [line, rest, _] = said_to(text, node)?;
     let rest = rest.trim_matches(is_edge);
     let (verb, rest) = rest.split_at(rest.find(is_edge).unwrap_or(rest.len()));
     let is_too_long = line.len() > MAX_LINE;

@@ -24,6 +24,7 @@ mod load;
 mod logs;
 mod messages;
 mod metrics;
+mod named;
 mod operator;
 mod ordinary;
 mod outages;

@@ -1,6 +1,10 @@
 //! The runs in a thread, and what its later posts say about each.
 
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
 use anyhow::{Result, bail};
+use ocx_protocol::command::{Named, named_for};
 use ocx_protocol::order::{nodes_named, orders_for};
 use ocx_protocol::report::{Kept, Reason, Report, Stream, logs_in, preparing_in, reports_in};
 use ocx_protocol::run::Run;
@@ -15,6 +19,9 @@ use ocx_fossil::artifact::Thread;
 
 /// Each node in a post costs a pass over all of it.
 const MAX_NODES: usize = 64;
+/// How long a node is given to show that a post such as `@lab-1 agent` has become a run.
+const FIRST_REPORT: Duration = Duration::from_secs(15);
+const PAUSE: Duration = Duration::from_millis(300);
 
 /// Names one run on the command line.
 #[derive(Debug, clap::Args)]
@@ -30,13 +37,14 @@ impl Which {
     /// The run in the post that was named, else the thread's only run, else its only live one.
     pub async fn find(&self, trust: &Trust<'_>) -> Result<(History, Conversation)> {
         let prefix = &self.run.prefix;
-        let conversation = trust.site.find(prefix).await?;
+        let conversation = self.answered(trust).await?;
         let mut histories = History::posted_in(&conversation);
         histories.retain(|history| self.node.as_ref().is_none_or(|node| *node == history.node));
         prefer(&mut histories, |history| history.post.is(prefix));
         for history in &mut histories {
             history.read_reports(&conversation, trust).await?;
         }
+        histories.retain(History::is_a_run);
         // A report gives the whole of a hash that the page has cut short.
         prefer(&mut histories, |history| history.post.is(prefix));
         prefer(&mut histories, |history| history.end().is_none());
@@ -51,6 +59,24 @@ impl Which {
                 "{prefix} could mean any of these runs; give one's id, or --node:{}",
                 histories.iter().map(line).collect::<String>()
             ),
+        }
+    }
+
+    /// The thread, once a command that has just been posted there and may be meant has an answer.
+    async fn answered(&self, trust: &Trust<'_>) -> Result<Conversation> {
+        let (prefix, began) = (&self.run.prefix, Instant::now());
+        loop {
+            let conversation = trust.site.find(prefix).await?;
+            let histories = History::posted_in(&conversation);
+            let awaits = conversation.posts.last().is_some_and(|last| {
+                last.text.trim_start().trim_start_matches('`').starts_with('@')
+                    && (histories.is_empty() || last.is(prefix))
+                    && histories.iter().all(|it| it.post.hash != last.hash)
+            });
+            if !awaits || began.elapsed() > FIRST_REPORT {
+                return Ok(conversation);
+            }
+            tokio::time::sleep(PAUSE).await;
         }
     }
 }
@@ -84,8 +110,10 @@ pub struct History {
     /// The post that holds it, whose hash is its id.
     pub post: Post,
     pub node: String,
-    /// `None` if it is not valid.
+    /// `None` if it is not valid, or if the post only names it.
     pub run: Option<Run>,
+    /// The operator's command that the post asks for.
+    pub named: Option<Named>,
     /// The date of its last post that holds a report, or else of its own.
     pub last_date: String,
     /// The node's reports so far.
@@ -97,30 +125,49 @@ pub struct History {
 impl History {
     /// A run that has just been posted.
     pub fn new(thread: Thread, post: Post, run: Run) -> Self {
-        Self {
-            thread,
-            last_date: post.date.clone(),
-            post,
-            node: run.node.clone(),
-            run: Some(run),
-            reports: Vec::new(),
-            is_preparing: false,
-        }
+        let node = run.node.clone();
+        Self { run: Some(run), ..Self::unread(thread, post, node) }
     }
 
-    /// Every run in `conversation`, oldest first, with nothing read yet.
+    fn unread(thread: Thread, post: Post, node: String) -> Self {
+        let (last_date, reports) = (post.date.clone(), Vec::new());
+        Self { thread, post, node, run: None, named: None, last_date, reports, is_preparing: false }
+    }
+
+    /// Every run in `conversation`, oldest first, with nothing read yet. Only a report shows that a
+    /// post names a command, so ask [`Self::is_a_run`] once they are read.
     pub fn posted_in(conversation: &Conversation) -> Vec<Self> {
+        let reported: BTreeSet<_> = conversation.posts.iter().flat_map(runs_reported_in).collect();
         let mut histories = Vec::new();
         for post in &conversation.posts {
+            let unread = |node| Self::unread(conversation.thread.clone(), post.clone(), node);
+            let before = histories.len();
             for node in nodes_named(&post.text).into_iter().take(MAX_NODES) {
                 let Some(run) = orders_for(&post.text, &node).run else { continue };
-                let (thread, post) = (conversation.thread.clone(), post.clone());
-                let (run, reports) = (run.ok(), Vec::new());
-                let (last_date, is_preparing) = (post.date.clone(), false);
-                histories.push(Self { thread, post, node, run, last_date, reports, is_preparing });
+                histories.push(Self { run: run.ok(), ..unread(node) });
+            }
+            let about_it = reported.range((post.hash.clone(), String::new())..);
+            for (_, node) in about_it.take_while(|it| it.0.starts_with(&post.hash)).take(MAX_NODES)
+            {
+                let is_new = histories[before..].iter().all(|it| it.node != *node);
+                if let Some(named) = named_for(&post.text, node).filter(|_| is_new) {
+                    histories.push(Self { named: Some(named), ..unread(node.clone()) });
+                }
             }
         }
         histories
+    }
+
+    /// False for a command whose reports were all imitations.
+    pub fn is_a_run(&self) -> bool {
+        self.named.is_none() || self.is_answered()
+    }
+
+    /// What it is for, as far as its post says; `None` if that is not valid.
+    pub fn objective(&self) -> Option<&str> {
+        let named =
+            self.named.as_ref().map(|it| if it.words.is_empty() { &it.name } else { &it.words });
+        named.or(self.run.as_ref().map(|run| &run.objective)).map(String::as_str)
     }
 
     /// Takes in its reports from the `conversation` that holds it.
@@ -131,7 +178,7 @@ impl History {
     ) -> Result<()> {
         let id = self.post.hash.clone();
         for later in conversation.posts.iter().skip_while(|post| post.hash != id).skip(1) {
-            let is_about_it = |run: &String| run.starts_with(&id);
+            let is_about_it = |(run, _): &(String, String)| run.starts_with(&id);
             if later.text.contains(&id) && runs_reported_in(later).iter().any(is_about_it) {
                 self.read(later, trust).await?;
             }
@@ -222,8 +269,8 @@ impl History {
     }
 }
 
-/// The ids of the runs whose state `post` claims to give.
-fn runs_reported_in(post: &Post) -> Vec<String> {
-    let reported = reports_in(&post.text).into_iter().map(|it| it.run);
-    reported.chain(preparing_in(&post.text).map(|it| it.run)).collect()
+/// The runs whose state `post` claims to give: each one's id and node.
+fn runs_reported_in(post: &Post) -> Vec<(String, String)> {
+    let reported = reports_in(&post.text).into_iter().map(|it| (it.run, it.node));
+    reported.chain(preparing_in(&post.text).map(|it| (it.run, it.node))).collect()
 }

@@ -199,7 +199,7 @@ fn row(history: &History) -> [String; 7] {
         one_line(run.and_then(Run::checkout_of).unwrap_or("-"), 24),
         one_line(&history.post.author, 24),
         format!("{:.16}", history.post.date),
-        one_line(run.map_or("(not valid)", |run| &run.objective), 60),
+        one_line(history.objective().unwrap_or("(not valid)"), 60),
     ]
 }
 
@@ -210,7 +210,7 @@ fn as_json(site: &Site, history: &History) -> Value {
         "node": history.node,
         "state": history.state().name(),
         "ended": history.end(),
-        "objective": run.map(|run| &run.objective),
+        "objective": history.objective(),
         "of": run.and_then(Run::checkout_of),
         "checkin": history.checkin(),
         "by": history.post.author,

@@ -112,7 +112,7 @@ pub async fn add_newest(
         let place = found.partition_point(|it| it.post.date >= history.post.date);
         if place < limit {
             history.read_reports(thread, trust).await?;
-            if wanted(&history) {
+            if history.is_a_run() && wanted(&history) {
                 found.insert(place, history);
                 found.truncate(limit);
             }

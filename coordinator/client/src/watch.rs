@@ -179,7 +179,9 @@ fn print_event(history: &History, post: &Post, event: Event) {
         Event::Words => {
             // Indented, so that nobody's words pass for the node's or for someone else's.
             let said = format!("{author}:\n  {}", post.text.trim().replace('\n', "\n  "));
-            let is_session = history.run.as_ref().is_some_and(|run| run.process.session);
+            // Only the node knows whether a named command is one.
+            let is_session = history.named.is_some()
+                || history.run.as_ref().is_some_and(|run| run.process.session);
             if is_session { show(said) } else { tell(said) }
         }
     }

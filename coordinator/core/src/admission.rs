@@ -19,6 +19,8 @@ use crate::record::{Record, Voice};
 pub enum Source {
     /// A person's post, whose sender is verified.
     Post,
+    /// A verified post that asks for the named command of this name.
+    Command(String),
     /// The trigger of this name, for this leaf.
     Trigger(String, Leaf, Voice),
     /// This job of the check of this check-in.
@@ -113,9 +115,12 @@ pub fn admit(
     date: i64,
 ) -> Admission {
     let Request { id, project, thread, sender, received, .. } = request.clone();
-    if matches!(request.source, Source::Post)
-        && !authority.is_some_and(|it| it.may_start_any(&sender))
-    {
+    let has_the_right = match &request.source {
+        Source::Post => authority.is_some_and(|it| it.may_start_any(&sender)),
+        Source::Command(name) => authority.is_some_and(|it| it.may_use(&sender, name)),
+        Source::Trigger(..) | Source::Job(..) => true,
+    };
+    if !has_the_right {
         return Admission::TurnedAway(no_right(&sender));
     }
     if prior.has_id {
@@ -132,6 +137,7 @@ pub fn admit(
     }
     match request.source.clone() {
         Source::Post => {}
+        Source::Command(name) => record.command = Some(name),
         Source::Trigger(name, _, voice) => (record.trigger, record.voice) = (Some(name), voice),
         Source::Job(job, _) => record.job = Some(*job),
     }
@@ -142,7 +148,13 @@ pub fn admit(
     };
     let user = &plan.run.process.user;
     if let Some(authority) = authority {
-        match authority.check_run(&record.sender, user, plan.run.sandbox.is_some()) {
+        let confined = plan.run.sandbox.is_some();
+        // The operator has chosen a named command's user, so its asker needs no `started_by`.
+        let checked = match record.command {
+            Some(_) => authority.check_process(&record.sender, user, confined),
+            None => authority.check_run(&record.sender, user, confined),
+        };
+        match checked {
             Err(refusal) if record.trusted => return Admission::Refused(record, refusal),
             Err(refusal) => return Admission::TurnedAway(refusal),
             Ok(()) => record.letters = authority.sync_letters(user),

@@ -70,9 +70,20 @@ impl Authority<'_> {
             || !letters.is_empty() && letters.chars().all(|letter| self.users.holds(login, letter))
     }
 
-    /// Whether `login` may start any run here. Everyone else's answers are rationed.
+    /// Whether `login` may start any run here.
     pub fn may_start_any(&self, login: &str) -> bool {
         self.users.is_admin(login) || self.project.user.values().any(|u| self.may_start(login, u))
+    }
+
+    /// Whether `login` may ask for the named command `name`.
+    pub fn may_use(&self, login: &str, name: &str) -> bool {
+        let command = self.project.command.get(name);
+        command.is_some_and(|it| self.users.is_admin(login) || self.is_among(login, &it.asked_by))
+    }
+
+    /// Whether `login` can come to be the sender of a run, by posting it or by naming it.
+    pub fn may_have_runs(&self, login: &str) -> bool {
+        self.may_start_any(login) || self.project.command.keys().any(|it| self.may_use(login, it))
     }
 
     /// Whether the check-ins, tags and approvals of `login` let jobs have secrets. A node's, a mirror's
@@ -91,7 +102,11 @@ impl Authority<'_> {
     }
 
     fn lists(&self, login: &str, list: impl Fn(&CiConfig) -> &Vec<String>) -> bool {
-        let is_listed = self.project.ci.iter().flat_map(list).any(|it| it == login);
+        self.project.ci.iter().any(|ci| self.is_among(login, list(ci)))
+    }
+
+    fn is_among(&self, login: &str, logins: &[String]) -> bool {
+        let is_listed = logins.iter().any(|it| it == login);
         is_listed && self.users.0.contains_key(login) && !matches!(login, "nobody" | "anonymous")
     }
 
@@ -124,6 +139,12 @@ impl Authority<'_> {
             );
             return Err(Refusal::new("process.user", problem));
         }
+        self.check_process(sender, user, confined)
+    }
+
+    /// Checks what holds for a run however `sender` came by the right to it.
+    pub fn check_process(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
+        let (who, name) = (quoted(sender), quoted(user));
         if self.users.is_admin(user) || self.is_node(user) {
             let problem = format!(
                 "{name} holds admin or setup on this server, and no run may speak under such a \

@@ -2,8 +2,11 @@
 
 use ocx_fossil::Checkin;
 use ocx_fossil::artifact::Thread;
-use ocx_protocol::command::Command;
+use ocx_protocol::command::{Command, MAX_WORDS, Named};
+use ocx_protocol::markdown::inline;
 use ocx_protocol::report;
+use ocx_protocol::run::Run;
+use ocx_protocol::units::Size;
 use ocx_protocol::{quoted, short_hash};
 
 use crate::authority::Authority;
@@ -20,6 +23,10 @@ pub struct Context {
     pub live: Vec<Record>,
     /// Whether a session listens there.
     pub has_session: bool,
+    /// The post, read as one of the operator's commands.
+    pub named: Option<Named>,
+    /// The session that this command has there already, and whether it hears the post.
+    pub session: Option<(RunId, bool)>,
 }
 
 /// What a command comes to.
@@ -27,6 +34,8 @@ pub struct Context {
 pub enum Outcome {
     /// Ask for a check, and answer when it has ended.
     Start(Target, Cause),
+    /// Admit this run of the named command.
+    Admit(String, Box<Run>),
     /// Approve the check whose check-in has this prefix.
     Approve(String),
     /// Stop this run. With true, its own `ended` is the answer.
@@ -82,9 +91,43 @@ impl Asked<'_> {
             )),
             Command::Stop(prefix) => self.stop(prefix.as_deref(), context),
             Command::Malformed(advice) => self.refuse(advice.trim_end_matches('.')),
-            Command::Unknown(_) if context.has_session => Outcome::Talk,
-            Command::Unknown(word) => self.help(&format!("{node} does not know the word {}. ", quoted(&word))),
+            Command::Unknown(word) => self.named(&word, context),
             _ => self.help(""),
+        }
+    }
+
+    fn named(&self, word: &str, context: Context) -> Outcome {
+        let (node, who, commands) =
+            (self.node, quoted(self.sender), &self.authority.project.command);
+        let known = context.named.and_then(|it| Some((commands.get(&it.name)?, it)));
+        let Some((command, Named { name, words })) = known else {
+            return match context.has_session {
+                true => Outcome::Talk,
+                false if commands.contains_key(&word.to_ascii_lowercase()) => {
+                    self.refuse(&format!("to ask for {word}, put a space after that word"))
+                }
+                false => self.help(&format!("{node} does not know the word {}. ", quoted(word))),
+            };
+        };
+        match context.session {
+            // Without the command's name it would be heard just the same.
+            Some((_, true)) => Outcome::Talk,
+            _ if !self.authority.may_use(self.sender, &name) => self.refuse(&format!(
+                "{who} may not ask {node} for {name}; ask an admin, or the node's operator to add \
+                 you to that command's asked_by"
+            )),
+            Some((run, false)) => self.refuse(&format!(
+                "{name} is at work here as run {}, which does not hear this post by {who}; have \
+                 that run stopped, or ask the node's operator to add you to its user's steered_by \
+                 and its pattern's hears",
+                short_hash(&run)
+            )),
+            None if words.len() > MAX_WORDS => self.refuse(&format!(
+                "{} bytes follow {name}, and the most is {}; put the rest in a post above",
+                words.len(),
+                Size(MAX_WORDS as u64)
+            )),
+            None => Outcome::Admit(name, command.run_for(&words).into()),
         }
     }
 
@@ -120,7 +163,7 @@ impl Asked<'_> {
 
     fn refuse(&self, why: &str) -> Outcome {
         let has_a_right =
-            self.authority.may_ask(self.sender) || self.authority.may_start_any(self.sender);
+            self.authority.may_ask(self.sender) || self.authority.may_have_runs(self.sender);
         Outcome::Answer(nothing_done(&why), !has_a_right)
     }
 
@@ -134,14 +177,20 @@ impl Asked<'_> {
             (may_ask, "retry [BRANCH] [JOB...]", "runs again what did not pass"),
             (may_approve, "approve CHECKIN", "lets the waiting jobs of that check-in run"),
             (
-                may_ask || authority.may_start_any(sender),
+                may_ask || authority.may_have_runs(sender),
                 "stop [RUN]",
                 "stops this thread's run, or that one",
             ),
         ];
         let lines = lines.iter().filter(|line| line.0);
-        let list: String =
-            lines.map(|(_, line, does)| format!("- `@{node} {line}` {does}.\n")).collect();
+        let lines = lines.map(|(_, line, does)| format!("- `@{node} {line}` {does}.\n"));
+        let named = authority.project.command.iter().filter(|it| authority.may_use(sender, it.0));
+        let named = named.map(|(name, command)| {
+            let kind = if command.run.process.session { "session" } else { "run" };
+            let objective = inline(&command.run.objective);
+            format!("- `@{node} {name} [WORDS]` starts a {kind} here. With no words: {objective}\n")
+        });
+        let list: String = named.chain(lines).collect();
         let words = match list.is_empty() {
             true => {
                 "may ask for nothing here. Those who may push can ask for checks, and the node's \

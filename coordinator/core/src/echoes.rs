@@ -14,6 +14,9 @@ pub struct Echo {
     pub date: i64,
     /// The run that it shows to have begun or ended.
     pub run: Option<Shown>,
+    /// The run that it shows to have been admitted, and to be waiting.
+    #[serde(default)]
+    pub queued: Option<RunId>,
 }
 
 /// A run that must not be carried out again.
@@ -28,6 +31,11 @@ pub struct Shown {
 }
 
 impl Echo {
+    /// One that shows only that the node was at work.
+    pub fn at(date: i64) -> Self {
+        Self { date, run: None, queued: None }
+    }
+
     /// Reads an artifact for the node of this name and login. It must name the node as only the node's
     /// reports and verdicts do, since a person may have used the login.
     pub fn of(artifact: &Artifact, node: &str, login: &str) -> Option<Self> {
@@ -38,13 +46,15 @@ impl Echo {
                 };
                 let report = reports_in(&post.text).into_iter().find(|it| it.node == node);
                 let run = match (report, preparing_in(&post.text).filter(|it| it.node == node)) {
-                    (Some(it), _) if it.report == Report::Queued => None,
+                    (Some(it), _) if it.report == Report::Queued => {
+                        return Some(Self { queued: Some(it.run.into()), ..Self::at(post.date) });
+                    }
                     (Some(it), _) => shown(it.run, matches!(it.report, Report::Ended(_))),
                     (_, Some(it)) => shown(it.run, false),
                     _ if post.text.contains(&format!("](/uv/{}", board::directory(node))) => None,
                     _ => return None,
                 };
-                Some(Self { date: post.date, run })
+                Some(Self { run, ..Self::at(post.date) })
             }
             Artifact::Tags { user, date, added } if user == login => {
                 let is_a_verdict = |tag: &String| {
@@ -52,7 +62,7 @@ impl Echo {
                     of_a_check.contains(tag)
                         || tag.starts_with("ocx-") && tag.ends_with(&format!("@{node}"))
                 };
-                added.iter().any(is_a_verdict).then_some(Self { date: *date, run: None })
+                added.iter().any(is_a_verdict).then_some(Self::at(*date))
             }
             _ => None,
         }

@@ -88,7 +88,7 @@ impl<'a> Verified<'a> {
             complaint = complaint.or(words);
         }
         let is_heard = actions.is_empty();
-        let rationed = !self.authority.may_start_any(sender);
+        let rationed = !self.authority.may_have_runs(sender);
         actions.extend(
             complaint
                 .map(|words| Action::Answer(self.answer(report::note(None, &words), rationed))),
@@ -126,7 +126,7 @@ impl<'a> Verified<'a> {
             Some(record) if self.authority.may_stop(sender, &record.sender) => {
                 return (Some(Action::Stop(id, Reason::Stopped { by: sender.to_string() })), None);
             }
-            None if self.authority.may_start_any(sender) => {
+            None if self.authority.may_have_runs(sender) => {
                 let words = format!(
                     "{node} has no run {run}. The stop is kept in case that run arrives in this \
                      thread. If you meant another, give the full hash of the post that holds it. \

@@ -12,7 +12,7 @@ use ocx_protocol::{Refusal, quoted};
 
 use super::command::Command;
 use super::machine::Rules;
-use crate::config::{Config, TriggerConfig, UserConfig};
+use crate::config::{Config, PatternFile, UserConfig};
 use crate::ids::{ProjectName, RunId};
 use crate::image::{self, Root};
 use crate::job;
@@ -74,13 +74,13 @@ impl Plan {
         }
     }
 
-    /// Plans a run like those that a trigger will post.
-    pub fn of_trigger(
+    /// Plans a run like those that a trigger or a named command will start.
+    pub fn of_pattern(
         config: &Config,
         project: &ProjectName,
-        trigger: &TriggerConfig,
+        pattern: PatternFile<'_>,
     ) -> Result<Self, Refusal> {
-        Self::resolve(config, project, &"0".repeat(64).into(), &trigger.run)
+        Self::resolve(config, project, &"0".repeat(64).into(), pattern.run)
     }
 
     /// Plans an admitted run, on its own terms. Until its checkout is done, `checkin` is unknown.

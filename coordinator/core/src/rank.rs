@@ -35,7 +35,7 @@ impl Rank {
         } else {
             (has_order
                 && authority
-                    .is_none_or(|it| it.may_start_any(user) || is_command && it.may_ask(user)))
+                    .is_none_or(|it| it.may_have_runs(user) || is_command && it.may_ask(user)))
             .then_some(Self::Order)
         }
     }

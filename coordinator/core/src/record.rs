@@ -95,6 +95,9 @@ pub struct Record {
     pub branch: Option<String>,
     /// The trigger that made it.
     pub trigger: Option<String>,
+    /// The named command that its sender asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     /// What becomes of its posts.
     #[serde(default)]
     pub voice: Voice,
@@ -163,6 +166,7 @@ impl Record {
             checkin: None,
             branch: None,
             trigger: None,
+            command: None,
             voice: Voice::Posted,
             job: None,
             image: None,

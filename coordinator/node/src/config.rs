@@ -60,6 +60,11 @@ pub fn load(path: &Path) -> Result<Config> {
             let read = trigger.set_pattern(&read_text(&trigger.pattern)?, &config.name);
             read.with_context(|| trigger.pattern.display().to_string())?;
         }
+        for (name, command) in &mut project.command {
+            command.pattern = beside.join(&command.pattern);
+            let read = command.set_pattern(&read_text(&command.pattern)?, &config.name, name);
+            read.with_context(|| command.pattern.display().to_string())?;
+        }
     }
     check_patterns(&config)?;
     Ok(config)
@@ -82,13 +87,13 @@ pub fn locate(path: &Path) -> Result<Config> {
     })
 }
 
-/// A trigger whose every run would be refused is an error now, and not at the next commit.
+/// A pattern whose every run would be refused is an error now, and not at the next commit or post.
 fn check_patterns(config: &Config) -> Result<()> {
     for (name, project) in &config.project {
-        for trigger in project.trigger.values() {
-            let plan = Plan::of_trigger(config, name, trigger);
+        for pattern in project.patterns() {
+            let plan = Plan::of_pattern(config, name, pattern);
             plan.and_then(|plan| plan.check_admissible(config))
-                .with_context(|| trigger.pattern.display().to_string())?;
+                .with_context(|| pattern.path.display().to_string())?;
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Commands, as people type them.
 
-use ocx_protocol::command::{Command, command_for};
+use ocx_protocol::command::{BUILT_IN, Command, command_for, named_for};
 
 fn command(text: &str) -> Option<Command> {
     command_for(text, "lab-1")
@@ -93,4 +93,30 @@ fn any_other_word_is_unknown_however_long_the_talk() {
         panic!()
     };
     assert!(word.len() < 100);
+}
+
+#[test]
+fn a_named_commands_words_are_the_whole_rest_of_the_post() {
+    for (text, words) in [
+        ("@lab-1 agent please fix this.", "please fix this."),
+        ("\u{feff}\r\n@Lab-1: Agent, fix\r\n\r\n    this\r\n", "fix\n\n    this"),
+        ("@lab-1 agent\nfix `x`", "fix `x`"),
+        ("`@lab-1 agent` fix `x`", "fix `x`"),
+        ("`@lab-1 agent fix it`", "fix it"),
+        ("@lab-1 agent .gitignore is wrong", ".gitignore is wrong"),
+        ("@lab-1\u{a0}agent\u{a0}répare $$run$$", "répare $$run$$"),
+        ("@lab-1 agent", ""),
+        ("`@lab-1 agent` !\n", ""),
+    ] {
+        let named = named_for(text, "lab-1").unwrap();
+        assert_eq!((&*named.name, &*named.words), ("agent", words), "{text:?}");
+        assert!(matches!(command(text), Some(Command::Unknown(_))), "{text:?}");
+    }
+    for text in ["@lab-1", "@lab-1\nagent", "@lab-10 agent", "@lab-1 agent.json is wrong"] {
+        assert_eq!(named_for(text, "lab-1"), None, "{text:?}");
+    }
+    for text in BUILT_IN.map(|word| format!("@lab-1 {word} it")) {
+        assert_eq!(named_for(&text, "lab-1"), None);
+        assert!(!matches!(command(&text), Some(Command::Unknown(_))), "{text}");
+    }
 }

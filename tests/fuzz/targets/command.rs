@@ -2,7 +2,7 @@
 #![no_main]
 
 use ocx_fuzz::{HASH, NODE};
-use ocx_protocol::command::{Command, command_for};
+use ocx_protocol::command::{Command, command_for, is_name, named_for};
 
 libfuzzer_sys::fuzz_target!(init: ocx_fuzz::seed(seeds()), |post: &[u8]| {
     let post = String::from_utf8_lossy(post);
@@ -10,17 +10,22 @@ libfuzzer_sys::fuzz_target!(init: ocx_fuzz::seed(seeds()), |post: &[u8]| {
     check(&format!("@{NODE} {post}"));
 });
 
-fn seeds() -> [String; 5] {
+fn seeds() -> [String; 6] {
     [
         "check \"a branch\" test (CC=gcc, O=2), lint.".into(),
         format!("`@{NODE}: retry`\r\nThanks"),
         format!("approve [{HASH}]"),
         format!("stop {HASH}"),
         "help".into(),
+        "agent: fix `this`\r\nand that".into(),
     ]
 }
 
 fn check(post: &str) {
+    if let Some(named) = named_for(post, NODE) {
+        assert!(matches!(command_for(post, NODE), Some(Command::Unknown(_))));
+        assert!(is_name(&named.name) && named.words.len() < post.len());
+    }
     let Some(command) = command_for(post, NODE) else { return };
     for other in ["lab", "lab-10", "lab-2"] {
         assert_eq!(command_for(post, other), None);

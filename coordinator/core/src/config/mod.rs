@@ -1,7 +1,9 @@
 //! `node.toml`: what the operator lets this node do.
 
 mod ci;
+mod command;
 mod images;
+mod pattern;
 mod service;
 mod trigger;
 mod web;
@@ -18,7 +20,9 @@ use ocx_protocol::units::{Size, Span};
 use serde::{Deserialize, Serialize};
 
 pub use self::ci::{CiConfig, Report};
+pub use self::command::CommandConfig;
 pub use self::images::{ImageGlob, ImagesConfig, RegistryConfig};
+pub use self::pattern::PatternFile;
 pub use self::service::{Api, ServiceConfig, ServicePath, is_plain_path};
 pub use self::trigger::{Branches, Schedule, TriggerConfig, TriggerReport};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
@@ -134,6 +138,9 @@ pub struct ProjectConfig {
     /// Runs that the node posts itself.
     #[serde(default)]
     pub trigger: BTreeMap<String, TriggerConfig>,
+    /// Runs that people ask for by name.
+    #[serde(default)]
+    pub command: BTreeMap<String, CommandConfig>,
     /// The bounds of its own `ocx.toml`; without this, that file is not read.
     pub ci: Option<CiConfig>,
 }
@@ -234,6 +241,22 @@ impl Default for UserConfig {
     }
 }
 
+impl ProjectConfig {
+    /// The patterns of its triggers and named commands.
+    pub fn patterns(&self) -> impl Iterator<Item = PatternFile<'_>> {
+        let triggers =
+            self.trigger.iter().map(|(name, it)| ("trigger", name, &it.pattern, &it.run));
+        let commands =
+            self.command.iter().map(|(name, it)| ("command", name, &it.pattern, &it.run));
+        triggers.chain(commands).map(|(table, name, path, run)| PatternFile {
+            table,
+            name,
+            path,
+            run,
+        })
+    }
+}
+
 impl UserConfig {
     /// Whether its runs can reach anything.
     pub fn has_network(&self) -> bool {
@@ -303,6 +326,9 @@ impl Config {
                 .trigger
                 .keys()
                 .try_for_each(|it| check_name(&format!("project.{name}.trigger"), it))?;
+            for (word, command) in &project.command {
+                command.check(&format!("project.{name}.command"), word)?;
+            }
             if let Some(ci) = &project.ci {
                 ci.check(
                     &format!("project.{name}.ci"),
@@ -414,6 +440,21 @@ mod tests {
         assert!(error("name = 'a'\nstate = 'var'").starts_with(":2: state: \"var\" is not"));
         assert!(error("name = 'a'\nstep_wall = 5").starts_with(":2: step_wall: "));
         assert!(error("\nname = a b").starts_with(":2: "));
+    }
+
+    #[test]
+    fn a_commands_name_is_one_that_can_be_typed_and_is_not_taken() {
+        let with = |name: &str, more: &str| {
+            format!("name = 'a'\n{PROJECT}[project.demo.command.{name}]\npattern = 'p'\n{more}")
+        };
+        Config::parse(&with("fix-it_2", "asked_by = ['carol']")).unwrap();
+        for name in ["stop", "Help", "check", "retry", "approve"] {
+            assert!(error(&with(name, "")).contains("a word that every node knows"), "{name}");
+        }
+        for name in ["Agent", "'a.b'", "'a b'", "''", "2nd"] {
+            assert!(error(&with(name, "")).contains("not a command's name"), "{name}");
+        }
+        assert!(error(&with("a", "asked_by = ['*']")).contains("command.a.asked_by: \"*\""));
     }
 
     #[test]

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use globset::{Glob, GlobSet};
 use ocx_fossil::Checkin;
-use ocx_protocol::pattern::Pattern;
 use ocx_protocol::run::{Run, Step};
 use serde::{Deserialize, Serialize};
+
+use super::pattern;
 
 /// One trigger.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -57,14 +58,7 @@ impl TriggerReport {
 impl TriggerConfig {
     /// Takes the pattern's text. The node's name and the checkout's `of` may be left out of it.
     pub fn set_pattern(&mut self, text: &str, node: &str) -> Result<()> {
-        let mut pattern = Pattern::read(text).map_err(|refusal| match refusal.line {
-            Some(line) => anyhow!("line {line}: {refusal}"),
-            None => refusal.into(),
-        })?;
-        pattern.set("node", node.into())?;
-        if pattern.fields().get("objective").is_none() {
-            pattern.set("objective", "Check".into())?;
-        }
+        let mut pattern = pattern::read(text, node, "Check")?;
         pattern.set_checkout("trunk")?;
         self.run = pattern.to_run()?;
         ensure!(

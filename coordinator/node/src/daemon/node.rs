@@ -93,7 +93,7 @@ impl Node {
             (&old.name, &old.state) == (&new.name, &new.state),
             "`name` and `state` change only at a restart"
         );
-        self.check_triggers(&new).await?;
+        self.check_patterns(&new).await?;
         let ports = self.ports.open(&new)?;
         let gone: Vec<ProjectName> =
             old.project.keys().filter(|it| !new.project.contains_key(*it)).cloned().collect();
@@ -118,10 +118,10 @@ impl Node {
         Ok(())
     }
 
-    /// Checks that the triggers of `config` can run here.
-    pub async fn check_triggers(&self, config: &Arc<Config>) -> Result<()> {
+    /// Checks that the triggers and named commands of `config` can run here.
+    pub async fn check_patterns(&self, config: &Arc<Config>) -> Result<()> {
         let (config, secret) = (config.clone(), self.runner.secret.clone());
-        blocking(move || preflight::check_triggers(&config, &secret)).await
+        blocking(move || preflight::check_patterns(&config, &secret)).await
     }
 
     /// Does what a commit asks.

@@ -142,7 +142,7 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
             let settle = async || store.transact(|tx| tx.settle_unserved()).await;
             troubles.retry("taking over".into()).until_done(settle).await;
             // To fail the start would stop every other run too.
-            if let Err(error) = node.check_triggers(&config.get()).await {
+            if let Err(error) = node.check_patterns(&config.get()).await {
                 tracing::warn!("{error:#}");
             }
         };

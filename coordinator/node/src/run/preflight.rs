@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::credentials;
 use anyhow::{Context, Result, anyhow};
 use ocx_core::command::Command;
-use ocx_core::config::{Config, TriggerConfig};
+use ocx_core::config::{Config, PatternFile};
 use ocx_core::ids::ProjectName;
 use ocx_core::jail::{self, Credentials};
 use ocx_core::plan::Plan;
@@ -23,14 +23,14 @@ pub struct Allowed {
     pub inactive: Vec<String>,
 }
 
-/// Checks that no trigger's runs would all be refused, which would mark each commit as failed. It blocks.
-pub fn check_triggers(config: &Config, secret: &Secret) -> Result<()> {
+/// Checks that no pattern's runs would all be refused: a trigger would mark each commit as failed. It blocks.
+pub fn check_patterns(config: &Config, secret: &Secret) -> Result<()> {
     for (name, project) in &config.project {
-        for trigger in project.trigger.values() {
+        for pattern in project.patterns() {
             let read =
                 |plan: &Plan, command: &Command| credentials::read(config, secret, plan, command);
-            let asked = ask_for_trigger(config, name, trigger, read);
-            let pattern = trigger.pattern.display();
+            let asked = ask_for_pattern(config, name, pattern, read);
+            let pattern = pattern.path.display();
             asked
                 .with_context(|| format!("cannot check {pattern}"))?
                 .with_context(|| format!("every run of {pattern} would be refused"))?;
@@ -39,14 +39,14 @@ pub fn check_triggers(config: &Config, secret: &Secret) -> Result<()> {
     Ok(())
 }
 
-/// Asks about the runs that a trigger will post. It blocks.
-pub fn ask_for_trigger(
+/// Asks about the runs that a trigger or a named command will start. It blocks.
+pub fn ask_for_pattern(
     config: &Config,
     project: &ProjectName,
-    trigger: &TriggerConfig,
+    pattern: PatternFile<'_>,
     credentials: impl Fn(&Plan, &Command) -> Result<Credentials, Refusal>,
 ) -> Result<Result<Allowed, Refusal>> {
-    let plan = Plan::of_trigger(config, project, trigger)?;
+    let plan = Plan::of_pattern(config, project, pattern)?;
     ask_jailer(config, &plan, plan.rules(config).wall.0, credentials)
 }
 

@@ -1,6 +1,7 @@
 //! Carrying out commands, and answering each when its work has ended.
 
 use anyhow::Result;
+use ocx_core::admission::{self, Source};
 use ocx_core::checks::{Asker, Cause, Facts, Nothing, Request, words};
 use ocx_core::commands::{Asked, Context, Outcome, nothing_done};
 use ocx_core::ids::{ProjectName, RunId};
@@ -11,7 +12,7 @@ use ocx_core::{posts, triggers};
 use ocx_fossil::artifact::{self, Thread};
 use ocx_fossil::users::Users;
 use ocx_fossil::{Checkin, Leaf};
-use ocx_protocol::command::Command;
+use ocx_protocol::command::{Command, named_for};
 use ocx_protocol::quoted;
 use ocx_protocol::report::Reason;
 use ocx_protocol::state::State;
@@ -34,7 +35,7 @@ impl Tx<'_> {
         let asked = Asked { node, sender: &receipt.sender, thread: &post.thread, authority };
         let (thread, is_trusted) = (post.thread.clone(), authority.is_trusted(&receipt.sender));
         let asker = Asker { post: post.hash.clone(), thread, date: post.date, is_trusted };
-        let context = self.context(project, &post.thread, &command)?;
+        let context = self.context(it, &command)?;
         match asked.decide(command, context) {
             Outcome::Talk => return Ok(true),
             Outcome::Answer(text, rationed) => {
@@ -44,6 +45,11 @@ impl Tx<'_> {
             Outcome::Start(target, cause) => {
                 self.add_request(project, &Request { target, cause, asker: Some(asker) })?;
                 self.after.push(AfterCommit::Requested(project.clone()));
+            }
+            Outcome::Admit(name, run) => {
+                let source = Source::Command(name);
+                let request = admission::Request::in_post(project, post, receipt, source, Ok(*run));
+                self.admit_or_answer(it, request)?;
             }
             Outcome::Approve(prefix) => self.approve(project, asker, &prefix)?,
             Outcome::StopRun(id, answers_itself) => {
@@ -64,13 +70,9 @@ impl Tx<'_> {
         self.answer_commands().map(|()| false)
     }
 
-    fn context(
-        &self,
-        project: &ProjectName,
-        thread: &Thread,
-        command: &Command,
-    ) -> Result<Context> {
-        let key = [project.as_str(), &thread.to_string()];
+    fn context(&self, it: &Verified<'_>, command: &Command) -> Result<Context> {
+        let project = it.project;
+        let key = [project.as_str(), &it.post.thread.to_string()];
         let live =
             "SELECT record FROM run INDEXED BY run_live WHERE project = ?1 AND ended IS NULL";
         let live = match command {
@@ -96,8 +98,14 @@ impl Tx<'_> {
             let names = jobs.flat_map(|job| [job.name, job.table]).chain(triggers.cloned());
             about = Some((checkin, names.collect()));
         }
-        let listening = "SELECT 1 FROM run WHERE project = ? AND thread = ? AND listens";
-        Ok(Context { about, live, has_session: self.exists(listening, key)? })
+        let listening = "SELECT record FROM run WHERE project = ? AND thread = ? AND listens";
+        let (sessions, named) = (self.records(listening, key)?, named_for(&it.post.text, it.node));
+        let is_its = |run: &&Record| {
+            named.as_ref().is_some_and(|named| run.command.as_ref() == Some(&named.name))
+        };
+        let hears = |run| it.speaker().is_some_and(|speaker| it.line_for(run, speaker).is_some());
+        let session = sessions.iter().find(is_its).map(|run| (run.id.clone(), hears(run)));
+        Ok(Context { about, live, has_session: !sessions.is_empty(), named, session })
     }
 
     /// Only a hash is taken, since anyone who may push can make a name lead elsewhere.

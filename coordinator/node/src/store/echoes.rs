@@ -3,7 +3,7 @@
 //! The store notes each artifact as seen when it writes it. So one of the node's own that comes in the
 //! backlog was written by a later state of the store, which is lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use ocx_core::echoes::{Echo, Shown};
@@ -13,6 +13,7 @@ use ocx_core::record::Voice;
 use ocx_fossil::Checkin;
 use ocx_fossil::artifact::{self, Artifact, Post};
 use ocx_fossil::pages::Receipt;
+use ocx_protocol::command::named_for;
 use ocx_protocol::order::orders_for;
 use ocx_protocol::report::{self, Reason};
 
@@ -54,7 +55,7 @@ impl Tx<'_> {
             return Ok(None);
         }
         let sql = "SELECT 1 FROM run WHERE thread = ? AND record ->> 'last_date' >= ?";
-        Ok((!self.exists(sql, (thread, post.date))?).then_some(Echo { date: post.date, run: None }))
+        Ok((!self.exists(sql, (thread, post.date))?).then_some(Echo::at(post.date)))
     }
 
     /// Some artifacts in the node's name that this store did not write, whose receipts are not read.
@@ -85,16 +86,17 @@ impl Tx<'_> {
     /// Acts on all that are kept. Returns whether there are any.
     pub fn follow_echoes(&mut self, project: &ProjectName) -> Result<bool> {
         let sql = "DELETE FROM echo WHERE project = ? AND is_own RETURNING json";
-        let (mut runs, mut latest) = (Runs::new(), None);
+        let (mut runs, mut waiting, mut latest) = (Runs::new(), BTreeSet::new(), None);
         for json in self.column::<String>(sql, [project.as_str()])? {
-            let Echo { date, run } = serde_json::from_str(&json)?;
+            let Echo { date, run, queued } = serde_json::from_str(&json)?;
+            waiting.extend(queued);
             latest = latest.max(Some(date));
             if let Some(run) = run.filter(|it| it.has_ended || !runs.contains_key(&it.id)) {
                 runs.insert(run.id.clone(), run);
             }
         }
         let Some(latest) = latest else { return Ok(false) };
-        self.drop_past_orders(project, &runs, latest)?;
+        self.drop_past_orders(project, &runs, &waiting, latest)?;
         self.end_past_runs(project, &runs, latest)?;
         // The server does not show each job that has begun, so none is started for what is there now.
         let sql = "SELECT checkin FROM checks WHERE project = ? AND live";
@@ -107,15 +109,29 @@ impl Tx<'_> {
         Ok(true)
     }
 
-    /// Drops these runs' posts and stops, and the commands from before the node's `latest` word.
-    fn drop_past_orders(&self, project: &ProjectName, runs: &Runs, latest: i64) -> Result<()> {
-        let sql = "SELECT hash, date, text FROM inbox JOIN inbox_text USING(project, hash)
+    /// Drops these runs' posts and stops, and the commands from before the node's `latest` word. A
+    /// named command stays if its run was only `waiting`, and goes if a session may have heard it.
+    fn drop_past_orders(
+        &self,
+        project: &ProjectName,
+        runs: &Runs,
+        waiting: &BTreeSet<RunId>,
+        latest: i64,
+    ) -> Result<()> {
+        let sql = "SELECT thread FROM run WHERE project = ? AND listens";
+        let mut hearing = self.column::<String>(sql, [project.as_str()])?;
+        hearing.extend(runs.values().filter(|it| !it.has_ended).map(|it| it.thread.to_string()));
+        let sql = "SELECT hash, thread, date, text FROM inbox JOIN inbox_text USING(project, hash)
                    WHERE project = ? AND has_order";
         let is_past = |id: &str| runs.contains_key(&RunId::from(id));
-        for (hash, date, text) in self.rows::<(String, i64, String)>(sql, [project.as_str()])? {
-            let orders = orders_for(&text, &self.config.name);
+        let node = &self.config.name;
+        for row in self.rows::<(String, String, i64, String)>(sql, [project.as_str()])? {
+            let (hash, thread, date, text) = row;
+            let orders = orders_for(&text, node);
             let stops_only_past = orders.stops.iter().flatten().all(|stop| is_past(&stop.run));
-            if is_past(&hash) || orders.run.is_none() && stops_only_past && date <= latest {
+            let is_a_run = orders.run.is_some() || waiting.contains(&RunId::from(hash.as_str()));
+            let may_be_heard = named_for(&text, node).is_some() && hearing.contains(&thread);
+            if is_past(&hash) || !is_a_run && stops_only_past && (date <= latest || may_be_heard) {
                 self.forget(project, &hash)?;
             }
         }

@@ -50,11 +50,7 @@ impl<'a> Tx<'a> {
         let (actions, is_heard) = it.obey(orders, &named);
         for action in actions {
             match action {
-                Action::Admit(request) => {
-                    if let Err(refusal) = self.admit(Some(it.authority), *request)? {
-                        self.answer(it, &it.turn_away(&refusal))?;
-                    }
-                }
+                Action::Admit(request) => self.admit_or_answer(it, *request)?,
                 Action::Stop(id, reason) => self.apply(&id, Event::End(reason))?,
                 Action::RememberStop(id, admin) => {
                     let (thread, sender) = (it.post.thread.to_string(), it.receipt.sender.as_str());
@@ -65,6 +61,14 @@ impl<'a> Tx<'a> {
             }
         }
         Ok(is_heard)
+    }
+
+    /// Enters the run that a post asks for, or tells its sender why not.
+    pub(super) fn admit_or_answer(&mut self, it: &Verified<'_>, request: Request) -> Result<()> {
+        match self.admit(Some(it.authority), request)? {
+            Ok(()) => Ok(()),
+            Err(refusal) => self.answer(it, &it.turn_away(&refusal)),
+        }
     }
 
     /// Enters the run that is asked for. The inner error is for one that is turned away.

@@ -13,7 +13,7 @@ use super::links;
 use super::report::{Finding, Problem, failure, warning};
 use crate::jailer::{self, Asked, Unanswered};
 use crate::run::preflight;
-use ocx_core::config::{LimitsConfig, TriggerConfig, UserConfig};
+use ocx_core::config::{LimitsConfig, PatternFile, UserConfig};
 use ocx_core::ids::ProjectName;
 use ocx_core::jail::{self, SYSTEM, Wanted};
 
@@ -80,8 +80,8 @@ impl Doctor<'_> {
         report.add("policy time", self.time());
         report.add("limits", self.limits());
         for (name, project) in &config.project {
-            for (trigger, it) in project.trigger.iter().filter(|_| fossil.is_some()) {
-                report.add(&format!("{name} trigger {trigger}"), self.trigger(name, it));
+            for it in project.patterns().filter(|_| fossil.is_some()) {
+                report.add(&format!("{name} {} {}", it.table, it.name), self.pattern(name, it));
             }
             if let Some(ci) = project.ci.as_ref().filter(|_| fossil.is_some()) {
                 report.add(&format!("{name} jobs"), self.job_jail(name, project, ci));
@@ -119,15 +119,10 @@ impl Doctor<'_> {
     }
 
     /// Its secrets have checks of their own, so the jailer is asked without them.
-    fn trigger(&self, project: &ProjectName, trigger: &TriggerConfig) -> Finding {
-        let pattern = trigger.pattern.display();
+    fn pattern(&self, project: &ProjectName, file: PatternFile<'_>) -> Finding {
+        let pattern = file.path.display();
         let asked =
-            preflight::ask_for_trigger(
-                self.config,
-                project,
-                trigger,
-                |_, _| Ok(Default::default()),
-            );
+            preflight::ask_for_pattern(self.config, project, file, |_, _| Ok(Default::default()));
         asked.map_err(|error| failure(format!("{error:#}"), "see the jailer's log"))?.map_err(
             |refusal| {
                 let found = format!("every run of {pattern} would be refused: {refusal}");

@@ -78,7 +78,14 @@ fn rights(config: &Config, authority: Authority, login: &str) -> Vec<String> {
         let may = |right| if right { "may" } else { "may not" };
         rights.push(format!("{} start runs as {name}", may(starts)));
         rights.push(format!("{} steer sessions of {name}", may(steers)));
-        if starts || steers {
+        let commands = authority.project.command.iter().filter(|it| it.1.run.process.user == *name);
+        let mut asks = false;
+        for (word, _) in commands {
+            let right = authority.may_use(login, word);
+            rights.push(format!("{} ask for the command {word}, which runs as {name}", may(right)));
+            asks |= right;
+        }
+        if starts || steers || asks {
             let resources = resources(user, &authority.sync_letters(name));
             rights.extend(resources.iter().map(|it| format!("  and so can use {it}")));
         }

@@ -5,11 +5,13 @@ use std::net::IpAddr;
 
 use secrecy::SecretString;
 
+use super::commands;
 use super::context::Doctor;
 use super::host::OLDEST_FOSSIL;
 use super::report::{Finding, Problem, failure, warning};
 use crate::cli::password::password_hint;
 use crate::clock;
+use ocx_core::authority::Authority;
 use ocx_core::config::ProjectConfig;
 use ocx_fossil::Fault;
 use ocx_fossil::cards::Reply;
@@ -84,6 +86,7 @@ impl Doctor<'_> {
             report.add(&check("feed"), feed(name, project, newest));
             report.add(&check("tickets"), tickets(&sync, &project.url).await);
             self.check_ci(name, project, &users, &sync).await;
+            commands::check(name, Authority { project, users: &users }, report);
         } else {
             report.skip(&check("version, clock and receipts"));
         }
