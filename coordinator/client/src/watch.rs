@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use ocx_protocol::report::{Exit, Kept, Reason, Stream};
+use ocx_protocol::report::{Exit, Kept, Reason, Stream, tokens_in};
 use ocx_protocol::short_hash;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
@@ -155,6 +155,9 @@ fn as_json(post: &Post, event: Event) -> Value {
         Event::Imitation => json!({"kind": "ignored"}),
         Event::Words => json!({"kind": "post", "text": post.text}),
     };
+    if let Some(tokens) = tokens_in(&post.text).filter(|_| line["kind"] == "ended") {
+        line["tokens"] = json!(tokens);
+    }
     line["post"] = post.hash.as_str().into();
     line["from"] = post.author.as_str().into();
     line

@@ -54,7 +54,7 @@ pub fn ended_using(
     let mut message = message("ended", node, run, Report::Ended(reason.clone()));
     if let Some(tokens) = tokens {
         words += &format!(" It used {tokens}.");
-        message["tokens"] = tokens.by_kind().chain([("total", tokens.total())]).collect();
+        message["tokens"] = serde_json::json!(tokens);
     }
     markdown::post(&words, &json::layout(&message))
 }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::iter::Sum;
 use std::ops::Add;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A count of tokens. Each token is in one field only.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Tokens {
@@ -38,6 +38,13 @@ impl Tokens {
     /// Each field, by its name.
     pub fn by_kind(self) -> impl Iterator<Item = (&'static str, u64)> {
         [("input", self.input), ("output", self.output), ("estimated", self.estimated)].into_iter()
+    }
+}
+
+/// With a `total` beside the fields.
+impl Serialize for Tokens {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.by_kind().chain([("total", self.total())]))
     }
 }
 

@@ -2,6 +2,9 @@
 
 use crate::config::{ServiceConfig, UserConfig};
 
+/// An estimate can be too low, so under a cap on tokens a run has at most this many at one service.
+const MAX_UNDER_WAY: u64 = 8;
+
 /// Days since 1970.
 pub type Day = i64;
 
@@ -54,6 +57,17 @@ pub struct Used {
     pub claimed: u64,
 }
 
+/// What one run has asked of one service.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Asked {
+    /// Its requests so far.
+    pub requests: u64,
+    /// Those whose replies have not ended.
+    pub under_way: u64,
+    /// Their tokens.
+    pub tokens: Used,
+}
+
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
@@ -86,18 +100,21 @@ impl Caps {
         }
     }
 
-    /// Decides on the next request of a run that has `made` some. The request's own estimate plays no
-    /// part: it is usually far too high, and would end runs that have tokens left.
-    pub fn decide(self, made: u64, run: Used, today: Used) -> Decision {
+    /// Decides on the next request of a run. The request's own estimate plays no part: it is usually
+    /// far too high, and would end runs that have tokens left.
+    pub fn decide(self, run: Asked, today: Used) -> Decision {
+        let is_crowded =
+            run.under_way >= MAX_UNDER_WAY && self.tokens.or(self.tokens_per_day).is_some();
         let reached = |count: fn(Used) -> u64| {
             let at = |max: Option<u64>, used| max.filter(|max| used >= *max);
-            (at(self.requests, made).map(Cap::Requests))
-                .or(at(self.tokens, count(run)).map(Cap::Tokens))
+            (at(self.requests, run.requests).map(Cap::Requests))
+                .or(at(self.tokens, count(run.tokens)).map(Cap::Tokens))
                 .or(at(self.tokens_per_day, count(today)).map(Cap::TokensPerDay))
         };
         match (reached(|it| it.spent), reached(|it| it.spent.saturating_add(it.claimed))) {
             (Some(cap), _) => Decision::Over(cap),
             (None, Some(_)) => Decision::Wait,
+            (None, None) if is_crowded => Decision::Wait,
             (None, None) => Decision::Send,
         }
     }

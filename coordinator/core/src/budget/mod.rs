@@ -10,6 +10,6 @@ mod scanner;
 #[cfg(test)]
 mod tests;
 
-pub use self::caps::{Cap, Caps, Day, Decision, Used, day};
+pub use self::caps::{Asked, Cap, Caps, Day, Decision, Used, day};
 pub use self::meter::Meter;
 pub use self::request::{Closed, Estimate, MAX_REQUEST, Route, Uncountable, error_body};

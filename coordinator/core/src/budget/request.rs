@@ -2,6 +2,7 @@
 
 use http::Method;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::config::{Api, ServiceConfig, is_plain_path};
@@ -14,6 +15,8 @@ const BYTES_PER_TOKEN: u64 = 3;
 const USUAL_OUTPUT: u64 = 32_000;
 /// A request cannot claim its user's whole day by naming a limit that no model has.
 const MAX_OUTPUT: u64 = 128_000;
+/// The input of a request that goes on from what the upstream has stored.
+const STORED_INPUT: u64 = 200_000;
 const MAX_ANSWERS: u64 = 128;
 
 /// Why a request is not passed on.
@@ -58,12 +61,14 @@ pub enum Route {
 
 /// The fields that bear on the cost. One that is given twice is an error.
 #[derive(Default, Deserialize)]
-struct Asked {
+struct Fields {
     max_tokens: Option<i64>,
     max_completion_tokens: Option<i64>,
     max_output_tokens: Option<i64>,
     n: Option<u64>,
     best_of: Option<u64>,
+    previous_response_id: Option<IgnoredAny>,
+    conversation: Option<IgnoredAny>,
     background: Option<bool>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
@@ -122,28 +127,30 @@ impl Route {
 
     /// Estimates a request, and makes its `body` ask for the usage where that is needed.
     pub fn prepare(self, body: &mut Vec<u8>) -> Result<Estimate, Uncountable> {
-        let asked = match self {
+        let fields = match self {
             Self::Free => return Ok(Estimate::default()),
-            Self::Unknown => Asked::read(body).unwrap_or_default(),
-            Self::Reporting | Self::Completions => Asked::read(body)?,
+            Self::Unknown => Fields::read(body).unwrap_or_default(),
+            Self::Reporting | Self::Completions => Fields::read(body)?,
         };
-        if asked.background == Some(true) {
+        if fields.background == Some(true) {
             return Err(Uncountable::Background);
         }
-        let input = (body.len() as u64).div_ceil(BYTES_PER_TOKEN);
-        let reports = asked.stream_options.as_ref().and_then(|it| it.include_usage) == Some(true);
-        if self == Self::Completions && asked.stream == Some(true) && !reports {
+        let stored =
+            fields.previous_response_id.or(fields.conversation).map_or(0, |_| STORED_INPUT);
+        let input = (body.len() as u64).div_ceil(BYTES_PER_TOKEN) + stored;
+        let reports = fields.stream_options.as_ref().and_then(|it| it.include_usage) == Some(true);
+        if self == Self::Completions && fields.stream == Some(true) && !reports {
             // It goes last, where it overrides one that says otherwise. No other byte changes.
             const ASKING: &[u8] = br#","stream_options":{"include_usage":true}}"#;
             body.truncate(body.trim_ascii_end().len() - 1);
             body.reserve_exact(ASKING.len());
             body.extend(ASKING);
         }
-        Ok(Estimate { input, output: asked.output() })
+        Ok(Estimate { input, output: fields.output() })
     }
 }
 
-impl Asked {
+impl Fields {
     fn read(body: &[u8]) -> Result<Self, Uncountable> {
         // serde would also take a list of the fields' values.
         if !body.trim_ascii_start().starts_with(b"{") {

@@ -129,6 +129,8 @@ fn only_an_error_that_comes_before_the_work_is_free() {
 fn an_estimate_follows_the_requests_size_and_limits() {
     let estimate = |body: &str| Route::Reporting.prepare(&mut body.into());
     assert_eq!(estimate(r#"{"max_tokens":500}"#).unwrap(), Estimate { input: 6, output: 500 });
+    assert_eq!(estimate(r#"{"previous_response_id":"a"}"#).unwrap().input, 200_010);
+    assert_eq!(estimate(r#"{"previous_response_id":null}"#).unwrap().input, 10);
     for (body, output) in [
         ("{}", 32_000),
         (r#"{"max_tokens": -1, "stream": null}"#, 32_000),
@@ -239,11 +241,15 @@ fn a_request_waits_for_claims_and_is_refused_only_for_what_is_spent() {
     let caps = Caps { requests: Some(3), tokens: Some(100), tokens_per_day: Some(1000) };
     let used = |spent, claimed| Used { spent, claimed };
     let over = |decision| if let Decision::Over(cap) = decision { cap.name() } else { "" };
-    assert_eq!(caps.decide(2, used(50, 49), used(900, 99)), Decision::Send);
-    assert_eq!(caps.decide(0, used(50, 50), used(0, 0)), Decision::Wait);
-    assert_eq!(caps.decide(0, used(0, 0), used(0, 1000)), Decision::Wait);
-    assert_eq!(over(caps.decide(3, used(0, 0), used(0, 0))), "max_requests");
-    assert_eq!(over(caps.decide(0, used(100, 0), used(0, 0))), "max_tokens");
-    assert_eq!(over(caps.decide(0, used(0, 500), used(1000, 0))), "max_tokens_per_day");
+    let decide = |requests, under_way, tokens, today| {
+        caps.decide(Asked { requests, under_way, tokens }, today)
+    };
+    assert_eq!(decide(2, 7, used(50, 49), used(900, 99)), Decision::Send);
+    assert_eq!(decide(0, 1, used(50, 50), used(0, 0)), Decision::Wait);
+    assert_eq!(decide(0, 0, used(0, 0), used(0, 1000)), Decision::Wait);
+    assert_eq!(decide(0, 8, used(0, 8), used(0, 8)), Decision::Wait);
+    assert_eq!(over(decide(3, 0, used(0, 0), used(0, 0))), "max_requests");
+    assert_eq!(over(decide(0, 0, used(100, 0), used(0, 0))), "max_tokens");
+    assert_eq!(over(decide(0, 1, used(0, 500), used(1000, 0))), "max_tokens_per_day");
     assert_eq!([day(86_399_999), day(86_400_000)], [0, 1]);
 }

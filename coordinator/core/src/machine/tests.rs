@@ -344,3 +344,21 @@ fn a_restart_repeats_all_that_comes_before_a_launch_but_never_a_launch() {
         .on(lost(1), "stopped by ann");
     Scenario::idle(session()).on(person("a"), "").on(Event::Restarted, "").wants_slot(true);
 }
+
+#[test]
+fn a_process_past_a_services_cap_has_a_moment_to_end_by_itself() {
+    let capped = || Event::Capped("max_tokens".into());
+    let refused = |rules| Scenario::running(rules).on(capped(), "").wakes_at(Some(3));
+    refused(session()).on(exit(1, 0), "budget max_tokens").wakes_at(None);
+    refused(single()).on(stop("ann"), "Interrupt").on(exit(1, 1), "budget max_tokens");
+    refused(single()).on(Event::Restarted, "Attach(1), Interrupt").wakes_at(None);
+    refused(fed())
+        .at(2)
+        .on(capped(), "")
+        .on(person("a"), "")
+        .on(Event::Woke, "")
+        .at(3)
+        .on(Event::Woke, "Interrupt")
+        .wakes_at(None)
+        .on(exit(1, 0), "budget max_tokens");
+}

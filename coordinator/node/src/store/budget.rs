@@ -1,7 +1,7 @@
 //! Counting requests and tokens against their caps.
 
 use anyhow::Result;
-use ocx_core::budget::{self, Cap, Caps, Day, Decision, Used};
+use ocx_core::budget::{self, Asked, Cap, Caps, Day, Decision, Used};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::{Event, Say};
 use ocx_core::record::Record;
@@ -18,16 +18,20 @@ impl Tx<'_> {
     /// one that is past a cap.
     pub fn ask_for_request(&mut self, id: &RunId, service: &str, caps: Caps) -> Result<Decision> {
         let run = self.known(id)?;
-        let sql = "SELECT sum(tokens) FROM tokens_claimed WHERE run = ? AND service = ?";
-        let own = Used {
-            spent: run.tokens.get(service).map_or(0, |tokens| tokens.total()),
-            claimed: self.sum(sql, [id.as_str(), service])?,
+        let sql = "SELECT tokens FROM tokens_claimed WHERE run = ? AND service = ?";
+        let claims = self.column::<i64>(sql, [id.as_str(), service])?;
+        let asked = Asked {
+            requests: run.requests.get(service).copied().unwrap_or(0),
+            under_way: claims.len().try_into()?,
+            tokens: Used {
+                spent: run.tokens.get(service).map_or(0, |tokens| tokens.total()),
+                claimed: claims.iter().sum::<i64>().try_into()?,
+            },
         };
-        let made = run.requests.get(service).copied().unwrap_or(0);
-        let decision = caps.decide(made, own, self.used_today(&run.project, &run.user)?);
+        let decision = caps.decide(asked, self.used_today(&run.project, &run.user)?);
         match decision {
             Decision::Send if caps.requests.is_some() => {
-                self.amend(id, |run| run.requests.insert(service.to_owned(), made + 1))?;
+                self.amend(id, |run| run.requests.insert(service.to_owned(), asked.requests + 1))?;
             }
             Decision::Over(cap) => self.end_over(&run, service, cap)?,
             Decision::Send | Decision::Wait => {}
@@ -86,7 +90,8 @@ impl Tx<'_> {
         let sum = |table: &str| {
             let sql =
                 format!("SELECT sum(tokens) FROM {table} WHERE (code, user, day) = (?, ?, ?)");
-            self.sum(&sql, (&code, user, day))
+            let sum = self.value::<Option<i64>>(&sql, (&code, user, day))?;
+            anyhow::Ok(sum.flatten().unwrap_or(0).try_into()?)
         };
         Ok(Used { spent: sum("tokens_spent")?, claimed: sum("tokens_claimed")? })
     }
@@ -94,9 +99,5 @@ impl Tx<'_> {
     fn today(&self, project: &ProjectName) -> Result<(String, Day)> {
         let code = self.mark(project)?.map(|mark| mark.code).unwrap_or_default();
         Ok((code, budget::day(self.now.date)))
-    }
-
-    fn sum(&self, sql: &str, params: impl rusqlite::Params) -> Result<u64> {
-        Ok(self.value::<Option<i64>>(sql, params)?.flatten().unwrap_or(0).try_into()?)
     }
 }
