@@ -74,10 +74,7 @@ fn a_run_past_its_cap_is_told_so_and_ends_and_its_count_shows_everywhere() {
     assert!(output.starts_with("200 200 HTTP/1.1 400 "), "{output}");
     let error: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
     let why = "ocx: this run has used its 150 tokens of the service model, and gets no more.";
-    assert_eq!(
-        error,
-        json!({"type": "error", "error": {"type": "invalid_request_error", "message": why}})
-    );
+    assert_eq!(error, json!({"type": "error", "error": {"type": "billing_error", "message": why}}));
     assert_eq!(upstream.requests().len(), 2);
     assert_eq!(tokens_of(&run), [140, 60, 0]);
     let words = "200 tokens (140 input, 60 output)";

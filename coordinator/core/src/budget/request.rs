@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::caps::Cap;
 use crate::config::{Api, ServiceConfig, is_plain_path};
 
 /// The largest request to a counted service, which is also the most that Anthropic takes.
@@ -171,12 +172,17 @@ impl Fields {
 }
 
 /// An error of the node's in the form of `api`, so that its clients show the `message`.
-pub fn error_body(api: Api, code: &str, message: &str) -> String {
-    let kind = "invalid_request_error";
+pub fn error_body(api: Api, cap: Option<Cap>, message: &str) -> String {
+    const INVALID: &str = "invalid_request_error";
     let body = match api {
-        Api::Anthropic => json!({"type": "error", "error": {"type": kind, "message": message}}),
+        Api::Anthropic => {
+            // Claude Code sends an invalid request again and again, with fewer features each time.
+            let kind = if cap.is_some() { "billing_error" } else { INVALID };
+            json!({"type": "error", "error": {"type": kind, "message": message}})
+        }
         Api::OpenAi => {
-            json!({"error": {"message": message, "type": kind, "param": null, "code": code}})
+            let code = cap.map(Cap::name);
+            json!({"error": {"message": message, "type": INVALID, "param": null, "code": code}})
         }
     };
     format!("{body}\n")

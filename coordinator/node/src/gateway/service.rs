@@ -136,7 +136,7 @@ impl<'a> Service<'a> {
         };
         let route = match Route::find(&config, &head.method, &rest) {
             Ok(route) => route,
-            Err(why) => return Ok(refusal(&config, StatusCode::NOT_FOUND, "paths", &why)),
+            Err(why) => return Ok(refusal(&config, StatusCode::NOT_FOUND, None, &why)),
         };
         address(&mut head, &config, &rest)?;
         let Some(api) = config.usage else {
@@ -151,11 +151,11 @@ impl<'a> Service<'a> {
 
         let Some(mut body) = self.room.read(body).await? else {
             let why = format!("the request is over {} MiB; send less", MAX_REQUEST >> 20);
-            return Ok(refusal(&config, StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", &why));
+            return Ok(refusal(&config, StatusCode::PAYLOAD_TOO_LARGE, None, &why));
         };
         let estimate = match route.prepare(&mut body.bytes) {
             Ok(estimate) => estimate,
-            Err(why) => return Ok(refusal(&config, StatusCode::BAD_REQUEST, "usage", &why)),
+            Err(why) => return Ok(refusal(&config, StatusCode::BAD_REQUEST, None, &why)),
         };
         head.headers.remove(CONTENT_LENGTH);
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -218,10 +218,10 @@ impl<'a> Service<'a> {
         Ok(forward::passed_on(reply))
     }
 
-    /// Anthropic's and OpenAI's libraries retry 408, 409, 429 and 5xx, and codex all but 400.
+    /// Anthropic's and OpenAI's libraries retry 408, 409, 429 and 5xx, and codex others too, but not 400.
     fn over(&self, config: &ServiceConfig, cap: Cap) -> Response<AnyBody> {
         let why = format!("this run {}", cap.words(&self.name));
-        refusal(config, StatusCode::BAD_REQUEST, cap.name(), &why)
+        refusal(config, StatusCode::BAD_REQUEST, Some(cap), &why)
     }
 
     fn fault(&self, error: &anyhow::Error) -> Response<AnyBody> {
@@ -260,12 +260,12 @@ fn address(head: &mut Parts, config: &ServiceConfig, rest: &str) -> Result<()> {
 fn refusal(
     config: &ServiceConfig,
     status: StatusCode,
-    code: &str,
+    cap: Option<Cap>,
     why: &dyn std::fmt::Display,
 ) -> Response<AnyBody> {
     let mut reply = plain(status, why);
     if let Some(api) = config.usage {
-        let body = budget::error_body(api, code, &format!("ocx: {why}"));
+        let body = budget::error_body(api, cap, &format!("ocx: {why}"));
         *reply.body_mut() = Either::Right(body.into());
         reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
