@@ -43,11 +43,13 @@ fn relay(socket: &Path) -> Result<()> {
         io::copy(&mut body, &mut io::sink())?;
 
         node.read_exact(&mut length).context(GONE)?;
-        let length = u32::from_be_bytes(length).into();
+        let length = u64::from(u32::from_be_bytes(length));
+        // Fossil reads the head two bytes at a time, so it would wait for ever if nothing followed.
         write!(
             output,
             "HTTP/1.1 200 OK\r\nContent-Type: application/x-fossil-uncompressed\r\n\
-             Content-Length: {length}\r\n\r\n"
+             Content-Length: {}\r\n\r\n#\n",
+            length + 2
         )?;
         ensure!(io::copy(&mut (&node).take(length), &mut output)? == length, GONE);
         output.flush()?;

@@ -151,7 +151,7 @@ fn nothing_but_a_check_in_on_its_own_branch_reaches_the_server() {
     refused(&format!("uvfile a 1 {ticket} 1 0\na"), "unversioned");
     refused(&format!("cfile {trunk} 1 1\na"), "malformed");
     refused(&format!("file {ticket} 1\na"), "another hash");
-    refused(&format!("file {ticket} 9\na"), "malformed");
+    refused(&format!("file {ticket} {trunk} 9\na"), "malformed");
     let (a, b) = ("c".repeat(64), "d".repeat(64));
     refused(&format!("file {a} {b} 1\n0file {b} {a} 1\n0"), "circle");
     refused(&format!("file {} {trunk} 7\n~~~~~~\n", "e".repeat(64)), "32 MiB");

@@ -125,7 +125,7 @@ fn a_branch_is_closed_if_a_person_or_a_live_run_began_it_unless_the_run_starts_t
     };
     let said = |order| lab.admin().posts_run(order).output();
     assert_eq!(said(commit("trunk", "fossil update agent-bob", "")), "someone else\n");
-    assert_eq!(said(commit("trunk", "true", "--branch agent-bob")), "someone else\n");
+    assert_eq!(said(commit("trunk", "true", "--force --branch agent-bob")), "someone else\n");
     assert_eq!(said(commit("agent-bob", "true", "")), "");
     assert_eq!(commits_on(&lab, "agent-bob"), ["bob", "run"]);
 
