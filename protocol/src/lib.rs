@@ -45,6 +45,8 @@ pub mod sizes;
 #[cfg(feature = "messages")]
 pub mod state;
 #[cfg(feature = "messages")]
+pub mod thread;
+#[cfg(feature = "messages")]
 pub mod units;
 #[cfg(feature = "messages")]
 #[doc(hidden)]

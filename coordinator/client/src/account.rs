@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::checkout;
+use super::inside::{self, unless_inside};
 use ocx_fossil::http::Http;
 use ocx_fossil::url::BaseUrl;
 
@@ -46,12 +47,13 @@ impl Account {
             None => checkout::remote()?.map(|remote| remote.url),
         };
         if let Some(url) = url {
-            let missing = || format!("you are not logged in to {url}; run: ocx2 login {url}");
+            let missing =
+                || unless_inside(format!("you are not logged in to {url}; run: ocx2 login {url}"));
             return Self::load(&url)?.with_context(missing);
         }
         let mut all = Self::all()?;
         match all.len() {
-            0 => bail!("you are not logged in; run: ocx2 login URL"),
+            0 => bail!(unless_inside("you are not logged in; run: ocx2 login URL")),
             1 => Ok(all.remove(0)),
             _ => bail!(
                 "you are logged in to several servers; work inside a checkout, or choose one with \
@@ -106,7 +108,8 @@ fn read(path: &Path) -> Result<Option<Account>> {
         bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
     };
     serde_json::from_slice(&bytes).map(Some).or_else(|error| {
-        bail!("{}:{} is damaged; remove it and run: ocx2 login", path.display(), error.line())
+        let then = inside::run().map_or(" and run: ocx2 login", |_| "");
+        bail!("{}:{} is damaged; remove it{then}", path.display(), error.line())
     })
 }
 
@@ -118,6 +121,7 @@ fn file_for(url: &BaseUrl) -> Result<PathBuf> {
 fn directory() -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
     let config = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
-    let config = config.context("there is nowhere to keep a login; set HOME or XDG_CONFIG_HOME")?;
+    let config = config
+        .context(unless_inside("there is nowhere to keep a login; set HOME or XDG_CONFIG_HOME"))?;
     Ok(config.join("ocx/servers"))
 }

@@ -11,6 +11,7 @@ use ocx_protocol::pipeline::{self, Pipeline};
 use ocx_protocol::state::State;
 use serde::de::DeserializeOwned;
 
+use crate::site::Site;
 use crate::site::files::Listed;
 use crate::site::tags::Tagged;
 use crate::terminal::one_line;
@@ -35,13 +36,30 @@ enum Doubt {
     WrittenBy(String),
 }
 
-/// Reads the board of `only`, or those of all nodes.
-pub async fn read(trust: &Trust<'_>, tagged: &Tagged, only: Option<&str>) -> Result<Boards> {
+/// What a node knows of a check-in before its board says it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Own {
+    /// The node's name, and the branches that it checks.
+    pub index: Index,
+    /// Its check.
+    pub check: Option<Check>,
+}
+
+/// Reads the board of `only`, or those of all nodes. `own` stands in for one of them.
+pub async fn read(
+    trust: &Trust<'_>,
+    tagged: &Tagged,
+    only: Option<&str>,
+    own: Option<&Own>,
+) -> Result<Boards> {
+    let own = own.filter(|own| only.is_none_or(|only| only == own.index.node));
     let mut readings = 1..READINGS;
     let (found, doubted) = loop {
         let files = trust.site.unversioned().await?;
         let (mut found, mut doubted) = (Vec::new(), Vec::new());
-        for node in nodes(&files).filter(|node| only.is_none_or(|only| only == *node)) {
+        found.extend(own.map(|own| (own.index.clone(), own.check.clone())));
+        let others = nodes(&files).filter(|node| own.is_none_or(|own| own.index.node != *node));
+        for node in others.filter(|node| only.is_none_or(|only| only == *node)) {
             match read_one(trust, &files, node, tagged).await? {
                 Ok((index, check)) => found.push((index, check)),
                 Err(doubt) => doubted.push((node.to_owned(), doubt)),
@@ -49,6 +67,7 @@ pub async fn read(trust: &Trust<'_>, tagged: &Tagged, only: Option<&str>) -> Res
         }
         let has_changed = doubted.iter().any(|(_, doubt)| matches!(doubt, Doubt::Changed));
         if !has_changed || readings.next().is_none() {
+            found.sort_by(|a, b| a.0.node.cmp(&b.0.node));
             break (found, doubted);
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -60,7 +79,7 @@ pub async fn read(trust: &Trust<'_>, tagged: &Tagged, only: Option<&str>) -> Res
     let mut absent = Vec::new();
     for (node, doubt) in &doubted {
         unexplained.retain(|it| it != node);
-        absent.push(doubt.explain(node));
+        absent.push(doubt.explain(node, trust.site));
     }
     for (index, check) in found {
         let node = &index.node;
@@ -159,14 +178,17 @@ async fn has_jobs(trust: &Trust<'_>, tagged: &Tagged) -> Result<bool> {
 }
 
 impl Doubt {
-    fn explain(&self, node: &str) -> String {
+    fn explain(&self, node: &str, site: &Site) -> String {
         match self {
             Self::Changed => format!("The board of {node} is being written; try again."),
             Self::Unreadable => format!("The board of {node} cannot be read."),
             Self::WrittenBy(login) => format!(
-                "Ignored the board of {node}, which {:?} wrote. If you know that to be the login of \
-                 that node, say so with ocx2 login --node-login.",
-                one_line(login, 64)
+                "Ignored the board of {node}, which {:?} wrote.{}",
+                one_line(login, 64),
+                site.advice(
+                    " If you know that to be the login of that node, say so with ocx2 login \
+                     --node-login."
+                )
             ),
         }
     }

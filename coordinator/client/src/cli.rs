@@ -7,7 +7,9 @@ use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 
 use crate::program::block_on;
-use crate::{check, create, init, login, patterns, post, retry, runs, stop, terminal, watch};
+use crate::{
+    check, create, init, inside, login, patterns, post, retry, runs, stop, terminal, thread, watch,
+};
 
 /// Starts, follows and stops runs on OCX nodes, through a Fossil server
 #[derive(Debug, Parser)]
@@ -39,6 +41,8 @@ enum Command {
     Stop(stop::Stop),
     /// Say something in a thread; inside a run, in the run's own
     Post(post::Post),
+    /// Inside a run, print its thread or ticket so far
+    Thread(thread::Thread),
     /// Validate ocx.toml, posts, runs or patterns, with no server
     Check(check::Check),
     /// Write a first ocx.toml for this project
@@ -80,10 +84,11 @@ impl Cli {
             Command::Runs(runs) => return block_on(runs.run(server)),
             Command::Retry(retry) => block_on(retry.run(server))?,
             Command::Stop(stop) => block_on(stop.run(server))?,
+            Command::Thread(thread) => thread.run()?,
             Command::Pattern(command) => block_on(command.run(server))?,
-            Command::Post(post) => match std::env::var("OCX_RUN") {
-                Ok(run) if !run.is_empty() => post.relay(&run)?,
-                _ => block_on(post.run(server))?,
+            Command::Post(post) => match inside::run() {
+                Some(run) => post.relay(&run)?,
+                None => block_on(post.run(server))?,
             },
         }
         Ok(ExitCode::SUCCESS)

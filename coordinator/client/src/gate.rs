@@ -9,16 +9,18 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use ocx_protocol::board::Job;
 use ocx_protocol::state::State;
+use serde::{Deserialize, Serialize};
 
-use crate::boards::{self, Boards};
+use crate::boards::{self, Boards, Own};
 use crate::search::{self, Found, Triggered};
-use crate::site::tags::ResultTag;
+use crate::site::tags::{ResultTag, Tagged};
 use crate::terminal::one_line;
 use crate::trust::Trust;
 use crate::unposted::Unposted;
 
 /// What checks add up to. The worst decides, and each number is an exit code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Green = 0,
     Red = 3,
@@ -118,7 +120,16 @@ impl Filter<'_> {
 
 /// Reads what counts for the newest check-in of `of`.
 pub async fn judge(trust: &Trust<'_>, of: &str, filter: Filter<'_>) -> Result<Judgement> {
-    let mut tagged = trust.site.tagged(of).await?;
+    judge_tagged(trust, trust.site.tagged(of).await?, filter, None).await
+}
+
+/// The same for a check-in that has been looked up, with what a node knows of it itself.
+pub async fn judge_tagged(
+    trust: &Trust<'_>,
+    mut tagged: Tagged,
+    filter: Filter<'_>,
+    own: Option<&Own>,
+) -> Result<Judgement> {
     tagged.results.retain(|tag| filter.wants_name(&tag.trigger));
     let mut unposted = Vec::new();
     for tag in &tagged.results {
@@ -143,7 +154,7 @@ pub async fn judge(trust: &Trust<'_>, of: &str, filter: Filter<'_>) -> Result<Ju
         ));
     }
     let boards = match filter.name {
-        None => boards::read(trust, &tagged, filter.node).await?,
+        None => boards::read(trust, &tagged, filter.node, own).await?,
         Some(_) => Boards::default(),
     };
     let has_false_tag = !tagged.results.is_empty();

@@ -37,7 +37,9 @@ impl Login {
                 Some(remote) => (remote.url, remote.login),
                 None => {
                     let only = Account::choose(None).ok().map(|account| (account.url, None));
-                    only.context("this is no checkout with a web remote; run: ocx2 login URL")?
+                    only.context(crate::inside::unless_inside(
+                        "this is no checkout with a web remote; run: ocx2 login URL",
+                    ))?
                 }
             },
         };
@@ -46,7 +48,9 @@ impl Login {
         let login = match known {
             Some(login) => login,
             None if terminal::is_attended() => terminal::ask(&format!("Login on {url}:"))?,
-            None => anyhow::bail!("say who you are on {url} with --user LOGIN"),
+            None => anyhow::bail!(crate::inside::unless_inside(format!(
+                "say who you are on {url} with --user LOGIN"
+            ))),
         };
         let mut account = stored.unwrap_or_else(|| Account {
             url,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::account::Account;
@@ -85,10 +85,7 @@ impl Post {
             title.is_none() && within.as_ref().is_none_or(|it| run.starts_with(&it.prefix)),
             "a run posts only in its own thread; leave out --in and --title"
         );
-        let socket = std::env::var_os("OCX_SOCKET");
-        let socket =
-            socket.context("OCX_RUN is set but OCX_SOCKET is not; pass both on, or neither")?;
-        self.report(&crate::relay::post(socket.as_ref(), &self.bytes()?)?, None)
+        self.report(&crate::relay::post(&crate::inside::socket()?, &self.bytes()?)?, None)
     }
 
     fn bytes(&self) -> Result<Vec<u8>> {

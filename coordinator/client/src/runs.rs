@@ -4,22 +4,17 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ocx_protocol::board::{self, Check, Job};
-use ocx_protocol::report::{Exit, Reason};
-use ocx_protocol::run::Run;
-use ocx_protocol::state::State;
-use ocx_protocol::{pipeline, short_hash};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::account::Account;
-use super::gate::{self, Filter};
 use super::history::History;
+use super::lines::{Line, of_run};
 use super::reference::Reference;
 use super::site::{Denied, RECENT_THREADS, Site};
-use super::terminal::{self, one_line, print, tell};
+use super::standing::Asked;
+use super::terminal::{self, print, tell};
 use super::trust::Trust;
-use super::unposted::Unposted;
-use super::{search, waiting};
+use super::{inside, search, waiting};
 
 #[derive(Debug, clap::Args)]
 pub struct Runs {
@@ -53,7 +48,7 @@ pub struct Runs {
 impl Runs {
     pub async fn run(self, server: Option<&str>) -> Result<ExitCode> {
         if let Some(of) = &self.of {
-            return self.of_branch(&Site::open(Account::choose(server)?).await?, of).await;
+            return self.of_branch(server, of).await;
         }
         let wanted = |history: &History| {
             self.node.as_ref().is_none_or(|node| *node == history.node)
@@ -73,22 +68,19 @@ impl Runs {
             .map(|()| ExitCode::SUCCESS)
     }
 
-    async fn of_branch(&self, site: &Site, of: &str) -> Result<ExitCode> {
-        let filter = Filter { name: self.trigger.as_deref(), node: self.node.as_deref() };
-        let trust = Trust::new(site);
-        let judgement = match self.wait {
-            true => waiting::until_judged(&trust, of, filter).await?,
-            false => gate::judge(&trust, of, filter).await?,
+    async fn of_branch(&self, server: Option<&str>, of: &str) -> Result<ExitCode> {
+        let (trigger, node) = (self.trigger.clone(), self.node.clone());
+        let asked = Asked { of: of.to_owned(), trigger, node, waits: self.wait, is_again: false };
+        let standing = match Account::choose(server) {
+            // A run that has logged in by itself goes on using that login.
+            Err(_) if inside::run().is_some() && server.is_none() => {
+                waiting::through_node(&inside::socket()?, asked).await?
+            }
+            account => waiting::on_site(&Site::open(account?).await?, asked).await?,
         };
-        let jobs = judgement.boards.checks.iter().flat_map(|check| of_check(site, check));
-        let runs = judgement.runs.iter().map(|it| of_run(site, &it.history));
-        let unposted = judgement.unposted.iter().map(|it| of_tag(site, &judgement.checkin, it));
-        self.show(jobs.chain(runs).chain(unposted).collect())?;
-        judgement.remarks.iter().chain(&judgement.boards.missing).for_each(tell);
-        if self.wait {
-            waiting::show_failures(&trust, &judgement).await?;
-        }
-        Ok((judgement.verdict() as u8).into())
+        self.show(standing.lines)?;
+        standing.remarks.iter().chain(&standing.failures).for_each(tell);
+        Ok((standing.verdict as u8).into())
     }
 
     fn show(&self, lines: Vec<Line>) -> Result<()> {
@@ -102,65 +94,6 @@ impl Runs {
         }
         Ok(())
     }
-}
-
-/// A run or a job, for people and for programs.
-struct Line {
-    row: [String; 7],
-    json: Value,
-}
-
-fn of_run(site: &Site, history: &History) -> Line {
-    Line { row: row(history), json: as_json(site, history) }
-}
-
-fn of_tag(site: &Site, checkin: &str, unposted: &Unposted) -> Line {
-    let Unposted { trigger, node, run, state, author, date } = unposted;
-    let row = [
-        short_hash(run).to_owned(),
-        state.to_string(),
-        one_line(node, 24),
-        short_hash(checkin).to_owned(),
-        one_line(author, 24),
-        format!("{date:.16}"),
-        one_line(trigger, 60),
-    ];
-    let json = json!({
-        "run": run, "node": node, "state": state, "ended": null, "objective": trigger, "of": checkin,
-        "checkin": checkin, "by": author, "posted": date,
-        "url": format!("{}/ci_tags/{checkin}", site.account.url),
-    });
-    Line { row, json }
-}
-
-/// A line for each job. A file that is wrong stands in for the jobs that it would have had.
-fn of_check(site: &Site, check: &Check) -> Vec<Line> {
-    let Check { node, checkin, .. } = check;
-    let began = jiff::Timestamp::from_millisecond(check.began).unwrap_or_default();
-    let began = began.strftime("%F %T").to_string();
-    let url = format!("{}/uv/{}{}", site.account.url, board::directory(node), board::FRONT_PAGE);
-    let mut file = Job::default();
-    (file.name, file.verdict, file.why) =
-        (pipeline::FILE.into(), State::Failed, check.fault.clone());
-    let line = |job: &Job| {
-        let is_excused = job.allow_failure && job.verdict == State::Failed;
-        let row = [
-            one_line(job.run.as_deref().map_or("-", short_hash), 16),
-            format!("{}{}", job.verdict, if is_excused { " (allowed)" } else { "" }),
-            one_line(node, 24),
-            short_hash(checkin).to_owned(),
-            one_line(&check.author, 24),
-            format!("{began:.16}"),
-            one_line(&job.name, 60),
-        ];
-        let json = json!({
-            "run": job.run, "node": node, "state": job.verdict, "ended": null, "objective": job.name,
-            "of": checkin, "checkin": checkin, "by": check.author, "posted": began, "url": url,
-            "job": job,
-        });
-        Line { row, json }
-    };
-    check.fault.is_some().then_some(&file).into_iter().chain(&check.jobs).map(line).collect()
 }
 
 /// Leaves out the forum or the tickets if the login may not read them, and says so.
@@ -183,38 +116,4 @@ async fn recent(
     histories.sort_by(|a, b| b.post.date.cmp(&a.post.date));
     histories.truncate(limit);
     Ok(histories)
-}
-
-fn row(history: &History) -> [String; 7] {
-    let state = match history.end() {
-        Some(Reason::Exited(Exit::Code(code))) if *code != 0 => format!("failed ({code})"),
-        Some(Reason::Exited(Exit::Signal(name))) => format!("failed ({})", one_line(name, 12)),
-        _ => history.state().to_string(),
-    };
-    let run = history.run.as_ref();
-    [
-        short_hash(&history.post.hash).to_owned(),
-        state,
-        one_line(&history.node, 24),
-        one_line(run.and_then(Run::checkout_of).unwrap_or("-"), 24),
-        one_line(&history.post.author, 24),
-        format!("{:.16}", history.post.date),
-        one_line(history.objective().unwrap_or("(not valid)"), 60),
-    ]
-}
-
-fn as_json(site: &Site, history: &History) -> Value {
-    let run = history.run.as_ref();
-    json!({
-        "run": history.post.hash,
-        "node": history.node,
-        "state": history.state().name(),
-        "ended": history.end(),
-        "objective": history.objective(),
-        "of": run.and_then(Run::checkout_of),
-        "checkin": history.checkin(),
-        "by": history.post.author,
-        "posted": history.post.date,
-        "url": site.address(&history.thread, &history.post.hash),
-    })
 }

@@ -18,6 +18,8 @@ use crate::trust::Trust;
 
 /// The largest count that Fossil's list of threads takes, with room for the one that it adds.
 const ALL_THREADS: usize = i32::MAX as usize - 1;
+/// How many a node lists for a run. It reads only those with a trigger's title.
+const NODES_THREADS: usize = 200;
 /// How many of a trigger's threads are read whatever the check-in's date, which its author chose.
 const AT_LEAST: usize = 2;
 
@@ -125,13 +127,14 @@ pub async fn add_newest(
 /// last, and in those of any age whose titles name its branch.
 pub async fn triggered(trust: &Trust<'_>, tagged: &Tagged) -> Result<Found> {
     let (site, mut found) = (trust.site, Found::default());
-    let listed = match site.titled_threads(ALL_THREADS).await {
-        Err(error) if error.is::<Denied>() => {
-            found.remarks.push(format!("No trigger's run can be read: {error}"));
-            return Ok(found);
-        }
-        listed => listed?,
-    };
+    let listed =
+        match site.titled_threads(if site.is_nodes { NODES_THREADS } else { ALL_THREADS }).await {
+            Err(error) if error.is::<Denied>() => {
+                found.remarks.push(format!("No trigger's run can be read: {error}"));
+                return Ok(found);
+            }
+            listed => listed?,
+        };
     let mut led_to: Vec<Conversation> = Vec::new();
     for tag in &tagged.results {
         if led_to.iter().any(|thread| thread.post(&tag.run).is_some()) {
@@ -149,7 +152,7 @@ pub async fn triggered(trust: &Trust<'_>, tagged: &Tagged) -> Result<Found> {
     let mut titles: Vec<(String, bool, Vec<Thread>)> = Vec::new();
     for (index, (thread, title)) in listed.into_iter().enumerate() {
         let names_it = tagged.names.iter().any(|name| is_trigger_title(&title, name));
-        if names_it || index < RECENT_THREADS {
+        if names_it || index < RECENT_THREADS && !site.is_nodes {
             match titles.iter_mut().find(|it| it.0 == title) {
                 Some((.., threads)) => threads.push(thread),
                 None => titles.push((title, names_it, vec![thread])),
@@ -242,12 +245,15 @@ async fn add_runs_of(
             let name = trigger.clone().filter(|_| is_nodes_thread);
             found.runs.push(Triggered { name, series: first.text.clone(), history });
         } else if trigger.is_some() && history.post.author == first.author {
+            let advice = format!(
+                " If you know that to be the login of the node {}, say so with ocx2 login --node-login.",
+                one_line(&history.node, 64)
+            );
             found.remarks.push(format!(
-                "Ignored run {}, which {} posted. If you know that to be the login of the node {}, \
-                 say so with ocx2 login --node-login.",
+                "Ignored run {}, which {} posted.{}",
                 short_hash(&history.post.hash),
                 one_line(&history.post.author, 64),
-                one_line(&history.node, 64)
+                trust.site.advice(&advice)
             ));
         }
     }

@@ -175,6 +175,9 @@ fn print_event(history: &History, post: &Post, event: Event) {
         Event::Imitation if author == node => {
             tell(format_args!("Ignored a report in the name of {node}, which did not send it."));
         }
+        Event::Imitation if crate::inside::run().is_some() => {
+            tell(format_args!("Ignored a report by {author}, which is not the login of {node}."));
+        }
         Event::Imitation => tell(format_args!(
             "Ignored a report by {author}. If you know that to be the login of the node {node}, \
              say so with ocx2 login --node-login."

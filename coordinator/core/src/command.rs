@@ -36,6 +36,8 @@ pub struct Command {
     pub services: BTreeMap<String, String>,
     /// Whether it may use `ocx2 post`.
     pub posts: bool,
+    /// Whether it may ask the node about its thread and about checks.
+    pub reads: bool,
 }
 
 impl Command {
@@ -51,6 +53,10 @@ impl Command {
             secrets: process.secrets.clone(),
             services: process.services.clone(),
             posts: process.may_post(),
+            // The others have no part in their thread. A clone holds every thread anyway.
+            reads: process.may_post()
+                || process.session
+                || run.workspace.iter().any(|step| matches!(step, Step::Clone { .. })),
         }
     }
 
@@ -67,6 +73,7 @@ impl Command {
                 secrets: secrets.clone(),
                 services: BTreeMap::new(),
                 posts: false,
+                reads: false,
             })
         })
     }

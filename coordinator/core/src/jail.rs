@@ -137,7 +137,12 @@ pub fn for_command(
         trees.push(Tree { source, at: at.to_owned(), writable: true });
     }
     let needs_ocx2 = command.is_bridged() || plan.syncs_through_node();
-    if command.posts || needs_ocx2 {
+    // A run that has put something of its own there goes without, unless it cannot.
+    let mut own_places = host.iter().copied().chain(sandbox.files.iter().map(|it| &it.at));
+    let sockets = Path::new(sockets_in(plan));
+    let is_free =
+        !own_places.any(|at| sockets.starts_with(at) || Path::new(at).starts_with(sockets));
+    if command.posts || needs_ocx2 || command.reads && is_free {
         let source = config.paths().sockets(&plan.id).display().to_string();
         trees.push(Tree { source, at: sockets_in(plan).into(), writable: false });
     }

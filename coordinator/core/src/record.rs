@@ -73,6 +73,9 @@ pub struct Record {
     /// Its place in the queue, if that is earlier than its own arrival there.
     #[serde(default)]
     pub queued: Option<Tick>,
+    /// The run whose slot it shares, and the turn in which that lent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lender: Option<(RunId, u64)>,
     /// The start of its objective.
     pub objective: String,
     /// Its `process.user`.
@@ -153,6 +156,7 @@ impl Record {
             admitted: 0,
             last_date: 0,
             queued: None,
+            lender: None,
             terms: None,
             pushed: Pushed::default(),
             objective: String::new(),
@@ -303,6 +307,7 @@ impl Record {
                 _ => {}
             }
         }
+        self.lender.take_if(|_| !self.state.holds_slot());
         if matches!(self.state.phase, Phase::Ended(_)) {
             self.ended.get_or_insert(now);
             (self.terms, self.image) = (None, None);

@@ -123,7 +123,7 @@ fn tags(cards: &Cards) -> Option<Artifact> {
     Some(Artifact::Tags { user, date, added: cards.all(b'T').filter_map(name).collect() })
 }
 
-fn date(cards: &Cards) -> Option<i64> {
+pub(crate) fn date(cards: &Cards) -> Option<i64> {
     let day: jiff::civil::DateTime = cards.one(b'D')?.parse().ok()?;
     let date = jiff::tz::Offset::UTC.to_timestamp(day).map_or(LAST_DATE, |t| t.as_millisecond());
     Some(date.min(LAST_DATE))

@@ -5,6 +5,7 @@
 mod about;
 pub mod artifact;
 pub mod cards;
+pub mod entry;
 mod fault;
 #[cfg(feature = "client")]
 pub mod http;

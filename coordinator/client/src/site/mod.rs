@@ -16,14 +16,16 @@ use anyhow::{Result, bail, ensure};
 use hyper::{StatusCode, header};
 
 use super::account::Account;
-use super::{login, terminal};
+use super::{inside, login, terminal};
 use ocx_fossil::artifact::{self, Artifact, Thread};
 use ocx_fossil::http::Answer;
+use ocx_fossil::url::BaseUrl;
 use ocx_fossil::web::Web;
 use ocx_fossil::{Fault, pages, sync};
 
 /// A page holds a whole thread.
 const MAX_PAGE: usize = 128 << 20;
+const MAX_NODES_PAGE: usize = 8 << 20;
 /// How many pages are asked for at a time.
 pub(crate) const REQUESTS_AT_ONCE: usize = 4;
 /// How many of the threads that were active last are always searched for runs.
@@ -78,6 +80,11 @@ pub(crate) struct Denied {
     needs: &'static str,
 }
 
+/// A name leads to no check-in.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoSuchVersion(String);
+
 /// The thread has been closed.
 #[derive(Debug, thiserror::Error)]
 #[error("the thread is closed, so only an admin may reply in it; start a new one")]
@@ -107,15 +114,30 @@ pub struct Site {
     pub account: Account,
     /// Its connection.
     pub web: Web,
+    /// Whether a node reads it for a run. A node has other work, so it reads less.
+    pub(crate) is_nodes: bool,
 }
 
 impl Site {
+    /// A session that has just begun.
+    pub fn new(account: Account, web: Web) -> Self {
+        Self { account, web, is_nodes: false }
+    }
+
+    /// A node's own session, to be read for one of its runs.
+    pub fn of_node(url: BaseUrl, web: Web) -> Self {
+        let (login, (cookie, ca_file, node_logins, accepted)) =
+            (web.login().into(), Default::default());
+        let account = Account { url, login, cookie, ca_file, node_logins, accepted };
+        Self { account, web, is_nodes: true }
+    }
+
     /// Makes sure of the session first: Fossil takes a dead one for a stranger's, who may be allowed
     /// to post as `anonymous`.
     pub(crate) async fn open(account: Account) -> Result<Self> {
         let resume = |account: Account| -> Result<Self> {
             let web = Web::resume(account.http()?, &account.login, account.cookie.as_str().into());
-            Ok(Self { account, web })
+            Ok(Self::new(account, web))
         };
         let mut site = resume(account)?;
         if site.is_logged_in().await? {
@@ -139,7 +161,16 @@ impl Site {
     }
 
     fn expired(&self) -> String {
-        format!("your session on {0} has expired; run: ocx2 login {0}", self.account.url)
+        let url = &self.account.url;
+        format!(
+            "your session on {url} has expired{}",
+            self.advice(&format!("; run: ocx2 login {url}"))
+        )
+    }
+
+    /// `words` about logging in, unless they would be read inside a run.
+    pub(crate) fn advice<'a>(&self, words: &'a str) -> &'a str {
+        if self.is_nodes || inside::run().is_some() { "" } else { words }
     }
 
     /// The address at which people read a post.
@@ -278,7 +309,7 @@ impl Site {
         if location.split('?').next().is_some_and(|page| page.ends_with("/login")) {
             return Err(self.denied(right).await);
         }
-        let text = answer.text(MAX_PAGE).await?;
+        let text = answer.text(if self.is_nodes { MAX_NODES_PAGE } else { MAX_PAGE }).await?;
         if status.is_server_error() && !text.contains("database is locked") {
             return Err(fault.into());
         }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{Right, Site, html};
+use super::{NoSuchVersion, Right, Site, html};
 
 const READ: Right = Right("read check-ins", "the capability o");
 
@@ -90,7 +90,10 @@ impl Site {
                 results: tags.collect(),
             });
         }
-        anyhow::bail!("{} has no branch, tag or check-in {of:?}", self.account.url)
+        anyhow::bail!(NoSuchVersion(format!(
+            "{} has no branch, tag or check-in {of:?}",
+            self.account.url
+        )))
     }
 
     /// Pages show ten digits, and a pusher could make a check-in that shares them with a green one.
@@ -104,6 +107,6 @@ impl Site {
             html::text(html::between(page.content(), "<h2>Artifact", "</div>").unwrap_or_default());
         let date = html::dates(&below).min().unwrap_or_default();
         hash.map(|hash| (hash.to_owned(), date.to_owned()))
-            .with_context(|| format!("no single check-in starts with {prefix:?}"))
+            .with_context(|| NoSuchVersion(format!("no single check-in starts with {prefix:?}")))
     }
 }

@@ -81,8 +81,9 @@ impl Site {
             StatusCode::FORBIDDEN => {
                 ensure!(
                     !page.text.contains("CSRF"),
-                    "Fossil does not know itself as {}; log in at the address that its links use",
-                    self.account.url
+                    "Fossil does not know itself as {}{}",
+                    self.account.url,
+                    self.advice("; log in at the address that its links use")
                 );
                 Err(self.denied(right).await)
             }

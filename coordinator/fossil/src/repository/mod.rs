@@ -8,6 +8,7 @@ mod layout;
 mod limits;
 pub mod losses;
 pub mod manifest;
+pub mod threads;
 
 use std::path::PathBuf;
 

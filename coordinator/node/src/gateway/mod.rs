@@ -7,6 +7,7 @@ mod forward;
 mod metered;
 mod posts;
 mod proxy;
+mod questions;
 mod service;
 mod sockets;
 mod sync;

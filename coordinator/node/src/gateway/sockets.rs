@@ -10,6 +10,7 @@ use tokio::net::UnixListener;
 use super::forward;
 use super::posts::Posts;
 use super::proxy::Proxy;
+use super::questions::Questions;
 use super::service::{self, Service};
 use super::sync::Syncs;
 use super::turns::{Connections, Turns};
@@ -64,12 +65,14 @@ impl<'a> Gateway<'a> {
         let besides = endpoints::services(command).count() * (2 + service::MAX_IDLE);
         let turns = connections.turns(config.get().max_processes.get(), besides)?;
         let mut gateway = Self { turns: Some(turns), ..Self::closed() };
-        if command.posts {
+        if command.posts || command.reads {
             gateway.posts = Some((
                 listen(POST_SOCKET)?,
                 Posts {
                     store,
                     id: &plan.id,
+                    may_post: command.posts,
+                    questions: Questions::new(projects, plan),
                     masker: masks.are_all.then(|| Masker::new(&masks.values)).transpose()?,
                 },
             ));

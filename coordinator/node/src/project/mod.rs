@@ -15,7 +15,9 @@ mod registry;
 mod relay;
 mod served;
 mod shelves;
+pub mod standing;
 mod stops;
+pub mod transcript;
 pub mod triggers;
 mod turns;
 

@@ -12,6 +12,7 @@ use crate::store::BATCH;
 use ocx_fossil::artifact::Thread;
 use ocx_fossil::pace::Pace;
 use ocx_fossil::pages::Receipt;
+use ocx_fossil::users::Users;
 use ocx_fossil::{Fault, Login};
 
 /// How many receipts are asked for at once.
@@ -24,6 +25,8 @@ const PHANTOMS_TIME: Duration = Duration::from_secs(10);
 const PHANTOMS_GAPS: u32 = 8;
 
 type Receipts = Vec<(String, Option<Receipt>)>;
+/// Each post's `D` card, in Unix milliseconds, and its thread.
+type Claims = HashMap<String, (i64, Thread)>;
 
 /// Reads the most pressing receipts, and has the store decide. Returns whether more may wait.
 pub async fn verify(project: &Project, link: &Link) -> Result<bool> {
@@ -39,10 +42,11 @@ pub async fn verify(project: &Project, link: &Link) -> Result<bool> {
 
 /// Reads the receipts of these ranked posts, and has the store decide.
 pub async fn decide(project: &Project, link: &Link, hashes: Vec<String>) -> Result<()> {
-    let (receipts, fault) = read(link, hashes).await;
-    let receipts = without_files_in_transit(project, link, receipts).await?;
-    // This also proves that the session was an admin's, and so that the receipts are real.
-    let users = link.web.users().await?;
+    let claims = project.transact({
+        let hashes = hashes.clone();
+        move |tx, name| tx.claims(name, hashes)
+    });
+    let (receipts, users, fault) = proven(project, link, hashes, &claims.await?).await?;
     for (hash, _) in receipts.iter().filter(|(_, receipt)| receipt.is_none()) {
         tracing::warn!(project = %project.name, "post {hash} has no readable receipt, and is ignored");
     }
@@ -53,6 +57,19 @@ pub async fn decide(project: &Project, link: &Link, hashes: Vec<String>) -> Resu
     });
     decide.await?;
     fault.map_or(Ok(()), |fault| Err(fault.into()))
+}
+
+/// The receipts of these posts that can be had now, everyone's rights, and any fault that kept one back.
+pub async fn proven(
+    project: &Project,
+    link: &Link,
+    hashes: Vec<String>,
+    claims: &Claims,
+) -> Result<(Receipts, Users, Option<Fault>)> {
+    let (receipts, fault) = read(link, hashes).await;
+    let receipts = without_files_in_transit(project, link, receipts, claims).await?;
+    // This also proves that the session was an admin's, and so that the receipts are real.
+    Ok((receipts, link.web.users().await?, fault))
 }
 
 /// One receipt that cannot be read does not hold up the others.
@@ -80,9 +97,8 @@ async fn without_files_in_transit(
     project: &Project,
     link: &Link,
     receipts: Receipts,
+    claims: &Claims,
 ) -> Result<Receipts> {
-    let hashes: Vec<String> = receipts.iter().map(|it| it.0.clone()).collect();
-    let claims = project.transact(move |tx, name| tx.claims(name, hashes)).await?;
     let written_earlier = |zone: i64| -> Vec<(Login, i64)> {
         let dated = receipts
             .iter()
@@ -109,7 +125,7 @@ async fn without_files_in_transit(
     let mut settled = doubted.clone();
     if link.sync.awaits_anything().await? {
         let mut judged = Vec::new();
-        let look = compare_with_phantoms(link, &doubted, &claims, &mut judged);
+        let look = compare_with_phantoms(link, &doubted, claims, &mut judged);
         let gap = Pace::of(&project.config()?.url).slowed().map_or(Duration::ZERO, |it| it.0);
         let looked = tokio::time::timeout(PHANTOMS_TIME + gap * PHANTOMS_GAPS, look).await;
         // A post that is not judged stays in the inbox. But one that its sender has made slow is
@@ -145,7 +161,7 @@ async fn without_files_in_transit(
 async fn compare_with_phantoms(
     link: &Link,
     posts: &[String],
-    claims: &HashMap<String, (i64, Thread)>,
+    claims: &Claims,
     judged: &mut Vec<bool>,
 ) -> Result<(), Fault> {
     let last = link.web.last_phantom().await?;

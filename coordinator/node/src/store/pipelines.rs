@@ -13,7 +13,7 @@ use ocx_fossil::{Checkin, Leaf};
 
 use super::transaction::{AfterCommit, Tx};
 
-const BRANCHES: &str = "/branches";
+pub(super) const BRANCHES: &str = "/branches";
 const TAGS: &str = "/tags";
 const SCHEDULE: &str = "/schedule ";
 
@@ -69,6 +69,7 @@ impl Tx<'_> {
         let watch = Watch { branches: &ci.branches, schedule: None };
         let look = triggers::look(watch, &before, &seen.leaves, &live, self.now.date);
         self.remember(project, BRANCHES, &before, &look.memory)?;
+        self.set_behind(project, BRANCHES, look.is_behind);
         for head in self.returned_heads(project, &seen.leaves)? {
             if !look.checks.iter().any(|check| check.leaf.checkin == head) {
                 self.ask_for(project, head, Cause::Commit(Vec::new()))?;

@@ -34,9 +34,11 @@ impl Tx<'_> {
         &self.transient.holds
     }
 
-    /// How many runs are preparing or have a process.
+    /// How many runs are preparing or have a process. Two that share a slot count as one.
     pub fn slots_taken(&self) -> Result<u32> {
-        self.count("SELECT count(*) FROM run INDEXED BY run_holding WHERE holds_slot", [])
+        let holders =
+            self.count("SELECT count(*) FROM run INDEXED BY run_holding WHERE holds_slot", [])?;
+        Ok(holders - u32::try_from(self.lenders()?.len())?)
     }
 
     pub(super) fn wake_due(&mut self) -> Result<()> {

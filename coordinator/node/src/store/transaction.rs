@@ -70,6 +70,8 @@ pub(super) struct Transient {
     /// The runs that were ended for lack of disk, whether or not that could be stored.
     pub evicted: HashSet<RunId>,
     pub turns: Turns,
+    /// The project and name of each trigger or pipeline that has left a leaf for later.
+    pub behind: HashSet<[String; 2]>,
     /// The projects whose live runs this coordinator has picked up.
     pub taken_over: HashSet<ProjectName>,
     /// The projects whose live runs it has ended, since it does not serve them.

@@ -71,6 +71,7 @@ impl Tx<'_> {
                     check.replaces.iter().map(|it| live[*it].id.clone()).collect();
                 self.fire(project, authority, (name, config), &check.leaf, &replaces, voice)?;
             }
+            self.set_behind(project, name, look.is_behind);
             is_behind |= look.is_behind;
         }
         Ok(is_behind)

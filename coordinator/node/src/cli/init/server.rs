@@ -93,7 +93,7 @@ impl<'a> Server<'a> {
             node_logins: Default::default(),
             accepted: Default::default(),
         };
-        Ok(Session { site: Site { account, web }, sync, project: self.project, users })
+        Ok(Session { site: Site::new(account, web), sync, project: self.project, users })
     }
 }
 

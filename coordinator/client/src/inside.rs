@@ -1,0 +1,26 @@
+//! Being inside a run, where there is a node to ask and usually no login.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+/// What is said in a run in place of advice to log in.
+const WHAT_WORKS: &str = "inside a run, ocx2 reaches only the run's own node: use ocx2 post, ocx2 \
+                          thread or ocx2 runs --of BRANCH, with no --server, and ask in the thread \
+                          for anything else";
+
+/// The run that this process belongs to.
+pub fn run() -> Option<String> {
+    std::env::var("OCX_RUN").ok().filter(|run| !run.is_empty())
+}
+
+/// That run's socket.
+pub fn socket() -> Result<PathBuf> {
+    let socket = std::env::var_os("OCX_SOCKET").map(PathBuf::from);
+    socket.context("OCX_RUN is set but OCX_SOCKET is not; pass both on, or neither")
+}
+
+/// `words` about a missing login, or inside a run what to do instead.
+pub fn unless_inside(words: impl Into<String>) -> String {
+    run().map_or_else(|| words.into(), |_| WHAT_WORKS.into())
+}

@@ -1,0 +1,136 @@
+//! What a run that asks about a check-in is told from the store, and the loan of its slot.
+
+use anyhow::Result;
+use ocx_core::ids::{ProjectName, RunId};
+use ocx_core::loans;
+use ocx_core::machine::Event;
+use ocx_core::queue::Hold;
+use ocx_core::record::Record;
+use ocx_core::time::Tick;
+use ocx_fossil::Checkin;
+use ocx_protocol::board::Check;
+
+use super::pipelines::BRANCHES;
+use super::transaction::Tx;
+
+/// This node's work on one check-in.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Awaited {
+    /// Its check.
+    pub check: Option<Check>,
+    /// The triggers that have a run of it which is live, or whose result the server may not show yet.
+    pub triggers: Vec<String>,
+    /// Whether its check may be waiting for those of other branches to end.
+    pub is_behind: bool,
+    /// Whether the operator's drain keeps all that work from starting.
+    pub is_drained: bool,
+}
+
+/// How long a result may take to show on the server: with an empty outbox, and with one that is not.
+const PUSH: Tick = 2_000;
+const SLOW_PUSH: Tick = 60_000;
+
+/// The jobs and triggers' runs of a project that have not ended.
+const CHECKING: &str = "FROM run INDEXED BY run_live WHERE project = ?1 AND ended IS NULL
+                        AND (trigger_name != '' OR thread = '')";
+
+impl Tx<'_> {
+    /// The runs whose slots are shared just now.
+    pub(super) fn lenders(&self) -> Result<Vec<RunId>> {
+        let sql = "SELECT record FROM run INDEXED BY run_holding
+                   WHERE holds_slot AND record ->> 'lender' IS NOT NULL";
+        let mut lenders = Vec::new();
+        for loan in self.records(sql, [])?.into_iter().filter_map(|run| run.lender) {
+            if self.record(&loan.0)?.as_ref().and_then(loans::offer).as_ref() == Some(&loan) {
+                lenders.push(loan.0);
+            }
+        }
+        Ok(lenders)
+    }
+
+    /// The work on `checkin` of `branch`. With a `lender`, the next of it starts in that run's slot.
+    pub fn awaited(
+        &mut self,
+        project: &ProjectName,
+        (checkin, branch): (&Checkin, &str),
+        lender: Option<&RunId>,
+    ) -> Result<Awaited> {
+        let sql = format!("SELECT record {CHECKING} AND record ->> 'checkin' = ?2 ORDER BY seq");
+        let live = self.records(&sql, [project.as_str(), checkin])?;
+        let in_the_way = self.in_the_way(project, checkin, branch)?;
+        let next = live.iter().find(|run| run.state.wants_slot()).or(in_the_way.as_ref());
+        if let Some((lender, next)) = lender.zip(next) {
+            self.lend(lender, &next.id)?;
+        }
+        let is_stuck = next.is_some() && !live.iter().any(|run| run.state.holds_slot());
+        let just_ended = self.just_ended(project, checkin, branch)?;
+        Ok(Awaited {
+            check: self.check_report(project, checkin)?,
+            triggers: live.iter().chain(&just_ended).filter_map(|it| it.trigger.clone()).collect(),
+            is_behind: self.is_behind(project, checkin, branch)?,
+            is_drained: is_stuck && self.holds().contains(&Hold::Draining),
+        })
+    }
+
+    /// The triggers' runs whose results may still be on their way to the server.
+    fn just_ended(&self, project: &ProjectName, checkin: &Checkin, branch: &str) -> Result<Vec<Record>> {
+        let lag = if self.unsent_count(project)? > 0 { SLOW_PUSH } else { PUSH };
+        let sql = "SELECT record FROM trigger_thread CROSS JOIN run ON id = trigger_thread.run
+                   WHERE trigger_thread.project = ? AND trigger_thread.branch = ?
+                     AND ended > ? AND record ->> 'checkin' = ?";
+        self.records(sql, (project.as_str(), branch, self.now.tick - lag, checkin.as_str()))
+    }
+
+    /// Only so many branches are checked at once, so a new leaf may have to wait for others' checks.
+    fn is_behind(&self, project: &ProjectName, checkin: &Checkin, branch: &str) -> Result<bool> {
+        let Some(config) = self.config.project.get(project) else { return Ok(false) };
+        let triggers = config.trigger.iter().filter(|(_, it)| it.schedule.is_none());
+        let watches = triggers.map(|(name, it)| (name.as_str(), &it.branches));
+        for (name, branches) in watches.chain(config.ci.iter().map(|it| (BRANCHES, &it.branches))) {
+            let key = [project.as_str(), name];
+            if branches.hold(branch) && self.transient.behind.contains(&key.map(str::to_owned)) {
+                let sql =
+                    "SELECT 1 FROM trigger_leaf WHERE project = ? AND name = ? AND checkin = ?";
+                if !self.exists(sql, [project.as_str(), name, checkin])? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Notes whether the trigger or pipeline of this name has left a leaf for later.
+    pub(super) fn set_behind(&mut self, project: &ProjectName, name: &str, is_behind: bool) {
+        let (key, behind) = ([project.to_string(), name.to_owned()], &mut self.transient.behind);
+        _ = if is_behind { behind.insert(key) } else { behind.remove(&key) };
+    }
+
+    /// The oldest of those others' runs that wants a slot.
+    fn in_the_way(
+        &self,
+        project: &ProjectName,
+        checkin: &Checkin,
+        branch: &str,
+    ) -> Result<Option<Record>> {
+        if !self.is_behind(project, checkin, branch)? {
+            return Ok(None);
+        }
+        let sql =
+            format!("SELECT record {CHECKING} AND wants_slot IS NOT NULL ORDER BY seq LIMIT 1");
+        Ok(self.records(&sql, [project.as_str()])?.pop())
+    }
+
+    fn lend(&mut self, lender: &RunId, borrower: &RunId) -> Result<()> {
+        let run = self.known(lender)?;
+        let may_start = self.holds().is_empty() && self.is_open(&run.project);
+        let is_full = self.slots_taken()? >= self.config.max_processes.get();
+        let Some(offer) = loans::offer(&run).filter(|_| may_start && is_full) else {
+            return Ok(());
+        };
+        if !self.lenders()?.contains(lender) {
+            self.amend(borrower, |run| run.lender = Some(offer))?;
+            self.apply(borrower, Event::GotSlot)?;
+        }
+        Ok(())
+    }
+}
