@@ -8,6 +8,7 @@ mod chaos;
 mod checkouts;
 mod children;
 mod client;
+mod context;
 mod crashes;
 mod deployments;
 mod disk;

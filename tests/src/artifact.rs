@@ -32,6 +32,15 @@ impl Artifact {
         Self::forum_post(&format!("D {}\nG {root}\nI {}\n", now(), to.hash), user, text)
     }
 
+    /// An edit of a reply, claiming to be by `user`. One with no text deletes it.
+    pub fn edit(of: &Post, user: &str, text: &str) -> Self {
+        let (Thread::Forum(root), Some(parent)) = (&of.thread, &of.in_reply_to) else {
+            panic!("{} is no reply in the forum", of.hash)
+        };
+        let cards = format!("D {}\nG {root}\nI {parent}\nP {}\n", now(), of.hash);
+        Self::sealed(format!("{cards}U {user}\nW {}\n{text}\n", text.len()))
+    }
+
     /// A ticket change that sets one field, claiming to be by `user`.
     pub fn ticket_change(ticket: &str, user: &str, field: &str, text: &str) -> Self {
         Self::sealed(format!("D {}\nJ {field} {}\nK {ticket}\nU {user}\n", now(), escape(text)))

@@ -73,7 +73,12 @@ impl Tx<'_> {
     }
 
     /// The triggers' runs whose results may still be on their way to the server.
-    fn just_ended(&self, project: &ProjectName, checkin: &Checkin, branch: &str) -> Result<Vec<Record>> {
+    fn just_ended(
+        &self,
+        project: &ProjectName,
+        checkin: &Checkin,
+        branch: &str,
+    ) -> Result<Vec<Record>> {
         let lag = if self.unsent_count(project)? > 0 { SLOW_PUSH } else { PUSH };
         let sql = "SELECT record FROM trigger_thread CROSS JOIN run ON id = trigger_thread.run
                    WHERE trigger_thread.project = ? AND trigger_thread.branch = ?
