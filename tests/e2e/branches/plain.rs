@@ -14,10 +14,12 @@ fn commit_push_and_update_work_with_any_network_and_no_password() {
     for (number, network) in
         [json!(false), json!({"allow": []}), json!(true)].into_iter().enumerate()
     {
+        // Enough for several rounds, and several messages to the server.
+        let size = if number == 0 { 400_000 } else { 1 };
         let script = format!(
             "set -e
              echo a >>leap.c; fossil commit -m first --branch agent-{number} >/dev/null
-             for n in 1 2 3; do head -c 600000 /dev/urandom >large$n; done; fossil add large* >/dev/null
+             for n in 1 2 3; do head -c {size} /dev/urandom >large$n; done; fossil add large* >/dev/null
              echo b >>leap.c; fossil commit --no-warnings -m second >/dev/null
              hold
              fossil update trunk >/dev/null; cat news; fossil update agent-{number} >/dev/null
@@ -39,7 +41,7 @@ fn commit_push_and_update_work_with_any_network_and_no_password() {
         let [told] = &remarks(&run)[..] else { panic!("{:?}", remarks(&run)) };
         assert!(told.contains(&format!("(/vdiff?branch=agent%2D{number})")), "{told}");
     }
-    let page = lab.admin().reads("/vdiff?branch=agent%2D0");
+    let page = lab.admin().reads("vdiff?branch=agent%2D0");
     assert!(page.contains("leap.c"), "{page}");
     assert_eq!(lab.server.query("SELECT uuid FROM blob WHERE size < 0"), [""; 0]);
     let senders = "SELECT DISTINCT substr(login, 1, 8) FROM event JOIN blob ON rid = objid

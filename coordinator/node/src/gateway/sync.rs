@@ -185,9 +185,13 @@ impl Session<'_> {
     async fn advance(&mut self, gathered: Gathered) -> Result<(Gathered, Vec<String>)> {
         let (mut gathered, mut survey) = self.survey(gathered).await?;
         let is_empty = |push: &Push| push.checkins.is_empty() && push.strays.is_empty();
-        let is_nothing = matches!(&survey, Ok(Survey::Whole(push)) if is_empty(push));
         // The clone may have pulled what the mirror has not, and a person may just have begun a branch.
-        if !is_nothing && (gathered.asked_at.is_none() || matches!(survey, Ok(Survey::Whole(_)))) {
+        let needs_news = match &survey {
+            Ok(Survey::Whole(push)) => !is_empty(push),
+            Ok(Survey::Lacks(_)) => gathered.asked_at.is_none(),
+            Err(_) => false,
+        };
+        if needs_news {
             self.mirror.doubt_freshness();
             self.mirror.catch_up(&[]).await?;
             (gathered, survey) = self.survey(gathered).await?;
