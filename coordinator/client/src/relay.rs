@@ -119,7 +119,8 @@ fn exists(socket: &Path) -> bool {
     })
 }
 
-fn connect(socket: &Path) -> std::io::Result<UnixStream> {
+/// Waits for a coordinator that is restarting.
+pub(crate) fn connect(socket: &Path) -> std::io::Result<UnixStream> {
     let began = Instant::now();
     loop {
         match crate::sockets::connect(socket) {

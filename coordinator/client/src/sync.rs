@@ -24,7 +24,7 @@ pub fn main() -> Option<ExitCode> {
 fn relay(socket: &Path) -> Result<()> {
     const GONE: &str = "the node has gone down; sync again";
     let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
-    let mut node = crate::sockets::connect(socket).context("cannot reach the node")?;
+    let mut node = crate::relay::connect(socket).context("cannot reach the node")?;
     while let Some((length, is_packed)) = head(&mut input)? {
         let mut body = (&mut input).take(length.into());
         let mut length = length.to_be_bytes();

@@ -15,6 +15,9 @@ use crate::machine::Say;
 const SKEW: i64 = 10_000;
 /// The most causes of refusal that one run's thread is told of.
 const MAX_TOLD: usize = 10;
+/// How often a run may be refused. Each MiB of a refused push counts as once more, since reading one
+/// holds the mirror.
+const MAX_WASTED: u64 = 1000;
 /// The longest name of a branch that a node checks.
 const MAX_NAME: usize = 255;
 
@@ -30,6 +33,8 @@ pub struct Pushed {
     branches: BTreeMap<String, bool>,
     /// The causes of refusal that it knows of.
     refusals: BTreeSet<String>,
+    /// How much of [`MAX_WASTED`] it has used.
+    wasted: u64,
 }
 
 /// Who has a branch, if not the run itself or runs that have ended.
@@ -52,8 +57,6 @@ pub struct Rules<'a> {
     pub started_on: Option<&'a str>,
     /// Those of the push's branches that others have.
     pub holders: BTreeMap<String, Holder>,
-    /// How many more check-ins it may push.
-    pub checkins_left: u64,
     /// The server's time, in Unix milliseconds.
     pub now: i64,
 }
@@ -111,9 +114,6 @@ impl Rules<'_> {
         }
         match refused {
             Some((hash, why)) => Err(Refused { culprit: Some(hash), why, innocent }),
-            None if branches.len() as u64 > self.checkins_left => {
-                Err("it takes the run past its user's max_push_checkins".to_owned().into())
-            }
             None => Ok(branches),
         }
     }
@@ -197,8 +197,15 @@ fn stray(Stray { hash, what, path }: &Stray) -> (String, String) {
 }
 
 impl Pushed {
-    /// What to tell the thread of a refusal: each cause once.
-    pub fn refuse(&mut self, refused: &Refused) -> Option<Say> {
+    /// The refusal of every further push, once too many have been refused.
+    pub fn exhausted(&self) -> Option<Refused> {
+        let why = "so much has been refused that this run may push no more";
+        (self.wasted >= MAX_WASTED).then(|| why.to_owned().into())
+    }
+
+    /// Counts a refused push of this size. Gives what to tell the thread: each cause once.
+    pub fn refuse(&mut self, refused: &Refused, bytes: u64) -> Option<Say> {
+        self.wasted = self.wasted.saturating_add(1 + (bytes >> 20));
         let is_news = self.refusals.len() < MAX_TOLD && self.refusals.insert(refused.why.clone());
         is_news.then(|| Say::Note(format!("{refused}.")))
     }
@@ -216,6 +223,20 @@ impl Pushed {
             _ => return None,
         };
         let page = format!("/vdiff?branch={}", utf8_percent_encode(branch, NON_ALPHANUMERIC));
-        Some(Say::Diff(format!("it has pushed to the branch {}.{warning}", quoted(branch)), page))
+        Some(Say::Diff(format!("it pushes to the branch {}.{warning}", quoted(branch)), page))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_are_told_once_and_have_an_end() {
+        let (mut pushed, refused) = (Pushed::default(), Refused::from("no".to_owned()));
+        let told = [0, 997 << 20].map(|bytes| pushed.refuse(&refused, bytes).is_some());
+        assert_eq!((told, pushed.exhausted()), ([true, false], None));
+        pushed.refuse(&refused, 0);
+        assert!(pushed.exhausted().is_some());
     }
 }

@@ -165,7 +165,7 @@ fn survey(message: &[u8]) -> anyhow::Result<Survey> {
     capped(1, 64, || {
         let mut stage = Stage::new(&std::env::temp_dir(), 64 << 20)?;
         request::read(message, &mut stage)?;
-        Surveyor::default().survey(&mut stage, &db, &Default::default())
+        Surveyor::new(9).survey(&mut stage, &db, &Default::default())
     })
 }
 

@@ -171,3 +171,17 @@ fn nothing_but_a_check_in_on_its_own_branch_reaches_the_server() {
     assert_eq!(on_server(&lab).len(), before.len() + 2);
     run.release();
 }
+
+#[test]
+fn a_child_stays_behind_if_the_server_drops_the_parent_that_gives_it_its_branch() {
+    let lab = setup().start();
+    lab.server.set("hash-policy", "4");
+    let run = lab.admin().posts_run(in_checkout("trunk", "hold")).holding();
+    let parent = checkin(&lab.trunk, "", BEGINS);
+    let name = hex::encode(<sha1::Sha1 as sha1::Digest>::digest(&parent));
+    let child = checkin(&format!("{name} {}", lab.trunk), "", "");
+    let cards = format!("file {name} {}\n{parent}{}", parent.len(), file(&child));
+    assert!(send(&lab, &run, &[&cards]).contains("has dropped"));
+    assert_eq!(on_server(&lab), [""; 0]);
+    run.release();
+}

@@ -51,7 +51,7 @@ fn seed() {
 fn as_message(message: &[u8]) {
     let mut stage = Stage::new(&std::env::temp_dir(), 1 << 20).unwrap();
     let survey = request::read(message, &mut stage).and_then(|_| {
-        EMPTY.with(|db| Surveyor::default().survey(&mut stage, db, &Default::default()))
+        EMPTY.with(|db| Surveyor::new(9).survey(&mut stage, db, &Default::default()))
     });
     match survey {
         Ok(Survey::Whole(push)) => {

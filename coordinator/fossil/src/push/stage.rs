@@ -151,6 +151,11 @@ impl Stage {
         &self.offered
     }
 
+    /// What its blobs take.
+    pub fn bytes(&self) -> u64 {
+        self.bytes.min(self.max)
+    }
+
     /// How many blobs have come.
     pub fn count_of_blobs(&self) -> usize {
         self.whole.len() + self.deltas.len()

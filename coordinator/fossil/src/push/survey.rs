@@ -33,14 +33,20 @@ enum Kind {
 }
 
 /// What has been learnt of one push's blobs. Each is read once, however many rounds the push takes.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Surveyor {
+    max_checkins: u64,
     kinds: BTreeMap<String, Kind>,
     /// The files that its check-ins list and the repository has not, each with one of its paths.
     files: BTreeMap<String, String>,
 }
 
 impl Surveyor {
+    /// For a push that may have this many check-ins.
+    pub fn new(max_checkins: u64) -> Self {
+        Self { max_checkins, kinds: BTreeMap::new(), files: BTreeMap::new() }
+    }
+
     /// Looks at `stage`. Artifacts that were `refused` before count only if something new needs them.
     /// An error that is [`Unfit`] is the client's.
     pub fn survey(
@@ -147,13 +153,18 @@ impl Surveyor {
         }
         let too_many = || Unfit(format!("it has over {MAX_CHECKINS} check-ins"));
         ensure!(unsorted.len() <= MAX_CHECKINS, too_many());
+        let past_limit = || Unfit("it takes the run past its user's max_push_checkins".into());
+        ensure!(unsorted.len() as u64 <= self.max_checkins, past_limit());
+        for baseline in BTreeSet::from_iter(unsorted.values().flat_map(|it| &it.checkin.baseline)) {
+            self.check_baseline(db, baseline)?;
+        }
         let mut pipelines = BTreeMap::new();
         // A hash cannot name what names it, so there is always one whose parents are done.
         while let Some((&hash, &parsed)) = unsorted.iter().find(|(_, Parsed { checkin, .. })| {
             checkin.parents.iter().chain(&checkin.baseline).all(|it| !unsorted.contains_key(it))
         }) {
             unsorted.remove(hash);
-            let checkin = self.place(db, hash, parsed, &mut pipelines)?;
+            let checkin = Self::place(db, hash, parsed, &mut pipelines)?;
             for parent in &checkin.parents {
                 push.bases.extend(base(db, parent)?.map(|base| (parent.clone(), base)));
             }
@@ -167,28 +178,27 @@ impl Surveyor {
         Ok(push)
     }
 
-    /// Checks a check-in's baseline, and finds what becomes of `ocx.toml`. `pipelines` has that file's
-    /// hash for each check-in that has been looked at.
+    fn check_baseline(&self, db: &Connection, baseline: &str) -> Result<()> {
+        let is_whole = match self.kinds.get(baseline) {
+            Some(Kind::CheckIn(Parsed { checkin, .. })) => checkin.baseline.is_none(),
+            _ if base(db, baseline)?.is_none() => false,
+            _ => {
+                repository::manifest_of(db, baseline, &mut Work::in_memory())?.baseline()?.is_none()
+            }
+        };
+        let why =
+            || Unfit(format!("its baseline {baseline:.10} is no check-in with a whole manifest"));
+        if is_whole { Ok(()) } else { Err(why().into()) }
+    }
+
+    /// Finds what a check-in does to `ocx.toml`. `pipelines` has that file's hash for each check-in that
+    /// has been looked at.
     fn place(
-        &self,
         db: &Connection,
         hash: &str,
         Parsed { checkin, pipeline }: &Parsed,
         pipelines: &mut BTreeMap<String, Option<String>>,
     ) -> Result<CheckIn> {
-        if let Some(baseline) = &checkin.baseline {
-            let is_whole = match self.kinds.get(baseline) {
-                Some(Kind::CheckIn(Parsed { checkin, .. })) => checkin.baseline.is_none(),
-                _ if base(db, baseline)?.is_none() => false,
-                _ => repository::manifest_of(db, baseline, &mut Work::in_memory())?
-                    .baseline()?
-                    .is_none(),
-            };
-            let why = || {
-                Unfit(format!("the baseline of {hash:.10} is no check-in with a whole manifest"))
-            };
-            ensure!(is_whole, why());
-        }
         let mut pipeline_of = |other: Option<&String>| {
             let Some(other) = other else { return anyhow::Ok(None) };
             if !pipelines.contains_key(other) && base(db, other)?.is_some() {

@@ -21,7 +21,6 @@ impl Tx<'_> {
             branches: user.push_branches.as_ref().unwrap_or(&admitted),
             started_on: run.branch.as_deref(),
             holders: Default::default(),
-            checkins_left: u64::from(user.max_push_checkins).saturating_sub(run.pushed.checkins),
             now: self.server_date(&run.project),
         };
         for (branch, starts) in &push.starts {

@@ -1,14 +1,12 @@
-//! The socket through which a run with `push_branches` syncs. To its Fossil, this is the server.
-//!
-//! A connection is one `fossil` command. Its pulls are asked of the real server anew, under the run's
-//! login. What it pushes is gathered, and goes on only if the whole of it is allowed.
+//! One `fossil` command's messages. Its pulls are asked of the real server anew, under the run's login.
+//! What it pushes is gathered, and goes on only if the whole of it is allowed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader, Seek, Write};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use ocx_core::ids::RunId;
@@ -17,23 +15,16 @@ use ocx_core::record::Record;
 use ocx_core::tokens::Secret;
 use ocx_fossil::Fault;
 use ocx_fossil::artifact::escape;
-use ocx_fossil::push::{MAX_BLOB, Push, Stage, Survey, Surveyor, Unfit, request};
+use ocx_fossil::push::{Push, Stage, Survey, Surveyor, Unfit, request};
 use ocx_fossil::sync::{BATCH, Sync};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{UnixListener, UnixStream};
-use tokio::time::timeout;
 
 use crate::config::Current;
 use crate::keeper::mask::Masker;
 use crate::project::logins::Account;
 use crate::project::{Link, Mirror, Projects};
 use crate::store::{Handle, Tx};
-use crate::tasks::{accept, blocking};
+use crate::tasks::blocking;
 
-/// How long a client may take to send a message. The run's next `fossil` waits meanwhile.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// The largest message: a client fills one to a quarter of a megabyte, and then adds one more file.
-const MAX_MESSAGE: u64 = 2 * MAX_BLOB;
 /// The most refused artifacts that are remembered for one run.
 const MAX_REMEMBERED: usize = 100_000;
 
@@ -48,14 +39,16 @@ pub struct Syncs<'a> {
 }
 
 /// One connection.
-struct Session<'a> {
+pub struct Session<'a> {
     syncs: &'a Syncs<'a>,
     run: Record,
     mirror: Rc<Mirror>,
     /// The run's directory, which no jail sees.
-    directory: PathBuf,
+    pub directory: PathBuf,
     /// The push that is under way.
     gathered: Option<Gathered>,
+    /// The size of the last push that was looked at.
+    gathered_bytes: u64,
 }
 
 struct Gathered {
@@ -65,51 +58,6 @@ struct Gathered {
     refused: BTreeSet<String>,
     /// How many blobs had come when more were last asked for.
     asked_at: Option<usize>,
-}
-
-impl Syncs<'_> {
-    /// Serves one connection after another, until it is dropped.
-    pub async fn serve(&self, listener: &UnixListener) {
-        loop {
-            let stream = accept(listener).await;
-            if let Err(error) = self.connection(stream).await {
-                tracing::warn!("a sync has broken off: {error:#}");
-            }
-        }
-    }
-
-    async fn connection(&self, mut stream: UnixStream) -> Result<()> {
-        let (run, directory) =
-            (self.store.record(self.id).await, self.config.get().paths().run(self.id));
-        crate::tree::make_private(&directory)?;
-        let mirror = self.projects.mirror(&run.project)?;
-        let mut session = Session { syncs: self, run, mirror, directory, gathered: None };
-        while let Ok(Ok(length)) = timeout(PATIENCE, stream.read_u32()).await {
-            let mut message = tokio::fs::File::from_std(tempfile::tempfile_in(&session.directory)?);
-            let (mut body, is_small) =
-                ((&mut stream).take(length.into()), u64::from(length) <= MAX_MESSAGE);
-            let mut kept = (&mut body).take(MAX_MESSAGE);
-            timeout(PATIENCE, tokio::io::copy(&mut kept, &mut message)).await??;
-            timeout(PATIENCE, tokio::io::copy(&mut body, &mut tokio::io::sink())).await??;
-            ensure!(body.limit() == 0, "the client has hung up");
-
-            let mut reply = tempfile::tempfile_in(&session.directory)?;
-            if let Err(error) = session.answer(message.into_std().await, is_small, &mut reply).await
-            {
-                reply.set_len(0).and_then(|()| reply.rewind())?;
-                writeln!(reply, "error {}", escape(&session.explain(error).await?))?;
-            }
-            let length = u32::try_from(reply.stream_position()?)?;
-            reply.rewind()?;
-            stream.write_u32(length).await?;
-            tokio::io::copy(&mut tokio::fs::File::from_std(reply), &mut stream).await?;
-        }
-        // A client that lacks what it is asked for takes the push for done.
-        if session.gathered.is_some() {
-            session.explain(Refusal(INCOMPLETE.to_owned().into()).into()).await?;
-        }
-        Ok(())
-    }
 }
 
 const INCOMPLETE: &str =
@@ -125,9 +73,30 @@ fn refusal(error: anyhow::Error) -> anyhow::Error {
     error.downcast().map_or_else(|error| error, |Unfit(why)| Refusal(why.into()).into())
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    pub async fn open(syncs: &'a Syncs<'a>) -> Result<Self> {
+        let (run, directory) =
+            (syncs.store.record(syncs.id).await, syncs.config.get().paths().run(syncs.id));
+        crate::tree::make_private(&directory)?;
+        let mirror = syncs.projects.mirror(&run.project)?;
+        Ok(Self { syncs, run, mirror, directory, gathered: None, gathered_bytes: 0 })
+    }
+
+    /// A client that lacks what it is asked for hangs up, and takes the push for done.
+    pub async fn close(mut self) -> Result<()> {
+        if self.gathered.is_some() {
+            self.explain(Refusal(INCOMPLETE.to_owned().into()).into()).await?;
+        }
+        Ok(())
+    }
+
     /// Writes the reply to one message, of which only the start is there unless it `is_small`.
-    async fn answer(&mut self, mut message: File, is_small: bool, reply: &mut File) -> Result<()> {
+    pub async fn answer(
+        &mut self,
+        mut message: File,
+        is_small: bool,
+        reply: &mut File,
+    ) -> Result<()> {
         let mut gathered = self.gathered.take().map_or_else(|| self.begin(), Ok)?;
         let (mut gathered, request) = blocking(move || {
             message.rewind()?;
@@ -164,14 +133,17 @@ impl Session<'_> {
     fn begin(&self) -> Result<Gathered> {
         let config = self.syncs.config.get();
         let user = config.project.get(&self.run.project).and_then(|it| it.user.get(&self.run.user));
-        let max = user.context("its user is no longer configured")?.max_push.0;
+        let user = user.context("its user is no longer configured")?;
+        let (max, pushed) = (user.max_push.0, &self.run.pushed);
         let refused = match std::fs::read_to_string(self.refused_file()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             text => text?,
         };
         Ok(Gathered {
-            stage: Stage::new(&self.directory, max.saturating_sub(self.run.pushed.bytes))?,
-            surveyor: Surveyor::default(),
+            stage: Stage::new(&self.directory, max.saturating_sub(pushed.bytes))?,
+            surveyor: Surveyor::new(
+                u64::from(user.max_push_checkins).saturating_sub(pushed.checkins),
+            ),
             refused: refused.lines().map(str::to_owned).collect(),
             asked_at: None,
         })
@@ -183,6 +155,9 @@ impl Session<'_> {
 
     /// Passes the push on if it is whole and allowed. Otherwise gives what to ask the client for.
     async fn advance(&mut self, gathered: Gathered) -> Result<(Gathered, Vec<String>)> {
+        if let Some(refused) = self.run.pushed.exhausted() {
+            return Err(Refusal(refused).into());
+        }
         let (mut gathered, mut survey) = self.survey(gathered).await?;
         let is_empty = |push: &Push| push.checkins.is_empty() && push.strays.is_empty();
         // The clone may have pulled what the mirror has not, and a person may just have begun a branch.
@@ -192,10 +167,12 @@ impl Session<'_> {
             Err(_) => false,
         };
         if needs_news {
-            self.mirror.doubt_freshness();
-            self.mirror.catch_up(&[]).await?;
+            let offered = async |link: &Link| Ok(link.sync.pull(&[]).await?.offered);
+            let offered = self.mirror.project.with_link(offered).await?;
+            self.mirror.catch_up(&Vec::from_iter(offered.lines().map(str::to_owned))).await?;
             (gathered, survey) = self.survey(gathered).await?;
         }
+        self.gathered_bytes = gathered.stage.bytes();
         let come = Some(gathered.stage.count_of_blobs());
         let refused = match survey {
             Ok(Survey::Whole(push)) if is_empty(&push) => return Ok((gathered, Vec::new())),
@@ -245,44 +222,47 @@ impl Session<'_> {
     }
 
     async fn pass_on(&mut self, stage: &Stage, push: Push) -> Result<Result<(), Refused>> {
-        let (store, id, push) = (self.syncs.store, self.run.id.clone(), std::sync::Arc::new(push));
+        let (store, id, push) = (self.syncs.store, self.run.id.clone(), Arc::new(push));
         let judged = push.clone();
         let branches = match store.transact(move |tx| tx.judge_push(&id, &judged)).await? {
             Ok(branches) => branches,
             Err(refused) => return Ok(Err(refused)),
         };
-        let sent = self.send(stage, &push).await;
-        let (masked, is_sent) =
-            (branches.iter().map(|it| self.syncs.masker.text(it)), sent.is_ok());
-        let mut landed = std::collections::BTreeMap::<String, bool>::new();
+        // Said first, since a push that breaks off leaves its first check-ins on the server.
+        let masked = branches.iter().map(|it| self.syncs.masker.text(it));
+        let mut landed = BTreeMap::<String, bool>::new();
         for (branch, checkin) in masked.zip(&push.checkins) {
             *landed.entry(branch).or_default() |= checkin.changes_pipeline;
         }
         let tell = move |tx: &mut Tx<'_>, id: &RunId| {
-            if is_sent {
-                for (branch, changes_pipeline) in &landed {
-                    tx.amend_and_say(id, |run| ((), run.pushed.land(branch, *changes_pipeline)))?;
-                }
-            } else {
-                tx.amend(id, |run| {
-                    run.pushed.bytes -= push.bytes;
-                    run.pushed.checkins -= push.checkins.len() as u64;
-                })?;
+            for (branch, changes_pipeline) in &landed {
+                tx.amend_and_say(id, |run| ((), run.pushed.land(branch, *changes_pipeline)))?;
             }
             tx.known(id)
         };
         self.run = store.retry(&self.run.id, tell).await;
-        sent.map(Ok)
+        self.send(stage, &push).await.map(Ok)
     }
 
     /// Files go first and parents before children, so the server never has a check-in in part.
     async fn send(&self, stage: &Stage, push: &Push) -> Result<()> {
         let (server, mut batch, mut size) = (self.server().await?, Vec::new(), 0);
-        for hash in push.files.iter().chain(push.checkins.iter().map(|it| &it.hash)) {
+        let files = push.files.iter().map(|hash| (hash, None));
+        // Such a check-in takes its branch from its parent. With none, Fossil would count it as trunk's.
+        let checkins = push
+            .checkins
+            .iter()
+            .map(|it| (&it.hash, it.parents.first().filter(|_| it.tags.is_empty())));
+        for (hash, parent) in files.chain(checkins) {
             let bytes = stage.read(hash)?;
-            if size + bytes.len() > BATCH && size > 0 {
+            if size > 0 && (size + bytes.len() > BATCH || parent.is_some()) {
                 server.push_named(&std::mem::take(&mut batch)).await?;
                 size = 0;
+            }
+            if let Some(parent) = parent {
+                let arrived = server.pull(std::slice::from_ref(parent)).await?.arrived;
+                let why = format!("the server has dropped {parent:.10}, so its children stay here");
+                ensure!(arrived.iter().any(|(it, _)| it == parent), Refusal(why.into()));
             }
             size += bytes.len() + hash.len();
             batch.push((hash.clone(), bytes));
@@ -299,7 +279,7 @@ impl Session<'_> {
     }
 
     /// The words for the client. A refusal goes to the thread too.
-    async fn explain(&self, error: anyhow::Error) -> Result<String> {
+    pub async fn explain(&mut self, error: anyhow::Error) -> Result<String> {
         if let Some(Fault::Unauthorized { .. }) = error.downcast_ref() {
             return Ok(format!("{} may not do that on the server", self.run.user));
         }
@@ -310,12 +290,13 @@ impl Session<'_> {
                 return Ok("the node cannot sync just now; try again. Its log says why".into());
             }
         };
-        let words = refused.to_string();
+        let (words, bytes) = (refused.to_string(), std::mem::take(&mut self.gathered_bytes));
         refused.why = self.syncs.masker.text(&refused.why);
         let tell = move |tx: &mut Tx<'_>, id: &RunId| {
-            tx.amend_and_say(id, |run| ((), run.pushed.refuse(&refused)))
+            tx.amend_and_say(id, |run| ((), run.pushed.refuse(&refused, bytes)))?;
+            tx.known(id)
         };
-        self.syncs.store.retry(&self.run.id, tell).await;
+        self.run = self.syncs.store.retry(&self.run.id, tell).await;
         Ok(words)
     }
 }
