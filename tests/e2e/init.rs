@@ -216,7 +216,7 @@ fn the_patterns_are_made_out_for_the_node_and_overwrite_no_page() {
 
     for _ in 0..2 {
         by_ada(&lab, &["--patterns"]).assert_succeeded(&["Kept the wiki page run/agent"]);
-        assert_eq!(versions(), ["+run/agent", "+run/cargo", "+run/make"]);
+        assert_eq!(versions(), ["+run/agent", "+run/cargo", "+run/codex", "+run/make"]);
     }
     let page = lab.admin().reads("wikiajax/fetch?page=run/make").replace('\\', "");
     assert!(page.contains(r#""node": "bench""#) && page.contains(r#""user": "bob""#), "{page}");
@@ -269,8 +269,44 @@ fn on_a_terminal_it_asks_and_does_not_echo_the_password() {
     terminal.answers("Admin's login: ", "ada");
     assert_eq!(everything(&lab), before, "a ^C at the prompt would leave this behind");
     terminal.types_password_of("ada");
+    terminal.answers("[claude/codex/No] ", "yes");
+    terminal.answers("Type claude, codex or no.", "Codex");
+    terminal.answers("posts it reads: ", "carol, bob");
+    terminal.types_unseen("API key for", "sk-typed");
     terminal.answers("[Y/n] ", "");
     let (code, screen) = terminal.finish();
     assert!(code == 0 && screen.contains("Added the wiki page run/make."), "{screen}");
-    assert!(!screen.contains(&Server::password("ada")), "{screen}");
+    assert!(!screen.contains(&Server::password("ada")) && !screen.contains("sk-typed"), "{screen}");
+    assert!(read(&lab.node().config).ends_with("asked_by = [\"carol\", \"bob\"]\n"));
+    assert_eq!(read(&lab.node().config.with_file_name("project.codex-1.key")), "sk-typed\n");
+}
+
+#[test]
+fn an_agent_is_added_whole_or_not_at_all_and_is_then_kept() {
+    let lab = bare(Lab::setup());
+    by_ada(&lab, &["--main-branch", "dev"]).assert_succeeded(&["--agent does"]);
+    let (before, given) = (everything(&lab), lab.dir().join("key"));
+    let add = |key: &str, more: &[&str]| {
+        fs::write(&given, key).unwrap();
+        let mut command = init(&lab, &lab.server.url());
+        Said::by(command.args(["--agent", "claude", "--agent-key-file"]).arg(&given).args(more))
+    };
+    let carol_and = |more: [&'static str; 2]| [["--asked-by", "carol"], more].concat();
+    add("\n", &["--asked-by", "carol"]).assert_failed(&["not one word"]);
+    add("sk-1", &["--asked-by", "Carol"]).assert_failed(&["no login \"Carol\""]);
+    add("sk-1", &["--asked-by", "anonymous"]).assert_failed(&["not a person's login"]);
+    add("sk-1", &carol_and(["--agent-user", "builder"])).assert_failed(&["builder already"]);
+    add("sk-1", &carol_and(["--agent-user", "ada"])).assert_failed(&["holds admin"]);
+    add("sk-1", &carol_and(["--agent-user", "../x"])).assert_failed(&["cannot be a run's user"]);
+    assert_eq!(everything(&lab), before);
+
+    add("\u{feff}sk-1\r\n", &carol_and(["--agent-user", "ann"])).assert_succeeded(&["user ann"]);
+    let [key, pattern] =
+        ["project.ann.key", "project.ann.json"].map(|it| lab.node().config.with_file_name(it));
+    assert_eq!((read(&key), owner_and_mode(&key)), ("sk-1\n".into(), (lab.node().uid, 0o600)));
+    assert!(read(&pattern).contains(r#""of": "dev""#), "{}", read(&pattern));
+    assert!(read(&lab.node().config).contains("\npush_branches = [\"agent-*\"]\n"));
+    let after = everything(&lab);
+    add("sk-2", &["--asked-by", "bob"]).assert_succeeded(&["Kept the command agent"]);
+    assert_eq!(everything(&lab), after);
 }

@@ -1,5 +1,6 @@
 //! End-to-end tests, in one binary so that it is linked once. `tests/run` runs them.
 
+mod agents;
 mod authority;
 mod branches;
 mod budgets;

@@ -36,8 +36,15 @@ impl Upstream {
     pub fn start(
         answer: impl Fn(&str, &mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
+        Self::reading(move |path, _, stream| answer(path, stream))
+    }
+
+    /// The same, given the request's path and its body.
+    pub fn reading(
+        answer: impl Fn(&str, &str, &mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
         Self::listen(None, move |request, stream| {
-            answer(request.first_line().split(' ').nth(1).unwrap(), stream)
+            answer(request.first_line().split(' ').nth(1).unwrap(), &request.text(), stream)
         })
     }
 

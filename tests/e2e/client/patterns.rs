@@ -80,15 +80,12 @@ printf '{"how": "%s", "id": "%s", "read": %s}' "$5" "$6" "$(tail -n 1)" | ocx2 p
 #[test]
 fn the_agent_pattern_resumes_the_first_conversation_that_succeeded() {
     let model = ocx_tests::Upstream::saying("");
-    let granted = "allow_hosts = [\"fossil-scm.org:443\"]\nsecrets.PROJECT_TOKEN = \"token\"";
     let service =
         format!("url = \"http://{}\"\nheader = \"x-api-key\"\nkey_file = \"key\"", model.host());
-    let setup = setup()
-        .user("claude-1", granted)
-        .table("project.demo.user.claude-1.service.model", &service);
+    let setup =
+        setup().user("claude-1", "").table("project.demo.user.claude-1.service.model", &service);
     let lab = with_users(setup.start());
     lab.stand_in("/usr/local/bin/claude", CLAUDE, 0o755);
-    lab.node().private_file("token", "");
     lab.node().private_file("key", "the-real-key\n");
     let (admin, web) = (Shell::of(&lab, "ada"), Shell::of(&lab, WEB));
     admin.run(&["pattern", "put", "agent", &admin.file(&example("patterns/agent.json"))]).output();

@@ -210,9 +210,15 @@ impl Terminal {
     /// Types the password, once echo is off.
     #[track_caller]
     pub fn types_password_of(&mut self, login: &str) {
+        self.types_unseen(&format!("Password of {login}"), &Server::password(login));
+    }
+
+    /// Answers a question, once echo is off.
+    #[track_caller]
+    pub fn types_unseen(&mut self, question: &str, answer: &str) {
         let echoes = || tcgetattr(&self.master).unwrap().local_flags.contains(LocalFlags::ECHO);
         wait_for("echo to be off", || (!echoes()).then_some(()));
-        self.answers(&format!("Password of {login}"), &Server::password(login));
+        self.answers(question, answer);
     }
 
     /// The exit code, and all that was shown.

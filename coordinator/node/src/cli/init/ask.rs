@@ -1,8 +1,10 @@
 //! The questions that `init` asks, unless its flags answer them.
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use secrecy::SecretString;
 
+use super::agent::{Agent, Program};
 use super::options::Options;
 use super::output::say;
 use ocx_client::terminal::{ask, is_attended, read_text};
@@ -35,10 +37,41 @@ pub fn patterns(options: &Options, pages: &str) -> Result<bool> {
     if options.patterns {
         return Ok(true);
     }
-    if !is_attended() || options.admin_password_file.is_some() {
+    if is_a_script(options) {
         say!("Left the wiki alone; --patterns adds {pages}.");
         return Ok(false);
     }
     let answer = ask(&format!("Add {pages} to the wiki, as patterns to start runs from? [Y/n]"))?;
     Ok(matches!(&*answer.to_lowercase(), "" | "y" | "yes"))
+}
+
+/// The agent to set up, if any. People will address it as `@node`.
+pub fn agent(options: &Options, node: &str) -> Result<Option<Agent>> {
+    let user = options.agent_user.as_deref();
+    if let (Some(program), Some(file)) = (options.agent, &options.agent_key_file) {
+        return Agent::new(program, user, options.asked_by.clone(), &read_text(file)?).map(Some);
+    }
+    if options.no_agent || is_a_script(options) {
+        return Ok(None);
+    }
+    eprintln!(
+        "A coding agent can take a ticket on \"@{node} agent please fix this\". It needs an API key."
+    );
+    let program = loop {
+        let answer = ask("Set one up? [claude/codex/No]")?.to_lowercase();
+        match Program::from_str(&answer, true) {
+            Ok(program) => break program,
+            Err(_) if matches!(&*answer, "" | "n" | "no") => return Ok(None),
+            Err(_) => eprintln!("Type claude, codex or no."),
+        }
+    };
+    let logins = ask("Logins that may ask for it, and whose posts it reads:")?;
+    let logins = logins.split([',', ' ', '\t']).filter(|it| !it.is_empty()).map(str::to_owned);
+    let key = rpassword::prompt_password(format!("API key for {}: ", program.maker().url));
+    let key = key.context("cannot read the key from the terminal")?;
+    Agent::new(program, user, logins.collect(), &key).map(Some)
+}
+
+fn is_a_script(options: &Options) -> bool {
+    !is_attended() || options.admin_password_file.is_some()
 }

@@ -58,6 +58,7 @@ async fn handle<'a>(
             Value::Null
         }
         Request::CheckProcessUsers { users } => json!(current?.check_process_users(&users)?),
+        Request::CheckAskers { logins } => json!(current?.check_askers(&logins)?),
         Request::CheckLoginIsFree => json!(current?.check_login_is_free()?),
         Request::MakeNodeLogin { password } => {
             json!(current?.make_node_login(&password.into()).await?)

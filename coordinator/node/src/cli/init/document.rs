@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
+use super::agent::Agent;
 use super::options::Options;
 use crate::config::read_text;
 use ocx_core::config::{Config, ProjectConfig};
@@ -51,12 +52,7 @@ impl Draft {
         let starts_ci = !options.no_ci && document.set_ci(&old, &name, &users, options)?;
 
         let edited = document.0.to_string();
-        let mut config = Config::parse(&edited).map_err(|why| {
-            anyhow!("nothing has changed, since the result would be wrong: {}{why}", path.display())
-        })?;
-        for project in config.project.values_mut() {
-            project.password_file = path.with_file_name("").join(&project.password_file);
-        }
+        let config = parse(&edited, path)?;
         let is_changed = found.as_deref() != Some(text) || edited != untouched;
         let is_new = !old.project.contains_key(name.as_str());
         Ok(Self {
@@ -71,6 +67,29 @@ impl Draft {
         })
     }
 
+    /// Adds the agent's tables. It gets a user of its own, so that no other run's rights change.
+    pub fn add_agent(&mut self, path: &Path, agent: &Agent) -> Result<()> {
+        let (name, user) = (&self.name, &agent.user);
+        check_user(user, &self.project().login, "--agent-user")?;
+        ensure!(
+            !self.project().user.contains_key(user),
+            "project.{name} has the user {user} already; give --agent-user another name"
+        );
+        let mut document = Document(self.text.parse()?);
+        let [pattern, key] = agent.files(path, name);
+        for (below, keys) in agent.tables([absolute(&pattern)?, absolute(&key)?]) {
+            let table = document.table(&[&["project", name], &below[..]].concat())?;
+            let table = table.as_table_like_mut().context("not a table")?;
+            for (key, value) in keys {
+                table.insert(key, value.into());
+            }
+        }
+        self.text = document.0.to_string();
+        (self.config, self.is_changed) = (parse(&self.text, path)?, true);
+        self.users.push(user.clone());
+        Ok(())
+    }
+
     /// Whether the file at `path` still holds what this was made from.
     pub fn is_current(&self, path: &Path) -> Result<bool> {
         Ok(read_if_present(path)? == self.original)
@@ -80,6 +99,24 @@ impl Draft {
     pub fn project(&self) -> &ProjectConfig {
         &self.config.project[self.name.as_str()]
     }
+}
+
+/// What the edited text of the file at `path` says.
+fn parse(text: &str, path: &Path) -> Result<Config> {
+    let mut config = Config::parse(text).map_err(|why| {
+        anyhow!("nothing has changed, since the result would be wrong: {}{why}", path.display())
+    })?;
+    for project in config.project.values_mut() {
+        project.password_file = path.with_file_name("").join(&project.password_file);
+    }
+    Ok(config)
+}
+
+/// Checks a process user that `flag` names, for the node with this `login`.
+fn check_user(user: &str, login: &str, flag: &str) -> Result<()> {
+    ocx_protocol::run::Process { user: user.to_owned(), ..Default::default() }.check_user()?;
+    ensure!(user != login, "{user:?} is the node's own login; give {flag} another name");
+    Ok(())
 }
 
 fn read_if_present(path: &Path) -> Result<Option<String>> {
@@ -155,9 +192,7 @@ impl Document {
             users.push(DEFAULT_USER.into());
         }
         for user in &users {
-            let process = ocx_protocol::run::Process { user: user.clone(), ..Default::default() };
-            process.check_user()?;
-            ensure!(user != login, "{user:?} is the node's own login; give --user another name");
+            check_user(user, login, "--user")?;
             self.table(&["project", name, "user", user])?;
         }
         Ok(users)

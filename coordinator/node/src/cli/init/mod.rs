@@ -7,6 +7,7 @@
 //! This process, which may be root, only handles the terminal and local files. A child process that
 //! has given up root talks to the server.
 
+mod agent;
 mod ask;
 mod client;
 mod client_process;
@@ -25,6 +26,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use secrecy::{ExposeSecret, SecretString};
 
+use self::agent::{Agent, COMMAND, TOKENS_PER_DAY, TOKENS_PER_RUN};
 use self::client::Client;
 pub use self::client_process::run as run_client;
 use self::document::Draft;
@@ -40,7 +42,7 @@ use ocx_fossil::url::BaseUrl;
 pub fn run(path: &Path, options: &Options) -> Result<()> {
     let url: BaseUrl = options.url.parse().map_err(anyhow::Error::msg)?;
     let path = std::path::absolute(path)?;
-    let draft = Draft::new(&path, &url, options)?;
+    let mut draft = Draft::new(&path, &url, options)?;
     let account = Account::find(options.owner.as_deref(), &draft.config)?;
     if draft.is_changed {
         // Only a trial: kept until the end, it would be left behind by a ^C at the prompt.
@@ -51,7 +53,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     ensure!(draft.is_current(&path)?, "{} has just changed; run this again", path.display());
 
     let (mut client, code) = Client::connect(&draft, &account)?;
-    let file = &draft.project().password_file;
+    let file = &draft.project().password_file.clone();
     let stored =
         file.exists().then(|| guard(file, &path, &account, || read_secret(file))).transpose()?;
     let works = match &stored {
@@ -66,6 +68,12 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
             new_password(&draft, &code, stored.as_ref())?
         }
     };
+    let has_agent = draft.project().command.contains_key(COMMAND);
+    let agent = if has_agent { None } else { ask::agent(options, &draft.config.name)? };
+    if let Some(agent) = &agent {
+        draft.add_agent(&path, agent)?;
+        client.tell(&Request::CheckAskers { logins: agent.askers.clone() })?;
+    }
     client.tell(&Request::CheckProcessUsers { users: draft.users.clone() })?;
     if !works {
         client.tell(&Request::CheckLoginIsFree)?;
@@ -90,6 +98,12 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     if ci.is_some() && client.ask(&Request::LetNodeWriteFiles)? {
         say!("Gave {login} the capability y, to write its board of checks.");
     }
+    match &agent {
+        Some(agent) => write_agent(agent, &path, &draft, &account)?,
+        None if has_agent => say!("Kept the command {COMMAND} as it is."),
+        None if options.no_agent => {}
+        None => say!("Set up no coding agent; --agent does."),
+    }
     if draft.is_changed {
         Staged::configuration(&path, &draft.text)?.commit()?;
         say!("Wrote {}, with the project {}.", path.display(), draft.name);
@@ -113,7 +127,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
         patterns::offer(&draft, &mut client, |pages| ask::patterns(options, pages))
     };
     let is_running = client.ask(&Request::IsNodeRunning).unwrap_or(false);
-    say!("{}", next::steps(&path, &draft, &account, is_running));
+    say!("{}", next::steps(&path, &draft, &account, agent.as_ref(), is_running));
     offered.context("the node is set up, but the wiki lacks the patterns")
 }
 
@@ -153,6 +167,23 @@ fn provide_process_user(client: &mut Client, user: &str) -> Result<()> {
             say!("Kept the user {user}, whose runs {may} push.");
         }
     }
+    Ok(())
+}
+
+/// Writes the files that the agent's tables name.
+fn write_agent(agent: &Agent, path: &Path, draft: &Draft, account: &Account) -> Result<()> {
+    let [pattern, key] = agent.files(path, &draft.name);
+    let main_branch = draft.project().ci.as_ref().and_then(|ci| ci.main_branch.as_deref());
+    Staged::configuration(&pattern, &agent.pattern(&draft.config, main_branch)?)?.commit()?;
+    Staged::password(&key, &agent.key, account)?.commit()?;
+    say!("Wrote {}, and {}, which only {account} can read.", pattern.display(), key.display());
+    say!(
+        "The agent works as {}, commits only on agent-*, and may use {} million tokens a run and \
+         {} million a day.",
+        agent.user,
+        TOKENS_PER_RUN / 1_000_000,
+        TOKENS_PER_DAY / 1_000_000
+    );
     Ok(())
 }
 

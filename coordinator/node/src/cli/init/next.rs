@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::agent::{Agent, COMMAND};
 use super::document::Draft;
 use crate::cli::account::Account;
 use crate::config::DEFAULT_PATH;
@@ -17,7 +18,13 @@ const UNIT_DIRECTORIES: [&str; 4] = [
 ];
 
 /// The steps, numbered, for the configuration at `path`.
-pub fn steps(path: &Path, draft: &Draft, account: &Account, is_running: bool) -> String {
+pub fn steps(
+    path: &Path,
+    draft: &Draft,
+    account: &Account,
+    agent: Option<&Agent>,
+    is_running: bool,
+) -> String {
     let config = &draft.config;
     let is_default = path == Path::new(DEFAULT_PATH);
     let has_units = is_default
@@ -30,6 +37,12 @@ pub fn steps(path: &Path, draft: &Draft, account: &Account, is_running: bool) ->
     let mut steps = Vec::new();
     if crate::config::find_fossil(config).is_err() {
         steps.push(("Install Fossil 2.21 or later", "sudo apt install fossil".to_owned()));
+    }
+    let is_installed =
+        |program| which::which_in(program, Some("/usr/local/bin:/usr/bin"), "/").is_ok();
+    if let Some(maker) = agent.map(|it| it.maker).filter(|it| !is_installed(it.program)) {
+        let install = format!("sudo npm install --global --prefix /usr/local {}", maker.package);
+        steps.push(("Install the agent's program where jails can see it", install));
     }
     if !config.release.join("ocx2").exists() {
         let (from, to) = (word(&sibling("ocx2")), word(&config.release.join("ocx2")));
@@ -65,11 +78,16 @@ pub fn steps(path: &Path, draft: &Draft, account: &Account, is_running: bool) ->
             "Then commit an ocx.toml, which `ocx2 init` writes for you, and see {url}/uv/{board}\n"
         )
     });
+    let asking = agent.map(|agent| {
+        let (askers, node) = (agent.askers.join(", "), &config.name);
+        format!("On a ticket, {askers} can then comment: @{node} {COMMAND} please fix this\n")
+    });
     format!(
-        "\nNext:\n{}\n{}Admins can then post runs for {} at {}/forum.\nTo let others, set started_by \
+        "\nNext:\n{}\n{}{}Admins can then post runs for {} at {}/forum.\nTo let others, set started_by \
          under [project.{}.user.{}] in {}.",
         numbered.collect::<String>(),
         checks.unwrap_or_default(),
+        asking.unwrap_or_default(),
         config.name,
         url,
         toml_edit::Key::new(&draft.name),

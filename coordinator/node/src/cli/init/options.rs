@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::agent::Program;
+
 /// The arguments of `init`.
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -41,6 +43,21 @@ pub struct Options {
     /// Leave the wiki alone
     #[arg(long)]
     pub no_patterns: bool,
+    /// Set up a coding agent, which a post `@NODE agent WORDS` starts [default: ask, on a terminal]
+    #[arg(long, value_name = "PROGRAM", requires_all = ["asked_by", "agent_key_file"])]
+    pub agent: Option<Program>,
+    /// A login that may ask for the agent, and that it hears; repeat it for several
+    #[arg(long, value_name = "LOGIN", requires = "agent")]
+    pub asked_by: Vec<String>,
+    /// A file that holds the API key of the agent's model, or - for standard input
+    #[arg(long, value_name = "FILE", requires = "agent")]
+    pub agent_key_file: Option<PathBuf>,
+    /// The name that the agent works under [default: claude-1 or codex-1]
+    #[arg(long, value_name = "PROCESS_USER", conflicts_with = "no_agent")]
+    pub agent_user: Option<String>,
+    /// Do not offer to set up an agent
+    #[arg(long, conflicts_with = "agent")]
+    pub no_agent: bool,
     /// The certificate of a private authority that signed the server's
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,

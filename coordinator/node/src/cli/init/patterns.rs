@@ -4,16 +4,18 @@ use anyhow::{Context, Result};
 use ocx_protocol::pattern::Pattern;
 use serde_json::Value;
 
+use super::agent::{CLAUDE, CODEX};
 use super::client::Client;
 use super::document::{DEFAULT_USER, Draft};
 use super::output::say;
 use super::request::Request;
 use ocx_client::patterns::FOLDER;
 
-const SHIPPED: [(&str, &str); 3] = [
+const SHIPPED: [(&str, &str); 4] = [
     ("make", include_str!("../../../../../examples/patterns/make.json")),
     ("cargo", include_str!("../../../../../examples/patterns/cargo.json")),
-    ("agent", include_str!("../../../../../examples/patterns/agent.json")),
+    ("agent", CLAUDE),
+    ("codex", CODEX),
 ];
 
 /// Adds those that the wiki lacks, in the node's session, if `agree` says so of their pages' names.

@@ -29,6 +29,9 @@ pub enum Request {
     CheckProcessUsers {
         users: Vec<String>,
     },
+    CheckAskers {
+        logins: Vec<String>,
+    },
     CheckLoginIsFree,
     MakeNodeLogin {
         password: String,

@@ -133,6 +133,18 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// Refuses a login that is nobody's yet, since anyone might take it.
+    pub fn check_askers(&self, logins: &[String]) -> Result<()> {
+        for login in logins {
+            ensure!(
+                self.users.0.contains_key(login),
+                "{} has no login {login:?} to ask for the agent; capitals count. Nothing has changed",
+                self.project.url
+            );
+        }
+        Ok(())
+    }
+
     /// Makes the node's login.
     pub async fn make_node_login(&self, password: &SecretString) -> Result<()> {
         let login = &self.project.login;
