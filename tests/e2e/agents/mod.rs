@@ -1,6 +1,7 @@
 //! The whole story of an agent, on a node that `init` has set up with a shipped pattern: a ticket,
 //! its comments read, a commit, a red check, a second commit, a green one, and an answer.
 
+mod llama;
 mod model;
 mod programs;
 
