@@ -132,7 +132,7 @@ async fn failures(trust: &Trust<'_>, judgement: &Judgement) -> Result<Vec<String
     for run in judgement.unposted.iter().filter(|run| gate::is_red(run.state)) {
         let [name, node] = [&run.trigger, &run.node].map(|it| one_line(it, 64));
         said.push(format!("\n== {name} on {node}: {}", run.state));
-        said.push("The node did not post this run. Have it posted with ocx2 retry.".into());
+        said.push("The node did not post this run. Asking it to retry posts it.".into());
     }
     for run in judgement.runs.iter().filter(|run| gate::is_red(run.history.state())) {
         let (name, node) = (run.name.as_deref().unwrap_or("A trigger"), &run.history.node);
