@@ -10,7 +10,6 @@ use nix::sys::socket::{
     AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, connect, recv, sendmsg,
     socket,
 };
-use ocx_protocol::unpacker::TOOLS;
 use ocx_protocol::wire::{Jail, Reply, Request, Status, Tree, VERSION};
 
 fn main() {
@@ -32,7 +31,7 @@ fn main() {
         let shown = |source, at: &str| Tree { source, at: at.into(), writable: false };
         jail.cwd = "/workspace".into();
         jail.trees[0].at.clone_from(&jail.cwd);
-        jail.trees.extend([shown(root, "/"), shown(tools, TOOLS)]);
+        jail.trees.extend([shown(root, "/"), shown(tools, "/.ocx")]);
         jail.read_only.clear();
     }
     let packet = bincode::serde::encode_to_vec((VERSION, Request::Run(jail)), legacy()).unwrap();

@@ -79,11 +79,16 @@ impl Standing {
         }
     }
 
+    /// Adds a sentence for whoever asked.
+    pub fn remark(&mut self, words: &str) {
+        self.remarks.push(words.to_owned());
+    }
+
     /// Ends any wait, for this reason.
     pub fn give_up(&mut self, why: &str) {
         self.is_under_way = false;
         self.is_given_up = true;
-        self.remarks.push(why.to_owned());
+        self.remark(why);
     }
 
     async fn of(trust: &Trust<'_>, judgement: Judgement, asked: &Asked) -> Result<Self> {

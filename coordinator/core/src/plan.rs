@@ -203,7 +203,8 @@ impl Plan {
     pub fn command(&self, turn: u64) -> Command {
         let step = usize::try_from(turn.saturating_sub(1)).ok().filter(|_| self.is_job);
         let step = step.and_then(|index| Command::steps(&self.run).nth(index));
-        step.unwrap_or_else(|| Command::process(&self.run))
+        let command = step.unwrap_or_else(|| Command::process(&self.run));
+        Command { reads: command.reads && !self.is_job, ..command }
     }
 
     /// What people call a cache. A job's has a name of the node's making.

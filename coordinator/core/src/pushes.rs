@@ -35,6 +35,8 @@ pub struct Pushed {
     refusals: BTreeSet<String>,
     /// How much of [`MAX_WASTED`] it has used.
     wasted: u64,
+    /// Whether its last push was refused.
+    lags: bool,
 }
 
 /// Who has a branch, if not the run itself or runs that have ended.
@@ -203,8 +205,14 @@ impl Pushed {
         (self.wasted >= MAX_WASTED).then(|| why.to_owned().into())
     }
 
+    /// Whether the server may lack what the run has since committed on a branch that it has pushed to.
+    pub fn lags_on(&self, branch: &str) -> bool {
+        self.lags && self.branches.contains_key(branch)
+    }
+
     /// Counts a refused push of this size. Gives what to tell the thread: each cause once.
     pub fn refuse(&mut self, refused: &Refused, bytes: u64) -> Option<Say> {
+        self.lags = true;
         self.wasted = self.wasted.saturating_add(1 + (bytes >> 20));
         let is_news = self.refusals.len() < MAX_TOLD && self.refusals.insert(refused.why.clone());
         is_news.then(|| Say::Note(format!("{refused}.")))
@@ -212,6 +220,7 @@ impl Pushed {
 
     /// What to tell it of a push to `branch`: the first, and the first that changes `ocx.toml`.
     pub fn land(&mut self, branch: &str, changes_pipeline: bool) -> Option<Say> {
+        self.lags = false;
         let was_warned = self.branches.get(branch).copied();
         self.branches.insert(branch.to_owned(), changes_pipeline || was_warned == Some(true));
         let warning = match (was_warned, changes_pipeline) {

@@ -67,19 +67,34 @@ impl<'a> Reading<'a> {
             // An edit changes no order, so the run is shown what it was asked.
             let is_editable = first.hash != run.id.as_str();
             let next = |it: &&Entry| edit_of.get(&*it.hash).copied().filter(|_| is_editable);
-            let present = std::iter::successors(Some(first), next).last().unwrap_or(first);
+            let versions = std::iter::successors(Some(first), next);
+            let present = versions.clone().last().unwrap_or(first);
             if !is_ticket || !first.text.text.is_empty() {
                 reading.posts.push([first, present]);
             }
             let is_root = matches!(&run.thread, Some(Thread::Forum(root)) if *root == first.hash);
-            for field in present.fields.iter().filter(|_| is_ticket || is_root) {
-                let changes = reading.fields.entry(&field.name).or_default();
-                changes.retain(|_| field.appends);
-                changes.push((present, field));
+            for version in versions.filter(|_| is_ticket || is_root) {
+                version.fields.iter().for_each(|field| reading.change(version, field));
             }
         }
         reading.fields.retain(|_, changes| changes.iter().any(|it| !it.1.value.text.is_empty()));
         reading
+    }
+
+    /// Fossil's forms send a value again that their user has not touched, and a browser may change its
+    /// white space on the way. Those stay the words of whoever wrote them.
+    fn change(&mut self, entry: &'a Entry, field: &'a Field) {
+        let changes = self.fields.entry(&field.name).or_default();
+        let inked = |c: &char| !c.is_whitespace() && !c.is_control();
+        let old = changes.iter().flat_map(|it| it.1.value.text.chars()).filter(inked);
+        let new = field.value.text.chars().filter(inked);
+        // Of a long value, only the start is known.
+        let is_cut = field.value.is_cut || changes.iter().any(|it| it.1.value.is_cut);
+        let is_same = if is_cut { old.zip(new).all(|(a, b)| a == b) } else { old.eq(new) };
+        if field.appends || changes.is_empty() || !is_same {
+            changes.retain(|_| field.appends);
+            changes.push((entry, field));
+        }
     }
 
     /// The artifacts whose receipts to read: the asking post's, the first post's, the fields', and

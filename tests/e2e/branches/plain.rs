@@ -155,9 +155,10 @@ fn limits_hold_for_the_whole_run_and_its_commits_are_checked_without_trust() {
         head -c 600000 /dev/urandom >large; t -m large --branch agent-b
         fossil update agent-a >/dev/null 2>&1
         echo 2 >>leap.c; t -m two
-        echo 3 >>leap.c; t -m three"#;
+        echo 3 >>leap.c; t -m three
+        ocx2 runs --of agent-a 2>&1 | grep -c 'last push was refused'"#;
     let run = lab.admin().posts_run(in_checkout("trunk", script));
-    assert_eq!(run.output(), "max_push\nmax_push_checkins\n");
+    assert_eq!(run.output(), "max_push\nmax_push_checkins\n1\n");
     assert_eq!(commits_on(&lab, "agent-a"), ["one", "two"]);
     lab.wait_for("a job that waits for approval", || {
         lab.server.posts().into_iter().find(|post| post.text.contains("approve"))

@@ -70,7 +70,9 @@ fn a_tickets_field_is_shown_unless_a_stranger_had_the_last_word_on_it() {
     for (user, field, value) in [
         ("claude-1", "priority", "SECRET"),
         ("bob", "priority", "High"),
-        ("claude-1", "title", "SECRET"),
+        ("claude-1", "title", "SEC\nRET"),
+        // As a browser sends it again with the next comment.
+        ("bob", "title", "SECRET"),
         ("claude-1", "foundin", "SECRET"),
         ("bob", "+foundin", "1.0"),
         ("bob", "private_contact", "SECRET"),

@@ -103,6 +103,25 @@ fn a_check_that_is_behind_those_of_many_branches_still_comes() {
 }
 
 #[test]
+fn runs_that_fill_two_nodes_and_wait_for_different_branches_both_get_their_verdicts() {
+    let lab = pipelines::start(with_ci(one_slot().second_node(), ""));
+    let waiters = [("lab-1", "a"), ("lab-2", "b")].map(|(node, branch)| {
+        let script = format!(
+            "hold; ocx2 runs --of {branch} --wait > out 2>&1; echo $? >> out; mark told; sleep 600"
+        );
+        let order = Order::shell(&script).with("process.posts", true).with("node", node);
+        lab.admin().posts_run(order).on(node).holding()
+    });
+    for branch in ["a", "b"] {
+        lab.user("bob").commits(after(&lab.trunk, "[job.a]\nrun = 'true'").branch(branch));
+    }
+    waiters.iter().for_each(Run::release);
+    for run in &waiters {
+        assert!(told(run).ends_with("\n0\n"), "{}", told(run));
+    }
+}
+
+#[test]
 fn a_drain_ends_the_wait_and_starts_nothing() {
     let lab = pipelines::start(with_ci(one_slot(), ""));
     let run = waiter(&lab);

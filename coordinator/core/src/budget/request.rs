@@ -147,7 +147,9 @@ impl Route {
             body.reserve_exact(ASKING.len());
             body.extend(ASKING);
         }
-        Ok(Estimate { input, output: fields.output() })
+        // No other route has these two fields.
+        let answers = fields.n.max(fields.best_of).filter(|_| self == Self::Completions);
+        Ok(Estimate { input, output: fields.output() * answers.unwrap_or(1).clamp(1, MAX_ANSWERS) })
     }
 }
 
@@ -167,7 +169,7 @@ impl Fields {
         let tokens =
             |limit: i64| limit.try_into().ok().filter(|it| *it > 0).unwrap_or(USUAL_OUTPUT);
         let each = limits.into_iter().flatten().map(tokens).max().unwrap_or(USUAL_OUTPUT);
-        each.min(MAX_OUTPUT) * self.n.max(self.best_of).unwrap_or(1).clamp(1, MAX_ANSWERS)
+        each.min(MAX_OUTPUT)
     }
 }
 

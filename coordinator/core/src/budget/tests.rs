@@ -129,12 +129,14 @@ fn only_an_error_that_comes_before_the_work_is_free() {
 fn an_estimate_follows_the_requests_size_and_limits() {
     let estimate = |body: &str| Route::Reporting.prepare(&mut body.into());
     assert_eq!(estimate(r#"{"max_tokens":500}"#).unwrap(), Estimate { input: 6, output: 500 });
+    let several = Route::Completions.prepare(&mut r#"{"max_tokens":7,"n":3}"#.into());
+    assert_eq!(several.unwrap().output, 21);
     assert_eq!(estimate(r#"{"previous_response_id":"a"}"#).unwrap().input, 200_010);
     assert_eq!(estimate(r#"{"previous_response_id":null}"#).unwrap().input, 10);
     for (body, output) in [
         ("{}", 32_000),
         (r#"{"max_tokens": -1, "stream": null}"#, 32_000),
-        (r#"{"max_tokens": 1, "max_completion_tokens": 7, "n": 3}"#, 21),
+        (r#"{"max_tokens": 1, "max_completion_tokens": 7, "n": 3}"#, 7),
         (r#"{"max_output_tokens": 9000000000000}"#, 128_000),
     ] {
         assert_eq!(estimate(body).unwrap().output, output, "{body}");

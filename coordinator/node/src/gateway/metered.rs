@@ -1,6 +1,7 @@
 //! Carrying one request to a service whose tokens are counted, and its reply back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::stream;
@@ -10,9 +11,14 @@ use hyper::Response;
 use hyper::body::{Body, Bytes, Incoming};
 use ocx_core::budget::{MAX_REQUEST, Meter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
 
 use super::forward::Reply;
 use crate::store::{Claim, Handle};
+
+/// A process that reads nothing for this long counts as having hung up. Its claim would otherwise keep
+/// its user's other runs waiting.
+const UNREAD: Duration = Duration::from_secs(120);
 
 /// The body of any reply of a service.
 pub type AnyBody = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>>;
@@ -73,12 +79,17 @@ impl Account<'_> {
         let (pieces, mut passed) = mpsc::channel(1);
         let passed = StreamBody::new(stream::poll_fn(move |context| passed.poll_recv(context)));
         deliver(Response::from_parts(head, passed.boxed_unsync()));
+        let mut pieces = Some(pieces);
         while let Some(frame) = body.frame().await {
             let is_broken = frame.is_err();
             if let Some(bytes) = frame.as_ref().ok().and_then(|frame| frame.data_ref()) {
                 self.meter.feed(bytes);
             }
-            let _ = pieces.send(frame).await;
+            if let Some(open) = &pieces
+                && timeout(UNREAD, open.send(frame)).await.is_err()
+            {
+                pieces = None;
+            }
             if is_broken {
                 return;
             }

@@ -81,6 +81,10 @@ pub async fn read(
             );
         }
     }
+    if run.pushed.lags_on(&branch) {
+        standing
+            .remark("This run's last push was refused, so the server may lack its newest commit.");
+    }
     let asked = Asked { of: standing.checkin.clone(), is_again: true, ..asked.clone() };
     *last = Some(Last { asked, branch, awaited, standing: standing.clone(), at: Instant::now() });
     Ok(standing)
@@ -93,8 +97,7 @@ async fn awaited(
     checkin: &str,
     branch: &str,
 ) -> Result<Awaited> {
-    let is_here = asked.node.as_ref().is_none_or(|it| *it == project.node_config.get().name);
-    let lender = (asked.waits && is_here).then(|| run.id.clone());
+    let lender = asked.waits.then(|| run.id.clone());
     let (checkin, branch) = (Checkin::from(checkin), branch.to_owned());
     project.transact(move |tx, name| tx.awaited(name, (&checkin, &branch), lender.as_ref())).await
 }

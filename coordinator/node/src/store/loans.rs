@@ -57,9 +57,14 @@ impl Tx<'_> {
     ) -> Result<Awaited> {
         let sql = format!("SELECT record {CHECKING} AND record ->> 'checkin' = ?2 ORDER BY seq");
         let live = self.records(&sql, [project.as_str(), checkin])?;
-        let in_the_way = self.in_the_way(project, checkin, branch)?;
-        let next = live.iter().find(|run| run.state.wants_slot()).or(in_the_way.as_ref());
-        if let Some((lender, next)) = lender.zip(next) {
+        let (is_behind, oldest) =
+            (self.is_behind(project, checkin, branch)?, self.oldest_queued(project)?);
+        let own = live.iter().find(|run| run.state.wants_slot());
+        let next = own.or(oldest.as_ref().filter(|_| is_behind));
+        // The verdict may be due from another node, whose slots are held by runs that wait for this one.
+        if let Some((lender, next)) =
+            lender.zip(next.or(oldest.as_ref().filter(|_| live.is_empty())))
+        {
             self.lend(lender, &next.id)?;
         }
         let is_stuck = next.is_some() && !live.iter().any(|run| run.state.holds_slot());
@@ -67,7 +72,7 @@ impl Tx<'_> {
         Ok(Awaited {
             check: self.check_report(project, checkin)?,
             triggers: live.iter().chain(&just_ended).filter_map(|it| it.trigger.clone()).collect(),
-            is_behind: self.is_behind(project, checkin, branch)?,
+            is_behind,
             is_drained: is_stuck && self.holds().contains(&Hold::Draining),
         })
     }
@@ -110,16 +115,8 @@ impl Tx<'_> {
         _ = if is_behind { behind.insert(key) } else { behind.remove(&key) };
     }
 
-    /// The oldest of those others' runs that wants a slot.
-    fn in_the_way(
-        &self,
-        project: &ProjectName,
-        checkin: &Checkin,
-        branch: &str,
-    ) -> Result<Option<Record>> {
-        if !self.is_behind(project, checkin, branch)? {
-            return Ok(None);
-        }
+    /// The oldest job or trigger's run that wants a slot.
+    fn oldest_queued(&self, project: &ProjectName) -> Result<Option<Record>> {
         let sql =
             format!("SELECT record {CHECKING} AND wants_slot IS NOT NULL ORDER BY seq LIMIT 1");
         Ok(self.records(&sql, [project.as_str()])?.pop())
