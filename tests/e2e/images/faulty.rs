@@ -25,7 +25,7 @@ fn a_wrong_image_fails_its_run_and_is_not_stored() {
     assert_fails(&run("sound:2"), &["sound:2", "manifest unknown"]);
     registry.change_blob(&sound.top_layer());
     assert_fails(&run("foreign:1"), &["foreign:1", "s390x"]);
-    assert_fails(&run("foreign:index"), &["foreign:index", "architecture"]);
+    assert_fails(&run("foreign:index"), &["foreign:index", "only for \"linux/s390x\""]);
     assert_fails(&run("large:1"), &["large:1", "max_size"]);
     assert_stores(&lab, 0);
 
