@@ -126,12 +126,22 @@ impl Drop for Skopeo {
 /// What skopeo has said, without the dress of its log.
 pub fn complaint(words: &str) -> String {
     let Some((_, message)) = words.rsplit_once(" msg=") else { return words.to_owned() };
-    serde_json::from_str(message).unwrap_or_else(|_| message.to_owned())
+    let message = serde_json::from_str(message).unwrap_or_else(|_| message.to_owned());
+    // It begins so whatever has gone wrong, which would send people looking for a typing mistake.
+    let cause =
+        message.strip_prefix("Error parsing image name").and_then(|it| it.split_once("\": "));
+    cause.map_or(&*message, |(_, cause)| cause).to_owned()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_complaint_is_only_its_cause() {
+        let said = r#"time="1" level=fatal msg="Error parsing image name \"docker://a:1\": \"b\" is down""#;
+        assert_eq!([complaint(said), complaint("killed")], ["\"b\" is down", "killed"]);
+    }
 
     #[test]
     fn credentials_are_one_line_as_any_editor_saves_it() {
