@@ -1,8 +1,13 @@
 //! `network.allow`: the proxy, with real `curl` and `fossil` in the jail.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use ocx_tests::{End, Lab, Order, Upstream, json};
+use ocx_tests::{End, Lab, Order, Upstream, binaries, json};
 
 pub fn lab_allowing(hosts: &[&str]) -> Lab {
     Lab::setup().user("builder", &format!("allow_hosts = {}", json!(hosts))).start()
@@ -191,4 +196,24 @@ fn a_process_that_outlives_the_node_gets_its_proxy_back() {
     lab.node().start();
     run.release();
     assert_eq!(run.output(), "again\n");
+}
+
+#[test]
+fn the_bridges_server_ends_with_its_command() {
+    let dir = tempfile::tempdir().unwrap();
+    let socket = dir.path().join("proxy");
+    let node = UnixListener::bind(&socket).unwrap();
+    let endpoints = json!([{"socket": socket, "port": 0, "variables": ["AT"], "path": ""}]);
+    let mut command = Command::new(binaries().join("ocx2"));
+    command.args(["bridge", "sh", "-c", "echo $AT; cat"]).env("OCX_BRIDGE", endpoints.to_string());
+    let mut command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let address = BufReader::new(command.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let mut inside = TcpStream::connect(address.trim_start_matches("http://")).unwrap();
+    let (mut outside, _) = node.accept().unwrap();
+    outside.write_all(b"a").unwrap();
+    inside.read_exact(&mut [0]).unwrap();
+
+    command.wait().unwrap();
+    inside.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    assert_eq!(inside.read(&mut [0]).unwrap(), 0);
 }

@@ -17,7 +17,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ocx_protocol::bridge::{COMPLAINT, ENDPOINTS, Endpoint, FAILED, MAX_CONNECTIONS, WITHHELD};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::unix::pipe::Receiver;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 
@@ -34,10 +36,13 @@ pub fn main() -> Option<ExitCode> {
     let done = match (part.to_str()?, rest) {
         ("bridge", [program, arguments @ ..]) => become_command(ocx2, program, arguments),
         // The command must not find a child that it never started, so this one leaves its own to init.
-        ("bridge-detach", []) => {
-            Command::new(ocx2).arg("bridge-serve").spawn().map(drop).map_err(Into::into)
-        }
-        ("bridge-serve", []) => serve(),
+        ("bridge-detach", command) => Command::new(ocx2)
+            .arg("bridge-serve")
+            .args(command)
+            .spawn()
+            .map(drop)
+            .map_err(Into::into),
+        ("bridge-serve", command) => serve(command.first()),
         _ => return None,
     };
     Some(done.map_or_else(
@@ -65,7 +70,8 @@ fn become_command(ocx2: &OsString, name: &OsString, arguments: &[OsString]) -> R
 fn start_server(ocx2: &OsString, endpoints: &str) -> Result<Variables> {
     const NO_SERVER: &str = "cannot start its server; raise limits.pids";
     let mut server = Command::new(ocx2);
-    server.arg("bridge-detach").env_clear().env(ENDPOINTS, endpoints).process_group(0);
+    server.arg("bridge-detach").arg(std::process::id().to_string());
+    server.env_clear().env(ENDPOINTS, endpoints).process_group(0);
     // Pipes even where nobody reads, since a jail need not have /dev/null.
     server.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut server = server.spawn().context(NO_SERVER)?;
@@ -75,9 +81,11 @@ fn start_server(ocx2: &OsString, endpoints: &str) -> Result<Variables> {
     said.map_err(anyhow::Error::msg)
 }
 
-/// Says on one line how listening went, and serves until the jail ends. One thread, to spare
-/// `limits.pids`.
-fn serve() -> Result<()> {
+/// Says on one line how listening went, and serves until the process `command` ends: the jailer would
+/// wait a second for a server that stayed. One thread, to spare `limits.pids`.
+fn serve(command: Option<&OsString>) -> Result<()> {
+    let command = command.and_then(|id| Pid::from_raw(id.to_str()?.parse().ok()?));
+    let command = command.and_then(|id| pidfd_open(id, PidfdFlags::empty()).ok());
     let endpoints: Vec<Endpoint> = serde_json::from_str(&std::env::var(ENDPOINTS)?)?;
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     // The usual limit is enough for all but the longest lists.
@@ -85,8 +93,11 @@ fn serve() -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let opened = open(endpoints).map_err(|why| format!("cannot listen on loopback: {why}"));
         println!("{}", serde_json::json!(opened));
-        if opened.is_ok() {
-            std::future::pending::<()>().await;
+        match command.filter(|_| opened.is_ok()) {
+            // It is no pipe, but it becomes readable as one does.
+            Some(command) => Receiver::from_owned_fd_unchecked(command)?.readable().await?,
+            None if opened.is_ok() => std::future::pending().await,
+            None => {}
         }
         Ok(())
     })
