@@ -58,6 +58,12 @@ pub struct Job {
     pub output: Option<Kept>,
     /// Remarks of the node's, such as why a cache is not saved.
     pub notes: Vec<String>,
+    /// The pool that it runs in, unless the node runs it itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// The host there, as its worker names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 /// One step of a job.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use ocx_protocol::pipeline::Also;
 use ocx_protocol::report::{Exit, Kept, Reason, rounded};
 use ocx_protocol::state::State;
+use ocx_protocol::units::Span;
 use serde::{Deserialize, Serialize};
 
 use crate::config::CiConfig;
@@ -27,7 +28,7 @@ pub const TMP: &str = "/workspace/tmp";
 /// What the name of each cache of a job starts with.
 pub const CACHE_PREFIX: &str = "job-";
 /// The most remarks that are noted for one job.
-const MAX_NOTES: usize = 12;
+pub(crate) const MAX_NOTES: usize = 12;
 
 /// The variables of every job that runs as `user`, unless it sets them itself.
 pub fn usual_variables(ci: &CiConfig, user: &str) -> BTreeMap<String, String> {
@@ -71,7 +72,25 @@ pub struct JobRun {
     pub overruled: Option<(State, String)>,
     /// Whether its files have been kept and published.
     pub is_collected: bool,
+    /// The pool that it runs in, unless the node runs it itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// The one worker that has claimed it. This is set once, so no other ever gets the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<Worker>,
     step_began: Tick,
+}
+
+/// A worker's claim.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Worker {
+    /// What it calls its host.
+    pub host: String,
+    /// The hash of its key.
+    pub key: String,
+    /// How long it goes on without the node.
+    pub lost_after: Span,
 }
 
 /// One step.
@@ -93,6 +112,12 @@ impl JobRun {
     pub fn new(name: &str, steps: impl Iterator<Item = String>) -> Self {
         let steps = steps.map(|name| StepRun { name, ..StepRun::default() }).collect();
         Self { name: name.to_owned(), steps, ..Self::default() }
+    }
+
+    /// The remark that names its worker's host.
+    pub fn whereabouts(&self) -> Option<String> {
+        let (pool, worker) = self.pool.as_ref().zip(self.worker.as_ref())?;
+        Some(format!("It runs on {}, in the pool {pool}.", worker.host))
     }
 
     /// The step of this turn.
@@ -126,7 +151,7 @@ impl JobRun {
     /// Notes that its files have been kept and published, or the verdict that their failure gives.
     pub fn collected(&mut self, notes: Vec<Say>, overruled: Option<(State, String)>) {
         notes.into_iter().for_each(|note| self.note(note));
-        (self.is_collected, self.overruled) = (true, overruled);
+        (self.is_collected, self.overruled) = (true, self.overruled.take().or(overruled));
     }
 
     /// Notes what would have been posted.

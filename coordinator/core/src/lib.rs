@@ -29,6 +29,7 @@ pub mod machine;
 pub mod orders;
 pub mod paths;
 pub mod plan;
+pub mod pool;
 pub mod posts;
 pub mod pulls;
 pub mod pushes;

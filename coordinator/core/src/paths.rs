@@ -46,37 +46,45 @@ impl Deref for Absolute {
 
 /// The paths below one state directory. Only what lies below [`Paths::work`] can enter a jail.
 #[derive(Clone, Debug)]
-pub struct Paths(PathBuf);
+pub struct Paths {
+    own: PathBuf,
+    work: PathBuf,
+}
 
 impl Paths {
     /// The paths below `state`.
     pub fn new(state: &Path) -> Self {
-        Self(state.to_owned())
+        Self { own: state.to_owned(), work: state.join("work") }
+    }
+
+    /// Those that a host's workers share. A node with the same `state` uses none of them.
+    pub fn of_workers(state: &Path) -> Self {
+        Self { own: state.join("workers"), work: state.join("work/.workers") }
     }
 
     /// The SQLite store.
     pub fn store(&self) -> PathBuf {
-        self.0.join("ocx.db")
+        self.own.join("ocx.db")
     }
 
-    /// The file that the one coordinator holds a lock on.
+    /// The file that the one coordinator holds a lock on. Its bytes are the locks on images and caches.
     pub fn lock(&self) -> PathBuf {
-        self.0.join("lock")
+        self.own.join("lock")
     }
 
     /// The operator's socket.
     pub fn control(&self) -> PathBuf {
-        self.0.join("control.sock")
+        self.own.join("control.sock")
     }
 
     /// Room that is set aside for a start on a full disk.
     pub fn reserve(&self) -> PathBuf {
-        self.0.join("reserve")
+        self.own.join("reserve")
     }
 
     /// Every project's mirror.
     pub fn mirrors(&self) -> PathBuf {
-        self.0.join("mirrors")
+        self.own.join("mirrors")
     }
 
     /// A project's mirror, and Fossil's home while it works on that.
@@ -86,7 +94,7 @@ impl Paths {
 
     /// `$$root$$`.
     pub fn work(&self) -> PathBuf {
-        self.0.join("work")
+        self.work.clone()
     }
 
     /// The directory of a run's sockets. No `process.user` starts with a dot.
@@ -126,7 +134,7 @@ impl Paths {
 
     /// What the node keeps about all runs outside their workspaces.
     pub fn runs(&self) -> PathBuf {
-        self.0.join("runs")
+        self.own.join("runs")
     }
 
     /// What the node keeps about a run outside its workspace.
@@ -147,6 +155,16 @@ impl Paths {
     /// A run's kept files, under their paths in the workspace. It holds no links.
     pub fn files(&self, run: &RunId) -> PathBuf {
         self.run(run).join("files")
+    }
+
+    /// The copies of what a job publishes, until they are sent.
+    pub fn to_publish(&self, run: &RunId) -> PathBuf {
+        self.run(run).join("publish")
+    }
+
+    /// The workspace of a worker's job.
+    pub fn job(&self, run: &RunId) -> PathBuf {
+        self.work().join(".jobs").join(run.as_str())
     }
 
     /// The keeper's directory for one of a run's processes.

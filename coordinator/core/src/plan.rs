@@ -34,6 +34,8 @@ pub struct Plan {
     pub terms: Terms,
     /// Whether it is a job: each of its commands is a turn, and its caches lie in its workspace.
     pub is_job: bool,
+    /// The pool of such a job, if it does not run here.
+    pub pool: Option<String>,
     /// Its image, if it names one. Until the run is prepared, this is the default.
     pub image: Option<Root>,
 }
@@ -70,6 +72,7 @@ impl Plan {
             values,
             terms,
             is_job: true,
+            pool: None,
             image: run.image().map(|_| Root::default()),
         }
     }
@@ -92,7 +95,10 @@ impl Plan {
     ) -> Result<Self, Refusal> {
         let (Record { project, id, .. }, terms) = (record, record.terms(config));
         let plan = match record.job {
-            Some(_) => Self { terms, ..Self::of_job(config, project, id, run) },
+            Some(_) => {
+                let pool = record.pool().map(str::to_owned);
+                Self { terms, pool, ..Self::of_job(config, project, id, run) }
+            }
             None => Self::on_terms(config, terms, project, id, run, checkin)?,
         };
         if plan.workspace() != record.workspace.as_deref() {
@@ -120,7 +126,7 @@ impl Plan {
         let Resolved { run, values } = resolve(run, &context)?;
         let (id, project, image) =
             (id.clone(), project.clone(), run.image().map(|_| Root::default()));
-        Ok(Self { id, project, run, values, terms, is_job: false, image })
+        Ok(Self { id, project, run, values, terms, is_job: false, pool: None, image })
     }
 
     /// Checks all that is asked of a new run.
@@ -139,6 +145,10 @@ impl Plan {
             let problem = format!("{} is not a user of this node", quoted(&run.process.user));
             return Err(Refusal::new("process.user", problem));
         };
+        if let Some(pool) = self.pool.as_ref().filter(|pool| !user.pools.contains(pool)) {
+            let problem = format!("this node no longer lets jobs run in {}", quoted(pool));
+            return Err(Refusal::new("pool", problem));
+        }
         match &run.sandbox {
             Some(sandbox) => {
                 check_homes(sandbox, &run.process.user, user)?;

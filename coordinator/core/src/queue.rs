@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
+use crate::config::Config;
 use crate::ids::{ProjectName, RunId};
 use crate::time::Tick;
 
@@ -67,14 +68,21 @@ impl Turns {
     }
 }
 
-/// Why a run that is ready to start does not, on a node with this many slots.
-pub fn why_waiting(holds: &[Hold], slots: u32) -> String {
-    match holds.first() {
-        Some(Hold::Draining) => "the node's operator is holding new runs back".into(),
-        Some(Hold::LowDisk) => "the node is short of disk space".into(),
-        Some(Hold::ShuttingDown) => "the node is shutting down".into(),
-        None if slots == 1 => "the node does one run at a time, and is busy".into(),
-        None => format!("all {slots} of the node's slots are taken"),
+/// How many slots a pool has, or else the node. The runs of a pool that is gone go on to be refused.
+pub fn slots(config: &Config, pool: Option<&str>) -> u32 {
+    let of_pool = |name| config.pool.get(name).map_or(u32::MAX, |pool| pool.max_jobs.get());
+    pool.map_or(config.max_processes.get(), of_pool)
+}
+
+/// Why a run that is ready to start does not, in a pool or on a node with this many slots.
+pub fn why_waiting(holds: &[Hold], pool: Option<&str>, slots: u32) -> String {
+    match (holds.first(), pool) {
+        (Some(Hold::Draining), _) => "the node's operator is holding new runs back".into(),
+        (Some(Hold::LowDisk), _) => "the node is short of disk space".into(),
+        (Some(Hold::ShuttingDown), _) => "the node is shutting down".into(),
+        (None, Some(pool)) => format!("the pool {pool} is full: it takes {slots} at a time"),
+        (None, None) if slots == 1 => "the node does one run at a time, and is busy".into(),
+        (None, None) => format!("all {slots} of the node's slots are taken"),
     }
 }
 

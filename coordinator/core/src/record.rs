@@ -15,7 +15,7 @@ use crate::allowance::Allowance;
 use crate::config::Config;
 use crate::ids::{ProjectName, RunId};
 use crate::image::Root;
-use crate::job::JobRun;
+use crate::job::{JobRun, Worker};
 use crate::machine::{Effect, Event, Phase, Rules, Say, State, Work};
 use crate::pushes::Pushed;
 use crate::terms::Terms;
@@ -203,6 +203,16 @@ impl Record {
         self.thread.as_ref().filter(|_| self.voice != Voice::Withheld)
     }
 
+    /// The pool that carries it out, unless the node does.
+    pub fn pool(&self) -> Option<&str> {
+        self.job.as_ref()?.pool.as_deref()
+    }
+
+    /// The worker there that has claimed it.
+    pub fn worker(&self) -> Option<&Worker> {
+        self.job.as_ref()?.worker.as_ref()
+    }
+
     /// Whether nothing of it has begun.
     pub fn is_queued(&self) -> bool {
         self.result() == RunState::Queued
@@ -237,6 +247,9 @@ impl Record {
     pub fn result(&self) -> RunState {
         match &self.state.phase {
             Phase::Checking | Phase::Waiting => RunState::Queued,
+            Phase::Preparing if self.pool().is_some() && self.worker().is_none() => {
+                RunState::Queued
+            }
             Phase::Preparing => RunState::Preparing,
             Phase::Running { .. } => RunState::Running,
             Phase::Idle => RunState::Idle,
@@ -278,6 +291,11 @@ impl Record {
     pub fn apply(&mut self, event: Event, now: Tick) -> Vec<Effect> {
         let mut effects = Vec::new();
         match (&event, &self.state.phase) {
+            // Its worker has gone on meanwhile, so it keeps its slot.
+            (Event::Restarted, Phase::Preparing) if self.pool().is_some() => {
+                let stop = self.state.ending.as_ref().map(|_| Work::Interrupt);
+                return [Work::Prepare].into_iter().chain(stop).map(Effect::Do).collect();
+            }
             (Event::Restarted | Event::Postponed(_) | Event::ShuttingDown, Phase::Preparing)
                 if self.stepped =>
             {

@@ -21,6 +21,16 @@ impl Secret {
         self.token(&format!("services {run}"))
     }
 
+    /// What a worker claims a run with.
+    pub fn worker_token(&self, run: &RunId) -> String {
+        self.token(&format!("worker {run}"))
+    }
+
+    /// The seed of the key by which workers know the node.
+    pub fn tls_seed(&self) -> [u8; 32] {
+        Sha3_256::digest(format!("{} tls", self.0)).into()
+    }
+
     /// What opens one run's page.
     pub fn run_key(&self, run: &RunId) -> String {
         self.token(&format!("page {run}"))

@@ -48,6 +48,9 @@ pub fn load(path: &Path) -> Result<Config> {
     for file in config.registry.values_mut().filter_map(|it| it.credentials_file.as_mut()) {
         *file = credentials.join(&file);
     }
+    for file in config.pool.values_mut().filter_map(|it| it.token_file.as_mut()) {
+        *file = credentials.join(&file);
+    }
     for project in config.project.values_mut() {
         let of_users = project.user.values_mut().flat_map(|user| {
             user.secrets.values_mut().chain(user.service.values_mut().map(|it| &mut it.key_file))

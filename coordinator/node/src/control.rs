@@ -39,6 +39,8 @@ pub enum Request {
     Pull(String),
     /// Delete the images that are not in use, and show those.
     Prune,
+    /// Run a trial job in the pool of this name.
+    Trial(String),
 }
 
 /// How a node is doing. `status --json` prints this.
@@ -71,6 +73,33 @@ pub struct Status {
     /// The images that a request is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Listed>,
+    /// Its pools.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolStatus>,
+    /// The host on which a trial has passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial_host: Option<String>,
+}
+
+impl Status {
+    /// How many runs are preparing or have a process, here or on a worker's host.
+    pub fn at_work(&self) -> u32 {
+        self.slots_taken + self.pools.iter().map(|pool| pool.running).sum::<u32>()
+    }
+}
+
+/// How a pool is doing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolStatus {
+    /// Its name.
+    pub name: String,
+    /// Its `max_jobs`.
+    pub max_jobs: u32,
+    /// How many of its jobs have a worker.
+    pub running: u32,
+    /// How many have none yet.
+    pub queued: u32,
 }
 
 /// What counts against one user's `max_tokens_per_day`.
@@ -106,6 +135,12 @@ pub struct RunStatus {
     pub millis: Option<u64>,
     /// Its thread's page.
     pub url: Option<String>,
+    /// Its pool, if it is a job in one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// Its worker's host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
 }
 
 impl RunStatus {
@@ -125,6 +160,8 @@ impl RunStatus {
             },
             millis: run.took(now).and_then(|took| took.as_millis().try_into().ok()),
             url: config.project.get(&run.project).map(|it| format!("{}/{}", it.url, run.page())),
+            pool: run.pool().map(str::to_owned),
+            host: run.worker().map(|worker| worker.host.clone()),
         }
     }
 }
@@ -138,7 +175,7 @@ pub fn ask(config: &Config, request: &Request) -> Result<Status> {
         }
         _ => anyhow!("the node is not running: nothing answers at {} ({error})", path.display()),
     })?;
-    let is_quick = !matches!(request, Request::Pull(_) | Request::Prune);
+    let is_quick = !matches!(request, Request::Pull(_) | Request::Prune | Request::Trial(_));
     stream.set_read_timeout(is_quick.then_some(Duration::from_secs(60)))?;
     writeln!(stream, "{}", serde_json::to_string(request)?)?;
     let answer: Result<Status, String> = serde_json::from_reader(std::io::BufReader::new(stream))

@@ -11,6 +11,11 @@ mod gateway;
 mod images;
 mod jailer;
 pub mod keeper;
+mod link;
+mod locks;
+mod pools;
+mod port;
+mod process;
 mod project;
 mod run;
 mod status;
@@ -19,6 +24,7 @@ mod tasks;
 mod tree;
 mod trouble;
 mod web;
+mod worker;
 
 /// Property tests give the same cases on every run.
 #[cfg(test)]

@@ -10,7 +10,7 @@ use ocx_core::ids::RunId;
 use tokio::sync::Mutex;
 
 use crate::config::Current;
-use crate::control::{RunStatus, Status, TokensToday};
+use crate::control::{PoolStatus, RunStatus, Status, TokensToday};
 use crate::store::{Handle, Tx};
 use crate::tree;
 use crate::trouble::Troubles;
@@ -59,7 +59,12 @@ impl Monitor {
             let now = tx.now().tick;
             status.runs = runs.iter().map(|run| RunStatus::of(run, &config, now)).collect();
             status.holds = tx.holds().to_vec();
-            status.slots_taken = tx.slots_taken()?;
+            status.slots_taken = tx.slots_taken(None)?;
+            for (name, pool) in &config.pool {
+                let (running, queued) = tx.jobs_in(name)?;
+                let (name, max_jobs) = (name.clone(), pool.max_jobs.get());
+                status.pools.push(PoolStatus { name, max_jobs, running, queued });
+            }
             status.unsent =
                 config.project.keys().map(|it| tx.unsent_count(it)).sum::<Result<_>>()?;
             for (project, served) in &config.project {

@@ -8,6 +8,9 @@ use super::{
 };
 use crate::units::{Size, Span};
 
+/// The `pool` that is the node itself.
+pub const LOCAL: &str = "local";
+
 /// One job.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -20,6 +23,8 @@ pub struct Job {
     pub matrix: Vec<(String, String)>,
     /// Its other variables.
     pub env: BTreeMap<String, String>,
+    /// The pool that it runs in; without this, the one that the node's operator has chosen.
+    pub pool: Option<String>,
     /// The image that it runs in, as it was written.
     pub image: Option<String>,
     /// The packages to add to that.

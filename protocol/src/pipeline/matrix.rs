@@ -9,8 +9,9 @@ use crate::refusal::quoted;
 pub const MAX_JOBS: usize = 256;
 /// The most bytes of a job's name.
 const MAX_NAME: usize = 255;
-/// The variable that chooses a job's image.
+/// The variables that choose a job's image and its pool.
 const IMAGE: &str = "image";
+const POOL: &str = "pool";
 
 /// Variables and their values, in the file's order. Without any it has one combination.
 #[derive(Clone, Default)]
@@ -66,6 +67,9 @@ impl Matrix {
                 if variable == IMAGE {
                     job.image = Some(value.clone());
                     job.lines.insert(IMAGE, job.line("matrix"));
+                } else if variable == POOL {
+                    job.pool = Some(value.trim().to_owned());
+                    job.lines.insert(POOL, job.line("matrix"));
                 }
             }
             jobs.push(job);
@@ -90,6 +94,8 @@ fn values_of(variable: &Field) -> Result<Vec<String>, Mistake> {
         if variable.name == IMAGE {
             values::image(&item)?
                 .ok_or_else(|| item.mistyped("an image, such as \"debian:12\""))?;
+        } else if variable.name == POOL {
+            values::pool(&item)?.ok_or_else(|| item.mistyped("a pool, such as \"arm\""))?;
         }
         item.require(!values.contains(&value), || {
             format!("has {} twice; take one out", quoted(&value))

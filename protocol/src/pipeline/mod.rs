@@ -11,7 +11,7 @@ mod values;
 
 use field::{Field, Source};
 pub use globs::Globs;
-pub use job::{Also, Job, Script};
+pub use job::{Also, Job, LOCAL, Script};
 pub use matrix::MAX_JOBS;
 pub use mistake::{FILE, Mistake};
 use table::Table;

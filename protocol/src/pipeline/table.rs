@@ -12,12 +12,13 @@ use super::{
 type Setter = fn(&mut Table, &Field) -> Result<(), Mistake>;
 
 /// Each key, and how it is read. Only `env` adds to what the defaults gave.
-const KEYS: [(&str, Setter); 24] = [
+const KEYS: [(&str, Setter); 25] = [
     ("run", |it, field| values::steps(field).map(|steps| it.job.run = steps)),
     ("fetch", |it, field| values::steps(field).map(|steps| it.job.fetch = steps)),
     ("image", |it, field| values::image(field).map(|image| it.job.image = image)),
     ("packages", |it, field| values::packages(field).map(|all| it.job.packages = all)),
     ("setup", |it, field| values::setup(field).map(|script| it.job.setup = script)),
+    ("pool", |it, field| values::pool(field).map(|pool| it.job.pool = pool)),
     ("network", |it, field| field.flag().map(|flag| it.job.network = flag)),
     ("env", |it, field| values::env(field).map(|env| it.job.env.extend(env))),
     ("secrets", |it, field| values::list(field, values::secret).map(|all| it.job.secrets = all)),
@@ -42,12 +43,13 @@ const KEYS: [(&str, Setter); 24] = [
 ];
 
 /// What other CI systems call our keys.
-const ELSEWHERE: [(&str, &str); 13] = [
+const ELSEWHERE: [(&str, &str); 14] = [
     ("steps", "run"),
     ("script", "run"),
     ("command", "run"),
     ("commands", "run"),
     ("container", "image"),
+    ("runs-on", "pool"),
     ("variables", "env"),
     ("environment", "env"),
     ("strategy", "matrix"),

@@ -81,6 +81,15 @@ pub fn image(field: &Field) -> Result<Option<String>, Mistake> {
     checked.map(|_| name.map(str::to_owned)).map_err(|why| field.mistake(why.to_string()))
 }
 
+/// An empty text takes back what the defaults gave.
+pub fn pool(field: &Field) -> Result<Option<String>, Mistake> {
+    if !field.is_string() {
+        return Err(field.mistyped("one name, as in pool = \"arm\"; for several, use matrix.pool"));
+    }
+    let name = Some(field.label()?.trim()).filter(|name| !name.is_empty());
+    name.map(|name| plain_name(field, name)).transpose()
+}
+
 /// People paste what they would give a package manager, so a text may hold several names.
 pub fn packages(field: &Field) -> Result<Vec<String>, Mistake> {
     let mut packages = Vec::new();

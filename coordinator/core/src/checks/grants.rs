@@ -1,7 +1,7 @@
 //! A file in a check-in may ask, and only `node.toml` grants. A job that asks for more is told the very
 //! lines that the operator would have to add.
 
-use ocx_protocol::pipeline::{Job, Mistake};
+use ocx_protocol::pipeline::{Job, LOCAL, Mistake};
 
 use crate::config::{CiConfig, Config};
 use crate::ids::ProjectName;
@@ -37,6 +37,18 @@ pub fn check(
         let all = Vec::from_iter(user.images.iter().map(|glob| &glob.text).chain([image]));
         let found = format!("{node} does not allow the image {image:?}");
         return lacks("image", found, &of_user, format!("images = {all:?}"));
+    }
+    let allows = |pool: &str| config.project.get(project).is_some_and(|it| it.allows_pool(pool));
+    if let Some(pool) = job.pool.as_ref().filter(|pool| !allows(pool)) {
+        if pool != LOCAL && !config.pool.contains_key(pool) {
+            let others = user.pools.iter().map(String::as_str).filter(|it| *it != LOCAL);
+            let all = Vec::from_iter(allows(LOCAL).then_some(LOCAL).into_iter().chain(others));
+            let problem = format!("{node} has no pool {pool:?}; its jobs may name one of {all:?}");
+            return Err(job.mistake("pool", problem));
+        }
+        let all = Vec::from_iter(user.pools.iter().chain([pool]));
+        let found = format!("{node} does not let jobs run in the pool {pool:?}");
+        return lacks("pool", found, &of_user, format!("pools = {all:?}"));
     }
     let online = [
         ("network", job.network),

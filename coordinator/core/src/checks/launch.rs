@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ocx_fossil::artifact::hash_of;
 use ocx_protocol::Refusal;
-use ocx_protocol::pipeline::{Job, Script};
+use ocx_protocol::pipeline::{Job, LOCAL, Script};
 use ocx_protocol::run::{Keep, Limits, Network, Process, Run, Sandbox, Step, When};
 
 use super::state::{Check, Entry};
@@ -42,6 +42,8 @@ pub fn request(
     let mut of_job = JobRun::new(&entry.name, steps.map(|step| step.name.clone()));
     if let Some(job) = job {
         (of_job.also, of_job.publish) = (job.also.clone(), job.publish.clone());
+        let pool = job.pool.as_ref().or(granted.map(|(ci, _)| &ci.pool));
+        of_job.pool = pool.filter(|pool| *pool != LOCAL).cloned();
         of_job.needs = needed_files(check, job, jobs);
         of_job.saves_no_cache = entry.supplies_trusted && !entry.is_trusted && !entry.is_approved;
     }

@@ -309,6 +309,8 @@ impl Check {
                 let took = run.ended.and_then(|ended| run.took(ended));
                 job.millis = took.and_then(|took| took.as_millis().try_into().ok());
                 (job.output, job.notes) = (of_job.output.clone(), of_job.notes.clone());
+                job.pool.clone_from(&of_job.pool);
+                job.host = run.worker().map(|worker| worker.host.clone());
                 for of_step in &of_job.steps {
                     let mut step = board::Step::default();
                     step.name.clone_from(&of_step.name);

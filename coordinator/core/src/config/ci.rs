@@ -40,6 +40,13 @@ pub struct CiConfig {
     /// Variables of every job, unless it sets them itself.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// The pool of a job that names none.
+    #[serde(default = "local")]
+    pub pool: String,
+}
+
+fn local() -> String {
+    ocx_protocol::pipeline::LOCAL.into()
 }
 
 /// Which verdicts are posted.
@@ -56,6 +63,23 @@ pub enum Report {
 }
 
 impl CiConfig {
+    /// The table that names only its `user`.
+    pub fn of(user: String) -> Self {
+        Self {
+            user,
+            branches: Branches::all(),
+            trusted: Vec::new(),
+            asked_by: Vec::new(),
+            report: Report::default(),
+            publish: None,
+            also: Vec::new(),
+            main_branch: None,
+            read_only: Vec::new(),
+            env: BTreeMap::new(),
+            pool: local(),
+        }
+    }
+
     /// What the name of a published file starts with.
     pub fn publish_prefix(&self) -> Option<String> {
         self.publish.as_ref().map(|directory| format!("{}/", directory.trim_end_matches('/')))

@@ -4,6 +4,7 @@ mod ci;
 mod command;
 mod images;
 mod pattern;
+mod pool;
 mod service;
 mod trigger;
 mod web;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use ocx_fossil::Login;
+use ocx_protocol::pipeline::LOCAL;
 use ocx_protocol::run::Network;
 use ocx_protocol::units::{Size, Span};
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,7 @@ pub use self::ci::{CiConfig, Report};
 pub use self::command::CommandConfig;
 pub use self::images::{ImageGlob, ImagesConfig, RegistryConfig};
 pub use self::pattern::PatternFile;
+pub use self::pool::{Constraint, PoolConfig, WorkersConfig};
 pub use self::service::{Api, ServiceConfig, ServicePath, is_plain_path};
 pub use self::trigger::{Branches, Schedule, TriggerConfig, TriggerReport};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
@@ -88,6 +91,13 @@ pub struct Config {
     pub metrics: Option<MetricsConfig>,
     /// The projects served, by their names on this node.
     pub project: BTreeMap<ProjectName, ProjectConfig>,
+    /// How workers reach this node.
+    pub workers: Option<WorkersConfig>,
+    /// The pools of workers, by their names.
+    pub pool: BTreeMap<String, PoolConfig>,
+    /// Whether this is what a worker has made of its host's file and its one job.
+    #[serde(skip)]
+    pub is_worker: bool,
 }
 
 /// `[limits.default]` and `[limits.max]`.
@@ -177,6 +187,8 @@ pub struct UserConfig {
     pub max_tokens_per_day: Option<u64>,
     /// The branches whose runs may save its caches.
     pub cache_branches: Branches,
+    /// The pools in which its jobs may run.
+    pub pools: Vec<String>,
 }
 
 fn fifth_of_a_second() -> Span {
@@ -216,6 +228,9 @@ impl Default for Config {
             web: None,
             metrics: None,
             project: BTreeMap::new(),
+            workers: None,
+            pool: BTreeMap::new(),
+            is_worker: false,
         }
     }
 }
@@ -237,11 +252,36 @@ impl Default for UserConfig {
             max_push_checkins: 100,
             max_tokens_per_day: None,
             cache_branches: Branches::default(),
+            pools: Vec::new(),
         }
     }
 }
 
 impl ProjectConfig {
+    /// A project of one user, whose server is never spoken to.
+    pub fn unserved(ci: CiConfig, user: UserConfig) -> Self {
+        Self {
+            url: "http://server.invalid".parse().expect("it is an address"),
+            login: Login::default(),
+            password_file: PathBuf::new(),
+            ca_file: None,
+            poll: one_second(),
+            fast_poll: one_second(),
+            user: [(ci.user.clone(), user)].into(),
+            trigger: BTreeMap::new(),
+            command: BTreeMap::new(),
+            ci: Some(ci),
+        }
+    }
+
+    /// Whether its jobs may run in `pool`. The node itself is open to them unless another is the default.
+    pub fn allows_pool(&self, pool: &str) -> bool {
+        self.ci.as_ref().is_some_and(|ci| {
+            let is_listed = |user: &UserConfig| user.pools.iter().any(|it| it == pool);
+            pool == LOCAL && ci.pool == LOCAL || self.user.get(&ci.user).is_some_and(is_listed)
+        })
+    }
+
     /// The patterns of its triggers and named commands.
     pub fn patterns(&self) -> impl Iterator<Item = PatternFile<'_>> {
         let triggers =
@@ -309,6 +349,10 @@ impl Config {
         self.limits.check()?;
         images::check(&self.registry)?;
         self.web.iter().try_for_each(|web| web::check(web, self.metrics.as_ref()))?;
+        self.workers.iter().try_for_each(WorkersConfig::check)?;
+        for (name, pool) in &self.pool {
+            check_name("pool", name).and_then(|()| pool.check(name, self.workers.as_ref()))?;
+        }
         for (name, project) in &self.project {
             check_name("project", name)?;
             ensure!(
@@ -335,10 +379,22 @@ impl Config {
                     |user| project.user.contains_key(user),
                     |other| other != name && self.project.contains_key(other),
                 )?;
+                ensure!(
+                    project.allows_pool(&ci.pool),
+                    "project.{name}.ci.pool: {:?} is not in the pools of the user {}; add it there",
+                    ci.pool,
+                    ci.user
+                );
             }
             for (user, allowed) in &project.user {
                 let key = format!("project.{name}.user.{user}");
                 service::check(&key, &allowed.service, allowed.max_tokens_per_day)?;
+                for pool in allowed.pools.iter().filter(|it| *it != LOCAL) {
+                    ensure!(
+                        self.pool.contains_key(pool),
+                        "{key}.pools: {pool:?} is no pool; add its table, [pool.NAME]"
+                    );
+                }
                 let letters = &allowed.started_by_capabilities;
                 ensure!(
                     letters.bytes().all(|letter| letter.is_ascii_alphanumeric()),
@@ -357,7 +413,12 @@ impl Config {
 
     /// The places below `state`.
     pub fn paths(&self) -> Paths {
-        Paths::new(&self.state)
+        if self.is_worker { Paths::of_workers(&self.state) } else { Paths::new(&self.state) }
+    }
+
+    /// `[workers]`, if there is a pool to have any.
+    pub fn listens_for_workers(&self) -> Option<&WorkersConfig> {
+        self.workers.as_ref().filter(|_| !self.pool.is_empty())
     }
 }
 

@@ -72,6 +72,11 @@ enum Command {
     Images(images::Options),
     /// Read the configuration again; a bad one changes nothing
     Reload,
+    /// Carry out one job for a node on another host; a pool's Nomad starts this
+    Worker(crate::worker::Options),
+    /// Clear up after a worker that is killed; the worker starts this itself
+    #[command(hide = true)]
+    Sweeper { run: String },
     /// Look after one process; the node starts this itself
     #[command(hide = true)]
     Keeper,
@@ -95,6 +100,11 @@ impl Cli {
             Command::Init(options) => init::run(&self.config, &options)?,
             Command::InitClient => init::run_client()?,
             Command::Doctor(options) => return doctor::run(&self.config, &options),
+            Command::Worker(options) => {
+                log_to_stderr(tracing::Level::INFO);
+                return crate::worker::work(&self.config, options);
+            }
+            Command::Sweeper { run } => crate::worker::after_a_worker(&self.config, &run.into())?,
             Command::Keeper => crate::keeper::run()?,
             Command::Status { json } => watch::status(&config()?, json)?,
             Command::Logs { follow, run } => watch::logs(&config()?, &run, follow)?,

@@ -9,7 +9,7 @@ use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::short_hash;
 use ocx_protocol::units::Span;
 
-use crate::control::{Request, RunStatus, ask};
+use crate::control::{PoolStatus, Request, RunStatus, ask};
 use crate::keeper::spool::clean;
 use ocx_core::config::Config;
 use ocx_core::queue::Hold;
@@ -31,6 +31,9 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
     };
     let (taken, places, free) = (status.slots_taken, status.slots, status.free_disk >> 20);
     writeln!(out, "{}: {state}; {taken} of {places} places taken; {free} MiB free", status.name)?;
+    for PoolStatus { name, max_jobs, running, queued } in &status.pools {
+        writeln!(out, "pool {name}: {running} of {max_jobs} jobs running; {queued} queued")?;
+    }
     if status.unsent > 0 {
         writeln!(out, "{} posts have not reached their server", status.unsent)?;
     }
@@ -48,9 +51,10 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
         let (id, time, sender) =
             (short_hash(&run.id), time.unwrap_or_default(), plain(&run.sender));
         let objective = plain(&run.objective);
+        let host = run.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
         writeln!(
             out,
-            "{id:12}  {:10}  {time:>8}  {:12}  {sender:12}  {objective:.50}",
+            "{id:12}  {:10}  {time:>8}  {:12}  {sender:12}  {objective:.50}{host}",
             state_of(run),
             run.project
         )?;
@@ -118,19 +122,19 @@ pub fn drain(config: &Config, on: bool, wait: bool) -> Result<()> {
     if !on {
         return Ok(writeln!(io::stdout(), "{} starts runs again", status.name)?);
     }
-    if status.slots_taken > 0 {
+    if status.at_work() > 0 {
         writeln!(
             io::stdout(),
             "{} starts nothing more; {} still running",
             status.name,
-            status.slots_taken
+            status.at_work()
         )?;
     }
-    while wait && status.slots_taken > 0 {
+    while wait && status.at_work() > 0 {
         std::thread::sleep(POLL);
         status = ask(config, &Request::Status)?;
     }
-    if status.slots_taken == 0 {
+    if status.at_work() == 0 {
         writeln!(
             io::stdout(),
             "{} is drained; `ocx-node drain --resume` or a restart ends that",

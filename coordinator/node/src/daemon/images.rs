@@ -45,7 +45,7 @@ pub async fn pull(runner: &Runner, name: &str) -> Result<Vec<Listed>> {
     let (image, images): (Reference, _) = (name.parse()?, &runner.janitor.images);
     let pulled = alone(runner, async |pull| {
         let digest = pull.look_up(&image, false).await?;
-        let lock = images.lock(&image.at(&digest), None).await;
+        let lock = images.lock(&image.at(&digest), None).await?;
         let stored = match images.find(&lock) {
             Some(stored) => stored,
             None => pull.fetch(&lock, &image, &digest).await?,

@@ -13,13 +13,13 @@ use ocx_core::record::Record;
 use sd_notify::NotifyState;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
-use tracing::Instrument;
 
 use super::ports::Ports;
 use super::systemd::notify;
+use crate::pools::Pools;
 use crate::project::{Mirror, Project, board, feed, logins, outbox, triggers};
 use crate::run::check::Checks;
-use crate::run::{Interrupts, Runner, execute, finish, preflight, prepare};
+use crate::run::{Runner, preflight};
 use crate::status::Monitor;
 use crate::store::AfterCommit;
 use crate::tasks::blocking;
@@ -32,7 +32,7 @@ type Served = (Rc<Checks>, JoinHandle<()>);
 pub struct Node {
     pub config_path: PathBuf,
     pub runner: Rc<Runner>,
-    pub interrupts: Interrupts,
+    pub pools: Rc<Pools>,
     pub monitor: Rc<Monitor>,
     pub ports: Ports,
     pub served: RefCell<BTreeMap<ProjectName, Served>>,
@@ -94,6 +94,11 @@ impl Node {
             "`name` and `state` change only at a restart"
         );
         self.check_patterns(&new).await?;
+        let live = store.transact(|tx| tx.live()).await?;
+        let is_removed = |it: &&str| old.pool.contains_key(*it) && !new.pool.contains_key(*it);
+        if let Some(name) = live.iter().filter_map(Record::pool).find(is_removed) {
+            bail!("pool.{name} is gone, but has jobs; stop them first");
+        }
         let ports = self.ports.open(&new)?;
         let gone: Vec<ProjectName> =
             old.project.keys().filter(|it| !new.project.contains_key(*it)).cloned().collect();
@@ -151,7 +156,7 @@ impl Node {
             AfterCommit::Changed(run) => {
                 self.ports.metrics.count(&run);
                 if !run.state.holds_slot() {
-                    self.interrupts.close(&run.id);
+                    self.runner.janitor.interrupts.close(&run.id);
                 }
                 if !run.is_live() {
                     self.runner.janitor.images.look_again();
@@ -170,28 +175,10 @@ impl Node {
     }
 
     fn work(&self, run: &Record, work: Work) {
-        let (runner, id) = (self.runner.clone(), run.id.clone());
-        let span = tracing::info_span!("", run = %id);
-        match work {
-            Work::Check => {
-                self.served.borrow().get(&run.project).inspect(|(checks, _)| checks.add(run));
-            }
-            Work::Interrupt => self.interrupts.stop(&id),
-            Work::Feed => self.interrupts.touch(&id),
-            Work::Prepare => {
-                let interrupt = self.interrupts.open(&id);
-                let task = async move { prepare::prepare(&runner, &id, interrupt).await };
-                spawn_local(task.instrument(span));
-            }
-            Work::Launch(turn) | Work::Attach(turn) => {
-                let (interrupt, launch) = (self.interrupts.open(&id), work == Work::Launch(turn));
-                let task =
-                    async move { execute::execute(&runner, &id, turn, launch, interrupt).await };
-                spawn_local(task.instrument(span));
-            }
-            Work::CleanUp => {
-                spawn_local(async move { finish::clean_up(&runner, &id).await }.instrument(span));
-            }
+        if work == Work::Check {
+            self.served.borrow().get(&run.project).inspect(|(checks, _)| checks.add(run));
+        } else {
+            self.pools.work(run, work);
         }
     }
 }

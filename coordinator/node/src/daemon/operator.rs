@@ -32,6 +32,7 @@ async fn answer(node: &Node, stream: &mut UnixStream) -> Result<Status> {
     BufReader::new(stream.take(4096)).read_line(&mut line).await?;
     let request: Request = serde_json::from_str(&line)?;
     let (store, mut about, mut images) = (&node.runner.store, None, Vec::new());
+    let mut trial_host = None;
     match request {
         Request::Status => {}
         Request::Run(prefix) => about = Some(find(store, &prefix).await?.id),
@@ -45,8 +46,9 @@ async fn answer(node: &Node, stream: &mut UnixStream) -> Result<Status> {
         Request::Images => images = node.runner.janitor.images.list().await?,
         Request::Pull(name) => images = super::images::pull(&node.runner, &name).await?,
         Request::Prune => images = node.runner.janitor.images.evict(None, usize::MAX).await?,
+        Request::Trial(pool) => trial_host = Some(crate::pools::trial(&node.pools, &pool).await?),
     }
-    Ok(Status { images, ..node.monitor.status(about).await? })
+    Ok(Status { images, trial_host, ..node.monitor.status(about).await? })
 }
 
 async fn find(store: &Handle, prefix: &str) -> Result<Record> {

@@ -1,4 +1,4 @@
-//! Opening and closing the node's two ports as its configuration changes.
+//! Opening and closing the node's ports as its configuration changes.
 
 use std::cell::RefCell;
 use std::io::ErrorKind;
@@ -9,11 +9,14 @@ use anyhow::{Result, bail};
 use hyper::StatusCode;
 use ocx_core::config::{Config, Listen};
 use ocx_core::tokens::Secret;
+use tokio::net::TcpListener;
 
 use crate::clock::Clock;
 use crate::config::Current;
+use crate::pools::Pools;
+use crate::port::Port;
 use crate::status::Monitor;
-use crate::web::http::{Request, Response, Server, plain};
+use crate::web::http::{self, plain};
 use crate::web::{Metrics, Site};
 
 /// The ports, and what they are served from.
@@ -24,23 +27,30 @@ pub struct Ports {
     secret: Secret,
     clock: Clock,
     monitor: Rc<Monitor>,
+    pools: Rc<Pools>,
     site: Rc<RefCell<Option<Rc<Site>>>>,
     servers: RefCell<Servers>,
 }
 
 /// Each with the name of its table.
 #[derive(Debug, Default)]
-struct Servers(Vec<(&'static str, Rc<Server>)>);
+struct Servers(Vec<(&'static str, Rc<Port>)>);
 
-/// What one configuration serves over HTTP.
+/// What one configuration serves.
 #[derive(Debug, Default)]
 pub struct Opened(Option<Rc<Site>>, Servers);
 
 impl Ports {
     /// With no port open yet.
-    pub fn new(config: Current, secret: Secret, clock: Clock, monitor: Rc<Monitor>) -> Self {
+    pub fn new(
+        config: Current,
+        secret: Secret,
+        clock: Clock,
+        monitor: Rc<Monitor>,
+        pools: Rc<Pools>,
+    ) -> Self {
         let (metrics, site, servers) = Default::default();
-        Self { metrics, config, secret, clock, monitor, site, servers }
+        Self { metrics, config, secret, clock, monitor, pools, site, servers }
     }
 
     /// Opens what `config` asks for, sharing each port that is open already. Nothing closes until
@@ -57,14 +67,20 @@ impl Ports {
                 };
                 site.answer(request).await
             };
-            new.0.push(("web", old.share_or_start("web", table.listen, answer)?));
+            let serve = async move |listener| http::serve(listener, answer).await;
+            new.0.push(("web", old.share_or_start("web", table.listen, serve)?));
         }
         if let Some(table) = &config.metrics {
             let (metrics, config, monitor) =
                 (self.metrics.clone(), self.config.clone(), self.monitor.clone());
             let answer =
                 async move |request| metrics.answer(&config.get(), &monitor, request).await;
-            new.0.push(("metrics", old.share_or_start("metrics", table.listen, answer)?));
+            let serve = async move |listener| http::serve(listener, answer).await;
+            new.0.push(("metrics", old.share_or_start("metrics", table.listen, serve)?));
+        }
+        if let Some(table) = config.listens_for_workers() {
+            let serve = self.pools.server()?;
+            new.0.push(("workers", old.share_or_start("workers", table.listen, serve)?));
         }
         Ok(Opened(site, new))
     }
@@ -81,14 +97,14 @@ impl Servers {
         &self,
         table: &str,
         Listen(address): Listen,
-        answer: impl AsyncFn(Request) -> Response + Clone + 'static,
-    ) -> Result<Rc<Server>> {
+        serve: impl AsyncFnOnce(TcpListener) + 'static,
+    ) -> Result<Rc<Port>> {
         let same = self.0.iter().find(|(name, it)| *name == table && it.address == address);
         if let Some((_, server)) = same {
             return Ok(server.clone());
         }
         let is_own = self.0.iter().any(|(_, it)| it.address.port() == address.port());
-        match Server::start(address, answer) {
+        match Port::open(address, serve) {
             Ok(server) => {
                 tracing::info!("serving {table} on {address}");
                 Ok(server.into())

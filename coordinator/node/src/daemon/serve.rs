@@ -7,9 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::stat::{Mode, umask};
+use anyhow::{Context, Result, bail};
 use ocx_core::config::Config;
 use ocx_core::ids::ProjectName;
 use ocx_core::machine::{Event, Phase};
@@ -23,14 +21,12 @@ use super::operator;
 use super::ports::Ports;
 use super::systemd::{self, notify};
 use crate::clock;
-use crate::config::Current;
 use crate::keeper::GRACE;
-use crate::run::janitor::{self, Janitor};
+use crate::pools::Pools;
 use crate::run::space::{self, Space};
-use crate::run::{Runner, floor};
+use crate::run::{Runner, floor, janitor};
 use crate::status::Monitor;
-use crate::store::{Handle, Store};
-use crate::trouble::Troubles;
+use crate::store::Store;
 
 /// How long a shutdown waits for its last posts to reach their servers. The rest go at the next start.
 const LAST_POSTS: Duration = Duration::from_secs(3);
@@ -38,21 +34,10 @@ const LAST_POSTS: Duration = Duration::from_secs(3);
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(config_path: &Path) -> Result<()> {
     let config = Arc::new(crate::config::load(config_path)?);
-    ensure!(
-        !nix::unistd::geteuid().is_root(),
-        "serve does not run as root; run it as the user that the jailer's policy names as \
-         coordinator_user"
-    );
-    umask(Mode::from_bits_truncate(0o077));
-    // Each connection through a run's proxy takes two descriptors.
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard.min(65_536).max(soft), hard)?;
+    crate::process::begin("serve")?;
     let _lock = claim_state(&config)?;
     space::spend_reserve(&config).context("cannot free the reserve")?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = tokio::task::LocalSet::new().block_on(&runtime, run(config_path, config.clone()));
-    runtime.shutdown_background();
-    match served {
+    match crate::process::run_tasks(run(config_path, config.clone())) {
         Err(error) if Space::now(&config).is_ok_and(|space| space.is_full()) => {
             let state = config.state.display();
             Err(error.context(format!("the disk of {state} is full; free a few MiB and inodes")))
@@ -95,28 +80,15 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
     let clock = store.clock(&boot_id, clock::date() - clock::since_boot())?;
     let control = ocx_client::sockets::listen(&config.paths().control())
         .context("cannot make the control socket")?;
-    let (secret, troubles, config) = (store.secret(), Troubles::default(), Current::new(config));
-    let (after, mut to_do) = tokio::sync::mpsc::unbounded_channel();
-    let store = Handle::start(store, clock, troubles.clone(), after);
+    let (runner, mut to_do) = Runner::start(store, clock, None);
+    let Runner { config, store, secret, troubles, janitor, .. } = &*runner;
     let monitor = Monitor::new(config.clone(), store.clone(), troubles.clone());
-    let janitor = Janitor::new(config.clone(), store.clone(), troubles.clone());
+    let pools = Pools::new(runner.clone());
     let node = Rc::new(Node {
         config_path: config_path.to_owned(),
-        interrupts: janitor.interrupts.clone(),
-        ports: Ports::new(config.clone(), secret.clone(), clock, monitor.clone()),
-        runner: Rc::new(Runner {
-            config: config.clone(),
-            store: store.clone(),
-            projects: Default::default(),
-            secret,
-            clock,
-            troubles: troubles.clone(),
-            warned: Default::default(),
-            janitor: janitor.clone(),
-            caches: Default::default(),
-            connections: Default::default(),
-            closing: false.into(),
-        }),
+        ports: Ports::new(config.clone(), secret.clone(), clock, monitor.clone(), pools.clone()),
+        runner: runner.clone(),
+        pools,
         monitor,
         served: Default::default(),
         progress: Default::default(),
@@ -153,11 +125,12 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
             look_over,
             operator,
             super::images::clear_up(&node.runner),
+            node.pools.clear_up(),
             node.announce_readiness(),
-            floor::guard(&janitor),
-            janitor::sweep(&janitor),
-            systemd::release_a_troubled_start(&node.monitor, &troubles),
-            systemd::watchdog(&store)
+            floor::guard(janitor),
+            janitor::sweep(janitor),
+            systemd::release_a_troubled_start(&node.monitor, troubles),
+            systemd::watchdog(store)
         );
     };
     let end = async {

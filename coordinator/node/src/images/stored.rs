@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
@@ -19,10 +18,10 @@ use ocx_fossil::artifact::hash_of;
 use ocx_protocol::image::Reference;
 use ocx_protocol::unpacker::About;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::tools;
 use crate::config::Current;
+use crate::locks::{self, Mode};
 use crate::store::Handle;
 use crate::tasks::blocking;
 use crate::tree::{self, Usage};
@@ -97,7 +96,8 @@ pub struct Listed {
 pub struct Images {
     config: Current,
     store: Handle,
-    locks: RefCell<HashMap<String, Weak<Mutex<()>>>>,
+    /// What tells the other workers of a host that this one's job uses an image.
+    uses: RefCell<Vec<locks::Lock>>,
     /// The pulls that are under way, by their keys.
     pub(super) pulls: RefCell<BTreeMap<String, Listed>>,
     /// Whether they may take more than `max_size`.
@@ -105,11 +105,11 @@ pub struct Images {
 }
 
 /// While this is held, nobody else looks for, makes or deletes the image of its key. After that, only
-/// a live run's record keeps an image from being deleted.
+/// a live run's record, or [`Images::hold`], keeps an image from being deleted.
 #[derive(Debug)]
 pub struct Lock {
     pub key: String,
-    _guard: OwnedMutexGuard<()>,
+    _guard: locks::Lock,
 }
 
 /// The repository counts too: whoever may have one must not get another's image by its digest.
@@ -142,22 +142,29 @@ impl Stored {
 
 impl Images {
     pub fn new(config: Current, store: Handle) -> Self {
-        let (locks, pulls) = Default::default();
-        Self { config, store, locks, pulls, may_be_over: true.into() }
-    }
-
-    fn mutex(&self, key: &str) -> Arc<Mutex<()>> {
-        let mut locks = self.locks.borrow_mut();
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let mutex = locks.get(key).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(key.to_owned(), Arc::downgrade(&mutex));
-        mutex
+        let (uses, pulls) = Default::default();
+        Self { config, store, uses, pulls, may_be_over: true.into() }
     }
 
     /// Waits for whoever is looking this tag up, or making this image.
-    pub async fn lock(&self, image: &Reference, recipe: Option<&Recipe>) -> Lock {
+    pub async fn lock(&self, image: &Reference, recipe: Option<&Recipe>) -> Result<Lock> {
         let key = key(image, recipe);
-        Lock { _guard: self.mutex(&key).lock_owned().await, key }
+        Ok(Lock { _guard: locks::Lock::take(&self.config.get(), &key, Mode::Alone).await?, key })
+    }
+
+    /// Keeps other workers, who cannot read this one's store, from deleting what `root` names.
+    pub async fn hold(&self, root: &Root) -> Result<()> {
+        let config = self.config.get();
+        for name in [&root.stored, &root.tools].into_iter().filter(|_| config.is_worker) {
+            let lock = locks::Lock::take(&config, name, Mode::Shared).await?;
+            self.uses.borrow_mut().push(lock);
+        }
+        Ok(())
+    }
+
+    /// Ends every [`Self::hold`].
+    pub fn release(&self) {
+        self.uses.take();
     }
 
     /// The newest image of this key, which counts as used now.
@@ -207,7 +214,7 @@ impl Images {
     pub fn set_tag(&self, name: &Reference, tag: &Tag) -> Result<()> {
         let tags = self.config.get().paths().images().join(TAGS);
         tree::make_private(&tags)?;
-        let new = tags.join(".new");
+        let new = tags.join(format!(".{}", key(name, None)));
         fs::write(&new, serde_json::to_vec(tag)?)?;
         Ok(fs::rename(new, tags.join(key(name, None)))?)
     }
@@ -265,7 +272,7 @@ impl Images {
         if !config.paths().images().exists() {
             return Ok(Vec::new());
         }
-        let _alone = self.mutex(DOOMED).lock_owned().await;
+        let _alone = locks::Lock::take(&config, DOOMED, Mode::Alone).await?;
         let doomed = config.paths().images().join(DOOMED);
         let remove = async || {
             let doomed = doomed.clone();
@@ -283,8 +290,11 @@ impl Images {
             let is_useless = stored.made < newest[stored.key()];
             let is_wanted =
                 evicted.len() < most && (is_useless || room.is_none_or(|room| total > room));
-            let lock = self.mutex(stored.key()).try_lock_owned().ok().filter(|_| is_wanted);
-            if lock.is_none() || self.in_use().await?.iter().any(|it| it.stored == stored.directory)
+            let lock =
+                is_wanted.then(|| locks::Lock::if_free(&config, stored.key())).transpose()?;
+            if !matches!(lock, Some(Some(_)))
+                || is_held(&config, &stored.directory)
+                || self.in_use().await?.iter().any(|it| it.stored == stored.directory)
             {
                 kept.push(stored.digest);
                 continue;
@@ -315,9 +325,14 @@ fn forget(config: &Config, gone: &[String], in_use: &[Root]) -> Result<()> {
         }
     }
     let (copies, current) = (config.paths().image_tools(), tools::name(config).unwrap_or_default());
-    let mut old =
-        names(&copies).filter(|it| *it != current && in_use.iter().all(|root| root.tools != *it));
+    let is_used = |it: &String| is_held(config, it) || in_use.iter().any(|root| root.tools == *it);
+    let mut old = names(&copies).filter(|it| *it != current && !is_used(it));
     Ok(old.try_for_each(|name| tree::remove(&copies.join(name)))?)
+}
+
+/// Whether a worker may hold the image, or the copy of `ocx2`, in the directory of this name.
+fn is_held(config: &Config, name: &str) -> bool {
+    config.is_worker && !matches!(locks::Lock::if_free(config, name), Ok(Some(_)))
 }
 
 impl From<Stored> for Listed {

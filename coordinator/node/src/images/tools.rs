@@ -11,13 +11,12 @@ use ocx_core::image::setup::{APT_FILE, APT_SETTINGS};
 use ocx_core::image::{BIN, LIBRARIES, LOADER, SOCKETS};
 use ocx_protocol::unpacker::TOOLS;
 
+use crate::locks::{Lock, Mode};
 use crate::tasks::blocking;
 use crate::tree;
 
 /// A linker puts the loader's name this near the start of a program.
 const HEAD: usize = 4096;
-
-static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// What the copy of today's `ocx2` is called.
 pub fn name(config: &Config) -> std::io::Result<String> {
@@ -30,7 +29,7 @@ pub async fn provide(config: &Config) -> Result<String> {
     let provided = async {
         let (name, copies) = (name(config)?, config.paths().image_tools());
         let (ocx2, copy) = (config.release.join("ocx2"), copies.join(&name));
-        let _alone = ONE_AT_A_TIME.lock().await;
+        let _alone = Lock::take(config, TOOLS, Mode::Alone).await?;
         if !copy.exists() {
             let new = copies.join(".new");
             blocking(move || {

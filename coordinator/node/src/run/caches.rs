@@ -3,34 +3,24 @@
 //! What a cache holds is a process's work, so only a jail ever reads it. The node renames its top
 //! directory, whose parent no jail can see.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use ocx_protocol::units::Size;
-use tokio::sync::RwLock;
 
+use crate::locks::{Lock, Mode};
 use crate::tree;
 use ocx_core::config::Config;
 use ocx_core::job::CACHE_PREFIX;
 use ocx_core::plan::Plan;
 
-/// A lock for each user's caches. It is held to read while one is copied, and to write while one is
-/// replaced.
-#[derive(Debug, Default)]
-pub struct Locks(RefCell<HashMap<(String, String), Lock>>);
-
-type Lock = Rc<RwLock<()>>;
-
-impl Locks {
-    pub fn of(&self, plan: &Plan) -> Lock {
-        let user = (plan.project.to_string(), plan.run.process.user.clone());
-        self.0.borrow_mut().entry(user).or_default().clone()
-    }
+/// The lock on the caches of the run's user. It is shared while one is copied, and held alone while
+/// one is replaced.
+pub async fn lock(config: &Config, plan: &Plan, mode: Mode) -> Result<Lock> {
+    let name = format!("caches {} {}", plan.project, plan.run.process.user);
+    Ok(Lock::take(config, &name, mode).await?)
 }
 
 /// Makes the run's copy of each cache the cache. Returns a sentence for each that is not saved.

@@ -38,28 +38,17 @@ impl Checks {
         let (project, store) = (&mirror.project, &runner.store);
         // A stop may be in the backlog.
         let _ = project.open.subscribe().wait_for(|open| *open).await;
-        let conclude = async |id: &RunId, checked: Result<(), Refusal>| {
-            let conclude = move |tx: &mut Tx<'_>, id: &RunId| {
-                let Err(refusal) = checked else { return tx.apply(id, Event::Checked) };
-                // A job sets only its limits itself.
-                if refusal.field.starts_with("limits.") {
-                    tx.amend(id, |run| run.overrule(State::Failed, refusal.to_string()))?;
-                }
-                tx.apply(id, Event::Refused(refusal.to_string()))
-            };
-            store.retry(id, conclude).await;
-        };
         let with_jailer = async |id: &RunId| {
             let Some(run) = still_checking(runner, id).await else { return Ok(()) };
             match check_with_jailer(runner, &run).await? {
                 Ok(true) => self.server.join(&run),
-                checked => conclude(id, checked.map(drop)).await,
+                checked => conclude(runner, id, checked.map(drop)).await,
             }
             Ok(())
         };
         let with_server = async |id: &RunId| {
             let Some(run) = still_checking(runner, id).await else { return Ok(()) };
-            conclude(id, check_with_server(runner, mirror, &run).await?).await;
+            conclude(runner, id, check_with_server(runner, mirror, &run).await?).await;
             Ok(())
         };
         let retry = |what| runner.troubles.retry(format!("{what} runs of {}", project.name));
@@ -73,6 +62,27 @@ impl Checks {
             }),
         );
     }
+}
+
+/// Checks a worker's job, which needs no server. Another host may do better, so nothing is waited for.
+pub async fn alone(runner: &Runner, id: &RunId) {
+    let Some(run) = still_checking(runner, id).await else { return };
+    match check_with_jailer(runner, &run).await {
+        Ok(checked) => conclude(runner, id, checked.map(drop)).await,
+        Err(error) => runner.store.tell(id, Event::Refused(format!("{error:#}"))).await,
+    }
+}
+
+async fn conclude(runner: &Runner, id: &RunId, checked: Result<(), Refusal>) {
+    let conclude = move |tx: &mut Tx<'_>, id: &RunId| {
+        let Err(refusal) = checked else { return tx.apply(id, Event::Checked) };
+        // A job sets only its limits itself.
+        if refusal.field.starts_with("limits.") {
+            tx.amend(id, |run| run.overrule(State::Failed, refusal.to_string()))?;
+        }
+        tx.apply(id, Event::Refused(refusal.to_string()))
+    };
+    runner.store.retry(id, conclude).await;
 }
 
 fn why(error: Option<&anyhow::Error>, otherwise: &'static str) -> &'static str {
@@ -89,6 +99,8 @@ async fn still_checking(runner: &Runner, id: &RunId) -> Option<Record> {
 /// Gives whether the run needs the server too.
 async fn check_with_jailer(runner: &Runner, run: &Record) -> Result<Result<bool, Refusal>> {
     let plan = match runner.granted_plan(run, None).await {
+        // Its worker asks the jailer of its own host.
+        Ok(plan) if plan.pool.is_some() => return Ok(Ok(true)),
         Ok(plan) => plan,
         Err(refusal) => return Ok(Err(refusal)),
     };

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use ocx_core::ids::RunId;
+use ocx_core::job::JobRun;
 use ocx_core::machine::{Event, Phase, Say};
 use ocx_core::plan::Plan;
 use ocx_core::record::Record;
@@ -12,6 +13,7 @@ use super::runner::Runner;
 use super::{caches, job, kept, masks, publish};
 use crate::keeper::client::Keeper;
 use crate::keeper::mask::Masker;
+use crate::locks::Mode;
 use crate::project::logins::{self, Account};
 use crate::store::Tx;
 use crate::tasks::blocking;
@@ -95,12 +97,14 @@ async fn keep(runner: &Runner, run: &Record) -> Vec<Say> {
         }
     }
     let saves = |plan: &Plan| {
-        passed && plan.caches().next().is_some() && plan.why_caches_not_saved(run).is_none()
+        let has_caches = plan.pool.is_none() && plan.caches().next().is_some();
+        passed && has_caches && plan.why_caches_not_saved(run).is_none()
     };
     if let Some(plan) = plan.ok().filter(saves) {
-        let lock = runner.caches.of(&plan);
-        let (_alone, config) = (lock.write().await, runner.config.get());
+        let config = runner.config.get();
+        let alone = caches::lock(&config, &plan, Mode::Alone).await;
         let saved = blocking(move || {
+            let _alone = alone?;
             let gone = if plan.is_job { job::take_caches(&config, &plan) } else { Vec::new() };
             Ok([gone, caches::save(&config, &plan)].concat())
         });
@@ -125,18 +129,21 @@ async fn keep_files(
     let masked =
         |words: String| masker.as_ref().map_or("its files are kept.".into(), |it| it.text(&words));
     let (config, own) = (runner.config.get(), plan.clone());
-    notes.extend(match blocking(move || kept::collect(&config, &own, passed)).await? {
-        Some(Say::Files(words)) => Some(Say::Files(masked(words))),
-        other => other,
-    });
-    if let Some(job) = run.job.as_ref().filter(|job| passed && !job.publish.is_empty()) {
+    // Otherwise its worker has done this, and has sent them.
+    if plan.pool.is_none() {
+        notes.extend(match blocking(move || kept::collect(&config, &own, passed)).await? {
+            Some(Say::Files(words)) => Some(Say::Files(masked(words))),
+            other => other,
+        });
+    }
+    let publishes = |job: &&JobRun| passed && job.overruled.is_none() && !job.publish.is_empty();
+    if let Some(job) = run.job.as_ref().filter(publishes) {
         let published = publish::publish(runner, run, job, plan).await;
-        notes.push(Say::Note(masked(published.map_err(|error| {
-            match job::is_own_fault(&error) {
-                true => job::OwnFault(masked(format!("{error:#}"))).into(),
-                false => error,
-            }
-        })?)));
+        let published = published.map_err(|error| match job::is_own_fault(&error) {
+            true => job::OwnFault(masked(format!("{error:#}"))).into(),
+            false => error,
+        })?;
+        notes.extend(published.map(|words| Say::Note(masked(words))));
     }
     Ok(())
 }

@@ -199,17 +199,17 @@ impl Getting<'_, '_> {
     /// Makes `stored` the run's image, so that it is not deleted.
     async fn hold(&mut self, stored: Stored) -> Result<Stored> {
         let (tools, about) = (tools::provide(self.pull.config).await?, stored.about.clone());
-        let root =
-            Some(Root { stored: stored.directory.clone(), tools, about, grafts: Vec::new() });
-        if self.preparing.run.image != root {
-            self.preparing.amend(move |run| run.image = root).await;
+        let root = Root { stored: stored.directory.clone(), tools, about, grafts: Vec::new() };
+        if self.preparing.run.image.as_ref() != Some(&root) {
+            self.pull.images.hold(&root).await?;
+            self.preparing.amend(move |run| run.image = Some(root)).await;
         }
         Ok(stored)
     }
 
-    async fn wait<T>(&self, other_run: impl Future<Output = T>) -> Result<T> {
+    async fn wait<T>(&self, other_run: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
-            done = other_run => Ok(done),
+            done = other_run => done,
             () = self.pull.stopped() => bail!("it was stopped"),
         }
     }

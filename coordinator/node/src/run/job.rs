@@ -1,23 +1,20 @@
 //! What a job's workspace has that another run's does not, and what is taken from it at the end.
 
-use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use ocx_core::config::Config;
 use ocx_core::ids::ProjectName;
-use ocx_core::job::{JobRun, NEEDS, TMP, TREES};
+use ocx_core::job::{NEEDS, TMP};
 use ocx_core::plan::Plan;
 use ocx_core::record::Record;
-use ocx_fossil::repository;
 use ocx_protocol::pipeline::Also;
 use ocx_protocol::quoted;
 
 use super::runner::Runner;
 use crate::images::BadImage;
-use crate::project::{BadTree, Mirror, main_branch};
+use crate::project::{BadTree, Mirror};
 use crate::tasks::blocking;
 use crate::tree;
 
@@ -44,35 +41,12 @@ pub fn other_mirror(runner: &Runner, run: &Record, also: &Also) -> Result<std::r
     runner.projects.mirror(&name)
 }
 
-/// Adds what the job needs beside its own tree, and puts its caches in place. Returns remarks.
-pub async fn furnish(
-    runner: &Runner,
-    run: &Record,
-    job: &JobRun,
-    plan: &Plan,
-) -> Result<Vec<String>> {
-    let (config, mut notes) = (runner.config.get(), Vec::new());
-    for (name, also) in &job.also {
-        let (mirror, of) = (other_mirror(runner, run, also)?, also.of.clone());
-        let ci = mirror.project.config()?.ci;
-        let resolved = mirror.read(move |db, _| {
-            let of = of.map_or_else(|| main_branch(db, ci.as_ref()), Ok)?;
-            Ok(repository::resolve(db, &of)?)
-        });
-        let checkin =
-            resolved.await?.map_err(|why| OwnFault(format!("also.{name}: {why}")))?.checkin;
-        mirror.export(&checkin, make(plan, &format!("{TREES}/{name}"))?).await?;
-        notes.push(format!("../{name} is the check-in {checkin:.12} of {}.", also.project));
-    }
-    let (job, plan) = (job.clone(), plan.clone());
+/// Makes the directories that every job has, and puts its caches in place.
+pub async fn furnish(runner: &Runner, plan: &Plan) -> Result<()> {
+    let (config, plan) = (runner.config.get(), plan.clone());
     blocking(move || {
         for path in [TMP, NEEDS] {
             make(&plan, path)?;
-        }
-        for (name, needed) in &job.needs {
-            let into = make(&plan, &format!("{NEEDS}/{name}"))?;
-            ensure!(config.paths().run(needed).exists(), "what {name} kept has been deleted; check it again");
-            copy_kept(&config.paths().files(needed), &into).with_context(|| format!("cannot copy what {name} kept"))?;
         }
         for (name, at) in plan.caches() {
             let (top, at_on_host) = in_workspace(&plan, at)?;
@@ -87,7 +61,7 @@ pub async fn furnish(
                 )));
             }
         }
-        Ok(notes)
+        Ok(())
     })
     .await
 }
@@ -110,28 +84,10 @@ fn in_workspace(plan: &Plan, path: &str) -> Result<(PathBuf, PathBuf)> {
     Ok((both.0.into(), both.1.into()))
 }
 
-fn make(plan: &Plan, path: &str) -> Result<PathBuf> {
+/// Makes the directory that a run sees at `path`, and gives its path on the host.
+pub fn make(plan: &Plan, path: &str) -> Result<PathBuf> {
     let (top, on_host) = in_workspace(plan, path)?;
-    tree::make_inside(&top, &on_host).with_context(|| format!("cannot make {path:?}"))?;
+    tree::make_inside(&top, &on_host)
+        .with_context(|| format!("cannot make the directory {path:?}"))?;
     Ok(on_host)
-}
-
-/// Both directories are the node's own still, and hold no links.
-fn copy_kept(from: &Path, into: &Path) -> io::Result<()> {
-    if !from.try_exists()? {
-        return Ok(());
-    }
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let (about, copy) = (entry.metadata()?, into.join(entry.file_name()));
-        if about.is_dir() {
-            fs::create_dir(&copy)?;
-            copy_kept(&entry.path(), &copy)?;
-        } else {
-            io::copy(&mut File::open(entry.path())?, &mut File::create_new(&copy)?)?;
-        }
-        let mode = if about.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
-        fs::set_permissions(copy, PermissionsExt::from_mode(mode))?;
-    }
-    Ok(())
 }

@@ -17,12 +17,10 @@ use crate::tree;
 use ocx_core::config::Config;
 use ocx_core::machine::Say;
 use ocx_core::plan::Plan;
+use ocx_core::pool::wire::{MAX_DEPTH, MAX_FILES, MAX_PATH};
 
-/// The most files kept of one run.
-const MAX_FILES: usize = 1000;
-/// The most directory entries looked at, and the deepest.
+/// The most directory entries looked at.
 const MAX_ENTRIES: u32 = 1_000_000;
-const MAX_DEPTH: usize = 32;
 /// Opening never waits, even on a named pipe.
 const READ: OFlag =
     OFlag::O_RDONLY.union(OFlag::O_NOFOLLOW).union(OFlag::O_NONBLOCK).union(OFlag::O_CLOEXEC);
@@ -134,7 +132,7 @@ impl Collector {
             let path = at.join(name);
             if matches!(name, "." | "..")
                 || name.contains(char::is_control)
-                || path.as_os_str().len() > 1024
+                || path.as_os_str().len() > MAX_PATH
             {
                 continue;
             }

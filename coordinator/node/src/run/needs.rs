@@ -9,19 +9,27 @@ use ocx_fossil::repository::{self, Layout};
 
 use super::job;
 use super::runner::Runner;
+use crate::link::Archive;
 use crate::project::{Mirror, main_branch};
 use crate::tasks::blocking;
 use crate::tree::{self, Usage};
 
 /// The room for its clone, its trees, its caches and what it gets from other jobs. A part that
-/// cannot be read counts as nothing, and its step then says what is wrong.
-pub async fn estimate(runner: &Runner, run: &Record, plan: &Plan) -> Result<Usage> {
-    let (paths, mut need) = (runner.config.get().paths(), Usage::default());
+/// cannot be read counts as nothing, and its step then says what is wrong. A worker has
+/// all but its caches in `archive`.
+pub async fn estimate(
+    runner: &Runner,
+    run: &Record,
+    plan: &Plan,
+    archive: Option<&Archive>,
+) -> Result<Usage> {
+    let paths = runner.config.get().paths();
+    let mut need = Usage { bytes: archive.map_or(0, |archive| archive.bytes), files: 0 };
     let caches = paths.caches(&plan.project, &run.user);
     let mut copied: Vec<PathBuf> = plan.caches().map(|(name, _)| caches.join(name)).collect();
     copied.extend(run.job.iter().flat_map(|it| it.needs.values()).map(|id| paths.files(id)));
     let has_clone = plan.values.contains_key("clone");
-    if has_clone || plan.values.contains_key("tree") {
+    if archive.is_none() && (has_clone || plan.values.contains_key("tree")) {
         let mirror = runner.projects.mirror(&run.project)?;
         copied.extend(has_clone.then(|| mirror.file()));
         let pinned = run.checkin.as_deref().filter(|_| plan.is_job);

@@ -1,37 +1,34 @@
 //! Making a run's workspace. It starts from nothing each time, so until a `run` step begins it can
 //! be repeated after a crash.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ocx_protocol::report::Reason;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::ErrorCode;
 
-use super::blame;
 use super::interrupts::Interrupt;
 use super::janitor::{self, NoRoom};
 use super::preparing::{DiskFull, Passing, Preparing};
 use super::runner::Runner;
-use super::{image, job, needs};
+use super::{blame, caches, image, inputs, job, needs};
 use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
-use crate::project::logins::Account;
+use crate::link::{Archive, NoInputs};
+use crate::locks::Mode;
 use crate::store::Leftover;
 use crate::tasks::blocking;
 use crate::tree;
-use ocx_client::sync;
 use ocx_core::command::Command;
 use ocx_core::endpoints;
 use ocx_core::ids::RunId;
 use ocx_core::jail;
 use ocx_core::machine::Event;
-use ocx_core::paths::Absolute;
 use ocx_core::plan::Plan;
-use ocx_fossil::repository::{self, Remote, Resolved};
+use ocx_fossil::repository::Resolved;
 use ocx_protocol::state::State;
 
 /// How often a run is prepared anew before its fault is taken to last.
@@ -116,29 +113,34 @@ impl Preparing<'_> {
             return prepared(plan, notes);
         };
         start_afresh(top.clone()).await.context("directory")?;
-        let claim = self.make_room(needs::estimate(runner, &self.run, &plan).await?).await?;
+        let archive = self.download().await?;
+        let need = needs::estimate(runner, &self.run, &plan, archive.as_ref()).await?;
+        let claim = self.make_room(need).await?;
         // Its parent keeps others out.
         std::fs::set_permissions(&top, PermissionsExt::from_mode(0o755)).context("directory")?;
 
         let needs_plain = |plan: &Plan, it: &_| endpoints::needs_plain_remote(&config, plan, it);
         let mut is_plain =
             Command::all(&plan.run).find_map(|it| needs_plain(&plan, &it)).unwrap_or_default();
-        if let Some(Resolved { checkin, branch, remark }) =
-            self.clone(&plan, &top, is_plain).await?
+        if !plan.is_job
+            && let Some(Resolved { checkin, branch, remark }) =
+                inputs::clone(runner, &self.run, &plan, &top, is_plain).await?
         {
             notes.extend(remark);
             plan = runner.granted_plan(&self.run, Some(&checkin)).await?;
-            // A job's branch is the one that it was started for.
-            if !plan.is_job {
-                self.amend(move |run| (run.branch, run.checkin) = (branch, Some(checkin))).await;
-            }
+            self.amend(move |run| (run.branch, run.checkin) = (branch, Some(checkin))).await;
         }
         image::graft(self, &mut plan).await?;
         // Before the checkout, so that build tools find every source newer than what is cached.
         for (name, at) in plan.caches() {
             notes.extend(self.restore(&plan, name, plan.cache_label(name, at)).await?);
         }
-        if let Some(tree) = plan.values.get("tree") {
+        let on_inputs = match (archive, &self.run.job) {
+            (Some(archive), _) => inputs::unpack(archive, top.clone()).await?,
+            (None, Some(job)) => inputs::lay_out(runner, (&self.run, job), &plan, &top).await?,
+            (None, None) => Vec::new(),
+        };
+        if let Some(tree) = plan.values.get("tree").filter(|_| plan.values.contains_key("clone")) {
             self.check_out(&plan, &top, tree).await?;
         }
         if self.run.has_login && !self.run.letters.contains('i') {
@@ -149,11 +151,12 @@ impl Preparing<'_> {
         }
         let writable = plan.run.sandbox.iter().flat_map(|sandbox| &sandbox.read_write);
         let home = plan.run.process.env.get("HOME").filter(|home| plan.on_host(home).is_some());
-        writable.chain(home).try_for_each(|path| make_inside(&plan, path))?;
+        writable.chain(home).try_for_each(|path| job::make(&plan, path).map(drop))?;
         let unsaved = plan.caches().next().and_then(|_| plan.why_caches_not_saved(&self.run));
         notes.extend(unsaved.map(|why| format!("Its caches will not be saved: {why}.")));
-        if let Some(of_job) = &self.run.job {
-            notes.extend(job::furnish(runner, &self.run, of_job, &plan).await?);
+        if plan.is_job {
+            notes.extend(on_inputs);
+            job::furnish(runner, &plan).await?;
             return prepared(plan, notes);
         }
         drop(claim);
@@ -169,21 +172,30 @@ impl Preparing<'_> {
         }
         // Last, so that no step sees them; and only if no step has put a link in place of HOME.
         if let Some(wanted) = jail::for_homes(&config, &plan) {
-            home.into_iter().try_for_each(|path| make_inside(&plan, path))?;
+            home.into_iter().try_for_each(|path| job::make(&plan, path).map(drop))?;
             self.in_jail("homes", Some(wanted)).await?;
         }
         prepared(plan, notes)
     }
 
-    /// The `checkout` step. A job without a clone gets its tree straight from the mirror.
+    /// In a worker, what its node has for the workspace.
+    async fn download(&mut self) -> Result<Option<Archive>> {
+        let Some(node) = &self.runner.node else { return Ok(None) };
+        let directory = self.runner.config.get().paths().run(&self.run.id);
+        let archive = tokio::select! {
+            archive = node.inputs(&directory) => archive?,
+            Ok(_) = self.interrupt.wait_for(|stop| *stop) => bail!("it was stopped"),
+        };
+        archive.map(Some).map_err(|NoInputs { why, is_own_fault }| match is_own_fault {
+            true => job::OwnFault(why).into(),
+            false => anyhow!(why),
+        })
+    }
+
+    /// The `checkout` step of a run that has a clone.
     async fn check_out(&mut self, plan: &Plan, top: &Path, tree: &str) -> Result<()> {
-        make_inside(plan, tree)?;
-        let (config, top, tree) = (self.runner.config.get(), top.to_owned(), on_host(plan, tree)?);
-        if let Some(checkin) =
-            self.run.checkin.as_ref().filter(|_| !plan.values.contains_key("clone"))
-        {
-            return self.runner.projects.mirror(&self.run.project)?.export(checkin, tree).await;
-        }
+        let (config, top, tree) =
+            (self.runner.config.get(), top.to_owned(), job::make(plan, tree)?);
         self.in_jail("checkout", jail::for_checkout(&config, plan, &find_fossil(&config)?)).await?;
         // Fossil writes files in the order of their names, which make would take for their ages.
         blocking(move || Ok(tree::give_one_time(&top, &tree)?)).await.context("checkout")
@@ -191,11 +203,10 @@ impl Preparing<'_> {
 
     /// A `cache` step. A cache that cannot be copied only costs time, so that gives a remark.
     async fn restore(&mut self, plan: &Plan, name: &str, label: &str) -> Result<Option<String>> {
-        let (runner, config) = (self.runner, self.runner.config.get());
+        let config = self.runner.config.get();
         let copy = config.paths().copies(&plan.id).join(name);
         start_afresh(copy.clone()).await.context("cache")?;
-        let lock = runner.caches.of(plan);
-        let _unchanged = lock.read().await;
+        let _unchanged = caches::lock(&config, plan, Mode::Shared).await?;
         let cache = config.paths().caches(&plan.project, &self.run.user).join(name);
         if !cache.exists() {
             return Ok(Some(format!("The cache {label} is empty.")));
@@ -233,70 +244,9 @@ impl Preparing<'_> {
             None => Ok(()),
         }
     }
-
-    /// The `clone` and `password` steps. Returns what the `checkout` step's name resolves to.
-    async fn clone(&self, plan: &Plan, top: &Path, is_plain: bool) -> Result<Option<Resolved>> {
-        let Some(in_jail) = plan.values.get("clone") else { return Ok(None) };
-        let into = on_host(plan, in_jail)?;
-        let mirror = self.runner.projects.mirror(&self.run.project)?;
-        tree::make_inside(top, into.parent().unwrap_or(top)).context("clone")?;
-        let copy = into.clone();
-        let copied = mirror.read(move |_, mirror| {
-            let mut copy = File::options().write(true).create_new(true).mode(0o600).open(copy)?;
-            // This shares the blocks where the filesystem can.
-            Ok(io::copy(&mut File::open(mirror)?, &mut copy)?)
-        });
-        match copied.await {
-            Err(error) if error.is::<rusqlite::Error>() => {
-                return Err(Passing("the node is still fetching the project").into());
-            }
-            copied => copied.context("clone")?,
-        };
-        let (config, mut remote) = (mirror.project.config()?, None);
-        if plan.syncs_through_node() {
-            let node = self.runner.config.get();
-            let socket = format!("{}/{}", jail::sockets_in(plan), endpoints::SYNC_SOCKET);
-            let command = shlex::try_join([&jail::ocx2_in(&node, plan), sync::COMMAND, &socket])?;
-            let url = format!("ssh://{}/{}", node.name, plan.project);
-            remote = Some(Remote::Through { url, command });
-        } else if let Some(login) = Account::of_run(&self.runner.secret, &self.run) {
-            let beside = |file: Absolute| {
-                let copy = format!("{in_jail}.ca.pem");
-                let copied = std::fs::copy(&*file, on_host(plan, &copy)?);
-                copied.map(|_| PathBuf::from(copy)).context("password: cannot copy ca_file")
-            };
-            let mut url = config.url.with_credentials(&login.in_url());
-            if is_plain {
-                url = url.replacen("https:", "http:", 1);
-            }
-            let authorities = config.ca_file.map(beside).transpose()?;
-            remote = Some(Remote::Direct { url, password: login.password, authorities });
-        }
-        let settings = mirror.project.settings.borrow().clone();
-        let (user, of) = (self.run.user.clone(), plan.run.checkout_of().map(str::to_owned));
-        blocking(move || {
-            let mut db =
-                Connection::open(into).context("clone: cannot open it; shorten its path")?;
-            repository::adopt(&mut db, &user, &settings, remote).context("clone")?;
-            let Some(of) = of else { return Ok(None) };
-            Ok(Some(repository::resolve(&db, &of)?.context("checkout")?))
-        })
-        .await
-    }
 }
 
 /// Makes an empty directory of the node's own, in place of whatever an earlier attempt left.
 async fn start_afresh(path: PathBuf) -> Result<()> {
     blocking(move || Ok(tree::remove(&path).and_then(|()| tree::make_private(&path))?)).await
-}
-
-fn on_host(plan: &Plan, path: &str) -> Result<PathBuf> {
-    Ok(plan.on_host(path).with_context(|| format!("{path:?} is outside the workspace"))?.into())
-}
-
-/// Makes the directory that the run sees at `path`.
-fn make_inside(plan: &Plan, path: &str) -> Result<()> {
-    let top = plan.workspace().context("there is no workspace")?;
-    tree::make_inside(top.as_ref(), &on_host(plan, path)?)
-        .with_context(|| format!("cannot make the directory {path:?}"))
 }

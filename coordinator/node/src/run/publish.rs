@@ -22,14 +22,23 @@ const MAX_FILE: u64 = 100 << 20;
 const ATTEMPTS: u32 = 30;
 
 /// Publishes all that the job's globs match, and gives a sentence about it. Nothing is sent unless
-/// every file is fit. It can be done again.
-pub async fn publish(runner: &Runner, run: &Record, job: &JobRun, plan: &Plan) -> Result<String> {
-    let project = runner.projects.get(&run.project)?;
-    let prefix = project.config()?.ci.and_then(|ci| ci.publish_prefix());
+/// every file is fit. It can be done again. A worker only leaves the copies, to send them to its node.
+pub async fn publish(
+    runner: &Runner,
+    run: &Record,
+    job: &JobRun,
+    plan: &Plan,
+) -> Result<Option<String>> {
+    let config = runner.config.get();
+    let prefix = config.project.get(&run.project).and_then(|it| it.ci.as_ref()?.publish_prefix());
     let prefix = prefix.context("the node no longer lets jobs publish")?;
-    let copies = runner.config.get().paths().run(&run.id).join("publish");
+    let copies = config.paths().to_publish(&run.id);
     let (globs, plan, into) = (job.publish.clone(), plan.clone(), copies.clone());
     let files = blocking(move || collect(&plan, &globs, &into, &prefix)).await?;
+    if config.is_worker {
+        return Ok(None);
+    }
+    let project = runner.projects.get(&run.project)?;
     for (name, copy) in &files {
         let copy = copy.clone();
         let file = [(name.clone(), Some(blocking(move || Ok(std::fs::read(copy)?)).await?))];
@@ -54,7 +63,7 @@ pub async fn publish(runner: &Runner, run: &Record, job: &JobRun, plan: &Plan) -
     tree::remove(&copies)?;
     let names: Vec<&str> = files.keys().take(10).map(String::as_str).collect();
     let more = if files.len() > names.len() { " and more" } else { "" };
-    Ok(format!("published {}{more}.", names.join(", ")))
+    Ok(Some(format!("published {}{more}.", names.join(", "))))
 }
 
 /// Copies the files out of the workspace. Gives each copy by its name on the server, which is its path

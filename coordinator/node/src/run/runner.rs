@@ -3,19 +3,24 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use anyhow::Result;
+use ocx_core::admission::Request;
+use ocx_core::config::Config;
 use ocx_core::plan::Plan;
 use ocx_core::record::Record;
 use ocx_core::tokens::Secret;
 use ocx_fossil::Checkin;
 use ocx_protocol::Refusal;
+use rusqlite::Connection;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::caches;
 use super::janitor::Janitor;
 use crate::clock::Clock;
 use crate::config::Current;
 use crate::gateway::Connections;
+use crate::link::Client;
 use crate::project::Projects;
-use crate::store::Handle;
+use crate::store::{AfterCommit, Handle, Store};
 use crate::trouble::{Troubles, Warned};
 
 #[derive(Debug)]
@@ -28,15 +33,55 @@ pub struct Runner {
     pub troubles: Troubles,
     pub warned: Warned,
     pub janitor: Rc<Janitor>,
-    pub caches: caches::Locks,
     pub connections: Connections,
     /// Whether the coordinator is shutting down.
     pub closing: Cell<bool>,
+    /// In a worker, its node, which takes the place of the projects.
+    pub node: Option<Rc<Client>>,
 }
 
 impl Runner {
+    /// Starts the thread of `store`. What its commits ask for comes through the channel.
+    pub fn start(
+        store: Store,
+        clock: Clock,
+        node: Option<Rc<Client>>,
+    ) -> (Rc<Self>, UnboundedReceiver<AfterCommit>) {
+        let (secret, config) = (store.secret(), Current::new(store.config.clone()));
+        let (troubles, (after, to_do)) = (Troubles::default(), unbounded_channel());
+        let store = Handle::start(store, clock, troubles.clone(), after);
+        let janitor = Janitor::new(config.clone(), store.clone(), troubles.clone());
+        let (projects, warned, connections, closing) = Default::default();
+        let runner = Self {
+            config,
+            store,
+            projects,
+            secret,
+            clock,
+            troubles,
+            warned,
+            janitor,
+            connections,
+            closing,
+            node,
+        };
+        (runner.into(), to_do)
+    }
+
+    /// Starts one whose store is in memory, and holds only the run of `request`.
+    pub async fn for_one(
+        config: Config,
+        request: Request,
+        node: Option<Rc<Client>>,
+    ) -> Result<(Rc<Self>, UnboundedReceiver<AfterCommit>)> {
+        let store = Store::over(Connection::open_in_memory()?, config.into())?;
+        let (runner, to_do) = Self::start(store, Clock { anchor: 0 }, node);
+        runner.store.transact(move |tx| tx.admit_alone(request)).await?;
+        Ok((runner, to_do))
+    }
+
     /// The plan of a run that is to start a command. A reload may have taken a grant away.
-    pub(super) async fn granted_plan(
+    pub async fn granted_plan(
         &self,
         run: &Record,
         checkin: Option<&Checkin>,
@@ -46,11 +91,7 @@ impl Runner {
     }
 
     /// The plan of a live run.
-    pub(super) async fn plan(
-        &self,
-        run: &Record,
-        checkin: Option<&Checkin>,
-    ) -> Result<Plan, Refusal> {
+    pub async fn plan(&self, run: &Record, checkin: Option<&Checkin>) -> Result<Plan, Refusal> {
         let message = self.store.retry(&run.id, |tx, id| tx.message(id)).await;
         let message = message.ok_or_else(|| Refusal::new("message", "the run has ended"))?;
         Plan::of(&self.config.get(), run, &message, checkin)

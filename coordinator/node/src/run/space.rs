@@ -81,7 +81,7 @@ impl Space {
 /// Sets the reserve aside, unless it is there or the disk has no room to spare.
 pub fn keep_reserve(config: &Config, space: &Space) -> io::Result<()> {
     let file = |number: u64| config.paths().reserve().join(number.to_string());
-    if file(RESERVE.files).exists() || !space.holds(RESERVE + RESERVE + FULL) {
+    if config.is_worker || file(RESERVE.files).exists() || !space.holds(RESERVE + RESERVE + FULL) {
         return Ok(());
     }
     tree::make_private(&config.paths().reserve())?;

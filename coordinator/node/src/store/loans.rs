@@ -38,7 +38,7 @@ impl Tx<'_> {
     /// The runs whose slots are shared just now.
     pub(super) fn lenders(&self) -> Result<Vec<RunId>> {
         let sql = "SELECT record FROM run INDEXED BY run_holding
-                   WHERE holds_slot AND record ->> 'lender' IS NOT NULL";
+                   WHERE holds_slot AND pool = '' AND record ->> 'lender' IS NOT NULL";
         let mut lenders = Vec::new();
         for loan in self.records(sql, [])?.into_iter().filter_map(|run| run.lender) {
             if self.record(&loan.0)?.as_ref().and_then(loans::offer).as_ref() == Some(&loan) {
@@ -59,7 +59,7 @@ impl Tx<'_> {
         let live = self.records(&sql, [project.as_str(), checkin])?;
         let (is_behind, oldest) =
             (self.is_behind(project, checkin, branch)?, self.oldest_queued(project)?);
-        let own = live.iter().find(|run| run.state.wants_slot());
+        let own = live.iter().find(|run| run.state.wants_slot() && run.pool().is_none());
         let next = own.or(oldest.as_ref().filter(|_| is_behind));
         // The verdict may be due from another node, whose slots are held by runs that wait for this one.
         if let Some((lender, next)) =
@@ -67,7 +67,8 @@ impl Tx<'_> {
         {
             self.lend(lender, &next.id)?;
         }
-        let is_stuck = next.is_some() && !live.iter().any(|run| run.state.holds_slot());
+        let is_stuck = (next.is_some() || live.iter().any(|run| run.state.wants_slot()))
+            && !live.iter().any(|run| run.state.holds_slot());
         let just_ended = self.just_ended(project, checkin, branch)?;
         Ok(Awaited {
             check: self.check_report(project, checkin)?,
@@ -115,17 +116,18 @@ impl Tx<'_> {
         _ = if is_behind { behind.insert(key) } else { behind.remove(&key) };
     }
 
-    /// The oldest job or trigger's run that wants a slot.
+    /// The oldest job or trigger's run that wants one of the node's own slots.
     fn oldest_queued(&self, project: &ProjectName) -> Result<Option<Record>> {
-        let sql =
-            format!("SELECT record {CHECKING} AND wants_slot IS NOT NULL ORDER BY seq LIMIT 1");
+        let sql = format!(
+            "SELECT record {CHECKING} AND wants_slot IS NOT NULL AND pool = '' ORDER BY seq LIMIT 1"
+        );
         Ok(self.records(&sql, [project.as_str()])?.pop())
     }
 
     fn lend(&mut self, lender: &RunId, borrower: &RunId) -> Result<()> {
         let run = self.known(lender)?;
         let may_start = self.holds().is_empty() && self.is_open(&run.project);
-        let is_full = self.slots_taken()? >= self.config.max_processes.get();
+        let is_full = self.slots_taken(None)? >= self.config.max_processes.get();
         let Some(offer) = loans::offer(&run).filter(|_| may_start && is_full) else {
             return Ok(());
         };

@@ -16,6 +16,7 @@ mod losses;
 mod orders;
 mod outbox;
 mod pipelines;
+mod pools;
 mod projects;
 mod pushes;
 mod queue;

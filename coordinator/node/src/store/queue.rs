@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::machine::Event;
-use ocx_core::queue::{Candidate, Hold, Party, why_waiting};
+use ocx_core::queue::{self, Candidate, Hold, Party, why_waiting};
 use ocx_core::time::Tick;
 
 use super::transaction::Tx;
@@ -34,11 +34,11 @@ impl Tx<'_> {
         &self.transient.holds
     }
 
-    /// How many runs are preparing or have a process. Two that share a slot count as one.
-    pub fn slots_taken(&self) -> Result<u32> {
-        let holders =
-            self.count("SELECT count(*) FROM run INDEXED BY run_holding WHERE holds_slot", [])?;
-        Ok(holders - u32::try_from(self.lenders()?.len())?)
+    /// How many slots are taken, of a pool or else of the node. Two runs that share one count as one.
+    pub fn slots_taken(&self, pool: Option<&str>) -> Result<u32> {
+        let sql = "SELECT count(*) FROM run INDEXED BY run_holding WHERE holds_slot AND pool = ?";
+        let shared = if pool.is_none() { self.lenders()?.len() } else { 0 };
+        Ok(self.count(sql, [pool.unwrap_or_default()])? - u32::try_from(shared)?)
     }
 
     pub(super) fn wake_due(&mut self) -> Result<()> {
@@ -52,31 +52,46 @@ impl Tx<'_> {
     }
 
     pub(super) fn hand_out_slots(&mut self) -> Result<()> {
-        let slots = self.config.max_processes.get();
-        while self.transient.holds.is_empty() && self.slots_taken()? < slots {
-            let candidates = self.candidates()?;
-            let Some(id) = self.transient.turns.pick(candidates) else { break };
-            self.apply(&id, Event::GotSlot)?;
+        let next = "SELECT pool FROM run INDEXED BY run_wanting
+                    WHERE wants_slot IS NOT NULL AND pool > ? ORDER BY pool LIMIT 1";
+        let mut pool: Option<String> = None;
+        while self.transient.holds.is_empty() {
+            self.fill(pool.as_deref())?;
+            pool = self.value(next, [pool.unwrap_or_default()])?;
+            if pool.is_none() {
+                break;
+            }
         }
         for id in std::mem::take(&mut self.checked) {
-            self.apply(&id, Event::Delayed(why_waiting(self.holds(), slots)))?;
+            let run = self.known(&id)?;
+            let why = why_waiting(self.holds(), run.pool(), queue::slots(self.config, run.pool()));
+            self.apply(&id, Event::Delayed(why))?;
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, pool: Option<&str>) -> Result<()> {
+        while self.slots_taken(pool)? < queue::slots(self.config, pool) {
+            let candidates = self.candidates(pool.unwrap_or_default())?;
+            let Some(id) = self.transient.turns.pick(candidates) else { break };
+            self.apply(&id, Event::GotSlot)?;
         }
         Ok(())
     }
 
     /// Each party's first run. The index is entered once for each party, however many runs wait.
-    fn candidates(&self) -> Result<Vec<Candidate>> {
+    fn candidates(&self, pool: &str) -> Result<Vec<Candidate>> {
         let next = "SELECT party, wants_slot, seq, id FROM run
-                    WHERE project = ? AND party > ? AND wants_slot IS NOT NULL
+                    WHERE pool = ? AND project = ? AND party > ? AND wants_slot IS NOT NULL
                     ORDER BY party, wants_slot, seq LIMIT 1";
-        let holding = "SELECT party, count(*) FROM run WHERE project = ? AND holds_slot GROUP BY 1";
+        let holding = "SELECT party, count(*) FROM run WHERE pool = ? AND project = ? AND holds_slot GROUP BY 1";
         let mut candidates = Vec::new();
         for project in &self.transient.open {
             let held: HashMap<String, u32> =
-                self.rows(holding, [project.as_str()])?.into_iter().collect();
+                self.rows(holding, [pool, project])?.into_iter().collect();
             let mut after = String::new();
             while let Some((name, since, seq, id)) =
-                self.rows::<(String, Tick, i64, String)>(next, [project.as_str(), &after])?.pop()
+                self.rows::<(String, Tick, i64, String)>(next, [pool, project, &after])?.pop()
             {
                 after.clone_from(&name);
                 let slots = held.get(&name).copied().unwrap_or(0);

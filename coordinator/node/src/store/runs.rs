@@ -15,8 +15,8 @@ impl Tx<'_> {
     pub(super) fn insert(&mut self, record: &Record, message: Option<&Run>) -> Result<()> {
         let (id, project) = (record.id.as_str(), record.project.as_str());
         self.execute(
-            "INSERT INTO run(id, project, thread, workspace, party, record) VALUES(?, ?, ?, ?, ?, '')",
-            (id, project, record.thread.as_ref().map(ToString::to_string).unwrap_or_default(), &record.workspace, record.party()),
+            "INSERT INTO run(id, project, thread, workspace, party, pool, record) VALUES(?, ?, ?, ?, ?, ?, '')",
+            (id, project, record.thread.as_ref().map(ToString::to_string).unwrap_or_default(), &record.workspace, record.party(), record.pool().unwrap_or_default()),
         )?;
         if let Some(message) = message {
             self.execute(

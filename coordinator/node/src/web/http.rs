@@ -3,7 +3,6 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use http_body_util::combinators::UnsyncBoxBody;
@@ -15,7 +14,7 @@ use hyper::service::service_fn;
 use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinHandle, JoinSet, spawn_local};
+use tokio::task::JoinSet;
 use tokio_io_timeout::TimeoutStream;
 
 /// More wait in the kernel's queue, where they cost the node nothing.
@@ -34,45 +33,23 @@ pub type Request = hyper::Request<Incoming>;
 /// A response.
 pub type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
-/// An open port. Dropping it closes the port and its connections.
-#[derive(Debug)]
-pub struct Server {
-    /// Where it listens.
-    pub address: SocketAddr,
-    task: JoinHandle<()>,
-}
-
-impl Server {
-    /// Listens at `address`, and gives each request to `answer`.
-    pub fn start(
-        address: SocketAddr,
-        answer: impl AsyncFn(Request) -> Response + Clone + 'static,
-    ) -> io::Result<Self> {
-        let listener = std::net::TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        let listener = TcpListener::from_std(listener)?;
-        let task = spawn_local(async move {
-            let mut connections = JoinSet::new();
-            loop {
-                tokio::select! {
-                    Some(_) = connections.join_next() => {}
-                    accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
-                        match accepted {
-                            Ok((stream, _)) => drop(connections.spawn_local(converse(stream, answer.clone()))),
-                            // A lack of descriptors, which passes.
-                            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-                        }
-                    }
+/// Gives each request that comes to `listener` to `answer`.
+pub async fn serve(
+    listener: TcpListener,
+    answer: impl AsyncFn(Request) -> Response + Clone + 'static,
+) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
+                match accepted {
+                    Ok((stream, _)) => drop(connections.spawn_local(converse(stream, answer.clone()))),
+                    // A lack of descriptors, which passes.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
-        });
-        Ok(Self { address, task })
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.task.abort();
+        }
     }
 }
 

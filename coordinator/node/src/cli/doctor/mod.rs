@@ -8,6 +8,7 @@ mod images;
 mod jailer;
 mod links;
 mod policy;
+mod pools;
 mod report;
 mod rights;
 mod secrets;
@@ -127,6 +128,7 @@ impl Doctor<'_> {
                 _ => report.skip(&format!("{name} mirror, DNS and certificates")),
             }
         }
+        self.check_pools().await;
         report.add("node", self.node());
     }
 }

@@ -99,6 +99,10 @@ fn files(config: &Config) -> Vec<(String, &Path, bool)> {
         let file = registry.credentials_file.as_deref();
         files.extend(file.map(|file| (format!("registry {host} credentials"), file, false)));
     }
+    for (name, pool) in &config.pool {
+        let file = pool.token_file.as_deref();
+        files.extend(file.map(|file| (format!("pool {name} token"), file, false)));
+    }
     let token = config.web.as_ref().and_then(|web| web.token_file.as_deref());
     files.extend(token.map(|file| ("web token".to_owned(), file, false)));
     files

@@ -1,0 +1,183 @@
+//! How far a worker says that it is, and how much of that the node believes.
+
+use ocx_protocol::report::{Exit, Kept, Reason};
+use ocx_protocol::state::State;
+use serde::{Deserialize, Serialize};
+
+use crate::job::MAX_NOTES;
+use crate::machine::{End, Event, Phase};
+use crate::record::Record;
+
+/// The most characters of a remark or a reason, of a name, and of each end of a step's output.
+pub(super) const MAX_WORDS: usize = 2000;
+const MAX_NAME: usize = 32;
+const MAX_OUTPUT: usize = 8192;
+
+/// All that has happened so far, so that a report can be lost or repeated.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// How many steps have begun. All before the last have passed.
+    pub turn: u64,
+    /// For each step that has ended, its milliseconds and the size of the log at its end.
+    pub steps: Vec<(u64, u64)>,
+    /// The worker's remarks.
+    pub notes: Vec<String>,
+    /// The two ends of the output of the step that did not pass.
+    pub output: Option<Kept>,
+    /// A verdict in place of the one that its end would give, and why.
+    pub overruled: Option<(State, String)>,
+    /// Why it has ended. This is said only once the log and the files have been sent.
+    pub end: Option<Reason>,
+}
+
+impl Progress {
+    /// That of a worker's own run, but for its end.
+    pub fn of(run: &Record) -> Self {
+        let job = run.job.clone().unwrap_or_default();
+        Self {
+            turn: run.state.turns,
+            steps: job.steps.iter().map_while(|step| step.millis.zip(step.log_end)).collect(),
+            notes: job.notes.iter().map(|note| tame(note, MAX_WORDS)).collect(),
+            output: job.output,
+            overruled: job.overruled.map(|(verdict, why)| (verdict, tame(&why, MAX_WORDS))),
+            end: None,
+        }
+    }
+
+    /// Copies what is only for show into the node's record, whose log has `logged` bytes.
+    pub fn note_in(&self, run: &mut Record, logged: u64) {
+        let (longest, mut log_end) = (crate::time::millis(run.state.rules.wall.0) * 2, 0);
+        let Some(job) = &mut run.job else { return };
+        let notes = self.notes.iter().map(|note| tame(note, MAX_WORDS));
+        job.notes = job.whereabouts().into_iter().chain(notes).take(MAX_NOTES).collect();
+        job.output = self.output.as_ref().map(|Kept { head, left_out, tail }| Kept {
+            head: tame(head, MAX_OUTPUT),
+            left_out: (*left_out).min(1 << 50),
+            tail: tame(tail, MAX_OUTPUT),
+        });
+        // A worker can make a job fail, as its steps can, but only they can make it pass.
+        if let Some((verdict @ (State::Failed | State::Error), why)) = &self.overruled {
+            job.overruled.get_or_insert((*verdict, tame(why, MAX_WORDS)));
+        }
+        for (step, (millis, end)) in job.steps.iter_mut().zip(&self.steps) {
+            log_end = (*end).min(logged).max(log_end);
+            step.millis = Some((*millis).min(longest.unsigned_abs()));
+            step.log_end = Some(log_end);
+        }
+    }
+
+    /// The next event that brings the node's `run` up to this, if it is behind.
+    pub fn next_event(&self, run: &Record) -> Option<Event> {
+        let state = &run.state;
+        // Any event would end such a run, whose last output is still to come.
+        if state.ending.is_some() && self.end.is_none() {
+            return None;
+        }
+        let host = run.job.as_ref()?.worker.as_ref()?.host.as_str();
+        let fault = |why: &str| format!("on {host}: {}", tame(why, MAX_WORDS));
+        let end = |is_last: bool| {
+            Some(match self.end.as_ref()? {
+                Reason::Exited(Exit::Code(0)) if !is_last => {
+                    End::Failed(fault("the worker ended it before its last step"))
+                }
+                Reason::Exited(Exit::Code(code)) => End::Exited(Exit::Code(*code)),
+                Reason::Exited(Exit::Signal(name)) => End::Exited(Exit::Signal(word(name))),
+                Reason::Budget { limit } if limit == "wall" => End::TimedOut,
+                reason if reason.is_out_of_disk() => End::Failed(fault("the disk is full")),
+                Reason::Budget { limit } => End::Limit(word(limit)),
+                Reason::Stopped { .. } => End::Lost(fault("the worker was stopped")),
+                Reason::Refused { why } | Reason::Failed { why } => End::Failed(fault(why)),
+                Reason::Lost { why } => End::Lost(fault(why)),
+            })
+        };
+        match state.phase {
+            Phase::Preparing if self.turn > 0 => {
+                Some(Event::Prepared { values: Default::default(), notes: Vec::new() })
+            }
+            Phase::Preparing => Some(Event::NotPrepared(match end(false)? {
+                End::Failed(why) | End::Lost(why) => why,
+                _ => fault("the worker ended it before its first step"),
+            })),
+            Phase::Running { turn, .. } if turn < self.turn.min(state.rules.steps) => {
+                Some(Event::Finished(turn, End::Exited(Exit::Code(0)).into()))
+            }
+            Phase::Running { turn, .. } => {
+                Some(Event::Finished(turn, end(turn == state.rules.steps)?.into()))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The start of `text`, without what a terminal would obey.
+pub(super) fn tame(text: &str, most: usize) -> String {
+    text.chars().filter(|c| !c.is_control() || matches!(c, '\n' | '\t')).take(most).collect()
+}
+
+fn word(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphanumeric).take(MAX_NAME).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{JobRun, Worker};
+
+    /// The record of a job of three steps, after each of these reports.
+    fn after(reports: &[Progress]) -> Record {
+        let mut run = Record::new("id".into(), "demo".into(), None, "node".into());
+        let mut job = JobRun::new("test", ["a", "b", "c"].map(str::to_owned).into_iter());
+        job.pool = Some("arm".into());
+        job.worker = Some(Worker { host: "h".into(), ..Worker::default() });
+        (run.job, run.state.rules.steps) = (Some(job), 3);
+        run.apply(Event::Checked, 0);
+        run.apply(Event::GotSlot, 0);
+        for report in reports {
+            report.note_in(&mut run, 100);
+            while let Some(event) = report.next_event(&run) {
+                run.apply(event, 0);
+            }
+            report.note_in(&mut run, 100);
+        }
+        run
+    }
+
+    fn at(turn: u64, exit: Option<i32>) -> Progress {
+        let end = exit.map(|code| Reason::Exited(Exit::Code(code)));
+        Progress { turn, end, ..Progress::default() }
+    }
+
+    #[test]
+    fn reports_may_be_lost_repeated_or_late() {
+        let each = [at(0, None), at(2, None), at(1, None), at(2, None), at(3, Some(0))];
+        assert_eq!(after(&each).verdict(), (State::Passed, None));
+        assert_eq!(after(&each[4..]).verdict(), (State::Passed, None));
+        assert_eq!(after(&each[..4]).state.turns, 2);
+        let failed = after(&[at(2, Some(7)), at(3, Some(0))]).verdict();
+        assert_eq!(failed, (State::Failed, Some("the step \"b\" exited with code 7".into())));
+    }
+
+    #[test]
+    fn no_job_passes_before_its_last_step_or_by_a_workers_mere_word() {
+        for turn in 0..3 {
+            assert_eq!(after(&[at(turn, Some(0))]).verdict().0, State::Error);
+        }
+        assert!(after(&[at(u64::MAX, None)]).is_live());
+        let overruled = Some((State::Passed, String::new()));
+        assert_eq!(after(&[Progress { overruled, ..at(1, Some(1)) }]).verdict().0, State::Failed);
+    }
+
+    #[test]
+    fn what_is_shown_is_bounded_plain_and_within_the_log() {
+        let notes = vec![format!("\x1b[2J{}", "x".repeat(9999)); 99];
+        let steps = vec![(1, 50), (1, 20), (u64::MAX, u64::MAX), (1, 1)];
+        let job = after(&[Progress { notes, steps, ..at(3, Some(0)) }]).job.unwrap();
+        assert_eq!(
+            (job.notes.len(), &*job.notes[0]),
+            (MAX_NOTES, "It runs on h, in the pool arm.")
+        );
+        assert!(job.notes[1].len() == MAX_WORDS && job.notes[1].starts_with("[2J"));
+        assert_eq!(Vec::from_iter(job.steps.iter().flat_map(|it| it.log_end)), [50, 50, 100]);
+    }
+}

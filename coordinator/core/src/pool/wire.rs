@@ -1,0 +1,143 @@
+//! The messages between a worker and its node, inside TLS 1.3.
+//!
+//! Each is a length of four bytes, high byte first, and that much JSON. One that has a field `bytes` is
+//! followed by that many raw bytes. The worker asks and the node answers. Each connection begins with
+//! a [`Hello`], whose form and answers never change, so that any two releases can name each other.
+
+use std::path::{Component, Path};
+
+use serde::{Deserialize, Serialize};
+
+use super::assignment::Assignment;
+use super::progress::Progress;
+use crate::ids::RunId;
+
+/// The version of these messages.
+pub const VERSION: u32 = 1;
+/// This release.
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// The variable that holds a worker's token.
+pub const TOKEN_VARIABLE: &str = "OCX_WORKER_TOKEN";
+/// The variable in which an engine may name a worker's host.
+pub const HOST_VARIABLE: &str = "OCX_WORKER_HOST";
+/// The exit code of a worker that the node has turned away, and that so has run nothing.
+pub const TURNED_AWAY: u8 = 3;
+/// The longest [`Hello`] and [`File`].
+pub const MAX_SHORT: u32 = 8 << 10;
+/// The longest [`Request`].
+pub const MAX_REQUEST: u32 = 256 << 10;
+/// The longest [`Reply`].
+pub const MAX_REPLY: u32 = 8 << 20;
+/// The most files that are kept of one run, and that one glob may publish.
+pub const MAX_FILES: usize = 1000;
+/// The most parts, and the most bytes, of the path of such a file.
+pub const MAX_DEPTH: usize = 32;
+/// See [`MAX_DEPTH`].
+pub const MAX_PATH: usize = 1024;
+
+/// Who a worker is. The answer is `welcome`, `later` or `refused`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    /// Each [`VERSION`] that it knows.
+    pub speaks: Vec<u32>,
+    /// Its [`RELEASE`].
+    pub release: String,
+    /// The run that it was started for.
+    pub run: RunId,
+    /// That run's token, which the engine knows too.
+    pub token: String,
+    /// A secret of its own making. The first that comes with the token is the only one that ever works.
+    pub key: String,
+    /// The name of its host.
+    pub host: String,
+}
+
+/// All that a worker can ask. None names a run: each is about the one that it has claimed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// For its [`Assignment`].
+    Job,
+    /// For what its workspace starts with.
+    Inputs,
+    /// Gives the part of its log that begins `at` this byte.
+    #[expect(missing_docs, reason = "the variant says it")]
+    Log { at: u64, bytes: u64 },
+    /// Gives all the files for one purpose, each as a [`File`].
+    #[expect(missing_docs, reason = "the variant says it")]
+    Files { purpose: Purpose, count: usize },
+    /// Says how far it is. The answer is `done` or `stop`.
+    Progress(Box<Progress>),
+}
+
+/// What files are sent for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// The job's `keep`.
+    Keep,
+    /// Its `publish`.
+    Publish,
+}
+
+/// One file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct File {
+    /// Its path in the job's tree.
+    pub path: String,
+    /// Whether its owner may run it.
+    pub is_executable: bool,
+    /// Its size.
+    pub bytes: u64,
+}
+
+impl File {
+    /// Whether a job on the node itself could have kept a file of this path.
+    pub fn has_a_plain_path(&self) -> bool {
+        let parts = Path::new(&self.path).components();
+        (1..=MAX_PATH).contains(&self.path.len())
+            && !self.path.contains(char::is_control)
+            && parts.clone().count() <= MAX_DEPTH
+            && parts.clone().all(|part| matches!(part, Component::Normal(_)))
+    }
+}
+
+/// What the node answers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "each variant says what its fields are")]
+pub enum Reply {
+    /// The job is this worker's, and they talk in this version.
+    Welcome { speaks: u32, release: String },
+    /// Ask again soon. The connection ends.
+    Later(String),
+    /// Give up, for this reason. The connection ends.
+    Refused(String),
+    /// The job.
+    Job(Box<Assignment>),
+    /// A tar archive of the workspace, with the node's remarks on it.
+    Inputs { bytes: u64, notes: Vec<String> },
+    /// There is no such archive, through the commit's fault or the node's.
+    NoInputs { why: String, is_own_fault: bool },
+    /// The next part of the log begins at this byte.
+    Logged(u64),
+    /// It is noted.
+    Done,
+    /// It is noted, and the job must end.
+    Stop,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_plain_only_if_it_stays_below() {
+        let plain = |path: &str| {
+            File { path: path.into(), is_executable: false, bytes: 0 }.has_a_plain_path()
+        };
+        assert!(["a", "out/é x.deb", "..a", &"a/".repeat(MAX_DEPTH)].into_iter().all(plain));
+        let (deep, long) = ("a/".repeat(MAX_DEPTH + 1), "a".repeat(MAX_PATH + 1));
+        assert!(!["", ".", "/a", "../a", "a/../../b", "a\nb", &deep, &long].into_iter().any(plain));
+    }
+}

@@ -1,0 +1,235 @@
+//! A worker's way to its node. Each request is made until it is answered, however often the connection
+//! breaks. [`Client::cut_off`] says when to give up.
+
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io::Seek;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use ocx_core::pool::wire::{self, Hello, MAX_REPLY, Purpose, RELEASE, Reply, Request};
+use ocx_core::pool::{Assignment, Progress};
+use ocx_core::time::between;
+use ocx_protocol::units::Span;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+
+use super::frames::Link;
+use super::tls;
+use crate::clock::since_boot;
+
+/// The longest that a connection may stall before another is tried.
+const LONGEST_STALL: Duration = Duration::from_secs(10);
+/// The most of a log that one request takes, so that a stop is heard in between.
+const LOG_PIECE: u64 = 1 << 20;
+
+/// A workspace, packed.
+#[derive(Debug)]
+pub struct Archive {
+    pub file: File,
+    pub bytes: u64,
+    /// The node's remarks on it.
+    pub notes: Vec<String>,
+}
+
+/// Why there is none.
+#[derive(Clone, Debug)]
+pub struct NoInputs {
+    pub why: String,
+    /// Whether the commit is at fault.
+    pub is_own_fault: bool,
+}
+
+/// The node will have nothing more from this worker.
+#[derive(Debug, thiserror::Error)]
+#[error("the node refuses: {0}")]
+pub struct TurnedAway(pub String);
+
+/// The node has said `later`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Later(String);
+
+pub struct Client {
+    address: String,
+    connector: TlsConnector,
+    hello: Hello,
+    lost_after: Cell<Span>,
+    /// The node's release, once it has welcomed this worker.
+    release: RefCell<Option<String>>,
+    /// When the latest request that the node has answered was begun.
+    heard: Cell<i64>,
+    /// Why the latest request has failed.
+    fault: RefCell<String>,
+    idle: RefCell<Option<Link>>,
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+impl Client {
+    /// Connects to nothing yet.
+    pub fn new(address: String, pin: String, hello: Hello, lost_after: Span) -> Result<Self> {
+        let (connector, (release, fault, idle)) = (tls::connector(pin)?, Default::default());
+        let (lost_after, heard) = (lost_after.into(), since_boot().into());
+        Ok(Self { address, connector, hello, lost_after, release, heard, fault, idle })
+    }
+
+    /// Ends, with the reason, once the node has been out of reach for `lost_after`. The node waits
+    /// longer than that before it has the job run again.
+    pub async fn cut_off(&self) -> String {
+        while between(self.heard.get(), since_boot()) < self.lost_after.get().0 {
+            sleep(Duration::from_millis(200)).await;
+        }
+        let (address, time, fault) = (&self.address, self.lost_after.get(), self.fault.borrow());
+        format!("the worker has not reached the node at {address} for {time}: {fault}")
+    }
+
+    /// Whether the job is this worker's.
+    pub fn has_claimed(&self) -> bool {
+        self.release.borrow().is_some()
+    }
+
+    /// Claims the job, and gives it.
+    pub async fn job(&self) -> Result<Assignment> {
+        match self.ask(async |link| exchange(link, &Request::Job).await).await? {
+            Reply::Job(assignment) => {
+                self.lost_after.set(assignment.lost_after);
+                Ok(*assignment)
+            }
+            other => bail!(unexpected(&other)),
+        }
+    }
+
+    /// Fetches its workspace into a nameless file in `directory`.
+    pub async fn inputs(&self, directory: &Path) -> Result<Result<Archive, NoInputs>> {
+        let mut file = tempfile::tempfile_in(directory)?;
+        let fetch = async |link: &mut Link| {
+            let reply = exchange(link, &Request::Inputs).await?;
+            let Reply::Inputs { bytes, .. } = reply else { return Ok((reply, Ok(()))) };
+            (&file).rewind()?;
+            Ok((reply, link.receive_bytes(bytes, &file).await?))
+        };
+        match self.ask(fetch).await? {
+            (Reply::Inputs { bytes, notes }, written) => {
+                written.and_then(|()| file.rewind()).context("checkout")?;
+                Ok(Ok(Archive { file, bytes, notes }))
+            }
+            (Reply::NoInputs { why, is_own_fault }, _) => Ok(Err(NoInputs { why, is_own_fault })),
+            (other, _) => bail!(unexpected(&other)),
+        }
+    }
+
+    /// Sends a piece of `log`, which has `size` bytes, from `at` on. Gives where the next begins.
+    pub async fn log(&self, log: &File, at: u64, size: u64) -> Result<u64> {
+        let bytes = LOG_PIECE.min(size - at);
+        let send = async |link: &mut Link| {
+            link.send(&Request::Log { at, bytes }).await?;
+            link.send_bytes(log, at..at + bytes).await?;
+            answer(link).await
+        };
+        match self.ask(send).await? {
+            Reply::Logged(next) => Ok(next),
+            other => bail!(unexpected(&other)),
+        }
+    }
+
+    /// Sends files, each given by its path in the job's tree and that of its copy.
+    pub async fn files(&self, purpose: Purpose, files: &[(String, PathBuf)]) -> Result<()> {
+        let send = async |link: &mut Link| {
+            link.send(&Request::Files { purpose, count: files.len() }).await?;
+            for (path, copy) in files {
+                let file = File::open(copy)?;
+                let about = file.metadata()?;
+                let (is_executable, bytes) = (about.mode() & 0o100 != 0, about.len());
+                link.send(&wire::File { path: path.clone(), is_executable, bytes }).await?;
+                link.send_bytes(&file, 0..bytes).await?;
+            }
+            answer(link).await
+        };
+        self.ask(send).await.map(drop)
+    }
+
+    /// Reports, and gives whether the job must end.
+    pub async fn report(&self, progress: Progress) -> Result<bool> {
+        let request = Request::Progress(progress.into());
+        Ok(matches!(self.ask(async |link| exchange(link, &request).await).await?, Reply::Stop))
+    }
+
+    /// An error is one that no further try would mend.
+    async fn ask<T>(&self, request: impl AsyncFn(&mut Link) -> Result<T>) -> Result<T> {
+        loop {
+            let began = since_boot();
+            let attempt = async {
+                let idle = self.idle.take();
+                let mut link = match idle {
+                    Some(link) => link,
+                    None => self.connect().await?,
+                };
+                let answer = request(&mut link).await?;
+                self.idle.replace(Some(link));
+                anyhow::Ok(answer)
+            };
+            let error = match attempt.await {
+                Ok(answer) => {
+                    self.heard.update(|heard| heard.max(began));
+                    return Ok(answer);
+                }
+                Err(error) if error.is::<TurnedAway>() => return Err(error),
+                Err(error) => error,
+            };
+            if let Some(why) = error.downcast_ref::<serde_json::Error>() {
+                let theirs = self.release.borrow().clone().unwrap_or("of another release".into());
+                bail!(
+                    "the worker's OCX {RELEASE} cannot read what the node's OCX {theirs} says: \
+                     {why}; install the same release on both"
+                );
+            }
+            // A node that is drained holds an unclaimed job back for as long as it likes.
+            if error.is::<Later>() && !self.has_claimed() {
+                self.heard.set(began);
+            }
+            self.fault.replace(format!("{error:#}"));
+            sleep(Duration::from_millis(fastrand::u64(200..600))).await;
+        }
+    }
+
+    async fn connect(&self) -> Result<Link> {
+        let patience = LONGEST_STALL.min(self.lost_after.get().0 / 3);
+        let connect = async {
+            let stream = TcpStream::connect(&self.address).await?;
+            stream.set_nodelay(true)?;
+            anyhow::Ok(self.connector.connect(tls::NAME.try_into()?, stream).await?)
+        };
+        let stream = timeout(patience, connect).await.context("nothing answers")??;
+        let mut link = Link::new(stream, patience);
+        match exchange(&mut link, &self.hello).await? {
+            Reply::Welcome { release, .. } => drop(self.release.replace(Some(release))),
+            other => bail!(unexpected(&other)),
+        }
+        Ok(link)
+    }
+}
+
+async fn exchange(link: &mut Link, message: &impl serde::Serialize) -> Result<Reply> {
+    link.send(message).await?;
+    answer(link).await
+}
+
+async fn answer(link: &mut Link) -> Result<Reply> {
+    match link.receive(MAX_REPLY).await? {
+        Reply::Later(why) => bail!(Later(why)),
+        Reply::Refused(why) => bail!(TurnedAway(why)),
+        reply => Ok(reply),
+    }
+}
+
+fn unexpected(reply: &Reply) -> String {
+    format!("the node has answered {reply:?}, which does not fit")
+}

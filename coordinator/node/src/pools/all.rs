@@ -1,0 +1,92 @@
+//! All of a node's pools: which work is a worker's, and the tasks that follow it.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use ocx_core::machine::{Event, Work};
+use ocx_core::record::Record;
+use tokio::net::TcpListener;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::escort::{Escort, Escorts};
+use super::listener;
+use super::placing::Engines;
+use crate::link::tls;
+use crate::run::{Runner, dispatch};
+
+#[derive(Debug)]
+pub struct Pools {
+    /// The node's own.
+    pub(super) runner: Rc<Runner>,
+    pub(super) engines: Engines,
+    escorts: Escorts,
+}
+
+impl Pools {
+    pub fn new(runner: Rc<Runner>) -> Rc<Self> {
+        Rc::new(Self { runner, engines: Engines::default(), escorts: Escorts::default() })
+    }
+
+    /// What serves the workers' port.
+    pub fn server(&self) -> Result<impl AsyncFnOnce(TcpListener) + use<>> {
+        let (runner, escorts) = (self.runner.clone(), self.escorts.clone());
+        let tls = tls::acceptor(&runner.secret)?;
+        Ok(async move |socket| listener::serve(socket, tls, runner, escorts).await)
+    }
+
+    /// Does `work` for one of the node's runs, here or through its pool.
+    pub fn work(self: &Rc<Self>, run: &Record, work: Work) {
+        match (run.pool(), work) {
+            (Some(_), Work::Prepare | Work::Attach(_)) => {
+                let (pools, id) = (self.clone(), run.id.clone());
+                let escorted = self.escort(self.runner.clone(), run.clone());
+                spawn_local(async move {
+                    let _ = escorted.await;
+                    pools.withdraw(pools.runner.store.record(&id).await).await;
+                });
+            }
+            // Its worker goes from step to step by itself.
+            (Some(_), Work::Launch(_)) => {}
+            _ => dispatch::work(&self.runner, run, work),
+        }
+    }
+
+    /// Follows a run of `runner`'s until it gives its slot back.
+    pub(super) fn escort(self: &Rc<Self>, runner: Rc<Runner>, run: Record) -> JoinHandle<()> {
+        let (pools, escort) = (self.clone(), Rc::new(Escort::new(runner, run)));
+        self.escorts.borrow_mut().insert(escort.id.clone(), escort.clone());
+        spawn_local(async move {
+            let place = async {
+                match tls::pin(&pools.runner.secret) {
+                    Ok(pin) => pools.engines.place(&escort, &pin).await,
+                    Err(error) => {
+                        let event = Event::NotPrepared(format!("{error:#}"));
+                        escort.runner.store.tell(&escort.id, event).await;
+                    }
+                }
+            };
+            tokio::join!(place, escort.keep_watch());
+            let mut escorts = pools.escorts.borrow_mut();
+            if escorts.get(&escort.id).is_some_and(|it| Rc::ptr_eq(it, &escort)) {
+                escorts.remove(&escort.id);
+            }
+        })
+    }
+
+    /// Withdraws what an earlier coordinator has left with the engines.
+    pub async fn clear_up(self: &Rc<Self>) {
+        let Runner { store, troubles, .. } = &*self.runner;
+        let left = async || store.transact(|tx| tx.left_with_engines()).await;
+        for run in troubles.retry("clearing the pools".into()).until_done(left).await {
+            let pools = self.clone();
+            spawn_local(async move { pools.withdraw(run).await });
+        }
+    }
+
+    async fn withdraw(&self, run: Record) {
+        if !run.state.holds_slot() {
+            let retry = self.runner.troubles.retry(format!("withdrawing run {}", run.id));
+            retry.until_done(async || self.engines.withdraw(&self.runner, &run).await).await;
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What the node holds for one job while it is in a pool, and waiting for its worker.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::{LocalBoxFuture, Shared};
+use ocx_core::ids::RunId;
+use ocx_core::machine::Event;
+use ocx_core::pool::{Overdue, Progress, Timers};
+use ocx_core::record::Record;
+use ocx_core::time::between;
+use ocx_protocol::report::Reason;
+use tokio::sync::oneshot;
+
+use crate::link::{Archive, NoInputs};
+use crate::run::{Interrupt, Runner};
+use crate::store::Tx;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// A worker has one for its reports and one for a transfer. A broken one may not be known to be so.
+const MAX_CONNECTIONS: usize = 3;
+
+/// The escort of each job that has a slot in a pool.
+pub type Escorts = Rc<RefCell<HashMap<RunId, Rc<Escort>>>>;
+/// A workspace that is packed, or is being so.
+pub type Packing = Shared<LocalBoxFuture<'static, Result<Rc<Archive>, NoInputs>>>;
+
+pub struct Escort {
+    pub runner: Rc<Runner>,
+    pub id: RunId,
+    /// As of the last change that came through here.
+    pub run: RefCell<Record>,
+    /// The last report that the store has taken.
+    pub progress: RefCell<Progress>,
+    pub packing: RefCell<Option<Packing>>,
+    /// Whether no more of its log is written, since that is full or the disk is.
+    pub is_log_closed: Cell<bool>,
+    interrupt: Interrupt,
+    timers: Cell<Timers>,
+    /// Dropping one ends its connection.
+    connections: RefCell<VecDeque<oneshot::Sender<()>>>,
+}
+
+impl std::fmt::Debug for Escort {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Escort").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+impl Escort {
+    pub fn new(runner: Rc<Runner>, run: Record) -> Self {
+        let (id, now) = (run.id.clone(), runner.clock.now().tick);
+        let (progress, packing, is_log_closed, connections) = Default::default();
+        Self {
+            interrupt: runner.janitor.interrupts.open(&id),
+            timers: Timers { heard: now, began: now, stopped: None }.into(),
+            run: run.into(),
+            runner,
+            id,
+            progress,
+            packing,
+            is_log_closed,
+            connections,
+        }
+    }
+
+    /// Whether the job has given its slot back, or another escort has taken over.
+    pub fn is_over(&self) -> bool {
+        self.interrupt.has_changed().is_err()
+    }
+
+    /// Ends when that is so.
+    pub async fn over(&self) {
+        let _ = self.interrupt.clone().wait_for(|_| false).await;
+    }
+
+    pub fn must_stop(&self) -> bool {
+        *self.interrupt.borrow()
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.run.borrow().worker().is_some()
+    }
+
+    /// Notes a sign of life.
+    pub fn hear(&self) {
+        self.timers.update(|timers| Timers { heard: self.runner.clock.now().tick, ..timers });
+    }
+
+    pub fn silence(&self) -> Duration {
+        between(self.timers.get().heard, self.runner.clock.now().tick)
+    }
+
+    /// Takes a connection of its worker's, in place of the oldest if there are too many. That
+    /// connection must end when the result does.
+    pub fn connect(&self) -> oneshot::Receiver<()> {
+        let (mut connections, (sender, ended)) =
+            (self.connections.borrow_mut(), oneshot::channel());
+        connections.retain(|it| !it.is_closed());
+        connections.push_front(sender);
+        connections.truncate(MAX_CONNECTIONS);
+        ended
+    }
+
+    /// Changes the run in the store.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Tx<'_>, &RunId) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let id = self.id.clone();
+        let changed = self.runner.store.transact(move |tx| Ok((change(tx, &id)?, tx.known(&id)?)));
+        let (value, run) = changed.await?;
+        self.run.replace(run);
+        Ok(value)
+    }
+
+    /// Ends the job without its worker's word. If the store fails, the next look tries again.
+    pub async fn give_up(&self, why: Overdue) {
+        let _ = self.change(move |tx, id| tx.give_up(id, &why)).await;
+    }
+
+    /// Until the job is over: ends it if its worker is overdue, or a reload takes a grant away.
+    pub async fn keep_watch(&self) {
+        let mut granted_by = None;
+        while !self.is_over() {
+            let config = self.runner.config.get();
+            let is_new = granted_by.as_ref().is_none_or(|known| !Arc::ptr_eq(known, &config));
+            if is_new {
+                self.check_grants().await;
+            }
+            let (mut timers, now) = (self.timers.get(), self.runner.clock.now().tick);
+            timers.stopped = timers.stopped.or(self.must_stop().then_some(now));
+            if !self.is_claimed() {
+                timers.began = now;
+            }
+            self.timers.set(timers);
+            let overdue = timers.overdue(&self.run.borrow(), &config, now);
+            if let Some(why) = overdue {
+                self.give_up(why).await;
+            }
+            granted_by = Some(config);
+            let _ = tokio::time::timeout(LOOK_EVERY, self.over()).await;
+        }
+        self.packing.take();
+    }
+
+    async fn check_grants(&self) {
+        let run = self.run.borrow().clone();
+        if let Err(refusal) = self.runner.granted_plan(&run, None).await {
+            let why = refusal.to_string();
+            self.runner.store.tell(&self.id, Event::End(Reason::Failed { why })).await;
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The workers' port. Until a connection has shown a token, it can cost the node only a handshake.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use ocx_core::pool::wire::{Hello, MAX_SHORT, Reply};
+use ocx_core::tokens::Secret;
+use subtle::ConstantTimeEq;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::escort::{Escort, Escorts};
+use super::session::Session;
+use crate::link::Link;
+use crate::run::Runner;
+
+/// How many may be on their way to a hello. A further one ends the oldest, so that connections which
+/// say nothing keep no worker out.
+const MAX_STRANGERS: usize = 256;
+/// How long that way may take, and later each message or piece.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// How many workspaces are laid out at once.
+const PACKING: usize = 2;
+
+/// Serves workers for ever. `runner` is the node's own.
+pub async fn serve(listener: TcpListener, tls: TlsAcceptor, runner: Rc<Runner>, escorts: Escorts) {
+    let (mut connections, packers) = (JoinSet::new(), Rc::new(Semaphore::new(PACKING)));
+    let mut strangers = VecDeque::<oneshot::Sender<()>>::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        let Ok((stream, _)) = listener.accept().await else {
+            // A lack of descriptors, which passes.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (stranger, ousted) = oneshot::channel();
+        strangers.retain(|it| !it.is_closed());
+        strangers.push_front(stranger);
+        strangers.truncate(MAX_STRANGERS);
+        let (tls, runner, escorts, packers) =
+            (tls.clone(), runner.clone(), escorts.clone(), packers.clone());
+        // A peer that hangs up, stalls or talks nonsense is no fault of the node's.
+        connections.spawn_local(async move {
+            let (mut link, hello) = tokio::select! {
+                greeted = timeout(PATIENCE, greet(stream, &tls)) => greeted??,
+                _ = ousted => return Ok(()),
+            };
+            let escort = escorts.borrow().get(&hello.run).cloned();
+            let reply = answer(&runner, escort.as_deref(), hello).await;
+            link.send(&reply).await?;
+            match (reply, escort) {
+                (Reply::Welcome { .. }, Some(escort)) => {
+                    Session { escort, link, packers }.serve().await
+                }
+                _ => Ok(()),
+            }
+        });
+    }
+}
+
+async fn greet(stream: TcpStream, tls: &TlsAcceptor) -> Result<(Link, Hello)> {
+    stream.set_nodelay(true)?;
+    let mut link = Link::new(tls.accept(stream).await?, PATIENCE);
+    let hello = link.receive(MAX_SHORT).await?;
+    Ok((link, hello))
+}
+
+async fn answer(runner: &Runner, escort: Option<&Escort>, hello: Hello) -> Reply {
+    // A trial has a store, and so a secret, of its own.
+    if !has_token(&escort.map_or(runner, |it| &it.runner).secret, &hello) {
+        return Reply::Refused("that is not the token of a job of this node's".into());
+    }
+    let answered = match escort {
+        Some(escort) => {
+            let (was_claimed, claim) =
+                (escort.is_claimed(), escort.change(move |tx, _| tx.claim_for(&hello)));
+            claim.await.inspect(|reply| match reply {
+                Reply::Refused(why) => {
+                    tracing::warn!(run = %escort.id, "a worker is refused: {why}")
+                }
+                _ => {
+                    escort.hear();
+                    if let Some(worker) = escort.run.borrow().worker().filter(|_| !was_claimed) {
+                        tracing::info!(run = %escort.id, host = worker.host, "claimed");
+                    }
+                }
+            })
+        }
+        None => runner.store.transact(move |tx| tx.record(&hello.run)).await.map(|run| {
+            match run.is_some_and(|run| run.state.holds_slot()) {
+                true => Reply::Later("the node is starting".into()),
+                false => Reply::Refused("the job is over".into()),
+            }
+        }),
+    };
+    answered.unwrap_or_else(|error| Reply::Later(error.to_string()))
+}
+
+fn has_token(secret: &Secret, hello: &Hello) -> bool {
+    secret.worker_token(&hello.run).as_bytes().ct_eq(hello.token.as_bytes()).into()
+}

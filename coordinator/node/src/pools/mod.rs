@@ -1,0 +1,17 @@
+//! The node's side of jobs that run on other hosts.
+//!
+//! An engine starts a worker for each. The worker connects back, and the job's *escort* follows it
+//! until it has ended. All that a worker sends is hostile.
+
+mod all;
+mod engine;
+mod escort;
+mod listener;
+mod nomad;
+mod placing;
+mod session;
+mod trial;
+mod uploads;
+
+pub use self::all::Pools;
+pub use self::trial::{trial, trial_without_a_node};

@@ -1,0 +1,213 @@
+//! Nomad as an engine: one batch job, with one `raw_exec` task, for each worker.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Bytes;
+use hyper::{Method, Request, StatusCode};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use ocx_core::config::PoolConfig;
+use ocx_core::pool::wire::{HOST_VARIABLE, TOKEN_VARIABLE};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::engine::{Engine, Standing, Submission};
+use crate::config::read_secret;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_ANSWER: usize = 4 << 20;
+/// Nomad turns a client away beyond 100 connections.
+const AT_ONCE: usize = 8;
+/// Nomad's limit, unless its operator has raised it. A worker ends its jail and clears up meanwhile.
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Nomad takes up to 20 seconds to miss a client, and as long to hear from it again.
+const HEARTBEATS: Duration = Duration::from_secs(60);
+const TASK: &str = "worker";
+
+/// One pool's Nomad.
+#[derive(Debug)]
+pub struct Nomad {
+    pub pool: PoolConfig,
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    turns: Semaphore,
+}
+
+/// Nomad's answer to a request that it has not carried out.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}: {1:.300}")]
+struct Refusal(StatusCode, String);
+
+impl Nomad {
+    /// Connects to nothing yet.
+    pub fn new(pool: PoolConfig) -> Result<Self> {
+        let connector = ocx_fossil::http::connector(&pool.nomad, pool.ca_file.as_deref());
+        let connector = connector.context("the node cannot check its Nomad's certificate")?;
+        let client = Client::builder(TokioExecutor::new()).build(connector);
+        Ok(Self { pool, client, turns: Semaphore::new(AT_ONCE) })
+    }
+
+    fn job(&self, submission: &Submission) -> Value {
+        let (pool, Submission { id, arguments, token, .. }) = (&self.pool, submission);
+        let constraints = pool.constraints.iter().map(
+            |it| json!({"LTarget": it.attribute, "Operand": it.operator, "RTarget": it.value}),
+        );
+        let arguments = Vec::from_iter(pool.command.iter().skip(1).chain(arguments));
+        let mhz = submission.millicpus.saturating_mul(pool.cpu_mhz.get().into()).div_ceil(1000);
+        let task = json!({
+            "Name": TASK,
+            "Driver": "raw_exec",
+            "User": pool.user,
+            "Config": {"command": pool.command.first(), "args": arguments},
+            "Env": {TOKEN_VARIABLE: token, HOST_VARIABLE: "${node.unique.name}"},
+            "Resources": {"CPU": mhz, "MemoryMB": submission.memory.div_ceil(1 << 20)},
+            "KillTimeout": nanoseconds(KILL_TIMEOUT),
+            "LogConfig": {"MaxFiles": 1, "MaxFileSizeMB": 1},
+        });
+        let lost_after = nanoseconds(submission.lost_after + HEARTBEATS);
+        json!({
+            "ID": id,
+            "Name": id,
+            "Type": "batch",
+            "Namespace": pool.namespace,
+            "NodePool": pool.node_pool,
+            "Datacenters": ["*"],
+            "Constraints": Vec::from_iter(constraints),
+            "TaskGroups": [{
+                "Name": "job",
+                "Count": 1,
+                "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
+                "ReschedulePolicy": {"Attempts": 0, "Unlimited": false},
+                "Disconnect": {"LostAfter": lost_after, "Replace": false},
+                "EphemeralDisk": {"SizeMB": 10},
+                "Tasks": [task],
+            }],
+        })
+    }
+
+    /// The body of the answer. `path` ends in `?` or `&`.
+    async fn call(&self, method: Method, path: &str, body: String) -> Result<Bytes> {
+        let namespace = form_urlencoded::byte_serialize(self.pool.namespace.as_bytes());
+        let url =
+            format!("{}/v1/{path}namespace={}", self.pool.nomad, String::from_iter(namespace));
+        let mut request = Request::builder().method(method).uri(url);
+        if let Some(file) = &self.pool.token_file {
+            let token = read_secret(file).context("the node cannot read its token_file")?;
+            request = request.header("x-nomad-token", token.expose_secret().trim());
+        }
+        let request = request.body(body.into()).context("its token_file holds no token")?;
+        let exchange = async {
+            let (head, body) = self.client.request(request).await?.into_parts();
+            let body = Limited::new(body, MAX_ANSWER).collect().await;
+            anyhow::Ok((head.status, body.map_err(|error| anyhow!(error))?.to_bytes()))
+        };
+        let _turn = self.turns.acquire().await?;
+        let answer = tokio::time::timeout(TIMEOUT, exchange).await.context("no answer").flatten();
+        let (status, body) = answer
+            .with_context(|| self.pool.nomad.to_string())
+            .context("the node cannot reach its Nomad")?;
+        let words = match status.as_u16() {
+            200 => return Ok(body),
+            401 | 403 => "its Nomad does not take the node's token",
+            _ => "its Nomad refuses the node's request",
+        };
+        Err(Refusal(status, String::from_utf8_lossy(&body).into())).context(words)
+    }
+
+    async fn list(&self, id: &str, what: &str) -> Result<Vec<Value>> {
+        let body = self.call(Method::GET, &format!("job/{id}/{what}?"), String::new()).await?;
+        let list: Option<_> = serde_json::from_slice(&body).context("no Nomad answers for it")?;
+        Ok(list.unwrap_or_default())
+    }
+
+    /// The job is about to be purged, and with it the only account of a worker that never connected.
+    async fn last_words(&self, allocation: &Value) -> Option<String> {
+        let id = allocation["ID"].as_str()?;
+        let path = format!(
+            "client/fs/logs/{id}?task={TASK}&type=stderr&plain=true&origin=end&offset=2000&"
+        );
+        let log = self.call(Method::GET, &path, String::new()).await.ok()?;
+        let log = String::from_utf8_lossy(&log);
+        let is_complaint =
+            |line: &&str| line.starts_with("ocx-node: ") || line.starts_with("error: ");
+        log.lines().rfind(is_complaint).map(str::to_owned)
+    }
+}
+
+impl Engine for Nomad {
+    async fn submit(&self, submission: &Submission) -> Result<()> {
+        let body = json!({"Job": self.job(submission), "EnforceIndex": true, "JobModifyIndex": 0});
+        match self.call(Method::PUT, "jobs?", body.to_string()).await {
+            Err(error) if !says(&error, |it| it.1.contains("job already exists")) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn watch(&self, id: &str) -> Result<Standing> {
+        let allocations = self.list(id, "allocations").await?;
+        let Some(last) = allocations.iter().max_by_key(|it| it["CreateIndex"].as_u64()) else {
+            return Ok(unplaced(&self.list(id, "evaluations").await?));
+        };
+        // One that is `lost` or `unknown` may well be running, on a host that Nomad cannot hear.
+        let is_over =
+            |it: &Value| it["ClientStatus"] == "complete" || it["ClientStatus"] == "failed";
+        if !allocations.iter().all(is_over) {
+            return Ok(Standing::Started);
+        }
+        let (account, code) = end_of(last);
+        let host = last["NodeName"].as_str().unwrap_or("a host");
+        let why = self.last_words(last).await.unwrap_or(account);
+        Ok(Standing::Ended { why: format!("{host} reports: {why}"), code })
+    }
+
+    async fn stop(&self, id: &str) -> Result<()> {
+        match self.call(Method::DELETE, &format!("job/{id}?purge=true&"), String::new()).await {
+            Err(error) if !says(&error, |it| it.0 == StatusCode::NOT_FOUND) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn nanoseconds(time: Duration) -> i64 {
+    time.as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+fn says(error: &anyhow::Error, this: impl Fn(&Refusal) -> bool) -> bool {
+    error.downcast_ref().is_some_and(this)
+}
+
+/// How a job with no allocation stands, by its evaluations.
+fn unplaced(evaluations: &[Value]) -> Standing {
+    if evaluations.is_empty() {
+        return Standing::Absent;
+    }
+    let failures = evaluations.iter().filter(|it| it["FailedTGAllocs"]["job"].is_object());
+    Standing::Waiting(failures.max_by_key(|it| it["ModifyIndex"].as_u64()).map(|it| {
+        let failure = &it["FailedTGAllocs"]["job"];
+        let keys = |field: &str| {
+            let keys = failure[field].as_object()?.keys().map(String::as_str);
+            Some(Vec::from_iter(keys).join(", ")).filter(|keys| !keys.is_empty())
+        };
+        match (keys("DimensionExhausted"), keys("ConstraintFiltered")) {
+            (Some(lacking), _) => format!("is full: no host has enough {lacking} free"),
+            (None, Some(unmet)) => format!("has no host that fits: {unmet}"),
+            (None, None) => "has no host that is ready".into(),
+        }
+    }))
+}
+
+/// Nomad's own account of an allocation's end, and its task's exit code.
+fn end_of(allocation: &Value) -> (String, Option<i64>) {
+    let events = allocation["TaskStates"][TASK]["Events"].as_array().into_iter().flatten();
+    let is_cause = |event: &&Value| {
+        ["Terminated", "Driver Failure", "Setup Failure", "Failed Validation"]
+            .iter()
+            .any(|kind| event["Type"] == *kind)
+    };
+    let cause = events.rev().find(is_cause).unwrap_or(&Value::Null);
+    let words = cause["DisplayMessage"].as_str().unwrap_or("it has ended");
+    (words.to_owned(), cause["ExitCode"].as_i64().filter(|_| cause["Type"] == "Terminated"))
+}

@@ -1,0 +1,169 @@
+//! Getting a job its worker from its pool's engine, noticing that worker's death, and leaving nothing.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ocx_core::config::Config;
+use ocx_core::ids::RunId;
+use ocx_core::jail;
+use ocx_core::pool::Overdue;
+use ocx_core::pool::wire::TURNED_AWAY;
+use ocx_core::record::Record;
+
+use super::engine::{Engine, Standing, Submission};
+use super::escort::Escort;
+use super::nomad::Nomad;
+use crate::run::Runner;
+
+/// The time between two looks at the engine grows from the first to the second.
+const LOOKS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
+/// While a worker reports, its engine is not asked about it.
+const SUSPECT_AFTER: Duration = Duration::from_secs(2);
+/// What is reserved for a job with no `memory`, and the least for any: the worker needs some itself.
+const USUAL_MEMORY: u64 = 512 << 20;
+const LEAST_MEMORY: u64 = 128 << 20;
+
+/// Each pool's engine, for as long as its table stays the same.
+#[derive(Debug, Default)]
+pub struct Engines(RefCell<HashMap<String, Rc<Nomad>>>);
+
+impl Engines {
+    fn of(&self, config: &Config, name: &str) -> Result<Rc<impl Engine + use<>>> {
+        let (pool, mut known) = (config.pool.get(name).context("it is gone")?, self.0.borrow_mut());
+        if known.get(name).is_none_or(|engine| engine.pool != *pool) {
+            known.insert(name.to_owned(), Nomad::new(pool.clone())?.into());
+        }
+        Ok(known[name].clone())
+    }
+
+    /// Until the job is over. A request is never cut short, so none can follow [`Self::withdraw`].
+    pub async fn place(&self, escort: &Escort, pin: &str) {
+        let pool = escort.run.borrow().pool().unwrap_or_default().to_owned();
+        let mut retry = escort.runner.troubles.retry(format!("placing run {}", escort.id));
+        let (mut is_submitted, mut pause) = (false, LOOKS[0]);
+        while !escort.is_over() {
+            if escort.is_claimed() && escort.silence() < SUSPECT_AFTER {
+                retry.worked();
+                pause = LOOKS[0];
+            } else {
+                let delay = match self.look(escort, &pool, pin, &mut is_submitted).await {
+                    Ok(delay) => {
+                        retry.worked();
+                        delay
+                    }
+                    Err(error) => {
+                        let delay = format!("the pool {pool} is down: {error}");
+                        retry.note(&error.context(format!("the pool {pool} is down")));
+                        wait_on(escort);
+                        Some(delay)
+                    }
+                };
+                let shown = escort.run.borrow().job.as_ref().and_then(|job| job.delay.clone());
+                if let Some(why) =
+                    delay.filter(|it| shown.as_ref() != Some(it) && !escort.is_claimed())
+                {
+                    // The next look tries again.
+                    let _ = escort.change(move |tx, id| tx.delay(id, why)).await;
+                }
+            }
+            let _ = tokio::time::timeout(pause, escort.over()).await;
+            pause = (pause + pause / 4).min(LOOKS[1]);
+        }
+    }
+
+    /// One request. Gives why the job has no worker yet, if there is something to say.
+    async fn look(
+        &self,
+        escort: &Escort,
+        pool: &str,
+        pin: &str,
+        is_submitted: &mut bool,
+    ) -> Result<Option<String>> {
+        let config = escort.runner.config.get();
+        let engine = self.of(&config, pool)?;
+        if !*is_submitted && !escort.is_claimed() {
+            let submission = submission(escort, &config, pin).await?;
+            escort.change(|tx, id| tx.set_submitted(id, true)).await?;
+            engine.submit(&submission).await?;
+            *is_submitted = true;
+            wait_on(escort);
+            return Ok(None);
+        }
+        Ok(Some(match engine.watch(&name(&escort.id)).await? {
+            Standing::Absent => {
+                *is_submitted = false;
+                wait_on(escort);
+                return Ok(None);
+            }
+            Standing::Waiting(why) => {
+                wait_on(escort);
+                format!("the pool {pool} {:.300}", why.as_deref().unwrap_or("is finding it a host"))
+            }
+            Standing::Started => format!("its worker in the pool {pool} has not begun yet"),
+            // Another has the job, and its engine knows nothing of that one.
+            Standing::Ended { code, .. }
+                if escort.is_claimed() && code == Some(TURNED_AWAY.into()) =>
+            {
+                return Ok(None);
+            }
+            Standing::Ended { why, .. } => {
+                if !escort.is_claimed() || escort.silence() >= SUSPECT_AFTER {
+                    escort.give_up(Overdue::Gone(why)).await;
+                }
+                return Ok(None);
+            }
+        }))
+    }
+
+    /// Has the engine forget a job that is over.
+    pub async fn withdraw(&self, runner: &Runner, run: &Record) -> Result<()> {
+        let (config, pool, id) =
+            (runner.config.get(), run.pool().unwrap_or_default(), run.id.clone());
+        if config.pool.contains_key(pool) {
+            let stop = async { self.of(&config, pool)?.stop(&name(&id)).await };
+            stop.await.with_context(|| format!("the pool {pool} is down"))?;
+        } else {
+            tracing::warn!("pool.{pool} is gone; purge its job {} by hand", name(&id));
+        }
+        runner.store.transact(move |tx| tx.set_submitted(&id, false)).await
+    }
+}
+
+/// No worker can be expected yet, so none is overdue.
+fn wait_on(escort: &Escort) {
+    if !escort.is_claimed() {
+        escort.hear();
+    }
+}
+
+/// The engine's id for a run.
+fn name(run: &RunId) -> String {
+    format!("ocx-{run:.32}")
+}
+
+/// No word in it is a committer's.
+async fn submission(escort: &Escort, config: &Config, pin: &str) -> Result<Submission> {
+    let (run, runner) = (escort.run.borrow().clone(), &escort.runner);
+    let (plan, workers) = (runner.plan(&run, None).await?, config.workers.as_ref());
+    let workers = workers.context("the node listens for no workers")?;
+    let limits =
+        jail::limited(plan.terms.limits, plan.run.limits, Default::default(), Duration::ZERO);
+    let arguments = [
+        "worker".to_owned(),
+        format!("--node={}", workers.address),
+        format!("--pin={pin}"),
+        format!("--run={}", run.id),
+        format!("--lost-after={}", workers.lost_after),
+    ];
+    Ok(Submission {
+        id: name(&run.id),
+        arguments: arguments.into(),
+        token: runner.secret.worker_token(&run.id),
+        memory: limits.jail.limits.memory.unwrap_or(USUAL_MEMORY).max(LEAST_MEMORY),
+        millicpus: limits.jail.limits.millicpus.unwrap_or(1000),
+        lost_after: workers.lost_after.0,
+    })
+}

@@ -1,0 +1,143 @@
+//! One connection of the worker that has claimed a job. It can ask only about that job.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::FutureExt;
+use ocx_core::ids::RunId;
+use ocx_core::machine::{Event, Phase};
+use ocx_core::pool::Progress;
+use ocx_core::pool::wire::{MAX_REQUEST, Reply, Request};
+use ocx_protocol::report::Reason;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+use super::escort::{Escort, Packing};
+use super::uploads::{self, Unfit};
+use crate::link::{Link, NoInputs};
+use crate::run::remote;
+use crate::store::Tx;
+
+/// How long a request waits for its workspace before it is told to come again. A worker takes a
+/// longer silence for a broken connection.
+const WAIT_FOR_INPUTS: Duration = Duration::from_secs(1);
+/// The least time between two reports that the store has to write.
+const BETWEEN_CHANGES: Duration = Duration::from_millis(50);
+
+pub struct Session {
+    pub escort: Rc<Escort>,
+    pub link: Link,
+    pub packers: Rc<Semaphore>,
+}
+
+impl Session {
+    pub async fn serve(mut self) -> Result<()> {
+        let (escort, ousted) = (self.escort.clone(), self.escort.connect());
+        // The answer to its last report is on its way when the job is over.
+        let over = async {
+            escort.over().await;
+            sleep(WAIT_FOR_INPUTS).await;
+        };
+        tokio::select! {
+            served = self.answer_all() => served,
+            () = over => Ok(()),
+            _ = ousted => Ok(()),
+        }
+    }
+
+    async fn answer_all(&mut self) -> Result<()> {
+        loop {
+            let error = match self.answer_one().await {
+                Ok(()) => continue,
+                Err(error) if error.is::<Unfit>() => error.to_string(),
+                Err(error) if error.is::<serde_json::Error>() => {
+                    "its worker has sent what the node cannot read".into()
+                }
+                Err(error) => return Err(error),
+            };
+            tracing::warn!(run = %self.escort.id, "{error}");
+            let end = Event::End(Reason::Failed { why: error.clone() });
+            self.escort.change(move |tx, id| tx.apply(id, end)).await?;
+            self.escort.give_up(ocx_core::pool::Overdue::NotStopped).await;
+            return self.link.send(&Reply::Refused(error)).await;
+        }
+    }
+
+    async fn answer_one(&mut self) -> Result<()> {
+        let (escort, request) = (&*self.escort, self.link.receive(MAX_REQUEST).await?);
+        escort.hear();
+        let run = escort.run.borrow().clone();
+        let reply = match (request, run.state.phase == Phase::Preparing) {
+            _ if escort.is_over() || !run.state.holds_slot() => {
+                Reply::Refused("the job is over".into())
+            }
+            (Request::Job, true) => match remote::assignment(&escort.runner, &run).await {
+                Ok(assignment) => Reply::Job(assignment.into()),
+                Err(error) => bail!(Unfit(format!("{error:#}"))),
+            },
+            (Request::Inputs, true) => return self.send_inputs().await,
+            (Request::Job | Request::Inputs, false) | (Request::Files { .. }, true) => {
+                bail!(Unfit("its worker has asked out of turn".into()))
+            }
+            (Request::Log { at, bytes }, _) => {
+                Reply::Logged(uploads::log(escort, &mut self.link, at, bytes).await?)
+            }
+            (Request::Files { purpose, count }, false) => {
+                uploads::files(escort, &mut self.link, purpose, count).await?;
+                Reply::Done
+            }
+            (Request::Progress(progress), _) => return self.take_report(*progress).await,
+        };
+        self.link.send(&reply).await
+    }
+
+    async fn take_report(&mut self, progress: Progress) -> Result<()> {
+        let escort = &*self.escort;
+        let is_news = *escort.progress.borrow() != progress;
+        if is_news {
+            let log = escort.runner.config.get().paths().log(&escort.id);
+            let (logged, news) = (log.metadata().map_or(0, |it| it.len()), progress.clone());
+            escort.change(move |tx: &mut Tx<'_>, id: &RunId| tx.follow(id, &news, logged)).await?;
+            if progress.turn > 0 {
+                escort.packing.take();
+            }
+            escort.progress.replace(progress);
+        }
+        self.link.send(if escort.must_stop() { &Reply::Stop } else { &Reply::Done }).await?;
+        if is_news {
+            sleep(BETWEEN_CHANGES).await;
+        }
+        Ok(())
+    }
+
+    async fn send_inputs(&mut self) -> Result<()> {
+        let packing = self.escort.packing.borrow_mut().get_or_insert_with(|| self.pack()).clone();
+        match timeout(WAIT_FOR_INPUTS, packing).await {
+            Err(_) => self.link.send(&Reply::Later("the node is packing the tree".into())).await,
+            Ok(Err(NoInputs { why, is_own_fault })) => {
+                self.link.send(&Reply::NoInputs { why, is_own_fault }).await
+            }
+            Ok(Ok(archive)) => {
+                let (bytes, notes) = (archive.bytes, archive.notes.clone());
+                self.link.send(&Reply::Inputs { bytes, notes }).await?;
+                self.link.send_bytes(&archive.file, 0..bytes).await
+            }
+        }
+    }
+
+    /// It is done once, and goes on if the connection does not.
+    fn pack(&self) -> Packing {
+        let (escort, packers) = (self.escort.clone(), self.packers.clone());
+        let fault = |why: String| NoInputs { why, is_own_fault: false };
+        let task = spawn_local(async move {
+            let (_turn, run) = (packers.acquire().await, escort.run.borrow().clone());
+            if escort.is_over() {
+                return Err(fault("the job is over".into()));
+            }
+            remote::inputs(&escort.runner, &run).await.map(Rc::new)
+        });
+        task.map(move |packed| packed.map_err(|it| fault(it.to_string()))?).boxed_local().shared()
+    }
+}

@@ -1,0 +1,92 @@
+//! `doctor`'s trial: one job of no project, which goes the whole way of any other.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use ocx_core::admission::Source;
+use ocx_core::config::Config;
+use ocx_core::ids::RunId;
+use ocx_core::machine::{Event, Work};
+use ocx_core::pool::Assignment;
+use ocx_protocol::report::Reason;
+use ocx_protocol::state::State;
+use ocx_protocol::units::Span;
+use rusqlite::Connection;
+use tokio::time::{Instant, timeout_at};
+
+use super::all::Pools;
+use crate::clock::Clock;
+use crate::port::Port;
+use crate::run::Runner;
+use crate::store::{AfterCommit, Store};
+use crate::tree;
+
+/// How long a trial may take, and how long its worker tries to reach the node.
+const TIME: Duration = Duration::from_secs(40);
+const LOST_AFTER: Span = Span(Duration::from_secs(10));
+
+/// Runs a trial in `pool`, and gives the name of its host.
+pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
+    let (node, mut id) = (pools.runner.config.get(), [0; 32]);
+    getrandom::fill(&mut id).map_err(anyhow::Error::msg)?;
+    let (id, assignment) = (RunId::from(hex::encode(id)), Assignment::trial(&node, LOST_AFTER));
+    node.pool.get(pool).context("the running node has no such pool; reload it")?;
+    let mut config = assignment.config((*node).clone(), Default::default())?;
+    config.workers.iter_mut().for_each(|workers| workers.lost_after = LOST_AFTER);
+    let users = config.project.values_mut().flat_map(|project| project.user.values_mut());
+    users.for_each(|user| user.pools = vec![pool.to_owned()]);
+    let mut request = assignment.request(&config, &id);
+    if let Source::Job(job, _) = &mut request.source {
+        job.pool = Some(pool.to_owned());
+    }
+    let (runner, mut to_do) = Runner::for_one(config, request, None).await?;
+    let (deadline, mut escorted) = (Instant::now() + TIME, None);
+    loop {
+        let (_, delay) = runner.store.record(&id).await.verdict();
+        let is_down = !runner.troubles.list().is_empty();
+        let next = timeout_at(deadline.min(Instant::now() + TIME / 40), to_do.recv()).await;
+        match next {
+            Ok(Some(AfterCommit::Work(_, Work::Check))) => {
+                runner.store.tell(&id, Event::Checked).await
+            }
+            Ok(Some(AfterCommit::Work(run, Work::Prepare))) => {
+                escorted = Some(pools.escort(runner.clone(), *run));
+            }
+            Ok(Some(AfterCommit::Work(_, Work::Interrupt))) => runner.janitor.interrupts.stop(&id),
+            Ok(Some(AfterCommit::Changed(run))) if !run.is_live() => break,
+            Err(_) if is_down || Instant::now() >= deadline => {
+                let why = runner.troubles.list().pop().or(delay);
+                let why = why.unwrap_or_else(|| format!("it has not ended within {}", Span(TIME)));
+                runner.store.tell(&id, Event::End(Reason::Failed { why })).await;
+            }
+            _ => {}
+        }
+    }
+    runner.janitor.interrupts.close(&id);
+    if let Some(escorted) = escorted {
+        escorted.await?;
+    }
+    let run = runner.store.record(&id).await;
+    let withdrawn = pools.engines.withdraw(&runner, &run).await;
+    tree::remove(&node.paths().run(&id))?;
+    match (run.verdict(), run.worker()) {
+        ((State::Passed, _), Some(worker)) => withdrawn.map(|()| worker.host.clone()),
+        ((_, why), _) => bail!("{}", why.unwrap_or_default()),
+    }
+}
+
+/// The same while no node runs, on the port that it would open. The key is another, so that the
+/// node's own workers go on waiting for it.
+pub async fn trial_without_a_node(config: Config, pool: &str) -> Result<String> {
+    let address = config.workers.as_ref().context("there is no [workers]")?.listen.0;
+    let store = Store::over(Connection::open_in_memory()?, config.into())?;
+    let pools = Pools::new(Runner::start(store, Clock { anchor: 0 }, None).0);
+    let port = Port::open(address, pools.server()?);
+    let port = port.with_context(|| format!("workers.listen: cannot listen on {address}"))?;
+    let host = trial(&pools, pool).await;
+    drop(port);
+    // The port closes when its task next runs.
+    tokio::task::yield_now().await;
+    host
+}

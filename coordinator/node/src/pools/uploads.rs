@@ -1,0 +1,104 @@
+//! Storing a worker's log and files, within the limits of a job on the node itself.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use ocx_core::pool::wire::{self, MAX_FILES, MAX_SHORT, Purpose};
+
+use super::escort::Escort;
+use crate::link::Link;
+use crate::tree;
+
+/// Room for the line with which a worker ends a full log.
+const LAST_LINE: u64 = 200;
+
+/// The job cannot go on with this worker, for this reason.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unfit(pub String);
+
+/// Appends what is new of the bytes that belong `at` a place in a log.
+struct Appender {
+    file: File,
+    at: u64,
+    most: u64,
+}
+
+impl Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Another connection may be sending the same.
+        let size = self.file.metadata()?.len();
+        let index =
+            |place: u64| usize::try_from(place - self.at).unwrap_or(usize::MAX).min(bytes.len());
+        if (self.at..self.most).contains(&size) {
+            self.file.write_all(&bytes[index(size)..index(self.most)])?;
+        }
+        self.at = self.at.saturating_add(bytes.len() as u64);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Takes a piece of the log, and gives where the next should begin. A log that cannot be written ends
+/// there, as on the node itself.
+pub async fn log(escort: &Escort, link: &mut Link, at: u64, bytes: u64) -> Result<u64> {
+    let config = escort.runner.config.get();
+    let (path, most) = (config.paths().log(&escort.id), escort.run.borrow().terms(&config).max_log);
+    let (most, end) = (most.0.saturating_add(LAST_LINE), at.saturating_add(bytes));
+    let open = || {
+        tree::make_private(&path.with_file_name("")).ok()?;
+        File::options().create(true).append(true).open(&path).ok()
+    };
+    let is_written = match (!escort.is_log_closed.get()).then(open).flatten() {
+        Some(file) => link.receive_bytes(bytes, Appender { file, at, most }).await?.is_ok(),
+        None => link.receive_bytes(bytes, io::sink()).await.map(|_| false)?,
+    };
+    let size = path.metadata().map_or(0, |log| log.len());
+    escort.is_log_closed.set(!is_written || size >= most);
+    Ok(if escort.is_log_closed.get() { end } else { size })
+}
+
+/// Takes `count` files, in place of any earlier ones. Only directories and plain files are ever made.
+/// What is to be published goes where the job would have left it, so the node applies the globs itself.
+pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: usize) -> Result<()> {
+    let (runner, run) = (&escort.runner, escort.run.borrow().clone());
+    let plan = runner.plan(&run, None).await?;
+    let (into, shares) = match purpose {
+        Purpose::Keep => {
+            let keeps = !plan.run.process.keep.files.is_empty();
+            (runner.config.get().paths().files(&run.id), usize::from(keeps))
+        }
+        Purpose::Publish => {
+            let tree = plan.kept_root().and_then(|it| plan.on_host(it)).context("no workspace")?;
+            (PathBuf::from(tree), run.job.as_ref().map_or(0, |job| job.publish.len()))
+        }
+    };
+    let too_much = || Unfit("its worker has sent more files than the job may have".into());
+    let unstored = |error: io::Error| Unfit(format!("the node cannot store its files: {error}"));
+    ensure!(shares > 0 && count <= shares * MAX_FILES, too_much());
+    let (beside, mut room) =
+        (into.with_file_name(""), plan.terms.max_kept_files.0.saturating_mul(shares as u64));
+    let new = tree::make_private(&beside).and_then(|()| tempfile::tempdir_in(&beside));
+    let new = new.map_err(unstored)?;
+    for _ in 0..count {
+        let sent: wire::File = link.receive(MAX_SHORT).await?;
+        room = room.checked_sub(sent.bytes).ok_or_else(too_much)?;
+        if !sent.has_a_plain_path() {
+            bail!(Unfit("its worker has sent a file whose path leaves the job's tree".into()));
+        }
+        let (path, mode) =
+            (new.path().join(&sent.path), if sent.is_executable { 0o700 } else { 0o600 });
+        let file = tree::make_private(&path.with_file_name(""))
+            .and_then(|()| File::options().write(true).create_new(true).mode(mode).open(path));
+        link.receive_bytes(sent.bytes, file.map_err(unstored)?).await?.map_err(unstored)?;
+    }
+    // Once the job has ended, other jobs may be reading them.
+    ensure!(escort.run.borrow().state.holds_slot() && !escort.is_over(), "the job is over");
+    Ok(tree::remove(&into).and_then(|()| fs::rename(new.path(), &into)).map_err(unstored)?)
+}

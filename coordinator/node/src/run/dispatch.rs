@@ -1,0 +1,37 @@
+//! Starting the task that does what a run's state machine has asked for.
+
+use std::rc::Rc;
+
+use ocx_core::machine::Work;
+use ocx_core::record::Record;
+use tokio::task::spawn_local;
+use tracing::Instrument;
+
+use super::runner::Runner;
+use super::{check, execute, finish, prepare};
+
+/// Does `work` on this host.
+pub fn work(runner: &Rc<Runner>, run: &Record, work: Work) {
+    let (interrupts, runner, id) = (&runner.janitor.interrupts, runner.clone(), run.id.clone());
+    let span = tracing::info_span!("", run = %id);
+    match work {
+        Work::Check => {
+            spawn_local(async move { check::alone(&runner, &id).await }.instrument(span));
+        }
+        Work::Interrupt => interrupts.stop(&id),
+        Work::Feed => interrupts.touch(&id),
+        Work::Prepare => {
+            let interrupt = interrupts.open(&id);
+            let task = async move { prepare::prepare(&runner, &id, interrupt).await };
+            spawn_local(task.instrument(span));
+        }
+        Work::Launch(turn) | Work::Attach(turn) => {
+            let (interrupt, launch) = (interrupts.open(&id), work == Work::Launch(turn));
+            let task = async move { execute::execute(&runner, &id, turn, launch, interrupt).await };
+            spawn_local(task.instrument(span));
+        }
+        Work::CleanUp => {
+            spawn_local(async move { finish::clean_up(&runner, &id).await }.instrument(span));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What a workspace gets from the node: a clone, trees, and what other jobs have kept. A worker gets
+//! the same from its node, as one archive.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use ocx_client::sync;
+use ocx_core::job::{JobRun, NEEDS, TREES};
+use ocx_core::paths::Absolute;
+use ocx_core::plan::Plan;
+use ocx_core::record::Record;
+use ocx_core::{endpoints, jail};
+use ocx_fossil::repository::{self, Remote, Resolved};
+use rusqlite::Connection;
+
+use super::job::{OwnFault, make, other_mirror};
+use super::preparing::Passing;
+use super::runner::Runner;
+use crate::link::Archive;
+use crate::project::logins::Account;
+use crate::project::main_branch;
+use crate::tasks::blocking;
+use crate::tree;
+
+/// Writes all that a job gets in `top`, its empty workspace. Returns remarks. With a clone, its tree
+/// is left for a jail to open.
+pub async fn lay_out(
+    runner: &Runner,
+    (run, job): (&Record, &JobRun),
+    plan: &Plan,
+    top: &Path,
+) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    match (
+        clone(runner, run, plan, top, false).await?,
+        plan.values.get("tree").zip(run.checkin.as_ref()),
+    ) {
+        (Some(resolved), _) => notes.extend(resolved.remark),
+        (None, Some((tree, checkin))) => {
+            runner.projects.mirror(&run.project)?.export(checkin, make(plan, tree)?).await?;
+        }
+        (None, None) => {}
+    }
+    for (name, also) in &job.also {
+        let (mirror, of) = (other_mirror(runner, run, also)?, also.of.clone());
+        let ci = mirror.project.config()?.ci;
+        let resolved = mirror.read(move |db, _| {
+            let of = of.map_or_else(|| main_branch(db, ci.as_ref()), Ok)?;
+            Ok(repository::resolve(db, &of)?)
+        });
+        let checkin =
+            resolved.await?.map_err(|why| OwnFault(format!("also.{name}: {why}")))?.checkin;
+        mirror.export(&checkin, make(plan, &format!("{TREES}/{name}"))?).await?;
+        notes.push(format!("../{name} is the check-in {checkin:.12} of {}.", also.project));
+    }
+    let (paths, needs, plan) = (runner.config.get().paths(), job.needs.clone(), plan.clone());
+    blocking(move || {
+        for (name, needed) in &needs {
+            let into = make(&plan, &format!("{NEEDS}/{name}"))?;
+            ensure!(
+                paths.run(needed).exists(),
+                "what {name} kept has been deleted; check it again"
+            );
+            let copied = copy_kept(&paths.files(needed), &into);
+            copied.with_context(|| format!("cannot copy what {name} kept"))?;
+        }
+        Ok(notes)
+    })
+    .await
+}
+
+/// The same in a worker, from what its node has laid out.
+pub async fn unpack(Archive { file, notes, .. }: Archive, top: PathBuf) -> Result<Vec<String>> {
+    blocking(move || {
+        tar::Archive::new(io::BufReader::new(file)).unpack(&top).context("checkout")?;
+        tree::give_one_time(&top, &top)?;
+        Ok(notes)
+    })
+    .await
+}
+
+/// The `clone` and `password` steps. Returns what the `checkout` step's name resolves to.
+pub async fn clone(
+    runner: &Runner,
+    run: &Record,
+    plan: &Plan,
+    top: &Path,
+    is_plain: bool,
+) -> Result<Option<Resolved>> {
+    let Some(in_jail) = plan.values.get("clone") else { return Ok(None) };
+    let into = on_host(plan, in_jail)?;
+    let mirror = runner.projects.mirror(&run.project)?;
+    tree::make_inside(top, into.parent().unwrap_or(top)).context("clone")?;
+    let copy = into.clone();
+    let copied = mirror.read(move |_, mirror| {
+        let mut copy = File::options().write(true).create_new(true).mode(0o600).open(copy)?;
+        // This shares the blocks where the filesystem can.
+        Ok(io::copy(&mut File::open(mirror)?, &mut copy)?)
+    });
+    match copied.await {
+        Err(error) if error.is::<rusqlite::Error>() => {
+            return Err(Passing("the node is still fetching the project").into());
+        }
+        copied => copied.context("clone")?,
+    };
+    let (config, mut remote) = (mirror.project.config()?, None);
+    if plan.syncs_through_node() {
+        let node = runner.config.get();
+        let socket = format!("{}/{}", jail::sockets_in(plan), endpoints::SYNC_SOCKET);
+        let command = shlex::try_join([&jail::ocx2_in(&node, plan), sync::COMMAND, &socket])?;
+        let url = format!("ssh://{}/{}", node.name, plan.project);
+        remote = Some(Remote::Through { url, command });
+    } else if let Some(login) = Account::of_run(&runner.secret, run) {
+        let beside = |file: Absolute| {
+            let copy = format!("{in_jail}.ca.pem");
+            let copied = std::fs::copy(&*file, on_host(plan, &copy)?);
+            copied.map(|_| PathBuf::from(copy)).context("password: cannot copy ca_file")
+        };
+        let mut url = config.url.with_credentials(&login.in_url());
+        if is_plain {
+            url = url.replacen("https:", "http:", 1);
+        }
+        let authorities = config.ca_file.map(beside).transpose()?;
+        remote = Some(Remote::Direct { url, password: login.password, authorities });
+    }
+    let settings = mirror.project.settings.borrow().clone();
+    let (user, of) = (run.user.clone(), plan.run.checkout_of().map(str::to_owned));
+    blocking(move || {
+        let mut db = Connection::open(into).context("clone: cannot open it; shorten its path")?;
+        repository::adopt(&mut db, &user, &settings, remote).context("clone")?;
+        let Some(of) = of else { return Ok(None) };
+        Ok(Some(repository::resolve(&db, &of)?.context("checkout")?))
+    })
+    .await
+}
+
+fn on_host(plan: &Plan, path: &str) -> Result<PathBuf> {
+    Ok(plan.on_host(path).with_context(|| format!("{path:?} is outside the workspace"))?.into())
+}
+
+/// Both directories are the node's own still, and hold no links.
+fn copy_kept(from: &Path, into: &Path) -> io::Result<()> {
+    if !from.try_exists()? {
+        return Ok(());
+    }
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (about, copy) = (entry.metadata()?, into.join(entry.file_name()));
+        if about.is_dir() {
+            fs::create_dir(&copy)?;
+            copy_kept(&entry.path(), &copy)?;
+        } else {
+            io::copy(&mut File::open(entry.path())?, &mut File::create_new(&copy)?)?;
+        }
+        let mode = if about.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+        fs::set_permissions(copy, PermissionsExt::from_mode(mode))?;
+    }
+    Ok(())
+}

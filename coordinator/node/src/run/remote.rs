@@ -1,0 +1,69 @@
+//! What the node makes for a job that a worker carries out: its assignment, and its workspace as an
+//! archive.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Seek};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use ocx_core::command::Command;
+use ocx_core::pool::Assignment;
+use ocx_core::record::Record;
+use ocx_protocol::run::Step;
+
+use super::runner::Runner;
+use super::{credentials, inputs, job, masks, needs};
+use crate::link::{Archive, NoInputs};
+use crate::tasks::blocking;
+use crate::tree;
+
+/// The assignment of a claimed run, with the secrets that its steps name and no other.
+pub async fn assignment(runner: &Runner, run: &Record) -> Result<Assignment> {
+    let (config, mut secrets) = (runner.config.get(), BTreeMap::new());
+    let plan = runner.granted_plan(run, None).await?;
+    for command in Command::all(&plan.run) {
+        let credentials = credentials::read(&config, &runner.secret, &plan, &command)?;
+        masks::add(runner, run, &credentials).await?;
+        secrets.extend(credentials.secrets);
+    }
+    Assignment::of(&config, run, &plan, secrets).context("the node no longer checks this project")
+}
+
+/// Lays the run's workspace out where no worker's file ever goes, and packs it in a nameless file.
+pub async fn inputs(runner: &Runner, run: &Record) -> Result<Archive, NoInputs> {
+    let top = runner.config.get().paths().run(&run.id).join("inputs");
+    let packed = pack(runner, run, &top).await;
+    // What stays is swept with the run's log.
+    let _ = blocking(move || Ok(tree::remove(&top)?)).await;
+    packed.map_err(|error| NoInputs {
+        why: format!("{error:#}"),
+        is_own_fault: job::is_own_fault(&error),
+    })
+}
+
+async fn pack(runner: &Runner, run: &Record, top: &Path) -> Result<Archive> {
+    let (mut plan, top) = (runner.granted_plan(run, None).await?, top.to_owned());
+    for step in &mut plan.run.workspace {
+        if let Step::Directory { at } = step {
+            *at = top.display().to_string();
+        }
+    }
+    // Its caches are those of its worker's host.
+    plan.run.workspace.retain(|step| !matches!(step, Step::Cache { .. }));
+    let need = needs::estimate(runner, run, &plan, None).await?;
+    let _room = runner.janitor.make_room(&run.id, need + need).await?;
+    let fresh = top.clone();
+    blocking(move || Ok(tree::remove(&fresh).and_then(|()| tree::make_private(&fresh))?)).await?;
+    let job = run.job.as_ref().context("it is no job")?;
+    let notes = inputs::lay_out(runner, (run, job), &plan, &top).await?;
+    blocking(move || {
+        let file = tempfile::tempfile_in(top.with_file_name(""))?;
+        let mut archive = tar::Builder::new(BufWriter::new(file));
+        archive.follow_symlinks(false);
+        archive.append_dir_all("", &top)?;
+        let mut file: File = archive.into_inner()?.into_inner()?;
+        Ok(Archive { bytes: file.stream_position()?, file, notes })
+    })
+    .await
+}

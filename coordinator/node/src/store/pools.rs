@@ -1,0 +1,93 @@
+//! Jobs in pools: a worker's claim and reports, and what an engine still has to forget.
+
+use anyhow::Result;
+use ocx_core::admission::Request;
+use ocx_core::ids::RunId;
+use ocx_core::machine::Event;
+use ocx_core::pool::wire::{Hello, Reply};
+use ocx_core::pool::{self, Overdue, Progress};
+use ocx_core::record::Record;
+
+use super::transaction::Tx;
+
+impl Tx<'_> {
+    /// Enters the one run of a worker, or of a trial.
+    pub fn admit_alone(&mut self, request: Request) -> Result<()> {
+        self.set_open(&request.project, true);
+        Ok(self.admit(None, request)??)
+    }
+
+    /// Answers a worker that has its run's token.
+    pub fn claim_for(&mut self, hello: &Hello) -> Result<Reply> {
+        let (id, holds) = (&hello.run, self.holds().to_vec());
+        let Some(workers) = &self.config.workers else { return Ok(Reply::Later(String::new())) };
+        if let Some(why) = pool::mismatch(hello)
+            && self.known(id)?.worker().is_none()
+        {
+            self.apply(id, Event::NotPrepared(why.clone()))?;
+            return Ok(Reply::Refused(why));
+        }
+        self.amend_job(id, |run| pool::claim(run, hello, &holds, workers.lost_after))
+    }
+
+    /// Brings a claimed run up to its worker's report. Its log has `logged` bytes.
+    pub fn follow(&mut self, id: &RunId, progress: &Progress, logged: u64) -> Result<()> {
+        if !self.known(id)?.state.holds_slot() {
+            return Ok(());
+        }
+        // Before the events for the verdict's sake, and after them since they note their own times.
+        self.amend(id, |run| progress.note_in(run, logged))?;
+        while let Some(event) = progress.next_event(&self.known(id)?) {
+            self.apply(id, event)?;
+        }
+        self.amend(id, |run| progress.note_in(run, logged))?;
+        self.touch_check(&self.known(id)?)
+    }
+
+    /// Says why a job has no worker yet.
+    pub fn delay(&mut self, id: &RunId, why: String) -> Result<()> {
+        self.amend_job(id, |run| {
+            let is_queued = run.is_queued();
+            run.job.iter_mut().filter(|_| is_queued).for_each(|job| job.delay = Some(why.clone()));
+        })
+    }
+
+    /// Ends a job without its worker's word.
+    pub fn give_up(&mut self, id: &RunId, why: &Overdue) -> Result<()> {
+        self.apply(id, why.event(&self.known(id)?))
+    }
+
+    fn amend_job<T>(&mut self, id: &RunId, change: impl FnOnce(&mut Record) -> T) -> Result<T> {
+        let before = self.known(id)?;
+        let value = self.amend(id, change)?;
+        if self.known(id)? != before {
+            self.touch_check(&before)?;
+        }
+        Ok(value)
+    }
+
+    /// How many live jobs of a pool have a worker, and how many have none yet.
+    pub fn jobs_in(&self, pool: &str) -> Result<(u32, u32)> {
+        let sql = "SELECT count(record -> '$.job.worker'), count(*) FROM run INDEXED BY run_live
+                   WHERE ended IS NULL AND pool = ?";
+        let (running, all): (u32, u32) = self.rows(sql, [pool])?.pop().unwrap_or_default();
+        Ok((running, all - running))
+    }
+
+    /// Notes whether an engine may have a job for this run.
+    pub fn set_submitted(&mut self, id: &RunId, is_submitted: bool) -> Result<()> {
+        let sql = match is_submitted {
+            true => "INSERT OR IGNORE INTO submitted VALUES(?)",
+            false => "DELETE FROM submitted WHERE run = ?",
+        };
+        self.execute(sql, [id.as_str()]).map(drop)
+    }
+
+    /// The runs that are done with their workers, and that an engine may still have a job for.
+    pub fn left_with_engines(&self) -> Result<Vec<Record>> {
+        let sql = "SELECT record FROM submitted CROSS JOIN run ON id = submitted.run";
+        let mut runs = self.records(sql, [])?;
+        runs.retain(|run| !run.state.holds_slot());
+        Ok(runs)
+    }
+}
