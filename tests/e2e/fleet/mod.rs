@@ -1,0 +1,1 @@
+//! Pools on a real Nomad cluster. `tests/run fleet` runs these.

@@ -1,0 +1,1 @@
+//! Pools, with real workers and a stand-in for Nomad.

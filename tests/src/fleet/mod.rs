@@ -1,0 +1,1 @@
+//! A real Nomad cluster, in network namespaces of its own.

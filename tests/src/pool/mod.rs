@@ -1,0 +1,1 @@
+//! A stand-in for Nomad, and workers that a test plays itself.
