@@ -10,6 +10,8 @@ use crate::time::{Tick, between};
 
 /// How long a worker has to end its jail and say so. A keeper kills after five seconds.
 const TO_STOP: Duration = Duration::from_secs(10);
+/// How long it may go on sending its log and files after a stop.
+const TO_SEND: Duration = Duration::from_secs(30);
 /// How many commands, each with `step_wall`, it can take to prepare a job, and to finish one.
 const TO_PREPARE: u32 = 12;
 const TO_FINISH: u32 = 2;
@@ -50,8 +52,9 @@ impl Timers {
             }
             _ => between(self.began, now) > step_wall * TO_PREPARE,
         };
-        let to_stop = if run.worker().is_some() { TO_STOP } else { Duration::ZERO };
-        if self.stopped.is_some_and(|at| between(at, now) >= to_stop) {
+        // One that is cut off has not heard of the stop, and a retry must not run beside it.
+        let ignores = |stopped| run.worker().is_none() || between(stopped, self.heard) > TO_SEND;
+        if self.stopped.is_some_and(ignores) {
             Some(Overdue::NotStopped)
         } else if between(self.heard, now) > lost_after + TO_STOP {
             Some(Overdue::Silent)

@@ -95,9 +95,21 @@ impl Node {
         );
         self.check_patterns(&new).await?;
         let live = store.transact(|tx| tx.live()).await?;
-        let is_removed = |it: &&str| old.pool.contains_key(*it) && !new.pool.contains_key(*it);
-        if let Some(name) = live.iter().filter_map(Record::pool).find(is_removed) {
-            bail!("pool.{name} is gone, but has jobs; stop them first");
+        for run in &live {
+            let Some(name) = run.pool().filter(|it| old.pool.contains_key(*it)) else { continue };
+            ensure!(
+                new.pool.contains_key(name),
+                "pool.{name} is gone, but has jobs; stop them first"
+            );
+            let places = |config: &Config| {
+                let (pool, workers) = (&config.pool[name], config.workers.as_ref());
+                (pool.nomad.clone(), pool.namespace.clone(), workers.map(|it| it.listen))
+            };
+            ensure!(
+                run.worker().is_none() || places(&old) == places(&new),
+                "pool.{name} has a worker at work, which a new nomad, namespace or workers.listen \
+                 would lose; drain the node first"
+            );
         }
         let ports = self.ports.open(&new)?;
         let gone: Vec<ProjectName> =

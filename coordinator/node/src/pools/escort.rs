@@ -14,7 +14,7 @@ use ocx_core::pool::{Overdue, Progress, Timers};
 use ocx_core::record::Record;
 use ocx_core::time::between;
 use ocx_protocol::report::Reason;
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 
 use crate::link::{Archive, NoInputs};
 use crate::run::{Interrupt, Runner};
@@ -27,7 +27,7 @@ const MAX_CONNECTIONS: usize = 3;
 /// The escort of each job that has a slot in a pool.
 pub type Escorts = Rc<RefCell<HashMap<RunId, Rc<Escort>>>>;
 /// A workspace that is packed, or is being so.
-pub type Packing = Shared<LocalBoxFuture<'static, Result<Rc<Archive>, NoInputs>>>;
+pub type Packing = Shared<LocalBoxFuture<'static, Result<Option<Rc<Archive>>, NoInputs>>>;
 
 pub struct Escort {
     pub runner: Rc<Runner>,
@@ -39,6 +39,8 @@ pub struct Escort {
     pub packing: RefCell<Option<Packing>>,
     /// Whether no more of its log is written, since that is full or the disk is.
     pub is_log_closed: Cell<bool>,
+    /// How often it has begun to send files. The lock is held while it does.
+    pub uploads: Mutex<u32>,
     interrupt: Interrupt,
     timers: Cell<Timers>,
     /// Dropping one ends its connection.
@@ -54,7 +56,7 @@ impl std::fmt::Debug for Escort {
 impl Escort {
     pub fn new(runner: Rc<Runner>, run: Record) -> Self {
         let (id, now) = (run.id.clone(), runner.clock.now().tick);
-        let (progress, packing, is_log_closed, connections) = Default::default();
+        let (progress, packing, is_log_closed, uploads, connections) = Default::default();
         Self {
             interrupt: runner.janitor.interrupts.open(&id),
             timers: Timers { heard: now, began: now, stopped: None }.into(),
@@ -64,6 +66,7 @@ impl Escort {
             progress,
             packing,
             is_log_closed,
+            uploads,
             connections,
         }
     }

@@ -123,6 +123,20 @@ impl Nomad {
         Ok(list.unwrap_or_default())
     }
 
+    /// Its evaluations outlast a job that someone has stopped or purged, so the job is read first.
+    async fn without_a_host(&self, id: &str) -> Result<Standing> {
+        let job = match self.call(Method::GET, &format!("job/{id}?"), String::new()).await {
+            Err(error) if says(&error, |it| it.0 == StatusCode::NOT_FOUND) => {
+                return Ok(Standing::Absent);
+            }
+            job => serde_json::from_slice::<Value>(&job?).context("no Nomad answers for it")?,
+        };
+        if job["Stop"] == true || job["Status"] == "dead" {
+            return Ok(Standing::Ended { why: "Nomad has stopped its job".into(), code: None });
+        }
+        Ok(unplaced(&self.list(id, "evaluations").await?))
+    }
+
     /// The job is about to be purged, and with it the only account of a worker that never connected.
     async fn last_words(&self, allocation: &Value) -> Option<String> {
         let id = allocation["ID"].as_str()?;
@@ -149,7 +163,7 @@ impl Engine for Nomad {
     async fn watch(&self, id: &str) -> Result<Standing> {
         let allocations = self.list(id, "allocations").await?;
         let Some(last) = allocations.iter().max_by_key(|it| it["CreateIndex"].as_u64()) else {
-            return Ok(unplaced(&self.list(id, "evaluations").await?));
+            return self.without_a_host(id).await;
         };
         // One that is `lost` or `unknown` may well be running, on a host that Nomad cannot hear.
         let is_over =
@@ -181,9 +195,6 @@ fn says(error: &anyhow::Error, this: impl Fn(&Refusal) -> bool) -> bool {
 
 /// How a job with no allocation stands, by its evaluations.
 fn unplaced(evaluations: &[Value]) -> Standing {
-    if evaluations.is_empty() {
-        return Standing::Absent;
-    }
     let failures = evaluations.iter().filter(|it| it["FailedTGAllocs"]["job"].is_object());
     Standing::Waiting(failures.max_by_key(|it| it["ModifyIndex"].as_u64()).map(|it| {
         let failure = &it["FailedTGAllocs"]["job"];

@@ -30,6 +30,14 @@ const LEAST_MEMORY: u64 = 128 << 20;
 #[derive(Debug, Default)]
 pub struct Engines(RefCell<HashMap<String, Rc<Nomad>>>);
 
+/// What an escort knows of its job's submission.
+#[derive(Default)]
+struct Placing {
+    is_submitted: bool,
+    /// Whether an earlier coordinator has made it, whose worker may have given up waiting for this one.
+    is_inherited: Option<bool>,
+}
+
 impl Engines {
     fn of(&self, config: &Config, name: &str) -> Result<Rc<impl Engine + use<>>> {
         let (pool, mut known) = (config.pool.get(name).context("it is gone")?, self.0.borrow_mut());
@@ -43,13 +51,13 @@ impl Engines {
     pub async fn place(&self, escort: &Escort, pin: &str) {
         let pool = escort.run.borrow().pool().unwrap_or_default().to_owned();
         let mut retry = escort.runner.troubles.retry(format!("placing run {}", escort.id));
-        let (mut is_submitted, mut pause) = (false, LOOKS[0]);
+        let (mut placing, mut pause) = (Placing::default(), LOOKS[0]);
         while !escort.is_over() {
             if escort.is_claimed() && escort.silence() < SUSPECT_AFTER {
                 retry.worked();
                 pause = LOOKS[0];
             } else {
-                let delay = match self.look(escort, &pool, pin, &mut is_submitted).await {
+                let delay = match self.look(escort, &pool, pin, &mut placing).await {
                     Ok(delay) => {
                         retry.worked();
                         delay
@@ -80,13 +88,14 @@ impl Engines {
         escort: &Escort,
         pool: &str,
         pin: &str,
-        is_submitted: &mut bool,
+        Placing { is_submitted, is_inherited }: &mut Placing,
     ) -> Result<Option<String>> {
         let config = escort.runner.config.get();
         let engine = self.of(&config, pool)?;
         if !*is_submitted && !escort.is_claimed() {
             let submission = submission(escort, &config, pin).await?;
-            escort.change(|tx, id| tx.set_submitted(id, true)).await?;
+            let is_new = escort.change(|tx, id| tx.set_submitted(id, true)).await?;
+            is_inherited.get_or_insert(!is_new);
             engine.submit(&submission).await?;
             *is_submitted = true;
             wait_on(escort);
@@ -109,6 +118,12 @@ impl Engines {
             {
                 return Ok(None);
             }
+            Standing::Ended { .. } if !escort.is_claimed() && *is_inherited == Some(true) => {
+                engine.stop(&name(&escort.id)).await?;
+                (*is_submitted, *is_inherited) = (false, Some(false));
+                wait_on(escort);
+                return Ok(None);
+            }
             Standing::Ended { why, .. } => {
                 if !escort.is_claimed() || escort.silence() >= SUSPECT_AFTER {
                     escort.give_up(Overdue::Gone(why)).await;
@@ -128,7 +143,7 @@ impl Engines {
         } else {
             tracing::warn!("pool.{pool} is gone; purge its job {} by hand", name(&id));
         }
-        runner.store.transact(move |tx| tx.set_submitted(&id, false)).await
+        runner.store.transact(move |tx| tx.set_submitted(&id, false).map(drop)).await
     }
 }
 

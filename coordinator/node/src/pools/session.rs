@@ -23,6 +23,8 @@ use crate::store::Tx;
 /// How long a request waits for its workspace before it is told to come again. A worker takes a
 /// longer silence for a broken connection.
 const WAIT_FOR_INPUTS: Duration = Duration::from_secs(1);
+/// The pause after a fault that may pass.
+const BETWEEN_PACKINGS: Duration = Duration::from_secs(3);
 /// The least time between two reports that the store has to write.
 const BETWEEN_CHANGES: Duration = Duration::from_millis(50);
 
@@ -115,11 +117,14 @@ impl Session {
     async fn send_inputs(&mut self) -> Result<()> {
         let packing = self.escort.packing.borrow_mut().get_or_insert_with(|| self.pack()).clone();
         match timeout(WAIT_FOR_INPUTS, packing).await {
-            Err(_) => self.link.send(&Reply::Later("the node is packing the tree".into())).await,
+            waited @ (Err(_) | Ok(Ok(None))) => {
+                self.escort.packing.borrow_mut().take_if(|_| waited.is_ok());
+                self.link.send(&Reply::Later("the node is packing the tree".into())).await
+            }
             Ok(Err(NoInputs { why, is_own_fault })) => {
                 self.link.send(&Reply::NoInputs { why, is_own_fault }).await
             }
-            Ok(Ok(archive)) => {
+            Ok(Ok(Some(archive))) => {
                 let (bytes, notes) = (archive.bytes, archive.notes.clone());
                 self.link.send(&Reply::Inputs { bytes, notes }).await?;
                 self.link.send_bytes(&archive.file, 0..bytes).await
@@ -132,11 +137,16 @@ impl Session {
         let (escort, packers) = (self.escort.clone(), self.packers.clone());
         let fault = |why: String| NoInputs { why, is_own_fault: false };
         let task = spawn_local(async move {
-            let (_turn, run) = (packers.acquire().await, escort.run.borrow().clone());
+            let (turn, run) = (packers.acquire().await, escort.run.borrow().clone());
             if escort.is_over() {
                 return Err(fault("the job is over".into()));
             }
-            remote::inputs(&escort.runner, &run).await.map(Rc::new)
+            let packed = remote::inputs(&escort.runner, &run).await?;
+            drop(turn);
+            if packed.is_none() {
+                sleep(BETWEEN_PACKINGS).await;
+            }
+            Ok(packed.map(Rc::new))
         });
         task.map(move |packed| packed.map_err(|it| fault(it.to_string()))?).boxed_local().shared()
     }

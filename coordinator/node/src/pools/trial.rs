@@ -9,6 +9,7 @@ use ocx_core::config::Config;
 use ocx_core::ids::RunId;
 use ocx_core::machine::{Event, Work};
 use ocx_core::pool::Assignment;
+use ocx_fossil::artifact::hash_of;
 use ocx_protocol::report::Reason;
 use ocx_protocol::state::State;
 use ocx_protocol::units::Span;
@@ -28,9 +29,12 @@ const LOST_AFTER: Span = Span(Duration::from_secs(10));
 
 /// Runs a trial in `pool`, and gives the name of its host.
 pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
-    let (node, mut id) = (pools.runner.config.get(), [0; 32]);
-    getrandom::fill(&mut id).map_err(anyhow::Error::msg)?;
-    let (id, assignment) = (RunId::from(hex::encode(id)), Assignment::trial(&node, LOST_AFTER));
+    let (node, mut fresh) = (pools.runner.config.get(), [0; 16]);
+    getrandom::fill(&mut fresh).map_err(anyhow::Error::msg)?;
+    // The engine goes by the id's first half, so one trial can withdraw what another has left.
+    let same = hash_of(format!("trial {} {pool}", node.name).as_bytes());
+    let id = RunId::from(format!("{same:.32}{}", hex::encode(fresh)));
+    let assignment = Assignment::trial(&node, LOST_AFTER);
     node.pool.get(pool).context("the running node has no such pool; reload it")?;
     let mut config = assignment.config((*node).clone(), Default::default())?;
     config.workers.iter_mut().for_each(|workers| workers.lost_after = LOST_AFTER);
@@ -41,6 +45,7 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
         job.pool = Some(pool.to_owned());
     }
     let (runner, mut to_do) = Runner::for_one(config, request, None).await?;
+    pools.engines.withdraw(&runner, &runner.store.record(&id).await).await?;
     let (deadline, mut escorted) = (Instant::now() + TIME, None);
     loop {
         let (_, delay) = runner.store.record(&id).await.verdict();

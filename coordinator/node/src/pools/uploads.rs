@@ -10,10 +10,14 @@ use ocx_core::pool::wire::{self, MAX_FILES, MAX_SHORT, Purpose};
 
 use super::escort::Escort;
 use crate::link::Link;
+use crate::tasks::blocking;
 use crate::tree;
 
 /// Room for the line with which a worker ends a full log.
 const LAST_LINE: u64 = 200;
+
+/// How often a worker may begin to send files, since each broken connection makes it begin again.
+const MAX_UPLOADS: u32 = 12;
 
 /// The job cannot go on with this worker, for this reason.
 #[derive(Debug, thiserror::Error)]
@@ -82,23 +86,31 @@ pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: us
     let too_much = || Unfit("its worker has sent more files than the job may have".into());
     let unstored = |error: io::Error| Unfit(format!("the node cannot store its files: {error}"));
     ensure!(shares > 0 && count <= shares * MAX_FILES, too_much());
-    let (beside, mut room) =
-        (into.with_file_name(""), plan.terms.max_kept_files.0.saturating_mul(shares as u64));
-    let new = tree::make_private(&beside).and_then(|()| tempfile::tempdir_in(&beside));
-    let new = new.map_err(unstored)?;
+    let mut uploads = escort.uploads.lock().await;
+    *uploads += 1;
+    ensure!(
+        *uploads <= MAX_UPLOADS,
+        Unfit("its worker has begun to send its files too often".into())
+    );
+    let mut room = plan.terms.max_kept_files.0.saturating_mul(shares as u64);
+    // What stays there is swept with the run.
+    let new = into.with_file_name(".incoming");
+    let old = [new.clone(), into.clone()];
+    let cleared = blocking(move || Ok(old.iter().try_for_each(|it| tree::remove(it)))).await?;
+    cleared.and_then(|()| tree::make_private(&new)).map_err(unstored)?;
     for _ in 0..count {
         let sent: wire::File = link.receive(MAX_SHORT).await?;
         room = room.checked_sub(sent.bytes).ok_or_else(too_much)?;
         if !sent.has_a_plain_path() {
             bail!(Unfit("its worker has sent a file whose path leaves the job's tree".into()));
         }
-        let (path, mode) =
-            (new.path().join(&sent.path), if sent.is_executable { 0o700 } else { 0o600 });
+        let (path, mode) = (new.join(&sent.path), if sent.is_executable { 0o700 } else { 0o600 });
         let file = tree::make_private(&path.with_file_name(""))
             .and_then(|()| File::options().write(true).create_new(true).mode(mode).open(path));
         link.receive_bytes(sent.bytes, file.map_err(unstored)?).await?.map_err(unstored)?;
+        tokio::task::yield_now().await;
     }
     // Once the job has ended, other jobs may be reading them.
     ensure!(escort.run.borrow().state.holds_slot() && !escort.is_over(), "the job is over");
-    Ok(tree::remove(&into).and_then(|()| fs::rename(new.path(), &into)).map_err(unstored)?)
+    Ok(fs::rename(new, into).map_err(unstored)?)
 }

@@ -77,7 +77,11 @@ impl Guard<'_> {
             let space = Space::now(&config)?;
             let chosen = choose(&takers, &before, &space, is_sweeping).map(|index| &takers[index]);
             let lack = space.lack(Usage::default());
-            let is_sure = |it: &&Taker| measured >= if it.has_written(lack) { 1 } else { PATIENCE };
+            // A worker sees only its own job, and another's may have taken the room.
+            let is_sure = |it: &&Taker| match it.has_written(lack) {
+                true => measured >= 1,
+                false => measured >= PATIENCE && !config.is_worker,
+            };
             Ok(chosen.filter(is_sure).map(|it| it.run.clone()))
         });
         if let Some(run) = offender.await? {

@@ -2,6 +2,7 @@
 //!
 //! A secret's file can change while a run goes on, and one command can leave a value for the next. So
 //! every value that a run is given is written down before it gets it, and is masked until the run ends.
+//! A worker's secrets never change, so it writes none down.
 
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
@@ -25,11 +26,13 @@ use crate::tree;
 
 /// The run's masks, with those of a command that is about to get `credentials`.
 pub async fn add(runner: &Runner, run: &Record, credentials: &Credentials) -> Result<Masks> {
-    let path = runner.config.get().paths().masks(&run.id);
+    let config = runner.config.get();
+    let path = config.paths().masks(&run.id);
     let new = Vec::from_iter(credentials.secrets.values().chain(&credentials.keys).cloned());
     let mut values = load(&path)?.unwrap_or_default();
-    if !new.iter().all(|value| values.contains(value)) {
-        values.extend(new);
+    let is_news = !new.iter().all(|value| values.contains(value));
+    values.extend(new);
+    if is_news && !config.is_worker {
         let json = serde_json::to_vec(&values)?;
         blocking(move || save(&path, &json)).await.context("the node cannot note its secrets")?;
     }
@@ -50,7 +53,7 @@ pub async fn of(runner: &Runner, run: &Record, plan: &Plan) -> Result<Masks> {
             credentials::read(&config, &runner.secret, plan, &command)?;
         let files = command.secrets.iter().filter_map(|name| plan.user(&config)?.secrets.get(name));
         for file in files {
-            are_all &= file.metadata()?.modified()? <= admitted;
+            are_all &= config.is_worker || file.metadata()?.modified()? <= admitted;
         }
         values.extend(secrets.into_values().chain(keys));
     }

@@ -12,6 +12,8 @@ use ocx_core::pool::Assignment;
 use ocx_core::record::Record;
 use ocx_protocol::run::Step;
 
+use super::janitor::NoRoom;
+use super::preparing::Passing;
 use super::runner::Runner;
 use super::{credentials, inputs, job, masks, needs};
 use crate::link::{Archive, NoInputs};
@@ -31,15 +33,28 @@ pub async fn assignment(runner: &Runner, run: &Record) -> Result<Assignment> {
 }
 
 /// Lays the run's workspace out where no worker's file ever goes, and packs it in a nameless file.
-pub async fn inputs(runner: &Runner, run: &Record) -> Result<Archive, NoInputs> {
+/// Gives `None` for a fault that may pass, where a job on the node itself would wait.
+pub async fn inputs(runner: &Runner, run: &Record) -> Result<Option<Archive>, NoInputs> {
+    if let Some((mirror, checkin)) =
+        runner.projects.mirror(&run.project).ok().zip(run.checkin.as_ref())
+        && let Err(error) = mirror.catch_up(&[checkin.to_string()]).await
+    {
+        runner.warned.once(&run.id, format_args!("a job waits for its tree: {error:#}"));
+        return Ok(None);
+    }
     let top = runner.config.get().paths().run(&run.id).join("inputs");
     let packed = pack(runner, run, &top).await;
     // What stays is swept with the run's log.
     let _ = blocking(move || Ok(tree::remove(&top)?)).await;
-    packed.map_err(|error| NoInputs {
-        why: format!("{error:#}"),
-        is_own_fault: job::is_own_fault(&error),
-    })
+    match packed {
+        Ok(archive) => Ok(Some(archive)),
+        Err(error) if error.is::<Passing>() || error.downcast_ref() == Some(&NoRoom::Taken) => {
+            Ok(None)
+        }
+        Err(error) => {
+            Err(NoInputs { why: format!("{error:#}"), is_own_fault: job::is_own_fault(&error) })
+        }
+    }
 }
 
 async fn pack(runner: &Runner, run: &Record, top: &Path) -> Result<Archive> {

@@ -21,9 +21,12 @@ impl Tx<'_> {
     pub fn claim_for(&mut self, hello: &Hello) -> Result<Reply> {
         let (id, holds) = (&hello.run, self.holds().to_vec());
         let Some(workers) = &self.config.workers else { return Ok(Reply::Later(String::new())) };
-        if let Some(why) = pool::mismatch(hello)
-            && self.known(id)?.worker().is_none()
-        {
+        let run = self.known(id)?;
+        if run.worker().is_none() && !self.is_open(&run.project) {
+            // A stop may be in the backlog.
+            return Ok(Reply::Later("the node is starting".into()));
+        }
+        if let Some(why) = pool::mismatch(hello).filter(|_| run.worker().is_none()) {
             self.apply(id, Event::NotPrepared(why.clone()))?;
             return Ok(Reply::Refused(why));
         }
@@ -74,13 +77,13 @@ impl Tx<'_> {
         Ok((running, all - running))
     }
 
-    /// Notes whether an engine may have a job for this run.
-    pub fn set_submitted(&mut self, id: &RunId, is_submitted: bool) -> Result<()> {
+    /// Notes whether an engine may have a job for this run. Gives whether that is news.
+    pub fn set_submitted(&mut self, id: &RunId, is_submitted: bool) -> Result<bool> {
         let sql = match is_submitted {
             true => "INSERT OR IGNORE INTO submitted VALUES(?)",
             false => "DELETE FROM submitted WHERE run = ?",
         };
-        self.execute(sql, [id.as_str()]).map(drop)
+        Ok(self.execute(sql, [id.as_str()])? > 0)
     }
 
     /// The runs that are done with their workers, and that an engine may still have a job for.

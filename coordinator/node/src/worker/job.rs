@@ -20,12 +20,13 @@ use tokio::task::spawn_local;
 
 use super::reports::Reports;
 use crate::link::Client;
+use crate::run::space::Space;
 use crate::run::{Runner, dispatch, floor};
 use crate::store::AfterCommit;
-use crate::tree::Usage;
 
 /// How long a job waits for room on this host, before the node is left to try another.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(30);
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 pub struct Job {
     runner: Rc<Runner>,
@@ -55,8 +56,6 @@ impl Job {
         let config = assignment.config(host, paths)?;
         let request = assignment.request(&config, id);
         let (runner, mut to_do) = Runner::for_one(config, request, Some(node.clone())).await?;
-        // Only images can go, and a lack is left to show itself.
-        let _ = runner.janitor.make_room(id, Usage { bytes: 1, files: 1 }).await;
         let ((changed, changes), own) = (watch::channel(false), runner.clone());
         spawn_local(async move {
             while let Some(after) = to_do.recv().await {
@@ -82,6 +81,7 @@ impl Job {
             why = node.cut_off() => Err(anyhow!(why)),
             Err(error) = self.end_if_told() => Err(error),
             () = self.end_without_room() => Ok(()),
+            () = self.spare_images() => Ok(()),
             () = floor::guard(&runner.janitor) => Ok(()),
         };
         self.end(Reason::Lost { why: "the node is gone".into() }).await;
@@ -102,6 +102,17 @@ impl Job {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         self.end(Reason::Lost { why: "its worker was told to end".into() }).await;
         Ok(())
+    }
+
+    /// Deletes unused images while the disk is low. Never returns.
+    async fn spare_images(&self) {
+        let Runner { config, janitor, .. } = &*self.runner;
+        loop {
+            let is_low = Space::now(&config.get()).is_ok_and(|space| space.is_low());
+            if !is_low || !janitor.images.evict(None, 1).await.is_ok_and(|gone| !gone.is_empty()) {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        }
     }
 
     /// Never returns.

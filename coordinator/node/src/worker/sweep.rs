@@ -78,7 +78,10 @@ async fn abandoned(config: &Config) -> Result<()> {
     for entry in fs::read_dir(config.paths().runs())? {
         let id = RunId::from(entry?.file_name().to_string_lossy().into_owned());
         if let Some(_lock) = Lock::if_free(config, &id)? {
-            delete(config, &id).await?;
+            // One that cannot be deleted must not keep the others on disk.
+            if let Err(error) = delete(config, &id).await {
+                tracing::error!(run = %id, "cannot delete all that it has left: {error:#}");
+            }
         }
     }
     Ok(())
