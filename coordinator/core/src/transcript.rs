@@ -139,6 +139,10 @@ impl<'a> Reading<'a> {
             }
         }
         posts.sort_by(|a, b| (a.0, &a.1.post).cmp(&(b.0, &b.1.post)));
+        // A push of several rounds brings one sender's posts in any order. Their dates can fool nobody else.
+        for own in posts.chunk_by_mut(|a, b| a.1.from == b.1.from) {
+            own.sort_by_key(|((_, date), _)| *date);
+        }
         shown.posts.extend(posts.into_iter().map(|(_, post)| post));
         for (name, changes) in &self.fields {
             let has_room = shown.fields.len() < MAX_FIELDS || *name == "title";

@@ -97,7 +97,12 @@ fn a_long_thread_keeps_its_first_and_newest_posts_and_says_that_it_is_cut() {
     let (bob, filler) = (lab.user("bob"), "x".repeat(70 << 10));
     let first = bob.posts("The first.");
     let reply = |number| Artifact::reply(&first, "bob", &format!("{number} {filler}"));
-    bob.push(&Vec::from_iter((10..30).map(reply)));
+    let mut replies = Vec::from_iter((10..30).map(reply));
+    // As when one push takes several rounds.
+    let late = replies.remove(5);
+    bob.push(&replies);
+    lab.server.execute("UPDATE rcvfrom SET mtime = mtime - 1.0 / 86400");
+    bob.push(&[late]);
     let run = lab.run(lab.user("alice").replies(&first, reading("")));
 
     let (thread, posts) = read_by(&run);
