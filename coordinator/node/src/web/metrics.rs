@@ -208,6 +208,12 @@ fn measure(registry: &mut Registry, config: &Config, status: &Status) {
         })
     });
     registry.register("runs", "Live runs", gauges(live));
+    let in_pools = status.pools.iter().flat_map(|pool| {
+        [("queued", pool.queued), ("running", pool.running)].map(|(phase, count)| {
+            (vec![("pool", pool.name.clone()), ("phase", phase.into())], count as usize)
+        })
+    });
+    registry.register("pool_jobs", "Live jobs in pools", gauges(in_pools));
     let today = status
         .tokens_today
         .iter()
