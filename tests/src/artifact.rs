@@ -91,7 +91,8 @@ impl Artifact {
 #[derive(Clone, Debug)]
 pub struct CheckIn {
     parent: String,
-    files: Vec<(String, Artifact)>,
+    /// Each with its name, and what ends its card.
+    files: Vec<(String, Artifact, String)>,
     tags: Vec<String>,
     comment: String,
 }
@@ -114,7 +115,13 @@ impl CheckIn {
 
     /// Adds a file.
     pub fn file(mut self, name: &str, text: &str) -> Self {
-        self.files.push((name.to_owned(), Artifact { text: text.to_owned() }));
+        self.files.push((name.to_owned(), Artifact { text: text.to_owned() }, String::new()));
+        self
+    }
+
+    /// Adds an executable file, of the kind `x`, or a link, of the kind `l`.
+    pub fn special_file(mut self, name: &str, text: &str, kind: char) -> Self {
+        self.files.push((name.to_owned(), Artifact { text: text.to_owned() }, format!(" {kind}")));
         self
     }
 
@@ -148,15 +155,15 @@ impl CheckIn {
         self.files.sort_by(|a, b| a.0.cmp(&b.0));
         self.tags.sort();
         let mut cards = format!("C {}\nD {}\n", escape(&self.comment), now());
-        for (name, file) in &self.files {
-            writeln!(cards, "F {} {}", escape(name), file.hash()).unwrap();
+        for (name, file, kind) in &self.files {
+            writeln!(cards, "F {} {}{kind}", escape(name), file.hash()).unwrap();
         }
         writeln!(cards, "P {}", self.parent).unwrap();
         for tag in &self.tags {
             writeln!(cards, "T {tag}").unwrap();
         }
         writeln!(cards, "U {user}").unwrap();
-        self.files.into_iter().map(|(_, file)| file).chain([Artifact::sealed(cards)]).collect()
+        self.files.into_iter().map(|(_, file, _)| file).chain([Artifact::sealed(cards)]).collect()
     }
 }
 

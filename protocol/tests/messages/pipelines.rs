@@ -96,6 +96,29 @@ fn each_key_reaches_the_job() {
 }
 
 #[test]
+fn a_pool_comes_from_the_matrix_the_job_or_the_defaults() {
+    let text = "[defaults]\nrun = 'x'\npool = 'arm'\n[job.a]\n[job.b]\npool = ' x86 '\n\
+                [job.c]\npool = ''\n[job.d]\nmatrix.pool = ['mips', 'local']";
+    let jobs = jobs(text);
+    let pools = Vec::from_iter(jobs.iter().map(|job| job.pool.as_deref()));
+    assert_eq!(pools, [Some("arm"), Some("x86"), None, Some("mips"), Some("local")]);
+    assert_eq!(
+        (&*jobs[3].name, jobs[0].line("pool"), jobs[3].line("pool")),
+        ("d (pool=mips)", 3, 10)
+    );
+    assert_eq!(job("").pool, None);
+    for (line, key, words) in [
+        ("pool = ['arm', 'x86']", "pool", "use matrix.pool"),
+        ("pool = '../arm'", "pool", "\"../arm\""),
+        ("runs-on = 'arm'", "runs-on", "called \"pool\""),
+        ("matrix.pool = ['arm', '']", "matrix.pool", "a pool, such as"),
+        ("matrix.pool = ['a b']", "matrix.pool", "\"a b\""),
+    ] {
+        assert_mistake(&file(line), &format!("3: job.a.{key}"), words);
+    }
+}
+
+#[test]
 fn branches_tags_and_schedules_say_when_a_job_runs() {
     for (lines, expected) in [
         ("", [true, true, false]),

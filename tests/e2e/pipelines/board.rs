@@ -179,7 +179,7 @@ fn no_name_or_output_becomes_markup_or_a_file_outside_the_board() {
 }
 
 /// The tags of a page that came from [`HOSTILE`].
-fn planted(page: &str) -> Vec<&str> {
+pub fn planted(page: &str) -> Vec<&str> {
     let tags = page.split('<').skip(1).filter_map(|rest| Some(rest.split_once('>')?.0));
     tags.filter(|tag| tag.contains("id=planted") || tag.contains("/planted")).collect()
 }

@@ -1,0 +1,93 @@
+//! A node with many workers. They are played, so the figures are the node's own.
+
+use std::sync::Barrier;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use ocx_tests::pool::{Mood, Played, Pooled, Spec};
+use ocx_tests::{CheckIn, json};
+
+use crate::options::scaled;
+use crate::probe::{memory, moment, processor_time};
+use crate::project::{Arrivals, PASSED};
+use crate::table::{Samples, at_most, grow, millis, timed};
+
+/// As often as a real worker reports, each sends this much of its log: 10 kB a second.
+const EVERY: Duration = Duration::from_millis(400);
+const PIECE: usize = 4000;
+/// The jobs move from step to step meanwhile, which changes the board.
+const STEPS: u32 = 4;
+
+pub fn stream() {
+    let mut figures = Vec::new();
+    grow(scaled(20), |count| {
+        figures = measure(count, Duration::from_secs(scaled(20).into()));
+        figures.clone()
+    });
+    at_most("the coordinator's peak, with the most workers", figures[0].1, "MiB", 100.0);
+}
+
+fn measure(count: u32, time: Duration) -> Vec<(&'static str, f64)> {
+    let pooled = Pooled::start(|setup| {
+        setup.table("project.demo", "poll = '1s'").table("pool.arm", &format!("max_jobs = {count}"))
+    });
+    let (lab, pid) = (&pooled.lab, pooled.lab.node().pid());
+    let (mut arrivals, steps) = (Arrivals::at(lab), ["true"; STEPS as usize]);
+    let jobs = String::from_iter((0..count).map(|number| format!("[job.test-{number}]\n")));
+    let file = format!("[defaults]\npool = 'arm'\nrun = {steps:?}\n{jobs}");
+    pooled.arm.be(Mood::Idle);
+    lab.user("alice").commits(CheckIn::after(&lab.trunk).file("ocx.toml", &file));
+    moment("the jobs", || pooled.arm.jobs().len() == count as usize);
+
+    let (relay, node) = (pooled.relay.address.to_string(), pooled.listens_at().to_string());
+    let specs = Vec::from_iter(pooled.arm.jobs().iter().map(|it| it.replacing(&relay, &node)));
+    let (barrier, requests) = (Barrier::new(specs.len() + 1), || lab.server.front.requests().len());
+    let (start, asked, used, waits) = thread::scope(|scope| {
+        let barrier = &barrier;
+        let play = |spec| scope.spawn(move || play(spec, barrier, time));
+        let began = Instant::now();
+        let workers = Vec::from_iter(specs.iter().map(play));
+        barrier.wait();
+        let (start, asked, used) = (millis(began.elapsed()), requests(), processor_time(pid));
+        sleep(time);
+        let (asked, used) = (requests() - asked, processor_time(pid) - used);
+        (
+            start,
+            asked,
+            used,
+            Samples(workers.into_iter().flat_map(|it| it.join().unwrap()).collect()),
+        )
+    });
+    arrivals.wait_for_text(PASSED);
+    vec![
+        ("the coordinator's peak, MiB", memory(pid, "VmHWM")),
+        ("requests to Fossil, a second", asked as f64 / time.as_secs_f64()),
+        ("the coordinator, % of a core", used / millis(time) * 100.0),
+        ("to claim a job and get its tree, ms each", start / f64::from(count)),
+        ("a piece of log and a report, ms", waits.median()),
+    ]
+}
+
+/// Begins the job, waits for all others to, and prints for `time`. Gives each wait for the node.
+fn play(spec: &Spec, barrier: &Barrier, time: Duration) -> Vec<f64> {
+    let mut worker = Played::claim(spec);
+    assert!(worker.ask(&json!("job"))["job"].is_object());
+    worker.inputs();
+    let (piece, mut waits) = (format!("{:79}\n", "compiling").repeat(PIECE / 80), Vec::new());
+    // A node hangs up on a worker that is silent for long, as one may be at the barrier.
+    barrier.wait();
+    sleep(EVERY.mul_f64(fastrand::f64()));
+    let (mut worker, began, mut sent) = (Played::claim(spec), Instant::now(), 0);
+    for turn in 1..=STEPS {
+        while began.elapsed() < time * turn / STEPS {
+            waits.push(timed(|| {
+                sent = worker.log(sent, piece.as_bytes())["logged"].as_u64().unwrap();
+                assert_eq!(worker.report(json!({"turn": turn})), "done");
+            }));
+            sleep(EVERY);
+        }
+    }
+    let end = json!({"turn": STEPS, "end": {"reason": "exited", "exit": 0}});
+    assert_eq!(worker.report(end), "done");
+    waits
+}

@@ -1,0 +1,70 @@
+//! What the workers of one host share: caches and images.
+
+use ocx_tests::{Image, Layer, Registry, RegistryFront, files_below};
+
+use super::*;
+
+#[test]
+fn each_host_keeps_its_own_caches() {
+    let pooled = Pooled::start(|setup| setup.user("builder", "cache_branches = ['saved-*']"));
+    for (branch, pool, log) in [
+        ("saved-1", "arm", "saved-1\n"),
+        ("saved-2", "x86", "saved-2\n"),
+        ("other", "arm", "saved-1\nother\n"),
+        ("saved-3", "arm", "saved-1\nsaved-3\n"),
+    ] {
+        let file = format!(
+            "[job.test]\npool = '{pool}'\ncache = 'c'\nrun = 'echo $OCX_BRANCH >> c/n; cat c/n'"
+        );
+        ended(&pooled.lab, &push(&pooled.lab, branch, &file), "passed");
+        assert_eq!(log_of(&pooled.lab, "test"), log);
+        pooled.wait_until_nothing_is_left();
+    }
+}
+
+#[test]
+fn two_workers_make_an_image_once_and_a_third_does_not_evict_it_from_under_them() {
+    let registry = Registry::plain();
+    let front = RegistryFront::of(&registry);
+    let [a, _] = ["a:1", "b:1"].map(|name| {
+        let image = Image::busybox().gzip(Layer::default().text("name", name));
+        registry.push(name, &image);
+        image
+    });
+    let images = format!("images = [{:?}]", front.reference("*"));
+    let pooled = Pooled::start(|setup| setup.user("builder", &images));
+    let (lab, host) = (&pooled.lab, &pooled.hosts[0]);
+    let file = format!(
+        "[defaults]\npool = 'arm'\nimage = '{}'\nrun = 'cat /made; {HOLD}; cat /name'
+         setup = 'echo setting up; cat /proc/sys/kernel/random/uuid > /made'\n[job.a]\n[job.b]",
+        front.reference("a:1")
+    );
+    front.stall(&a.top_layer());
+    let first = push(lab, "first", &file);
+    let is_claimed = |job: &str| runs_of(lab, job).iter().any(|run| run["phase"] == "preparing");
+    lab.wait_for("both to need it", || (is_claimed("a") && is_claimed("b")).then_some(()));
+    front.behave();
+    let homes = [holding(&pooled, "a"), holding(&pooled, "b")];
+    assert_eq!(front.requests_for(&a.top_layer()), 1);
+
+    // Each takes about 2 MiB. A worker reads its host's file when it starts.
+    let config = fs::read_to_string(&host.config).unwrap();
+    fs::write(&host.config, format!("{config}[images]\nmax_size = '3MiB'\n")).unwrap();
+    let file =
+        format!("[job.c]\npool = 'arm'\nimage = '{}'\nrun = 'cat /name'", front.reference("b:1"));
+    ended(lab, &push(lab, "second", &file), "passed");
+    assert_eq!(pooled.arm.workers()[2].wait_for_exit(), 0);
+    homes.iter().for_each(|home| release(home));
+    ended(lab, &first, "passed");
+
+    let logs = ["a", "b"].map(|job| log_of(lab, job));
+    assert_eq!(logs.concat().matches("setting up").count(), 1, "{logs:?}");
+    let [a, b] = logs.map(|log| Vec::from_iter(log.lines().rev().take(2).map(str::to_owned)));
+    assert_eq!((&a, a[0].as_str()), (&b, "a:1"));
+
+    pooled.wait_until_nothing_is_left();
+    ended(lab, &push(lab, "third", &file), "passed");
+    pooled.wait_until_nothing_is_left();
+    let trees = |top: &Path| files_below(top).iter().filter(|it| it.ends_with("root/name")).count();
+    assert_eq!([trees(&host.state), trees(&lab.node().state)], [1, 0]);
+}
