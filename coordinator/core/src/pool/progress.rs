@@ -11,7 +11,7 @@ use crate::record::Record;
 /// The most characters of a remark or a reason, of a name, and of each end of a step's output.
 pub(super) const MAX_WORDS: usize = 2000;
 const MAX_NAME: usize = 32;
-const MAX_OUTPUT: usize = 8192;
+const MAX_OUTPUT: usize = 16 << 10;
 
 /// All that has happened so far, so that a report can be lost or repeated.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,10 +51,14 @@ impl Progress {
         let Some(job) = &mut run.job else { return };
         let notes = self.notes.iter().map(|note| tame(note, MAX_WORDS));
         job.notes = job.whereabouts().into_iter().chain(notes).take(MAX_NOTES).collect();
-        job.output = self.output.as_ref().map(|Kept { head, left_out, tail }| Kept {
-            head: tame(head, MAX_OUTPUT),
-            left_out: (*left_out).min(1 << 50),
-            tail: tame(tail, MAX_OUTPUT),
+        job.output = self.output.as_ref().map(|Kept { head, left_out, tail }| {
+            // The error is at the end.
+            let end = tail.ceil_char_boundary(tail.len().saturating_sub(MAX_OUTPUT));
+            Kept {
+                head: tame(head, MAX_OUTPUT),
+                left_out: (*left_out).min(1 << 50) + end as u64,
+                tail: tame(&tail[end..], MAX_OUTPUT),
+            }
         });
         // A worker can make a job fail, as its steps can, but only they can make it pass.
         if let Some((verdict @ (State::Failed | State::Error), why)) = &self.overruled {
@@ -179,5 +183,11 @@ mod tests {
         );
         assert!(job.notes[1].len() == MAX_WORDS && job.notes[1].starts_with("[2J"));
         assert_eq!(Vec::from_iter(job.steps.iter().flat_map(|it| it.log_end)), [50, 50, 100]);
+
+        let tail = format!("{}the error", "é".repeat(MAX_OUTPUT));
+        let output = Some(Kept { tail: tail.clone(), ..Kept::default() });
+        let kept = after(&[Progress { output, ..at(1, Some(1)) }]).job.unwrap().output.unwrap();
+        assert!(kept.tail.len() <= MAX_OUTPUT && kept.tail.ends_with("éthe error"));
+        assert_eq!(kept.left_out + kept.tail.len() as u64, tail.len() as u64);
     }
 }
