@@ -6,6 +6,7 @@ use ocx_core::ids::RunId;
 use ocx_core::machine::Event;
 use ocx_core::pool::wire::{Hello, Reply};
 use ocx_core::pool::{self, Overdue, Progress};
+use ocx_core::queue::why_waiting;
 use ocx_core::record::Record;
 
 use super::transaction::Tx;
@@ -47,8 +48,9 @@ impl Tx<'_> {
         self.touch_check(&self.known(id)?)
     }
 
-    /// Says why a job has no worker yet.
+    /// Says why a job has no worker yet. A node that holds runs back would let none claim it.
     pub fn delay(&mut self, id: &RunId, why: String) -> Result<()> {
+        let why = if self.holds().is_empty() { why } else { why_waiting(self.holds(), None, 0) };
         self.amend_job(id, |run| {
             let is_queued = run.is_queued();
             run.job.iter_mut().filter(|_| is_queued).for_each(|job| job.delay = Some(why.clone()));
