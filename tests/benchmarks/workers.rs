@@ -19,17 +19,23 @@ const PIECE: usize = 4000;
 const STEPS: u32 = 4;
 
 pub fn stream() {
-    let mut figures = Vec::new();
+    let mut all = Vec::new();
     grow(scaled(20), |count| {
-        figures = measure(count, Duration::from_secs(scaled(20).into()));
-        figures.clone()
+        let figures = measure(count, Duration::from_secs(scaled(20).into()));
+        all.push((figures[0].1, figures[1].1));
+        figures
     });
-    at_most("the coordinator's peak, with the most workers", figures[0].1, "MiB", 100.0);
+    let [(_, with_few), (peak, with_many)] = all[..] else { unreachable!() };
+    at_most("the coordinator's peak, with the most workers", peak, "MiB", 100.0);
+    // One write of the board more or less makes a tenth of difference.
+    at_most("requests to Fossil, with ten times the workers", with_many / with_few, "times", 1.25);
 }
 
 fn measure(count: u32, time: Duration) -> Vec<(&'static str, f64)> {
     let pooled = Pooled::start(|setup| {
-        setup.table("project.demo", "poll = '1s'").table("pool.arm", &format!("max_jobs = {count}"))
+        // Otherwise the commit would quicken the polls, for a part of the time that differs by size.
+        let setup = setup.table("project.demo", "poll = '1s'\nfast_poll = '1s'");
+        setup.table("pool.arm", &format!("max_jobs = {count}"))
     });
     let (lab, pid) = (&pooled.lab, pooled.lab.node().pid());
     let (mut arrivals, steps) = (Arrivals::at(lab), ["true"; STEPS as usize]);

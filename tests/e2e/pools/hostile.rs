@@ -90,7 +90,14 @@ fn a_flood_is_bounded_idle_connections_keep_nobody_out_and_only_the_globs_are_pu
     assert!(log.starts_with("one\ntwo\nflood\n") && log.len() < 65 << 10, "{}", log.len());
 
     let files = ["dist/a.bin", "dist/a.txt", "b.bin", "ocx/lab-1/index.md"].map(|it| (it, "sent"));
-    assert_eq!([worker.files("publish", &files), worker.exit(0)], ["done"; 2]);
+    // One that breaks off in mid-file begins again, and what it has sent outlasts the node.
+    worker.send(&json!({"files": {"purpose": "publish", "count": 1}}));
+    worker.send(&json!({"path": "dist/half.bin", "is_executable": false, "bytes": 2}));
+    drop(worker);
+    assert_eq!(Played::claim(&spec).files("publish", &files), "done");
+    node.crash();
+    node.start();
+    assert_eq!(Played::claim(&spec).exit(0), "done");
     ended(lab, &checkin, "passed");
     assert_eq!(published(lab), ["releases/a.bin"]);
     pooled.wait_until_nothing_is_left();

@@ -63,7 +63,10 @@ fn two_workers_make_an_image_once_and_a_third_does_not_evict_it_from_under_them(
     assert_eq!((&a, a[0].as_str()), (&b, "a:1"));
 
     pooled.wait_until_nothing_is_left();
-    ended(lab, &push(lab, "third", &file), "passed");
+    let file = format!("{file}\nsetup = 'echo it went wrong; exit 3'");
+    let check = ended(lab, &push(lab, "third", &file), "failed");
+    assert_holds(&job(&check, "c")["why"], &["setup", "code 3"]);
+    assert_eq!(job(&check, "c")["output"]["head"], "it went wrong\n");
     pooled.wait_until_nothing_is_left();
     let trees = |top: &Path| files_below(top).iter().filter(|it| it.ends_with("root/name")).count();
     assert_eq!([trees(&host.state), trees(&lab.node().state)], [1, 0]);

@@ -73,9 +73,10 @@ fn long_output_and_the_limits_on_logs_and_files_are_as_on_the_node() {
     let file = "[defaults]\nmatrix.pool = ['arm', 'local']\nkeep = 'out'
         [job.loud]\nrun = 'seq 300000 > out; cat out out; echo é the end; exit 1'
         [job.large]\nrun = 'head -c 5M /dev/zero > out'
-        [job.killed]\nrun = 'kill -SEGV $$'";
+        [job.killed]\nrun = 'kill -SEGV $$'
+        [job.unprepared]\ncache = 'ocx.toml'\nrun = 'true'";
     let check = ended(lab, &push(lab, "limits", file), "failed");
-    for name in ["loud", "large", "killed"] {
+    for name in ["loud", "large", "killed", "unprepared"] {
         let [there, here] = ["arm", "local"].map(|pool| {
             let name = format!("{name} (pool={pool})");
             let job = job(&check, &name);
