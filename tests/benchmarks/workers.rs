@@ -1,6 +1,5 @@
 //! A node with many workers. They are played, so the figures are the node's own.
 
-use std::sync::Barrier;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
@@ -47,23 +46,13 @@ fn measure(count: u32, time: Duration) -> Vec<(&'static str, f64)> {
 
     let (relay, node) = (pooled.relay.address.to_string(), pooled.listens_at().to_string());
     let specs = Vec::from_iter(pooled.arm.jobs().iter().map(|it| it.replacing(&relay, &node)));
-    let (barrier, requests) = (Barrier::new(specs.len() + 1), || lab.server.front.requests().len());
-    let (start, asked, used, waits) = thread::scope(|scope| {
-        let barrier = &barrier;
-        let play = |spec| scope.spawn(move || play(spec, barrier, time));
-        let began = Instant::now();
-        let workers = Vec::from_iter(specs.iter().map(play));
-        barrier.wait();
-        let (start, asked, used) = (millis(began.elapsed()), requests(), processor_time(pid));
-        sleep(time);
-        let (asked, used) = (requests() - asked, processor_time(pid) - used);
-        (
-            start,
-            asked,
-            used,
-            Samples(workers.into_iter().flat_map(|it| it.join().unwrap()).collect()),
-        )
-    });
+    let start = timed(|| drop(all_at_once(&specs, prepare)));
+    let requests = || lab.server.front.requests().len();
+    let (asked, used, began) = (requests(), processor_time(pid), Instant::now());
+    let waits = Samples(all_at_once(&specs, |spec| print(spec, time)).concat());
+    let (asked, used, time) = (requests() - asked, processor_time(pid) - used, began.elapsed());
+    let end = json!({"turn": STEPS, "end": {"reason": "exited", "exit": 0}});
+    all_at_once(&specs, |spec| assert_eq!(Played::claim(spec).report(end.clone()), "done"));
     arrivals.wait_for_text(PASSED);
     vec![
         ("the coordinator's peak, MiB", memory(pid, "VmHWM")),
@@ -74,14 +63,22 @@ fn measure(count: u32, time: Duration) -> Vec<(&'static str, f64)> {
     ]
 }
 
-/// Begins the job, waits for all others to, and prints for `time`. Gives each wait for the node.
-fn play(spec: &Spec, barrier: &Barrier, time: Duration) -> Vec<f64> {
+fn all_at_once<T: Send>(specs: &[Spec], play: impl Fn(&Spec) -> T + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(specs.iter().map(|spec| scope.spawn(|| play(spec))));
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+fn prepare(spec: &Spec) {
     let mut worker = Played::claim(spec);
     assert!(worker.ask(&json!("job"))["job"].is_object());
     worker.inputs();
+}
+
+/// Goes through the steps in `time`. Gives each wait for the node.
+fn print(spec: &Spec, time: Duration) -> Vec<f64> {
     let (piece, mut waits) = (format!("{:79}\n", "compiling").repeat(PIECE / 80), Vec::new());
-    // A node hangs up on a worker that is silent for long, as one may be at the barrier.
-    barrier.wait();
     sleep(EVERY.mul_f64(fastrand::f64()));
     let (mut worker, began, mut sent) = (Played::claim(spec), Instant::now(), 0);
     for turn in 1..=STEPS {
@@ -93,7 +90,5 @@ fn play(spec: &Spec, barrier: &Barrier, time: Duration) -> Vec<f64> {
             sleep(EVERY);
         }
     }
-    let end = json!({"turn": STEPS, "end": {"reason": "exited", "exit": 0}});
-    assert_eq!(worker.report(end), "done");
     waits
 }
