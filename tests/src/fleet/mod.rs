@@ -1,1 +1,19 @@
-//! A real Nomad cluster, in network namespaces of its own.
+//! A lab with a real Nomad: one server beside the node, and three hosts across a bridge.
+//!
+//! ```text
+//!  Fossil, the node, Nomad's server ── bridge ─┬─ host-1: Nomad's client, workers, a jailer
+//!                                              ├─ host-2
+//!                                              └─ host-3
+//! ```
+//!
+//! Each of the four has a network namespace of the test's own. `NOMAD` names the program.
+
+mod agent;
+mod api;
+mod cluster;
+mod member;
+mod network;
+
+pub use api::Nomad;
+pub use cluster::{Fleet, FleetSetup};
+pub use member::Member;
