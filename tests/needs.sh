@@ -44,3 +44,19 @@ needs_toolchain_and_fossil() {
     FOSSIL=$(realpath "$found")
     export FOSSIL
 }
+
+# needs_nomad PREFIX
+# Sets NOMAD to a full path. Unless it is set already, installs Nomad in PREFIX: its licence is not
+# an open one, so no part of it is in this project.
+needs_nomad() {
+    needs iproute2:ip util-linux:setpriv
+    if [[ -z ${NOMAD:-} && ! -x $1/bin/nomad ]]; then
+        type -P micromamba >/dev/null || die "Nomad is needed: install micromamba, or set NOMAD"
+        say "Installing Nomad from conda-forge, in $1"
+        micromamba create -y -q -p "$1" -c conda-forge nomad=1.11.3
+    fi
+    local found
+    found=$(type -P "${NOMAD:-$1/bin/nomad}") || die "NOMAD is $NOMAD, which is not a program"
+    NOMAD=$(realpath "$found")
+    export NOMAD
+}

@@ -7,6 +7,7 @@ mod jail;
 mod jobs;
 mod locks;
 mod options;
+mod pools;
 mod probe;
 mod project;
 mod runs;
@@ -32,6 +33,8 @@ const ROWS: &[(&str, &str, fn())] = &[
     ("verdict", "the same with a two-line ocx.toml", buildbot::compare_with_a_pipeline),
     ("size", "a job's start and disk, on 600 MiB beside 6 MiB", jobs::size),
     ("matrix", "ten jobs' trees, beside one checkout", jobs::matrix),
+    ("pool", "a job in a pool, beside Nomad's own empty job", pools::one_job),
+    ("fleet", "jobs that sleep, on three hosts beside one", pools::three_hosts),
     ("output", "a process that prints 1 GB, beside cat", work::output),
     ("compile", "a compile of SQLite, beside one outside a jail", work::compile),
     ("cargo", "a Cargo project with its cache, beside its first run", work::cargo),

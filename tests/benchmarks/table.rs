@@ -70,8 +70,17 @@ pub fn at_most(what: &str, figure: f64, unit: &str, target: f64) {
     println!("  {what}: {figure:.2} {unit}{}", judge(figure, target));
 }
 
+/// Prints one figure beside the least that it may be.
+pub fn at_least(what: &str, figure: f64, unit: &str, target: f64) {
+    println!("  {what}: {figure:.2} {unit}, target {target}: {}", word(figure >= target));
+}
+
+fn word(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
+
 fn judge(figure: f64, target: f64) -> String {
-    format!(", target {target}: {}", if figure <= target { "met" } else { "MISSED" })
+    format!(", target {target}: {}", word(figure <= target))
 }
 
 /// Prints each figure at a size and at ten times that.
