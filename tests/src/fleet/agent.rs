@@ -55,11 +55,14 @@ impl Installation {
     pub fn server(&self) -> Agent {
         let role = format!(
             r#"
-            addresses {{ rpc = "{HUB}" }}
+            addresses {{
+              rpc  = "{HUB}"
+              serf = "{HUB}"
+            }}
             advertise {{
               http = "127.0.0.1"
               rpc  = "{HUB}"
-              serf = "127.0.0.1"
+              serf = "{HUB}"
             }}
             server {{
               enabled          = true
