@@ -114,7 +114,9 @@ impl Nomad {
             401 | 403 => "its Nomad does not take the node's token",
             _ => "its Nomad refuses the node's request",
         };
-        Err(Refusal(status, String::from_utf8_lossy(&body).into())).context(words)
+        // Its lists of errors have several lines.
+        let body = Vec::from_iter(String::from_utf8_lossy(&body).split_whitespace()).join(" ");
+        Err(Refusal(status, body)).context(words)
     }
 
     async fn list(&self, id: &str, what: &str) -> Result<Vec<Value>> {
@@ -165,6 +167,13 @@ impl Engine for Nomad {
         let Some(last) = allocations.iter().max_by_key(|it| it["CreateIndex"].as_u64()) else {
             return self.without_a_host(id).await;
         };
+        // Whatever the job says, Nomad replaces one that had not begun when it lost the host.
+        if last["DesiredStatus"] == "stop" && last["TaskStates"][TASK]["StartedAt"].is_null() {
+            let evaluations = self.list(id, "evaluations").await?;
+            if evaluations.iter().any(|it| it["Status"] == "blocked" || it["Status"] == "pending") {
+                return Ok(unplaced(&evaluations));
+            }
+        }
         // One that is `lost` or `unknown` may well be running, on a host that Nomad cannot hear.
         let is_over =
             |it: &Value| it["ClientStatus"] == "complete" || it["ClientStatus"] == "failed";
@@ -220,5 +229,7 @@ fn end_of(allocation: &Value) -> (String, Option<i64>) {
     };
     let cause = events.rev().find(is_cause).unwrap_or(&Value::Null);
     let words = cause["DisplayMessage"].as_str().unwrap_or("it has ended");
+    // A failed start is told with the whole command line, and only then with its cause.
+    let words = words.find("fork/exec ").map_or(words, |at| &words[at..]);
     (words.to_owned(), cause["ExitCode"].as_i64().filter(|_| cause["Type"] == "Terminated"))
 }
