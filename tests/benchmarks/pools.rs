@@ -54,7 +54,8 @@ pub fn three_hosts() {
         let (mut tip, count) = (fleet.lab.trunk.clone(), 3 * scaled(5));
         let mut seconds_for = |pool: &str, count: u32| {
             let values = Vec::from_iter((0..count).map(|it| it.to_string()));
-            let file = format!("[job.test]\npool = '{pool}'\nmatrix.N = {values:?}\nrun = 'sleep 3'");
+            let file =
+                format!("[job.test]\npool = '{pool}'\nmatrix.N = {values:?}\nrun = 'sleep 3'");
             time_to_verdict(fleet, &mut tip, &file) / 1000.0
         };
         // The first check also makes the node's mirror, and each host's directories.

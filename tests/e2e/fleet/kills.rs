@@ -10,7 +10,8 @@ fn a_job_outlives_the_node_and_nomads_server_and_client_but_not_its_worker() {
         kill_the_worker(fleet);
         kill_the_client(fleet);
         kill_the_server(fleet);
-        assert_all_is_settled(fleet, 6, 6);
+        drain_the_host(fleet);
+        assert_all_is_settled(fleet, 8, 8);
     });
 }
 
@@ -72,4 +73,17 @@ fn kill_the_server(fleet: &Fleet) {
 
     fleet.start_server();
     assert_eq!(verdict(&fleet.lab, &later), "passed");
+}
+
+/// With no time to finish.
+fn drain_the_host(fleet: &Fleet) {
+    let checkin = commit_a_hold(fleet, "drained", "any");
+    let first = Held::wait_for(fleet, "drained", 1);
+    let (name, at_once) = (&first.member.host.name, json!({"DrainSpec": {"Deadline": -1}}));
+    fleet.nomad.put(&format!("node/{}/drain", fleet.nomad.id_of(name)), &at_once);
+
+    assert_eq!(first_error(fleet, "drained"), format!("on {name}: its worker was told to end"));
+    let second = Held::wait_for(fleet, "drained", 2);
+    second.release();
+    second.assert_passes(&checkin);
 }

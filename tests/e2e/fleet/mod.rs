@@ -120,11 +120,9 @@ fn first_error(fleet: &Fleet, job: &str) -> String {
 
 /// Lets Nomad place jobs on a host, or keeps it from that.
 fn set_eligible(fleet: &Fleet, host: &str, is_eligible: bool) {
-    let nodes = fleet.nomad.get("nodes");
-    let id = &nodes.as_array().unwrap().iter().find(|it| it["Name"] == host).unwrap()["ID"];
     let word = if is_eligible { "eligible" } else { "ineligible" };
-    let path = format!("node/{}/eligibility", id.as_str().unwrap());
-    fleet.nomad.put(&path, &json!({"NodeID": id, "Eligibility": word}));
+    let path = format!("node/{}/eligibility", fleet.nomad.id_of(host));
+    fleet.nomad.put(&path, &json!({"Eligibility": word}));
 }
 
 /// Requires that the node has had so many runs, that each has ended once, that so many have had

@@ -55,20 +55,24 @@ fn a_worker_that_stays_cut_off_ends_its_jail_before_the_job_runs_elsewhere() {
 
 #[test]
 #[ignore = "needs Nomad: tests/run fleet"]
-fn a_job_that_nomad_gives_to_a_host_it_has_not_missed_yet_goes_to_another() {
-    fleet().run(|fleet| {
-        let others = |is_eligible| ["host-2", "host-3"].map(|it| set_eligible(fleet, it, is_eligible));
+fn a_job_that_nomad_gives_to_a_host_it_has_not_missed_yet_goes_to_another_or_waits() {
+    fleet().pool_on("first", "host-1").run(|fleet| {
+        let others =
+            |is_eligible| ["host-2", "host-3"].map(|it| set_eligible(fleet, it, is_eligible));
         others(false);
         fleet.members[0].cut_off();
-        let checkin = commit_a_hold(fleet, "test", "any");
-        wait_until_queued(fleet, &checkin, "its worker in the pool any has not begun yet");
+        let checkins = ["any", "first"].map(|pool| commit_a_hold(fleet, pool, pool));
+        checkins.iter().for_each(|it| wait_until_queued(fleet, it, "has not begun yet"));
         others(true);
 
-        let held = Held::wait_for(fleet, "test", 1);
+        let moved = Held::wait_for(fleet, "any", 1);
+        wait_until_queued(fleet, &checkins[1], "the pool first has no host");
         fleet.members[0].heal();
-        fleet.wait_until_nomad_calls(&fleet.members[0], "ready");
-        held.release();
-        held.assert_passes(&checkin);
-        assert_all_is_settled(fleet, 1, 1);
+        let stayed = Held::wait_for(fleet, "first", 1);
+        for (held, checkin) in [moved, stayed].iter().zip(&checkins) {
+            held.release();
+            held.assert_passes(checkin);
+        }
+        assert_all_is_settled(fleet, 2, 2);
     });
 }

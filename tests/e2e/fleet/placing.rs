@@ -56,10 +56,13 @@ fn a_constraint_is_obeyed_and_a_job_that_no_host_can_take_says_why_and_holds_up_
         let job = format!("ocx-{purged:.32}");
         fleet.nomad.delete(&format!("job/{job}?purge=true"));
         fleet.nomad.delete(&format!("job/ocx-{stopped:.32}"));
-        fleet.lab.wait_for("the job to be back", || fleet.nomad.jobs().contains(&job).then_some(()));
+        fleet
+            .lab
+            .wait_for("the job to be back", || fleet.nomad.jobs().contains(&job).then_some(()));
         let why = first_error(fleet, "stuck (pool=huge)");
         assert!(why.ends_with("Nomad has stopped its job"), "{why}");
-        let retried = fleet.lab.wait_for("a retry", || Some(id_of("huge")).filter(|it| *it != stopped));
+        let retried =
+            fleet.lab.wait_for("a retry", || Some(id_of("huge")).filter(|it| *it != stopped));
 
         for run in [purged, retried] {
             fleet.lab.node().operator(&["stop", &run]);

@@ -23,6 +23,9 @@ fn doctor_runs_a_trial_with_or_without_a_node_and_names_what_is_wrong() {
         fails_with("namespace = \"ci\"", "namespace = 'default'", "Permission denied");
         fails_with("ca_file =", "# no ca_file:", "certificate");
         fails_with("user = ''", "user = 'root'", "uid 0");
+        // Only root may set a task's groups.
+        fails_with("user = ''", "user = 'ocx'", "host-3 reports: fork/exec /");
+        fails_with("user = ''", "node_pool = 'x'", "occurred: * job ");
         fleet.members[2].host.jailer.stop();
         assert_line(&doctor(lab), "FAIL  pool third", &["host-3", "jailer"]);
         assert_all_is_settled(fleet, 0, 0);
@@ -49,7 +52,10 @@ fn a_worker_that_cannot_start_or_cannot_reach_the_node_has_its_words_on_the_boar
         fs::write(config, sound).unwrap();
 
         let node = fleet.lab.node();
-        node.edit_config("address = '192.0.2.1:8471'", "address = '192.0.2.1:1'\nlost_after = '5s'");
+        node.edit_config(
+            "address = '192.0.2.1:8471'",
+            "address = '192.0.2.1:1'\nlost_after = '5s'",
+        );
         node.operator(&["reload"]);
         assert_says("any", &["has not reached the node at 192.0.2.1:1 for 5s", "refused"]);
         assert_all_is_settled(fleet, 6, 0);

@@ -30,7 +30,9 @@ fn replay_the_token(fleet: &Fleet) {
         let mut worker = Command::new(task["Config"]["command"].as_str().unwrap());
         worker.arg("--config").arg(&member.host.config);
         worker.args(arguments.map(|it| it.as_str().unwrap())).uid(node.uid).gid(node.uid);
-        worker.env_clear().env("OCX_WORKER_TOKEN", task["Env"]["OCX_WORKER_TOKEN"].as_str().unwrap());
+        worker
+            .env_clear()
+            .env("OCX_WORKER_TOKEN", task["Env"]["OCX_WORKER_TOKEN"].as_str().unwrap());
         let said = Said::by(worker.current_dir("/"));
         assert!(said.code != Some(0) && said.text.contains(words), "{said:?}");
     };
@@ -74,7 +76,8 @@ fn submit_a_copy_that_comes_first(fleet: &Fleet) {
         let all = fleet.nomad.get(&format!("job/{}/allocations", held.id()));
         all[0]["ID"].as_str().filter(|_| all[0]["ClientStatus"] == "failed").map(str::to_owned)
     });
-    let words = fleet.nomad.get(&format!("client/fs/logs/{own}?task=worker&type=stderr&plain=true"));
+    let words =
+        fleet.nomad.get(&format!("client/fs/logs/{own}?task=worker&type=stderr&plain=true"));
     assert!(words.to_string().contains(CLAIMED), "{words}");
 
     held.release();

@@ -16,8 +16,7 @@ use crate::upstream::Stream;
 
 const ADDRESS: &str = "127.0.0.1:4646";
 /// The least that a node's token needs.
-const POLICY: &str =
-    r#"namespace "ci" { capabilities = ["submit-job", "read-job", "read-logs"] }"#;
+const POLICY: &str = r#"namespace "ci" { capabilities = ["submit-job", "read-job", "read-logs"] }"#;
 
 /// The server in the caller's network namespace.
 pub struct Nomad {
@@ -85,10 +84,18 @@ impl Nomad {
         jobs.as_array().unwrap().iter().map(|job| job["ID"].as_str().unwrap().into()).collect()
     }
 
+    fn client(&self, name: &str) -> Option<Value> {
+        self.get("nodes").as_array()?.iter().find(|node| node["Name"] == name).cloned()
+    }
+
+    /// Its id for a client.
+    pub fn id_of(&self, client: &str) -> String {
+        self.client(client).unwrap()["ID"].as_str().unwrap().to_owned()
+    }
+
     /// What it thinks of a client, such as `ready` or `disconnected`.
     pub fn status_of(&self, client: &str) -> Option<String> {
-        let nodes = self.get("nodes");
-        let node = nodes.as_array()?.iter().find(|node| node["Name"] == client)?;
+        let node = self.client(client)?;
         let can_work = node["Drivers"]["raw_exec"]["Healthy"] == true;
         can_work.then(|| node["Status"].as_str().unwrap().to_owned())
     }
