@@ -29,7 +29,10 @@ pub enum Standing {
     /// It has no host yet. If none can be found, this says why.
     Waiting(Option<String>),
     /// It has a host, where it may be running.
-    Started,
+    Placed {
+        /// Whether that host has said that it has started it.
+        has_begun: bool,
+    },
     /// It is sure to run no more.
     Ended {
         /// How it ended, in words for anyone.

@@ -178,7 +178,7 @@ impl Engine for Nomad {
         let is_over =
             |it: &Value| it["ClientStatus"] == "complete" || it["ClientStatus"] == "failed";
         if !allocations.iter().all(is_over) {
-            return Ok(Standing::Started);
+            return Ok(Standing::Placed { has_begun: last["ClientStatus"] == "running" });
         }
         let (account, code) = end_of(last);
         let host = last["NodeName"].as_str().unwrap_or("a host");

@@ -36,6 +36,7 @@ struct Placing {
     is_submitted: bool,
     /// Whether an earlier coordinator has made it, whose worker may have given up waiting for this one.
     is_inherited: Option<bool>,
+    is_seen_running: bool,
 }
 
 impl Engines {
@@ -88,7 +89,7 @@ impl Engines {
         escort: &Escort,
         pool: &str,
         pin: &str,
-        Placing { is_submitted, is_inherited }: &mut Placing,
+        Placing { is_submitted, is_inherited, is_seen_running }: &mut Placing,
     ) -> Result<Option<String>> {
         let config = escort.runner.config.get();
         let engine = self.of(&config, pool)?;
@@ -97,7 +98,7 @@ impl Engines {
             let is_new = escort.change(|tx, id| tx.set_submitted(id, true)).await?;
             is_inherited.get_or_insert(!is_new);
             engine.submit(&submission).await?;
-            *is_submitted = true;
+            (*is_submitted, *is_seen_running) = (true, false);
             wait_on(escort);
             return Ok(None);
         }
@@ -111,7 +112,13 @@ impl Engines {
                 wait_on(escort);
                 format!("the pool {pool} {:.300}", why.as_deref().unwrap_or("is finding it a host"))
             }
-            Standing::Started => format!("its worker in the pool {pool} has not begun yet"),
+            Standing::Placed { has_begun } => {
+                // A worker's patience runs from its own start, and its last words come after that.
+                if has_begun && !std::mem::replace(is_seen_running, true) {
+                    wait_on(escort);
+                }
+                format!("its worker in the pool {pool} has not begun yet")
+            }
             // Another has the job, and its engine knows nothing of that one.
             Standing::Ended { code, .. }
                 if escort.is_claimed() && code == Some(TURNED_AWAY.into()) =>
