@@ -149,9 +149,10 @@ fn assert_all_is_settled(fleet: &Fleet, runs: usize, executed: usize) {
     assert!(steps.iter().all(|count| *count <= 1), "{admitted:?} have run {steps:?} times");
     assert_eq!(steps.iter().sum::<usize>(), executed);
 
-    let marked_twice = "SELECT target FROM (
-                            SELECT substr(comment, instr(comment, '['), 20) AS target FROM event
-                            WHERE type = 'g' AND user = 'lab-1')
-                        GROUP BY 1 HAVING count(*) > 1";
-    assert_eq!(fleet.lab.server.query(marked_twice), [""; 0]);
+    // A second verdict on a check-in would be one more artifact, and no more tags.
+    let marks = "SELECT (SELECT count(*) FROM event WHERE type = 'g' AND user = 'lab-1'), count(*)
+                 FROM tagxref JOIN tag USING(tagid) WHERE tagname GLOB 'sym-lab-1-*' AND tagtype = 1";
+    let counts = fleet.lab.server.query(marks).remove(0);
+    let (artifacts, tags) = counts.split_once('|').unwrap();
+    assert_eq!(artifacts, tags);
 }

@@ -57,17 +57,19 @@ fn a_worker_that_stays_cut_off_ends_its_jail_before_the_job_runs_elsewhere() {
 #[ignore = "needs Nomad: tests/run fleet"]
 fn a_job_that_nomad_gives_to_a_host_it_has_not_missed_yet_goes_to_another_or_waits() {
     fleet().pool_on("first", "host-1").run(|fleet| {
-        let others =
-            |is_eligible| ["host-2", "host-3"].map(|it| set_eligible(fleet, it, is_eligible));
-        others(false);
-        fleet.members[0].cut_off();
+        let (first, others) = (&fleet.members[0], ["host-2", "host-3"]);
+        fleet.members.iter().for_each(|it| set_eligible(fleet, &it.host.name, false));
         let checkins = ["any", "first"].map(|pool| commit_a_hold(fleet, pool, pool));
-        checkins.iter().for_each(|it| wait_until_queued(fleet, it, "has not begun yet"));
-        others(true);
+        checkins.iter().for_each(|it| wait_until_queued(fleet, it, "has no host that is ready"));
+        first.cut_off();
+        set_eligible(fleet, &first.host.name, true);
+        let is_placed = || fleet.nomad.get("allocations").get(1).map(drop);
+        fleet.lab.wait_for("Nomad to give it both", is_placed);
+        others.iter().for_each(|it| set_eligible(fleet, it, true));
 
         let moved = Held::wait_for(fleet, "any", 1);
-        wait_until_queued(fleet, &checkins[1], "the pool first has no host");
-        fleet.members[0].heal();
+        wait_until_queued(fleet, &checkins[1], "the pool first has no host that fits");
+        first.heal();
         let stayed = Held::wait_for(fleet, "first", 1);
         for (held, checkin) in [moved, stayed].iter().zip(&checkins) {
             held.release();
