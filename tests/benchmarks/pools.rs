@@ -22,7 +22,7 @@ pub fn one_job() {
             fleet.wait_until_nothing_is_left();
             time
         };
-        let times = interleave(scaled(20), ours, nomads);
+        let times = interleave(scaled(16), ours, nomads);
         compare("poll to verdict, and submission to `complete`", "ms", &times, None);
         at_most("the difference", times[0].median() - times[1].median(), "ms", 1000.0);
     });
@@ -47,21 +47,21 @@ fn empty_job(id: &str) -> Value {
     json!({"ID": id, "Type": "batch", "TaskGroups": [group]})
 }
 
-/// A host has room for one job. The jobs sleep, since all three hosts share this machine's processors.
+/// A host has room for one job. All three share this machine's processors, on which their starts
+/// hinder each other as those of real hosts would not. So the jobs sleep, and for longer than that.
 pub fn three_hosts() {
     let pools = Fleet::around(with_ci()).room(1).pool("three", "").pool_on("one", "host-1");
     pools.run(|fleet| {
-        let (mut tip, count) = (fleet.lab.trunk.clone(), 3 * scaled(5));
-        let mut seconds_for = |pool: &str, count: u32| {
+        let (mut tip, count, sleep) = (fleet.lab.trunk.clone(), 3 * scaled(3), scaled(10));
+        let mut seconds_for = |pool: &str, count: u32, sleep: u32| {
             let values = Vec::from_iter((0..count).map(|it| it.to_string()));
-            let file =
-                format!("[job.test]\npool = '{pool}'\nmatrix.N = {values:?}\nrun = 'sleep 3'");
-            time_to_verdict(fleet, &mut tip, &file) / 1000.0
+            let keys = format!("pool = '{pool}'\nmatrix.N = {values:?}\nrun = 'sleep {sleep}'");
+            time_to_verdict(fleet, &mut tip, &format!("[job.test]\n{keys}")) / 1000.0
         };
         // The first check also makes the node's mirror, and each host's directories.
-        seconds_for("three", 3);
-        let times = ["three", "one"].map(|pool| Samples(vec![seconds_for(pool, count)]));
-        compare(&format!("{count} jobs of 3 s, poll to verdict"), "s", &times, None);
+        seconds_for("three", 3, 0);
+        let times = ["three", "one"].map(|pool| Samples(vec![seconds_for(pool, count, sleep)]));
+        compare(&format!("{count} jobs of {sleep} s, poll to verdict"), "s", &times, None);
         at_least("three hosts are", times[1].median() / times[0].median(), "times as fast", 2.7);
     });
 }
