@@ -45,13 +45,17 @@ property() { systemctl show --value --property "$2" "$1"; }
 # Runs, word for word, the first or NUMBERth `sh` block below a heading in docs/. Only the id of the
 # sample run gives way, to $run.
 follow() {
-    local block
-    block=$(awk -v heading="$2" -v wanted="${3:-1}" '
-        /^```/ { fenced = !fenced; taking = fenced && here && $0 == "```sh" && ++seen == wanted; next }
+    local script
+    script=$(block sh "$@") || return
+    bash -eo pipefail -c "${script//3f9a1c07/${run:-}}"
+}
+
+# block LANGUAGE PAGE HEADING [NUMBER]
+block() {
+    awk -v fence="\`\`\`$1" -v heading="$3" -v wanted="${4:-1}" '
+        /^```/ { fenced = !fenced; taking = fenced && here && $0 == fence && ++seen == wanted; next }
         !fenced && /^#+ / { sub(/^#+ /, ""); here = $0 == heading }
-        taking' "$source/docs/$1.md")
-    [[ $block ]] || fail "docs/$1.md has no such block under \"$2\"" || return
-    bash -eo pipefail -c "${block//3f9a1c07/${run:-}}"
+        taking' "$source/docs/$2.md" | grep '' || fail "docs/$2.md has no such block under \"$3\""
 }
 
 # ---- The server ----
@@ -101,6 +105,70 @@ END
 }
 
 query() { fossil sql --readonly -R "$repository" ".timeout 30000" ".mode list" "$1"; }
+
+# ---- Nomad ----
+
+# As root, with one agent as both server and client. The guest has no network, and Nomad is told to
+# look for no cloud.
+install_nomad() {
+    ln -s /opt/ocx/nomad /usr/local/bin
+    mkdir /etc/nomad.d
+    echo '127.0.0.1 nomad.example.org ci.example.org' >>/etc/hosts
+    block hcl pools "1. Start Nomad's server" >/etc/nomad.d/nomad.hcl
+    block hcl pools "2. Add each builder" >/etc/nomad.d/client.hcl
+    cat >/etc/nomad.d/guest.hcl <<'END'
+name                 = "builder-1"
+bind_addr            = "127.0.0.1"
+disable_update_check = true
+advertise {
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}
+consul {
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}
+client {
+  network_interface = "lo"
+  cpu_total_compute = 4000
+  options = {
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+    "driver.allowlist"     = "raw_exec"
+  }
+}
+END
+    cat >/etc/systemd/system/nomad.service <<'END'
+[Service]
+ExecStart=/opt/ocx/nomad agent -config /etc/nomad.d
+ExecStartPost=sh -c 'until curl -sfk https://127.0.0.1:4646/v1/agent/health; do sleep 1; done'
+TimeoutStartSec=300
+
+[Install]
+WantedBy=multi-user.target
+END
+}
+
+# commit_a_pipeline TEXT
+# Prints the hash of a new check-in with this ocx.toml, on a branch of its own.
+commit_a_pipeline() (
+    cd "$(mktemp -d)" || exit
+    {
+        fossil open "$repository" trunk
+        echo "$1" >ocx.toml
+        fossil add ocx.toml
+        fossil commit --user alice --branch "b${PWD##*.}" -m "A pipeline"
+    } >&2
+    fossil info | awk '$1 == "checkout:" { print $2 }'
+    fossil close >&2
+)
+
+# has_tag CHECKIN NAME
+has_tag() {
+    is "$(query "SELECT count(*) FROM tagxref JOIN tag USING(tagid) JOIN blob USING(rid)
+                 WHERE uuid GLOB '$1*' AND tagname = 'sym-$2'")" 1
+}
 
 # ---- Alice, in her browser ----
 
