@@ -14,6 +14,7 @@ mod runs;
 mod stop;
 mod table;
 mod work;
+mod workers;
 
 use std::env;
 use std::process::{Command, ExitCode};
@@ -43,6 +44,7 @@ const ROWS: &[(&str, &str, fn())] = &[
     ("sessions", "growth: 50 and 500 idle sessions", growth::sessions),
     ("history", "growth: 10,000 and 100,000 ended runs", growth::history),
     ("nodes", "growth: 2 and 20 nodes", growth::nodes),
+    ("stream", "growth: 20 and 200 workers that stream logs", workers::stream),
     ("stop", "an admin's stop after a push of 20,000 files", stop::after_a_large_push),
     ("locks", "web posts that fail beside three busy nodes, and with none", locks::count),
 ];
