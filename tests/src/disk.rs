@@ -11,7 +11,7 @@ use nix::sys::statvfs::statvfs;
 use crate::host::{install_binaries, with_mounts_of_its_own};
 use crate::lab::{Lab, Setup};
 
-/// The tmpfs of 32 MiB that holds the state of `lab-1`.
+/// The tmpfs of 32 MiB that holds a state directory.
 pub struct SmallDisk(PathBuf);
 
 /// See [`SmallDisk::tar_pit`].
@@ -21,6 +21,19 @@ pub struct TarPit {
 
 /// Starts a lab and does `test` on a thread with a mount namespace of its own.
 pub fn on_a_small_disk(setup: Setup, test: impl FnOnce(&Lab, &SmallDisk) + Send) {
+    with_small_disks(|| {
+        let lab = setup.start_server();
+        let node = lab.node();
+        let disk = SmallDisk::mount(&node.state, node.uid);
+        install_binaries(&node.release);
+        node.jailer.start();
+        node.start();
+        test(&lab, &disk);
+    });
+}
+
+/// Does `test` where it may call [`SmallDisk::mount`], unless this kernel is too old.
+pub fn with_small_disks(test: impl FnOnce() + Send) {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let version: Vec<u32> = release.split(['.', '-']).map_while(|it| it.parse().ok()).collect();
     if version < vec![6, 3] {
@@ -29,21 +42,17 @@ pub fn on_a_small_disk(setup: Setup, test: impl FnOnce(&Lab, &SmallDisk) + Send)
             b"SKIPPED: a test on a small disk, since tmpfs has no id-mapped mounts before 6.3\n";
         return io::Write::write_all(&mut io::stderr(), why).unwrap();
     }
-    with_mounts_of_its_own(|| {
-        let lab = setup.start_server();
-        let node = lab.node();
-        let options = format!("size=32m,mode=700,uid={0},gid={0}", node.uid);
-        mount(Some("small"), &node.state, Some("tmpfs"), MsFlags::empty(), Some(&*options))
-            .unwrap();
-        let disk = SmallDisk(node.state.clone());
-        install_binaries(&node.release);
-        node.jailer.start();
-        node.start();
-        test(&lab, &disk);
-    });
+    with_mounts_of_its_own(test);
 }
 
 impl SmallDisk {
+    /// Puts one on `state`, for the user `uid`. A jailer that is running already does not see it.
+    pub fn mount(state: &Path, uid: u32) -> Self {
+        let options = format!("size=32m,mode=700,uid={uid},gid={uid}");
+        mount(Some("small"), state, Some("tmpfs"), MsFlags::empty(), Some(&*options)).unwrap();
+        Self(state.to_owned())
+    }
+
     /// Takes all but `spared` bytes, as another program on the host might.
     pub fn fill(&self, spared: u64) {
         let disk = statvfs(&self.0).unwrap();

@@ -51,7 +51,7 @@ mod worker_host;
 pub use artifact::{Artifact, CheckIn};
 pub use browser::Browser;
 pub use daemon::{Daemon, wait_for};
-pub use disk::{SmallDisk, TarPit, on_a_small_disk};
+pub use disk::{SmallDisk, TarPit, on_a_small_disk, with_small_disks};
 pub use front::Front;
 pub use host::{
     binaries, example, examples_dir, files_below, fossil, fossil_prefix, install_binaries_from,

@@ -95,6 +95,11 @@ fn a_flood_is_bounded_idle_connections_keep_nobody_out_and_only_the_globs_are_pu
     worker.send(&json!({"path": "dist/half.bin", "is_executable": false, "bytes": 2}));
     drop(worker);
     assert_eq!(Played::claim(&spec).files("publish", &files), "done");
+    // Nor does a late repeat that breaks off take away what has come.
+    let (mut late, tree) =
+        (Played::claim(&spec), node.root().join("builder/jobs").join(spec.run()));
+    late.send(&json!({"files": {"purpose": "publish", "count": 1}}));
+    lab.wait_for("the repeat to begin", || tree.join("src/.incoming").exists().then_some(()));
     node.crash();
     node.start();
     assert_eq!(Played::claim(&spec).exit(0), "done");

@@ -1,6 +1,6 @@
-//! What the workers of one host share: caches and images.
+//! What the workers of one host share: caches, images and the disk.
 
-use ocx_tests::{Image, Layer, Registry, RegistryFront, files_below};
+use ocx_tests::{Image, Layer, Registry, RegistryFront, SmallDisk, files_below, with_small_disks};
 
 use super::*;
 
@@ -70,4 +70,31 @@ fn two_workers_make_an_image_once_and_a_third_does_not_evict_it_from_under_them(
     pooled.wait_until_nothing_is_left();
     let trees = |top: &Path| files_below(top).iter().filter(|it| it.ends_with("root/name")).count();
     assert_eq!([trees(&host.state), trees(&lab.node().state)], [1, 0]);
+}
+
+#[test]
+fn a_job_that_fills_a_host_or_does_not_fit_there_is_in_error_and_spares_its_neighbour() {
+    with_small_disks(|| {
+        let pooled = Pooled::start(|setup| setup);
+        let (lab, host) = (&pooled.lab, &pooled.hosts[0]);
+        host.jailer.stop();
+        let _disk = SmallDisk::mount(&host.state, lab.node().uid);
+        host.jailer.start();
+        let config = fs::read_to_string(&host.config).unwrap();
+        fs::write(&host.config, config + "min_free_disk = '16MiB'").unwrap();
+        let small = push(lab, "small", &format!("[job.small]\npool = 'arm'\nrun = '{HOLD}'"));
+        let home = holding(&pooled, "small");
+
+        let greedy = "[job.greedy]\npool = 'arm'\nrun = 'head -c 24M /dev/zero > file; sleep 600'";
+        let check = ended(lab, &push(lab, "greedy", greedy), "error");
+        assert_holds(&job(&check, "greedy")["why"], &["on arm-1", "disk"]);
+        let large = "[job.make]\nrun = 'yes | head -c 40M > file || :'\nkeep = 'file'\n\
+                     [job.large]\npool = 'arm'\nneeds = 'make'\nrun = 'true'";
+        let check = ended(lab, &push(lab, "large", large), "error");
+        assert_holds(&job(&check, "large")["why"], &["on arm-1", "disk"]);
+
+        release(&home);
+        ended(lab, &small, "passed");
+        pooled.wait_until_nothing_is_left();
+    });
 }

@@ -23,7 +23,7 @@ pub struct Timers {
     pub heard: Tick,
     /// When it was last known not to have claimed the job.
     pub began: Tick,
-    /// When its job was to stop.
+    /// Since when it can know that its job is to stop.
     pub stopped: Option<Tick>,
 }
 

@@ -101,14 +101,18 @@ impl Node {
                 new.pool.contains_key(name),
                 "pool.{name} is gone, but has jobs; stop them first"
             );
-            let places = |config: &Config| {
-                let (pool, workers) = (&config.pool[name], config.workers.as_ref());
-                (pool.nomad.clone(), pool.namespace.clone(), workers.map(|it| it.listen))
-            };
+            let listen = |config: &Config| config.workers.as_ref().map(|it| it.listen);
             ensure!(
-                run.worker().is_none() || places(&old) == places(&new),
-                "pool.{name} has a worker at work, which a new nomad, namespace or workers.listen \
-                 would lose; drain the node first"
+                !run.state.holds_slot() || listen(&old) == listen(&new),
+                "workers.listen: pool.{name} has jobs that know the old port; stop them, or wait"
+            );
+            // Until then a wrong address can be put right.
+            let (was, is) = (&old.pool[name], &new.pool[name]);
+            ensure!(
+                run.worker().is_none()
+                    || (&was.nomad, &was.namespace) == (&is.nomad, &is.namespace),
+                "pool.{name} has a worker at work, whose nomad and namespace must stay; drain the \
+                 node first"
             );
         }
         let ports = self.ports.open(&new)?;

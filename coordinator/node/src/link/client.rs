@@ -48,6 +48,11 @@ pub struct NoInputs {
 #[error("the node refuses: {0}")]
 pub struct TurnedAway(pub String);
 
+/// The worker has no use for the rest of an answer.
+#[derive(Debug, thiserror::Error)]
+#[error("checkout")]
+struct NotFetched;
+
 /// The node has said `later`.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -107,12 +112,17 @@ impl Client {
         }
     }
 
-    /// Fetches its workspace into a nameless file in `directory`.
-    pub async fn inputs(&self, directory: &Path) -> Result<Result<Archive, NoInputs>> {
+    /// Fetches its workspace into a nameless file in `directory`, once there is room for its bytes.
+    pub async fn inputs(
+        &self,
+        directory: &Path,
+        make_room: impl AsyncFn(u64) -> Result<()>,
+    ) -> Result<Result<Archive, NoInputs>> {
         let mut file = tempfile::tempfile_in(directory)?;
         let fetch = async |link: &mut Link| {
             let reply = exchange(link, &Request::Inputs).await?;
             let Reply::Inputs { bytes, .. } = reply else { return Ok((reply, Ok(()))) };
+            make_room(bytes).await.context(NotFetched)?;
             (&file).rewind()?;
             Ok((reply, link.receive_bytes(bytes, &file).await?))
         };
@@ -181,7 +191,9 @@ impl Client {
                     self.heard.update(|heard| heard.max(began));
                     return Ok(answer);
                 }
-                Err(error) if error.is::<TurnedAway>() => return Err(error),
+                Err(error) if error.is::<TurnedAway>() || error.is::<NotFetched>() => {
+                    return Err(error);
+                }
                 Err(error) => error,
             };
             if let Some(why) = error.downcast_ref::<serde_json::Error>() {

@@ -39,6 +39,8 @@ pub struct Escort {
     pub packing: RefCell<Option<Packing>>,
     /// Whether no more of its log is written, since that is full or the disk is.
     pub is_log_closed: Cell<bool>,
+    /// Whether the log has told of a worker that was refused. Anyone with the token could fill it.
+    pub has_refused: Cell<bool>,
     /// How often it has begun to send files. The lock is held while it does.
     pub uploads: Mutex<u32>,
     interrupt: Interrupt,
@@ -56,7 +58,8 @@ impl std::fmt::Debug for Escort {
 impl Escort {
     pub fn new(runner: Rc<Runner>, run: Record) -> Self {
         let (id, now) = (run.id.clone(), runner.clock.now().tick);
-        let (progress, packing, is_log_closed, uploads, connections) = Default::default();
+        let (progress, packing, is_log_closed, has_refused, uploads, connections) =
+            Default::default();
         Self {
             interrupt: runner.janitor.interrupts.open(&id),
             timers: Timers { heard: now, began: now, stopped: None }.into(),
@@ -66,6 +69,7 @@ impl Escort {
             progress,
             packing,
             is_log_closed,
+            has_refused,
             uploads,
             connections,
         }
@@ -89,9 +93,11 @@ impl Escort {
         self.run.borrow().worker().is_some()
     }
 
-    /// Notes a sign of life.
+    /// Notes a sign of life. A worker can know of a stop from the first one after it.
     pub fn hear(&self) {
-        self.timers.update(|timers| Timers { heard: self.runner.clock.now().tick, ..timers });
+        let (timers, heard) = (self.timers.get(), self.runner.clock.now().tick);
+        let stopped = timers.stopped.or(self.must_stop().then_some(heard));
+        self.timers.set(Timers { heard, stopped, ..timers });
     }
 
     pub fn silence(&self) -> Duration {
@@ -136,9 +142,8 @@ impl Escort {
                 self.check_grants().await;
             }
             let (mut timers, now) = (self.timers.get(), self.runner.clock.now().tick);
-            timers.stopped = timers.stopped.or(self.must_stop().then_some(now));
             if !self.is_claimed() {
-                timers.began = now;
+                (timers.began, timers.stopped) = (now, self.must_stop().then_some(now));
             }
             self.timers.set(timers);
             let overdue = timers.overdue(&self.run.borrow(), &config, now);

@@ -81,11 +81,9 @@ async fn answer(runner: &Runner, escort: Option<&Escort>, hello: Hello) -> Reply
                 (escort.is_claimed(), escort.change(move |tx, _| tx.claim_for(&hello)));
             claim.await.inspect(|reply| match reply {
                 Reply::Refused(why) => {
-                    let subject = format!("refusal for {}", escort.id);
-                    runner.warned.once(
-                        &subject,
-                        format_args!("a worker of run {} is refused: {why}", escort.id),
-                    );
+                    if !escort.has_refused.replace(true) {
+                        tracing::warn!(run = %escort.id, "a worker is refused: {why}");
+                    }
                 }
                 _ => {
                     escort.hear();

@@ -24,7 +24,7 @@ use crate::store::Tx;
 /// longer silence for a broken connection.
 const WAIT_FOR_INPUTS: Duration = Duration::from_secs(1);
 /// The pause after a fault that may pass.
-const BETWEEN_PACKINGS: Duration = Duration::from_secs(3);
+const BETWEEN_PACKINGS: Duration = Duration::from_secs(10);
 /// The least time between two reports that the store has to write.
 const BETWEEN_CHANGES: Duration = Duration::from_millis(50);
 
@@ -137,12 +137,14 @@ impl Session {
         let (escort, packers) = (self.escort.clone(), self.packers.clone());
         let fault = |why: String| NoInputs { why, is_own_fault: false };
         let task = spawn_local(async move {
-            let (turn, run) = (packers.acquire().await, escort.run.borrow().clone());
-            if escort.is_over() {
-                return Err(fault("the job is over".into()));
+            let (run, mut packed) = (escort.run.borrow().clone(), None);
+            if remote::has_a_mirror(&escort.runner, &run).await {
+                let _turn = packers.acquire().await;
+                if escort.is_over() {
+                    return Err(fault("the job is over".into()));
+                }
+                packed = remote::inputs(&escort.runner, &run).await?;
             }
-            let packed = remote::inputs(&escort.runner, &run).await?;
-            drop(turn);
             if packed.is_none() {
                 sleep(BETWEEN_PACKINGS).await;
             }

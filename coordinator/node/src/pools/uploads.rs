@@ -1,9 +1,10 @@
 //! Storing a worker's log and files, within the limits of a job on the node itself.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ocx_core::pool::wire::{self, MAX_FILES, MAX_SHORT, Purpose};
@@ -11,7 +12,7 @@ use ocx_core::pool::wire::{self, MAX_FILES, MAX_SHORT, Purpose};
 use super::escort::Escort;
 use crate::link::Link;
 use crate::tasks::blocking;
-use crate::tree;
+use crate::tree::{self, Usage};
 
 /// Room for the line with which a worker ends a full log.
 const LAST_LINE: u64 = 200;
@@ -83,8 +84,6 @@ pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: us
             (PathBuf::from(tree), run.job.as_ref().map_or(0, |job| job.publish.len()))
         }
     };
-    let too_much = || Unfit("its worker has sent more files than the job may have".into());
-    let unstored = |error: io::Error| Unfit(format!("the node cannot store its files: {error}"));
     ensure!(shares > 0 && count <= shares * MAX_FILES, too_much());
     let mut uploads = escort.uploads.lock().await;
     *uploads += 1;
@@ -92,25 +91,52 @@ pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: us
         *uploads <= MAX_UPLOADS,
         Unfit("its worker has begun to send its files too often".into())
     );
-    let mut room = plan.terms.max_kept_files.0.saturating_mul(shares as u64);
-    // What stays there is swept with the run.
-    let new = into.with_file_name(".incoming");
-    let old = [new.clone(), into.clone()];
-    let cleared = blocking(move || Ok(old.iter().try_for_each(|it| tree::remove(it)))).await?;
-    cleared.and_then(|()| tree::make_private(&new)).map_err(unstored)?;
+    let room = plan.terms.max_kept_files.0.saturating_mul(shares as u64);
+    let [new, old] = [".incoming", ".replaced"].map(|name| into.with_file_name(name));
+    let clear = || {
+        let both = [new.clone(), old.clone()];
+        blocking(move || Ok(both.iter().try_for_each(|it| tree::remove(it)).map_err(unstored)?))
+    };
+    clear().await?;
+    let stored = receive(escort, link, &new, count, room).await.and_then(|()| {
+        // Once the job has ended, other jobs may be reading them.
+        ensure!(escort.run.borrow().state.holds_slot() && !escort.is_over(), "the job is over");
+        let replaced = if into.exists() { fs::rename(&into, &old) } else { Ok(()) };
+        Ok(replaced.and_then(|()| fs::rename(&new, &into)).map_err(unstored)?)
+    });
+    stored.and(clear().await)
+}
+
+/// Writes `count` files of at most `room` bytes in the new directory `into`.
+async fn receive(
+    escort: &Escort,
+    link: &mut Link,
+    into: &Path,
+    count: usize,
+    mut room: u64,
+) -> Result<()> {
+    tree::make_private(into).map_err(unstored)?;
     for _ in 0..count {
         let sent: wire::File = link.receive(MAX_SHORT).await?;
         room = room.checked_sub(sent.bytes).ok_or_else(too_much)?;
         if !sent.has_a_plain_path() {
             bail!(Unfit("its worker has sent a file whose path leaves the job's tree".into()));
         }
-        let (path, mode) = (new.join(&sent.path), if sent.is_executable { 0o700 } else { 0o600 });
+        let need = Usage { bytes: sent.bytes, files: 1 };
+        let _claim = escort.runner.janitor.make_room(&escort.id, need).await.map_err(unstored)?;
+        let (path, mode) = (into.join(&sent.path), if sent.is_executable { 0o700 } else { 0o600 });
         let file = tree::make_private(&path.with_file_name(""))
             .and_then(|()| File::options().write(true).create_new(true).mode(mode).open(path));
         link.receive_bytes(sent.bytes, file.map_err(unstored)?).await?.map_err(unstored)?;
         tokio::task::yield_now().await;
     }
-    // Once the job has ended, other jobs may be reading them.
-    ensure!(escort.run.borrow().state.holds_slot() && !escort.is_over(), "the job is over");
-    Ok(fs::rename(new, into).map_err(unstored)?)
+    Ok(())
+}
+
+fn too_much() -> Unfit {
+    Unfit("its worker has sent more files than the job may have".into())
+}
+
+fn unstored(error: impl Display) -> Unfit {
+    Unfit(format!("the node cannot store its files: {error}"))
 }

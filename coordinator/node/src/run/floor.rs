@@ -61,7 +61,10 @@ impl Guard<'_> {
             let _ = space::keep_reserve(&config, &space);
             return Ok(());
         }
-        let (live, ended) = janitor.store.transact(|tx| Ok((tx.live()?, tx.unswept()?))).await?;
+        let (mut live, ended) =
+            janitor.store.transact(|tx| Ok((tx.live()?, tx.unswept()?))).await?;
+        // The end of a job in a pool frees nothing here, and may be minutes away.
+        live.retain(|run| run.pool().is_none() || run.state.ending.is_none());
         if live.iter().any(|run| run.state.ending.as_ref().is_some_and(Reason::is_out_of_disk)) {
             self.begin_at(now);
             return Ok(());
@@ -80,7 +83,10 @@ impl Guard<'_> {
             // A worker sees only its own job, and another's may have taken the room.
             let is_sure = |it: &&Taker| match it.has_written(lack) {
                 true => measured >= 1,
-                false => measured >= PATIENCE && !config.is_worker,
+                false if config.is_worker => {
+                    measured >= PATIENCE && space.is_full() && it.fresh.bytes > 0
+                }
+                false => measured >= PATIENCE,
             };
             Ok(chosen.filter(is_sure).map(|it| it.run.clone()))
         });

@@ -21,7 +21,7 @@ use crate::link::{Archive, NoInputs};
 use crate::locks::Mode;
 use crate::store::Leftover;
 use crate::tasks::blocking;
-use crate::tree;
+use crate::tree::{self, Usage};
 use ocx_core::command::Command;
 use ocx_core::endpoints;
 use ocx_core::ids::RunId;
@@ -182,8 +182,13 @@ impl Preparing<'_> {
     async fn download(&mut self) -> Result<Option<Archive>> {
         let Some(node) = &self.runner.node else { return Ok(None) };
         let directory = self.runner.config.get().paths().run(&self.run.id);
+        let make_room = async |bytes: u64| {
+            // For the archive, and for what is unpacked from it.
+            let need = Usage { bytes: bytes.saturating_mul(2), files: 1 };
+            self.runner.janitor.make_room(&self.run.id, need).await.map(drop)
+        };
         let archive = tokio::select! {
-            archive = node.inputs(&directory) => archive?,
+            archive = node.inputs(&directory, make_room) => archive?,
             Ok(_) = self.interrupt.wait_for(|stop| *stop) => bail!("it was stopped"),
         };
         archive.map(Some).map_err(|NoInputs { why, is_own_fault }| match is_own_fault {

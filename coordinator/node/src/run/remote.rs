@@ -32,16 +32,20 @@ pub async fn assignment(runner: &Runner, run: &Record) -> Result<Assignment> {
     Assignment::of(&config, run, &plan, secrets).context("the node no longer checks this project")
 }
 
+/// Whether the run's project has a mirror, which an operator may have deleted since the run's check.
+pub async fn has_a_mirror(runner: &Runner, run: &Record) -> bool {
+    match runner.projects.mirror(&run.project).ok().zip(run.checkin.as_ref()) {
+        Some((mirror, checkin)) if !mirror.file().exists() => {
+            // The project's own tasks meet the same fault, and report it.
+            mirror.catch_up(&[checkin.to_string()]).await.is_ok()
+        }
+        _ => true,
+    }
+}
+
 /// Lays the run's workspace out where no worker's file ever goes, and packs it in a nameless file.
 /// Gives `None` for a fault that may pass, where a job on the node itself would wait.
 pub async fn inputs(runner: &Runner, run: &Record) -> Result<Option<Archive>, NoInputs> {
-    if let Some((mirror, checkin)) =
-        runner.projects.mirror(&run.project).ok().zip(run.checkin.as_ref())
-        && let Err(error) = mirror.catch_up(&[checkin.to_string()]).await
-    {
-        runner.warned.once(&run.id, format_args!("a job waits for its tree: {error:#}"));
-        return Ok(None);
-    }
     let top = runner.config.get().paths().run(&run.id).join("inputs");
     let packed = pack(runner, run, &top).await;
     // What stays is swept with the run's log.
