@@ -50,6 +50,7 @@ fn kill_the_worker(fleet: &Fleet) {
 fn kill_the_client(fleet: &Fleet) {
     let checkin = commit_a_hold(fleet, "client", "any");
     let held = Held::wait_for(fleet, "client", 1);
+    held.wait_until_nomad_knows();
     held.member.crash_client();
     held.member.start_client();
     held.member.wait_until_its_client_is_up();

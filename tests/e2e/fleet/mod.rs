@@ -48,6 +48,14 @@ impl<'a> Held<'a> {
         })
     }
 
+    /// Nomad itself ends a worker whose start it has not heard of by the time that it misses the host.
+    fn wait_until_nomad_knows(&self) {
+        self.fleet.lab.wait_for("Nomad to hear of the start", || {
+            let all = self.fleet.nomad.get(&format!("job/{}/allocations", self.id()));
+            (all[0]["ClientStatus"] == "running").then_some(())
+        });
+    }
+
     fn release(&self) {
         fs::write(self.member.workspace(&self.run).join("home/released"), "").unwrap();
     }

@@ -8,11 +8,7 @@ fn a_job_goes_on_through_a_partition_that_heals_though_nomad_has_missed_its_host
     fleet().run(|fleet| {
         let checkin = commit_a_hold(fleet, "test", "any");
         let held = Held::wait_for(fleet, "test", 1);
-        // Nomad itself ends a worker whose start it has not heard of by the time that it misses the host.
-        fleet.lab.wait_for("Nomad to hear of the start", || {
-            let all = fleet.nomad.get(&format!("job/{}/allocations", held.id()));
-            (all[0]["ClientStatus"] == "running").then_some(())
-        });
+        held.wait_until_nomad_knows();
         held.member.cut_off();
         fleet.wait_until_nomad_calls(held.member, "disconnected");
         held.member.heal();
