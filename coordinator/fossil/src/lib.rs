@@ -22,7 +22,7 @@ pub mod settings;
 #[cfg(feature = "client")]
 pub mod sync;
 #[cfg(feature = "client")]
-mod tls;
+pub mod tls;
 pub mod unversioned;
 pub mod url;
 pub mod users;

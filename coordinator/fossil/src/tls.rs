@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
 use rustls::server::ParsedCertificate;
 use rustls::{
@@ -14,11 +15,16 @@ use rustls::{
 
 use super::url::BaseUrl;
 
+/// The cryptography of all OCX's TLS.
+pub fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 /// Trusts `ca_file` alone if there is one, and else the system's authorities. They are read only
 /// for an `https` address.
 pub fn config(url: &BaseUrl, ca_file: Option<&Path>) -> anyhow::Result<ClientConfig> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = provider();
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();

@@ -1,8 +1,12 @@
 //! What a process that carries runs out does first, be it a coordinator or a worker.
 
+use std::os::unix::fs::PermissionsExt;
+use std::{fs, io};
+
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
+use ocx_core::config::Config;
 
 /// Sets this process up for `command`.
 pub fn begin(command: &str) -> Result<()> {
@@ -23,4 +27,10 @@ pub fn run_tasks<T>(main: impl Future<Output = Result<T>>) -> Result<T> {
     let done = tokio::task::LocalSet::new().block_on(&runtime, main);
     runtime.shutdown_background();
     done
+}
+
+/// Makes the directory of workspaces. A process can leave a setuid file in one, so nobody else may enter.
+pub fn make_work(config: &Config) -> io::Result<()> {
+    crate::tree::make_private(&config.paths().work())?;
+    fs::set_permissions(config.paths().work(), PermissionsExt::from_mode(0o700))
 }

@@ -72,6 +72,11 @@ pub fn make_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// The same, empty, in place of whatever an earlier attempt left.
+pub fn make_afresh(path: &Path) -> io::Result<()> {
+    remove(path).and_then(|()| make_private(path))
+}
+
 /// Makes `path`, which lies in or at the workspace `top`, with any directories between. Their modes do
 /// not depend on the umask.
 pub fn make_inside(top: &Path, path: &Path) -> io::Result<()> {

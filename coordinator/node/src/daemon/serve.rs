@@ -1,7 +1,6 @@
 //! Starting and shutting down.
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -50,9 +49,7 @@ pub fn serve(config_path: &Path) -> Result<()> {
 fn claim_state(config: &Config) -> Result<File> {
     let (paths, state) = (config.paths(), config.state.display());
     let open = || {
-        crate::tree::make_private(&paths.work())?;
-        // A process can leave a setuid file in its workspace, so nobody else may reach one.
-        fs::set_permissions(paths.work(), PermissionsExt::from_mode(0o700))?;
+        crate::process::make_work(config)?;
         File::create(paths.lock())
     };
     let lock = open().with_context(|| {

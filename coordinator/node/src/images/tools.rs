@@ -33,7 +33,7 @@ pub async fn provide(config: &Config) -> Result<String> {
         if !copy.exists() {
             let new = copies.join(".new");
             blocking(move || {
-                tree::remove(&new).and_then(|()| tree::make_private(&new))?;
+                tree::make_afresh(&new)?;
                 fill(&ocx2, &new)?;
                 Ok(fs::rename(new, copy)?)
             })

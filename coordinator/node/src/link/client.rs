@@ -1,5 +1,5 @@
 //! A worker's way to its node. Each request is made until it is answered, however often the connection
-//! breaks. [`Client::cut_off`] says when to give up.
+//! breaks. [`Client::unless_cut_off`] says when to give up.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -86,9 +86,16 @@ impl Client {
         Ok(Self { address, connector, hello, lost_after, release, heard, fault, idle })
     }
 
-    /// Ends, with the reason, once the node has been out of reach for `lost_after`. The node waits
+    /// Does `work`, but fails once the node has been out of reach for `lost_after`. The node waits
     /// longer than that before it has the job run again.
-    pub async fn cut_off(&self) -> String {
+    pub async fn unless_cut_off<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            done = work => done,
+            why = self.cut_off() => bail!(why),
+        }
+    }
+
+    async fn cut_off(&self) -> String {
         while between(self.heard.get(), since_boot()) < self.lost_after.get().0 {
             sleep(Duration::from_millis(200)).await;
         }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ocx_core::tokens::Secret;
+use ocx_fossil::tls::provider;
 use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, verify_tls13_signature};
+use rustls::crypto::verify_tls13_signature;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::version::TLS13;
@@ -20,11 +21,6 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub const NAME: &str = "ocx-node";
 /// What stands before the seed of an Ed25519 key in PKCS #8.
 const BEFORE_SEED: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
-
-fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
-    Arc::new(rustls::crypto::ring::default_provider())
-}
 
 fn certificate(secret: &Secret) -> Result<(CertificateDer<'static>, PrivatePkcs8KeyDer<'static>)> {
     let key = PrivatePkcs8KeyDer::from([BEFORE_SEED, &secret.tls_seed()].concat());

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use ocx_core::machine::{Event, Work};
+use ocx_core::machine::Work;
 use ocx_core::record::Record;
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, spawn_local};
@@ -56,16 +56,7 @@ impl Pools {
         let (pools, escort) = (self.clone(), Rc::new(Escort::new(runner, run)));
         self.escorts.borrow_mut().insert(escort.id.clone(), escort.clone());
         spawn_local(async move {
-            let place = async {
-                match tls::pin(&pools.runner.secret) {
-                    Ok(pin) => pools.engines.place(&escort, &pin).await,
-                    Err(error) => {
-                        let event = Event::NotPrepared(format!("{error:#}"));
-                        escort.runner.store.tell(&escort.id, event).await;
-                    }
-                }
-            };
-            tokio::join!(place, escort.keep_watch());
+            tokio::join!(pools.engines.place(&escort, &pools.runner.secret), escort.keep_watch());
             let mut escorts = pools.escorts.borrow_mut();
             if escorts.get(&escort.id).is_some_and(|it| Rc::ptr_eq(it, &escort)) {
                 escorts.remove(&escort.id);

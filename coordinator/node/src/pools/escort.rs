@@ -1,7 +1,7 @@
 //! What the node holds for one job while it is in a pool, and waiting for its worker.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +14,9 @@ use ocx_core::pool::{Overdue, Progress, Timers};
 use ocx_core::record::Record;
 use ocx_core::time::between;
 use ocx_protocol::report::Reason;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::Mutex;
 
+use super::newest::Newest;
 use crate::link::{Archive, NoInputs};
 use crate::run::{Interrupt, Runner};
 use crate::store::Tx;
@@ -43,10 +44,9 @@ pub struct Escort {
     pub has_refused: Cell<bool>,
     /// How often it has begun to send files. The lock is held while it does.
     pub uploads: Mutex<u32>,
+    pub connections: Newest<MAX_CONNECTIONS>,
     interrupt: Interrupt,
     timers: Cell<Timers>,
-    /// Dropping one ends its connection.
-    connections: RefCell<VecDeque<oneshot::Sender<()>>>,
 }
 
 impl std::fmt::Debug for Escort {
@@ -85,6 +85,11 @@ impl Escort {
         let _ = self.interrupt.clone().wait_for(|_| false).await;
     }
 
+    /// Whether its worker may still send anything. The record can show the end before [`Self::is_over`].
+    pub fn is_open(&self) -> bool {
+        self.run.borrow().state.holds_slot() && !self.is_over()
+    }
+
     pub fn must_stop(&self) -> bool {
         *self.interrupt.borrow()
     }
@@ -102,17 +107,6 @@ impl Escort {
 
     pub fn silence(&self) -> Duration {
         between(self.timers.get().heard, self.runner.clock.now().tick)
-    }
-
-    /// Takes a connection of its worker's, in place of the oldest if there are too many. That
-    /// connection must end when the result does.
-    pub fn connect(&self) -> oneshot::Receiver<()> {
-        let (mut connections, (sender, ended)) =
-            (self.connections.borrow_mut(), oneshot::channel());
-        connections.retain(|it| !it.is_closed());
-        connections.push_front(sender);
-        connections.truncate(MAX_CONNECTIONS);
-        ended
     }
 
     /// Changes the run in the store.

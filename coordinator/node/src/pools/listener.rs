@@ -1,6 +1,5 @@
 //! The workers' port. Until a connection has shown a token, it can cost the node only a handshake.
 
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,12 +8,13 @@ use ocx_core::pool::wire::{Hello, MAX_SHORT, Reply};
 use ocx_core::tokens::Secret;
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::escort::{Escort, Escorts};
+use super::newest::Newest;
 use super::session::Session;
 use crate::link::Link;
 use crate::run::Runner;
@@ -30,7 +30,7 @@ const PACKING: usize = 2;
 /// Serves workers for ever. `runner` is the node's own.
 pub async fn serve(listener: TcpListener, tls: TlsAcceptor, runner: Rc<Runner>, escorts: Escorts) {
     let (mut connections, packers) = (JoinSet::new(), Rc::new(Semaphore::new(PACKING)));
-    let mut strangers = VecDeque::<oneshot::Sender<()>>::new();
+    let strangers = Newest::<MAX_STRANGERS>::default();
     loop {
         while connections.try_join_next().is_some() {}
         let Ok((stream, _)) = listener.accept().await else {
@@ -38,10 +38,7 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, runner: Rc<Runner>, 
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (stranger, ousted) = oneshot::channel();
-        strangers.retain(|it| !it.is_closed());
-        strangers.push_front(stranger);
-        strangers.truncate(MAX_STRANGERS);
+        let ousted = strangers.add();
         let (tls, runner, escorts, packers) =
             (tls.clone(), runner.clone(), escorts.clone(), packers.clone());
         // A peer that hangs up, stalls or talks nonsense is no fault of the node's.

@@ -7,6 +7,7 @@ mod all;
 mod engine;
 mod escort;
 mod listener;
+mod newest;
 mod nomad;
 mod placing;
 mod session;

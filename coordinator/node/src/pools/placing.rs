@@ -12,10 +12,12 @@ use ocx_core::jail;
 use ocx_core::pool::Overdue;
 use ocx_core::pool::wire::TURNED_AWAY;
 use ocx_core::record::Record;
+use ocx_core::tokens::Secret;
 
 use super::engine::{Engine, Standing, Submission};
 use super::escort::Escort;
 use super::nomad::Nomad;
+use crate::link::tls;
 use crate::run::Runner;
 
 /// The time between two looks at the engine grows from the first to the second.
@@ -49,7 +51,8 @@ impl Engines {
     }
 
     /// Until the job is over. A request is never cut short, so none can follow [`Self::withdraw`].
-    pub async fn place(&self, escort: &Escort, pin: &str) {
+    /// `node` is the secret behind the workers' port, which a trial's own is not.
+    pub async fn place(&self, escort: &Escort, node: &Secret) {
         let pool = escort.run.borrow().pool().unwrap_or_default().to_owned();
         let mut retry = escort.runner.troubles.retry(format!("placing run {}", escort.id));
         let (mut placing, mut pause) = (Placing::default(), LOOKS[0]);
@@ -58,7 +61,7 @@ impl Engines {
                 retry.worked();
                 pause = LOOKS[0];
             } else {
-                let delay = match self.look(escort, &pool, pin, &mut placing).await {
+                let delay = match self.look(escort, &pool, node, &mut placing).await {
                     Ok(delay) => {
                         retry.worked();
                         delay
@@ -88,13 +91,13 @@ impl Engines {
         &self,
         escort: &Escort,
         pool: &str,
-        pin: &str,
+        node: &Secret,
         Placing { is_submitted, is_inherited, is_seen_running }: &mut Placing,
     ) -> Result<Option<String>> {
         let config = escort.runner.config.get();
         let engine = self.of(&config, pool)?;
         if !*is_submitted && !escort.is_claimed() {
-            let submission = submission(escort, &config, pin).await?;
+            let submission = submission(escort, &config, node).await?;
             let is_new = escort.change(|tx, id| tx.set_submitted(id, true)).await?;
             is_inherited.get_or_insert(!is_new);
             engine.submit(&submission).await?;
@@ -167,7 +170,7 @@ fn name(run: &RunId) -> String {
 }
 
 /// No word in it is a committer's.
-async fn submission(escort: &Escort, config: &Config, pin: &str) -> Result<Submission> {
+async fn submission(escort: &Escort, config: &Config, node: &Secret) -> Result<Submission> {
     let (run, runner) = (escort.run.borrow().clone(), &escort.runner);
     let (plan, workers) = (runner.plan(&run, None).await?, config.workers.as_ref());
     let workers = workers.context("the node listens for no workers")?;
@@ -176,7 +179,7 @@ async fn submission(escort: &Escort, config: &Config, pin: &str) -> Result<Submi
     let arguments = [
         "worker".to_owned(),
         format!("--node={}", workers.address),
-        format!("--pin={pin}"),
+        format!("--pin={}", tls::pin(node)?),
         format!("--run={}", run.id),
         format!("--lost-after={}", workers.lost_after),
     ];

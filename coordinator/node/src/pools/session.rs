@@ -36,7 +36,7 @@ pub struct Session {
 
 impl Session {
     pub async fn serve(mut self) -> Result<()> {
-        let (escort, ousted) = (self.escort.clone(), self.escort.connect());
+        let (escort, ousted) = (self.escort.clone(), self.escort.connections.add());
         // The answer to its last report is on its way when the job is over.
         let over = async {
             escort.over().await;
@@ -70,15 +70,14 @@ impl Session {
     async fn answer_one(&mut self) -> Result<()> {
         let (escort, request) = (&*self.escort, self.link.receive(MAX_REQUEST).await?);
         escort.hear();
-        let run = escort.run.borrow().clone();
-        let reply = match (request, run.state.phase == Phase::Preparing) {
-            _ if escort.is_over() || !run.state.holds_slot() => {
-                Reply::Refused("the job is over".into())
+        let is_preparing = escort.run.borrow().state.phase == Phase::Preparing;
+        let reply = match (request, is_preparing) {
+            _ if !escort.is_open() => Reply::Refused("the job is over".into()),
+            (Request::Job, true) => {
+                let run = escort.run.borrow().clone();
+                let assignment = remote::assignment(&escort.runner, &run).await;
+                Reply::Job(assignment.map_err(|error| Unfit(format!("{error:#}")))?.into())
             }
-            (Request::Job, true) => match remote::assignment(&escort.runner, &run).await {
-                Ok(assignment) => Reply::Job(assignment.into()),
-                Err(error) => bail!(Unfit(format!("{error:#}"))),
-            },
             (Request::Inputs, true) => return self.send_inputs().await,
             (Request::Job | Request::Inputs, false) | (Request::Files { .. }, true) => {
                 bail!(Unfit("its worker has asked out of turn".into()))

@@ -100,7 +100,7 @@ pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: us
     clear().await?;
     let stored = receive(escort, link, &new, count, room).await.and_then(|()| {
         // Once the job has ended, other jobs may be reading them.
-        ensure!(escort.run.borrow().state.holds_slot() && !escort.is_over(), "the job is over");
+        ensure!(escort.is_open(), "the job is over");
         let replaced = if into.exists() { fs::rename(&into, &old) } else { Ok(()) };
         Ok(replaced.and_then(|()| fs::rename(&new, &into)).map_err(unstored)?)
     });

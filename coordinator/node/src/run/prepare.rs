@@ -251,7 +251,6 @@ impl Preparing<'_> {
     }
 }
 
-/// Makes an empty directory of the node's own, in place of whatever an earlier attempt left.
 async fn start_afresh(path: PathBuf) -> Result<()> {
-    blocking(move || Ok(tree::remove(&path).and_then(|()| tree::make_private(&path))?)).await
+    blocking(move || Ok(tree::make_afresh(&path)?)).await
 }

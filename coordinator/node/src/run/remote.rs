@@ -73,7 +73,7 @@ async fn pack(runner: &Runner, run: &Record, top: &Path) -> Result<Archive> {
     let need = needs::estimate(runner, run, &plan, None).await?;
     let _room = runner.janitor.make_room(&run.id, need + need).await?;
     let fresh = top.clone();
-    blocking(move || Ok(tree::remove(&fresh).and_then(|()| tree::make_private(&fresh))?)).await?;
+    blocking(move || Ok(tree::make_afresh(&fresh)?)).await?;
     let job = run.job.as_ref().context("it is no job")?;
     let notes = inputs::lay_out(runner, (run, job), &plan, &top).await?;
     blocking(move || {

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use ocx_core::config::Config;
 use ocx_core::ids::RunId;
@@ -77,8 +77,7 @@ impl Job {
         let Self { runner, node, id, .. } = &self;
         let reports = Reports { runner, node, id }.until_the_end(self.changes.clone());
         let done = tokio::select! {
-            done = reports => done,
-            why = node.cut_off() => Err(anyhow!(why)),
+            done = node.unless_cut_off(reports) => done,
             Err(error) = self.end_if_told() => Err(error),
             () = self.end_without_room() => Ok(()),
             () = self.spare_images() => Ok(()),

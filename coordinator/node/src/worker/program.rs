@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ocx_core::config::Config;
 use ocx_core::ids::RunId;
 use ocx_core::pool::Progress;
@@ -71,14 +71,14 @@ async fn claim_and_run(path: &Path, config: Config, id: &RunId, node: &Rc<Client
         tenancy = Some(Tenancy::begin(path, &config, id).await?);
         Job::begin(config.clone(), id, &assignment, node).await
     };
-    let done = match unless_cut_off(node, begin).await {
+    let done = match node.unless_cut_off(begin).await {
         Ok(job) => job.carry_out().await,
         Err(error) => {
             let end = Some(Reason::Failed { why: format!("{error:#}") });
             if node.has_claimed() {
                 // The node also learns of it from its engine, or from the silence.
-                let _ = unless_cut_off(node, node.report(Progress { end, ..Progress::default() }))
-                    .await;
+                let _ =
+                    node.unless_cut_off(node.report(Progress { end, ..Progress::default() })).await;
             }
             Err(error)
         }
@@ -86,12 +86,5 @@ async fn claim_and_run(path: &Path, config: Config, id: &RunId, node: &Rc<Client
     match tenancy {
         Some(tenancy) => done.and(tenancy.end(&config).await),
         None => done,
-    }
-}
-
-async fn unless_cut_off<T>(node: &Client, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::select! {
-        done = work => done,
-        why = node.cut_off() => bail!(why),
     }
 }

@@ -4,7 +4,6 @@
 //! whose lock is free: a small process that waits for the worker's death, or else the next worker.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -22,13 +21,9 @@ use crate::{process, tree};
 /// Reads the host's configuration, and makes the directories that its workers share.
 pub fn claim_state(path: &Path) -> Result<Config> {
     let config = Config { is_worker: true, ..crate::config::load(path)? };
-    let make = || {
-        tree::make_private(&config.paths().runs())?;
-        tree::make_private(&config.paths().work())?;
-        // A process can leave a setuid file in its workspace, so nobody else may reach one.
-        fs::set_permissions(config.paths().work(), PermissionsExt::from_mode(0o700))
-    };
-    make().with_context(|| {
+    let made =
+        tree::make_private(&config.paths().runs()).and_then(|()| process::make_work(&config));
+    made.with_context(|| {
         format!("cannot write in {}; run the worker as its owner", config.state.display())
     })?;
     Ok(config)
