@@ -38,7 +38,8 @@ impl Channel {
 
     pub fn send_descriptor(&self, fd: &OwnedFd) -> Result<(), Fault> {
         let fds = [fd.as_raw_fd()];
-        let (byte, rights) = ([IoSlice::new(&[0])], [socket::ControlMessage::ScmRights(&fds)]);
+        let byte = [IoSlice::new(&[0])];
+        let rights = [socket::ControlMessage::ScmRights(&fds)];
         match socket::sendmsg::<()>(self.0.as_raw_fd(), &byte, &rights, AT_ONCE, None) {
             Ok(_) | Err(Errno::EPIPE) => Ok(()), // init has failed, and its own packet says why
             Err(cause) => Err(cause).step("pass a descriptor to init"),

@@ -80,7 +80,8 @@ pub fn plan<'a>(host: &Host, ids: Ids, jail: &'a Jail, to_run: bool) -> Result<P
         _ => field.refuse("it has no name; write NAME=value"),
     })?;
     place(Field("cwd", None), &jail.cwd)?;
-    let (mut mounts, mut listing) = (Vec::new(), String::new());
+    let mut mounts = Vec::new();
+    let mut listing = String::new();
     for (at, mount, field) in layout(jail)? {
         let origin = match mount {
             Mount::Tree { source, writable } => format!(" from={source:?} writable={writable}"),
@@ -129,7 +130,8 @@ fn limits(host: &Host, limits: Limits) -> Result<(u32, Budget), Refusal> {
     };
     let Limits { seconds, memory, pids, millicpus } = limits;
     let Policy { max_seconds, max_memory_bytes, max_pids, max_millicpus, .. } = host.policy;
-    let (max_seconds, max_millicpus) = (max_seconds.get().into(), max_millicpus.get().into());
+    let max_seconds = max_seconds.get().into();
+    let max_millicpus = max_millicpus.get().into();
     let budget = Budget {
         memory: within(
             "limits.memory",
@@ -190,7 +192,9 @@ fn layout(jail: &Jail) -> Result<Vec<Asked<'_>>, Refusal> {
             _ => at == outer,
         };
         if clash {
-            let (at, outer, other) = (show(at), show(outer), other.0);
+            let at = show(at);
+            let outer = show(outer);
+            let other = other.0;
             field.refuse(format!(
                 "{at} is at or below {outer}, which `{other}` takes; choose another place"
             ))?;

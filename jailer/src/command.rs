@@ -14,9 +14,11 @@ use crate::sys;
 
 /// Returns once the command's program has been loaded.
 pub fn start(plan: &Plan) -> Result<Pid, Fault> {
-    let (program, cwd) = (&plan.jail.command[0], &plan.jail.cwd);
+    let program = &plan.jail.command[0];
+    let cwd = &plan.jail.cwd;
     chdir(cwd.as_str()).map_err(|cause| {
-        let (cwd, cause) = (quote(cwd), cause.desc());
+        let cwd = quote(cwd);
+        let cause = cause.desc();
         Fault(format!("cannot enter cwd {cwd}: {cause}; name a directory that the jail mounts"))
     })?;
     umask(Mode::from_bits_truncate(0o022));

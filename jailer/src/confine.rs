@@ -40,7 +40,8 @@ pub fn drop_privileges(
     set(&proc, "sys/user/max_user_namespaces", "0").step("forbid further user namespaces")?;
     let kept = plan.capabilities.iter().fold(0, |mask, capability| mask | capability.bitmask());
     sys::limit_bounding_set(kept).step("limit the bounding set")?;
-    let (uid, gid) = (plan.jail.uid.into(), plan.jail.gid.into());
+    let uid = plan.jail.uid.into();
+    let gid = plan.jail.gid.into();
     setresgid(gid, gid, gid).step("take the jail's gid")?;
     setresuid(uid, uid, uid).step("take the jail's uid")?;
     // The old uid was not this namespace's root, so that change has dropped no capability.

@@ -65,10 +65,12 @@ pub fn serve(policy: Policy, path: Option<PathBuf>, resumed: Option<usize>) -> R
         cgroups: Delegated::claim(resumed.is_some())?,
         policy,
     };
-    let (children, upgrade) = (Children::watch()?, watch_signal(SIGUSR1)?);
+    let children = Children::watch()?;
+    let upgrade = watch_signal(SIGUSR1)?;
     log("ready");
 
-    let (mut supervisors, mut retiring) = (resumed.unwrap_or(0), resumed.is_some());
+    let mut supervisors = resumed.unwrap_or(0);
+    let mut retiring = resumed.is_some();
     // The old policy may have allowed more jails than the new one does.
     let most = supervisors.max(host.policy.max_jails.get().into()) + SPARE_SUPERVISORS;
     let mut ended = Vec::new();

@@ -9,6 +9,7 @@ pub fn log(mut text: &str) {
     while !text.is_empty() {
         let (line, rest) = text.split_at(text.floor_char_boundary(libc::PIPE_BUF - 64));
         let _ = std::io::stderr().write_all(format!("ocx-jailer: {start}{line}\n").as_bytes());
-        (start, text) = (format!("pid={} continued: ", std::process::id()), rest);
+        start = format!("pid={} continued: ", std::process::id());
+        text = rest;
     }
 }

@@ -46,7 +46,10 @@ Builds jails for an OCX node, as far as the policy allows. Runs as root.
   -V, --version    print the version";
 
 fn main() -> ExitCode {
-    let (mut policy, mut listen, mut resumed, mut check) = (None, None, None, false);
+    let mut policy = None;
+    let mut listen = None;
+    let mut resumed = None;
+    let mut check = false;
     let number = |text: std::ffi::OsString| text.to_str()?.parse().ok();
     let mut arguments = std::env::args_os().skip(1);
     while let Some(argument) = arguments.next() {

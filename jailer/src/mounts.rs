@@ -189,7 +189,8 @@ fn misplaced(at: &Path, cause: Errno) -> Fault {
 /// Covers each of [`MASKED`] that this kernel has with the template's empty directory or file.
 fn mask(proc: &OwnedFd) -> nix::Result<()> {
     let [empty, blank] = ["/empty", "/blank"].map(|at| open(AT_FDCWD, at.as_ref(), OFlag::empty()));
-    let (empty, blank) = (empty?, blank?);
+    let empty = empty?;
+    let blank = blank?;
     for name in MASKED {
         let place = match open(proc, name.as_ref(), OFlag::empty()) {
             Err(Errno::ENOENT) => continue,
@@ -214,7 +215,8 @@ fn file(texts: &OwnedFd, number: usize, text: &str) -> std::io::Result<OwnedFd> 
 /// A tmpfs for anyone. Empty files take kernel memory but no space, so they are counted too.
 fn tmp(host: &Host) -> nix::Result<OwnedFd> {
     let bytes = host.policy.tmp_bytes.get();
-    let (size, inodes) = (bytes.to_string(), (bytes / 4096).max(1024).to_string());
+    let size = bytes.to_string();
+    let inodes = (bytes / 4096).max(1024).to_string();
     let options = [(c"mode", "1777"), (c"size", &size), (c"nr_inodes", &inodes)];
     sys::new_mount(c"tmpfs", &options, WRITABLE)
 }

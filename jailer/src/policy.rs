@@ -67,7 +67,8 @@ impl Policy {
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
         let file = file.step(&reading)?;
         let found = file.metadata().step(&reading)?;
-        let (owner, mode) = (found.uid(), found.mode() & 0o7777);
+        let owner = found.uid();
+        let mode = found.mode() & 0o7777;
         if !found.is_file() || owner != 0 || mode & 0o022 != 0 {
             return Err(Fault(format!(
                 "{name} has owner uid {owner} and mode {mode:04o}; a policy must be a regular \

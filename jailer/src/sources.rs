@@ -71,7 +71,8 @@ pub fn tree(
 ) -> Result<Option<OwnedFd>, Refusal> {
     let top = &policy.workspaces.0;
     let Some(rest) = path.strip_prefix(top).ok().filter(|_| path != top) else {
-        let (path, top) = (show(path), show(top));
+        let path = show(path);
+        let top = show(top);
         return field.refuse(format!(
             "{path} is not below {top}, where the jailer's policy has its `workspaces`; use a \
              path in the run's workspace, or ask the operator to make node and policy agree"
@@ -80,7 +81,8 @@ pub fn tree(
     let resolve = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_XDEV;
     let how = how(OFlag::O_DIRECTORY).resolve(resolve | ResolveFlag::RESOLVE_NO_SYMLINKS);
     let opened = open(AT_FDCWD, top, OFlag::O_DIRECTORY).and_then(|top| openat2(top, rest, how));
-    let (uid, gid) = (ids.coordinator_uid, ids.coordinator_gid);
+    let uid = ids.coordinator_uid;
+    let gid = ids.coordinator_gid;
     match opened.and_then(|source| Ok((fstat(&source)?, source))) {
         Ok((found, source)) if (found.st_uid, found.st_gid) == (uid, gid) => Ok(Some(source)),
         Ok((found, _)) => field.refuse(format!(
@@ -129,7 +131,8 @@ fn entry(path: &Path) -> nix::Result<OwnedFd> {
 /// Where a listed path leads; `None` if someone other than root could change that.
 pub fn real_path_if_roots(policy: &Policy, path: &Path) -> Option<PathBuf> {
     let look = |path: &Path| {
-        let (parent, found) = (stat(path.parent().unwrap_or(path))?, entry(path));
+        let parent = stat(path.parent().unwrap_or(path))?;
+        let found = entry(path);
         let is_roots = found.as_ref().is_ok_and(|it| fstat(it).is_ok_and(|it| it.st_uid == 0));
         let sticks = is_roots && parent.st_mode & libc::S_ISVTX != 0;
         let safe = parent.st_uid == 0 && (parent.st_mode & 0o022 == 0 || sticks);

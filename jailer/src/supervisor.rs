@@ -56,7 +56,8 @@ fn answer(host: &Host, peer: &Channel, who: &mut String) -> Result<Reply, Reply>
     alarm::set(PATIENCE + STUCK);
     let caller = getsockopt(&peer.0, sockopt::PeerCredentials).step("identify the peer")?;
     *who = format!("peer_uid={} peer_pid={} pid={}", caller.uid(), caller.pid(), getpid());
-    let (found, wanted) = (caller.uid(), host.policy.coordinator_user.0);
+    let found = caller.uid();
+    let wanted = host.policy.coordinator_user.0;
     if found != wanted.as_raw() {
         REQUEST.refuse(format!(
             "the jailer was called by uid {found}, and serves only its coordinator_user, uid \
@@ -130,7 +131,8 @@ fn after(seconds: u32) -> Instant {
 fn describe(host: &Host, plan: &Plan) -> String {
     let Plan { jail, capabilities, seconds, listing, .. } = plan;
     let Budget { memory, pids, millicpus } = plan.budget;
-    let (program, cgroup) = (quote(&jail.command[0]), host.cgroups.is_some());
+    let program = quote(&jail.command[0]);
+    let cgroup = host.cgroups.is_some();
     format!(
         "network={} capabilities={capabilities:?} uid={} gid={} seconds={seconds} cgroup={cgroup} \
          memory={memory} pids={pids} millicpus={millicpus} program={program} cwd={:?}{listing}",
@@ -212,12 +214,16 @@ fn watch(
     cgroup: Option<&Cgroup>,
     mut deadline: Instant,
 ) -> Result<Reply, Fault> {
-    let (mut started, mut terminating, mut lingering) = (false, false, false);
-    let (mut status, mut limit) = (Status::Signaled(libc::SIGKILL), None);
+    let mut started = false;
+    let mut terminating = false;
+    let mut lingering = false;
+    let mut status = Status::Signaled(libc::SIGKILL);
+    let mut limit = None;
     // Init comes first and the peer last, so that the peer cannot drown the others out.
     let mut events = vec![readable(init.0.as_fd()), readable(peer.0.as_fd())];
     loop {
-        let (mut reached, mut asked) = (None, false);
+        let mut reached = None;
+        let mut asked = false;
         match first_event(&mut events, Some(deadline))? {
             Some(0) => match (started, init.receive()) {
                 (false, Some(Reply::Started)) => {
@@ -233,7 +239,8 @@ fn watch(
                     // Init hangs up once the rest are gone. A limit has set their deadline already.
                     if limit.is_none() {
                         let seconds = if terminating { GRACE } else { LINGER };
-                        (lingering, deadline) = (true, after(seconds));
+                        lingering = true;
+                        deadline = after(seconds);
                     }
                 }
                 _ => break,
@@ -245,7 +252,8 @@ fn watch(
             None => reached = Some(Limit::Seconds),
         }
         if limit.is_none() && reached.is_some() {
-            (limit, deadline) = (reached, after(GRACE));
+            limit = reached;
+            deadline = after(GRACE);
         }
         // Only once: to many programs a second SIGTERM means "skip the tidying up".
         if (asked || limit.is_some()) && !std::mem::replace(&mut terminating, true) {

@@ -125,7 +125,8 @@ pub fn wait(child: Pid, flags: c_int) -> Option<(Pid, Status)> {
 
 /// Takes one packet and its descriptors. The length is the packet's, even if `buffer` is shorter.
 pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> Result<(usize, Vec<OwnedFd>)> {
-    let (mut buffers, mut space) = ([IoSliceMut::new(buffer)], nix::cmsg_space!([RawFd; 3]));
+    let mut buffers = [IoSliceMut::new(buffer)];
+    let mut space = nix::cmsg_space!([RawFd; 3]);
     let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_TRUNC;
     let packet = socket::recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), flags)?;
     let mut fds = Vec::new();
@@ -163,7 +164,9 @@ pub fn new_mount(kind: &CStr, options: &[(&CStr, &str)], attributes: u64) -> Res
     let fd = context.as_raw_fd();
     for (key, value) in options {
         let value = CString::new(*value).map_err(|_| Errno::EINVAL)?;
-        let (set, key, text) = (libc::FSCONFIG_SET_STRING, key.as_ptr(), value.as_ptr());
+        let set = libc::FSCONFIG_SET_STRING;
+        let key = key.as_ptr();
+        let text = value.as_ptr();
         // SAFETY: both strings end in NUL and outlive the call, which copies them.
         Errno::result(unsafe { syscall(libc::SYS_fsconfig, fd, set, key, text, 0) })?;
     }
@@ -189,7 +192,9 @@ pub fn restrict(
         userns_fd: id_map.map_or(0, |map| map.as_raw_fd().cast_unsigned().into()),
     };
     let at = libc::AT_EMPTY_PATH | if submounts { libc::AT_RECURSIVE } else { 0 };
-    let (fd, path, size) = (mount.as_raw_fd(), c"".as_ptr(), size_of_val(&attr));
+    let fd = mount.as_raw_fd();
+    let path = c"".as_ptr();
+    let size = size_of_val(&attr);
     // SAFETY: `attr` outlives the call and `size` is its own. The kernel only reads it and `path`.
     let result = unsafe { syscall(libc::SYS_mount_setattr, fd, path, at, &raw const attr, size) };
     Errno::result(result).map(drop)
@@ -198,7 +203,9 @@ pub fn restrict(
 /// Mounts a detached `mount` on exactly the file that `place` is.
 pub fn attach(mount: &OwnedFd, place: &OwnedFd) -> Result<()> {
     let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
-    let (from, to, path) = (mount.as_raw_fd(), place.as_raw_fd(), c"".as_ptr());
+    let from = mount.as_raw_fd();
+    let to = place.as_raw_fd();
+    let path = c"".as_ptr();
     // SAFETY: both pointers are to a static string, which the kernel only reads.
     Errno::result(unsafe { syscall(libc::SYS_move_mount, from, path, to, path, flags) }).map(drop)
 }
@@ -253,7 +260,8 @@ pub fn landlock_has_scopes() -> bool {
 pub fn scope_abstract_sockets() -> Result<()> {
     // struct landlock_ruleset_attr: no file or network rules; LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET.
     let attr: [u64; 3] = [0, 0, 1];
-    let (create, size) = (libc::SYS_landlock_create_ruleset, size_of_val(&attr));
+    let create = libc::SYS_landlock_create_ruleset;
+    let size = size_of_val(&attr);
     // SAFETY: the first call only reads `attr`, whose size is given, and returns a new descriptor.
     // The second takes only numbers.
     unsafe {

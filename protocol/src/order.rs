@@ -156,7 +156,8 @@ impl<'a> Candidate<'a> {
         let after = |key| {
             words().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1).map(str::to_owned)
         };
-        let (nodes, kinds) = (Vec::from_iter(after("node")), Vec::from_iter(after("kind")));
+        let nodes = Vec::from_iter(after("node"));
+        let kinds = Vec::from_iter(after("kind"));
         Some(Self { block, is_json: false, nodes, kinds })
     }
 

@@ -42,7 +42,8 @@ pub fn compare_with_a_pipeline() {
 fn race(ours: &Lab, our_tip: &mut String, mark: &str, checkout: &str, target: Option<f64>) -> f64 {
     let mut theirs = Lab::setup().direct().start_server();
     add_tree(&mut theirs);
-    let (buildbot, mut their_tip) = (Buildbot::start(&theirs, checkout), theirs.trunk.clone());
+    let buildbot = Buildbot::start(&theirs, checkout);
+    let mut their_tip = theirs.trunk.clone();
     let next = |tip: &str| tree_after(tip).file("ocx.toml", "[job.test]\nrun = \"true\"\n");
     let by_ocx = || {
         let mut arrivals = Arrivals::at(ours);
@@ -72,7 +73,8 @@ impl Buildbot {
     fn start(lab: &Lab, checkout: &str) -> Self {
         // Its poller cannot log in.
         lab.server.execute("UPDATE user SET cap = 'gho' WHERE login = 'nobody'");
-        let (dir, port) = (lab.dir(), Site::reserve());
+        let dir = lab.dir();
+        let port = Site::reserve();
         let address = port.address().to_string();
         let command = |line: &str| {
             let (program, arguments) = line.split_once(' ').unwrap();

@@ -35,11 +35,13 @@ fn main() {
         jail.read_only.clear();
     }
     let packet = bincode::serde::encode_to_vec((VERSION, Request::Run(jail)), legacy()).unwrap();
-    let (input, output) = (io::pipe().unwrap(), io::pipe().unwrap());
+    let input = io::pipe().unwrap();
+    let output = io::pipe().unwrap();
     let stdio = [input.0.as_raw_fd(), output.1.as_raw_fd(), output.1.as_raw_fd()];
 
     let jailer = socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::empty(), None).unwrap();
-    let (fd, rights) = (jailer.as_raw_fd(), [ControlMessage::ScmRights(&stdio)]);
+    let fd = jailer.as_raw_fd();
+    let rights = [ControlMessage::ScmRights(&stdio)];
     connect(fd, &UnixAddr::new(path.as_str()).unwrap()).unwrap();
     sendmsg::<UnixAddr>(fd, &[IoSlice::new(&packet)], &rights, MsgFlags::empty(), None).unwrap();
     for expected in [Reply::Started, Reply::Ended { status: Status::Exited(0), limit: None }] {

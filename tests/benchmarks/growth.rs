@@ -45,13 +45,16 @@ pub fn artifacts() {
 pub fn queue() {
     grow(scaled(100), |count| {
         let lab = Lab::setup().direct().start();
-        let (node, each) = (lab.node(), f64::from(count));
-        let (mut arrivals, used) = (Arrivals::at(&lab), processor_time(node.pid()));
+        let node = lab.node();
+        let each = f64::from(count);
+        let mut arrivals = Arrivals::at(&lab);
+        let used = processor_time(node.pid());
         node.operator(&["drain"]);
         post(&lab, &bare_run(), count);
         let began = Instant::now();
         let queueing = millis(arrivals.wait_for_messages("queued", count) - began);
-        let (waiting, status) = (resident(node.pid()), timed(|| drop(node.operator(&["status"]))));
+        let waiting = resident(node.pid());
+        let status = timed(|| drop(node.operator(&["status"])));
         let began = Instant::now();
         node.operator(&["drain", "--resume"]);
         let running = millis(arrivals.wait_for_messages("ended", count) - began);
@@ -72,7 +75,8 @@ pub fn queue() {
 pub fn sessions() {
     grow(scaled(50), |count| {
         let lab = usual().start();
-        let (node, mut arrivals) = (lab.node(), Arrivals::at(&lab));
+        let node = lab.node();
+        let mut arrivals = Arrivals::at(&lab);
         let session = Order::session("cat").with("process.hears", ["*"]);
         let began = Instant::now();
         let last = post(&lab, &session, count).pop().unwrap();
@@ -92,7 +96,8 @@ pub fn sessions() {
 
 fn time_to_answer(lab: &Lab, session: &Post) -> f64 {
     sleep(Duration::from_millis(fastrand::u64(100..300)));
-    let (mut arrivals, word) = (Arrivals::at(lab), format!("{:x}", fastrand::u64(..)));
+    let mut arrivals = Arrivals::at(lab);
+    let word = format!("{:x}", fastrand::u64(..));
     lab.admin().push(&[Artifact::reply(session, "ada", &word)]);
     let began = Instant::now();
     millis(arrivals.wait_for_text(&format!("\"text\": \"{word}\"")) - began)

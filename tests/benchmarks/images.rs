@@ -48,7 +48,8 @@ pub fn start() {
     let tree = only_one_in(".images").join("root");
 
     let workspace = nodes_directory(&lab, "workspace");
-    let (on_the_host, mut in_the_image) = (client(&lab, &workspace), client(&lab, &workspace));
+    let on_the_host = client(&lab, &workspace);
+    let mut in_the_image = client(&lab, &workspace);
     in_the_image.arg(&tree).arg(only_one_in(".images/.tools"));
     let engines = Engines::install(&lab);
     for (name, mut peer, rounds, target) in [
@@ -70,7 +71,8 @@ struct Engines {
 
 impl Engines {
     fn install(lab: &Lab) -> Self {
-        let (programs, home) = (given("OCX_INPUTS").join("engines/bin"), nodes_directory(lab, "e"));
+        let programs = given("OCX_INPUTS").join("engines/bin");
+        let home = nodes_directory(lab, "e");
         let config = format!(
             "[engine]\nruntime = 'runc'\ncgroup_manager = 'cgroupfs'\nevents_logger = 'none'
              lock_type = 'file'\nconmon_path = [{:?}]\nruntimes.runc = [{:?}]",
@@ -92,7 +94,8 @@ impl Engines {
 
     fn runc(&self, tree: &Path) -> Command {
         succeed(self.command("runc").args(["spec", "--rootless"]));
-        let (file, owner) = (self.home.join("config.json"), self.home.metadata().unwrap().uid());
+        let file = self.home.join("config.json");
+        let owner = self.home.metadata().unwrap().uid();
         let mut spec: Value = fs::read_to_string(&file).unwrap().parse().unwrap();
         spec["root"]["path"] = json!(tree);
         spec["process"]["args"] = json!(["/bin/true"]);
@@ -128,8 +131,10 @@ impl Drop for Engines {
 pub fn pull() {
     let registry = Registry::plain();
     registry.push("debian:12", &Image::debian());
-    let (lab, image) = (lab_for(&registry), registry.reference("debian:12"));
-    let (node, home) = (lab.node(), nodes_directory(&lab, "peer"));
+    let lab = lab_for(&registry);
+    let image = registry.reference("debian:12");
+    let node = lab.node();
+    let home = nodes_directory(&lab, "peer");
     let ours = || {
         node.operator(&["images", "prune"]);
         sync();
@@ -163,7 +168,8 @@ fn peaks_of_a_pull(lab: &Lab, image: &str) -> Vec<(&'static str, f64)> {
     let node = lab.node();
     let mut pull = node.operator_command(&["images", "pull", image]);
     let mut pull = pull.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let (mut skopeo, mut unpacker) = (0.0_f64, 0.0_f64);
+    let mut skopeo = 0.0_f64;
+    let mut unpacker = 0.0_f64;
     while pull.try_wait().unwrap().is_none() {
         skopeo = skopeo.max(largest_below(node.pid()));
         unpacker = unpacker.max(largest_below(node.jailer.pid()));

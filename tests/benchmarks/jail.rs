@@ -73,7 +73,8 @@ pub fn time_as_node(lab: &Lab, command: &mut Command) -> f64 {
 
 fn measure(lab: &Lab, target: f64) {
     let workspace = nodes_directory(lab, "workspace");
-    let (mut client, mut bwrap) = (client(lab, &workspace), Command::new("/usr/bin/bwrap"));
+    let mut client = client(lab, &workspace);
+    let mut bwrap = Command::new("/usr/bin/bwrap");
     bwrap.args(bwrap_arguments(&workspace)).arg("/bin/true").env_clear().current_dir("/");
     let time = |command: &mut Command| time_as_node(lab, command);
     let samples = interleave(scaled(1000), || time(&mut client), || time(&mut bwrap));

@@ -47,7 +47,8 @@ impl<'a> Checked<'a> {
     ) -> f64 {
         let jobs = self.lab.node().root().join("builder/jobs");
         let all = || fs::read_dir(&jobs).into_iter().flatten().flatten().map(|it| it.path());
-        let (old, mut arrivals) = (Vec::from_iter(all()), Arrivals::at(self.lab));
+        let old = Vec::from_iter(all());
+        let mut arrivals = Arrivals::at(self.lab);
         let begun =
             || Vec::from_iter(all().filter(|it| !old.contains(it) && it.join("home/go").exists()));
         let next = |tip: &str| tree(tip).file("ocx.toml", &waiting_jobs(count));
@@ -85,7 +86,8 @@ pub fn size() {
     });
     let size_of = |lab: &Lab| fs::metadata(lab.server.repository()).unwrap().len() as f64 / MIB;
     compare("the repositories", "MiB", &labs.each_ref().map(|it| Samples(vec![size_of(it)])), None);
-    let ([mut large, mut small], workspace) = (labs.each_ref().map(Checked::new), Cell::new(0.0));
+    let [mut large, mut small] = labs.each_ref().map(Checked::new);
+    let workspace = Cell::new(0.0);
     let on_large = || large.time_to_start(tree_after, 1, |it| workspace.set(disk_of(&it[0])));
     let times = interleave(scaled(20), on_large, || small.time_to_start(tree_after, 1, |_| ()));
     compare("poll to the job's start", "ms", &times, Some(1.5));
@@ -128,10 +130,12 @@ pub fn matrix() {
 
 /// The disk and the time by which ten jobs with the tree pass ten without, beside a checkout's.
 fn ten_trees(lab: &Lab, disk: &Xfs) -> [[Samples; 2]; 2] {
-    let (mut node, mut costs) = (Checked::new(lab), <[[Samples; 2]; 2]>::default());
+    let mut node = Checked::new(lab);
+    let mut costs = <[[Samples; 2]; 2]>::default();
     for round in 0..=scaled(10) {
         let [bare, full] = [CheckIn::after, tree_after].map(|tree| {
-            let (before, mut after) = (disk.used(), 0.0);
+            let before = disk.used();
+            let mut after = 0.0;
             let time = node.time_to_start(tree, 10, |_| after = disk.used());
             [after - before, time]
         });
@@ -151,7 +155,8 @@ struct Xfs(PathBuf);
 
 impl Xfs {
     fn for_state_of(lab: &Lab, shares: u8) -> Self {
-        let (image, node) = (lab.dir().join("xfs.img"), lab.node());
+        let image = lab.dir().join("xfs.img");
+        let node = lab.node();
         File::create_new(&image).unwrap().set_len(4 << 30).unwrap();
         succeed(
             Command::new("/sbin/mkfs.xfs")

@@ -25,7 +25,9 @@ pub fn count() {
 fn measure(what: &str, nodes: usize, keys: &str) {
     let setup = Lab::setup().direct().nodes(NODES);
     let lab = setup.table("project.demo", &format!("poll = '1s'\n{keys}")).start_all_but_nodes();
-    let (alice, nodes, mut arrivals) = (lab.user("alice"), &lab.nodes[..nodes], Arrivals::at(&lab));
+    let alice = lab.user("alice");
+    let nodes = &lab.nodes[..nodes];
+    let mut arrivals = Arrivals::at(&lab);
     let post = |text: &str| match alice.tries_to_post(text) {
         Ok(()) => true,
         Err(page) if page.contains("database is locked") => false,
@@ -43,8 +45,11 @@ fn measure(what: &str, nodes: usize, keys: &str) {
         arrivals.wait_for_messages("started", nodes.len().try_into().unwrap());
     }
 
-    let (count, before) = (scaled(1000) as usize, pushes(&lab));
-    let (mut due, mut failed, mut runs) = (Instant::now(), 0, 0);
+    let count = scaled(1000) as usize;
+    let before = pushes(&lab);
+    let mut due = Instant::now();
+    let mut failed = 0;
+    let mut runs = 0;
     for number in 0..count {
         due += Duration::from_millis(fastrand::u64(0..=1000));
         sleep(due.saturating_duration_since(Instant::now()));

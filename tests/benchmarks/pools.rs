@@ -12,7 +12,8 @@ use crate::table::{Samples, at_least, at_most, compare, interleave, timed};
 /// so it also has a pull, the job's tree and jail, and the push of the verdict.
 pub fn one_job() {
     Fleet::around(with_ci()).pool("any", "").run(|fleet| {
-        let (mut tip, mut number) = (fleet.lab.trunk.clone(), 0);
+        let mut tip = fleet.lab.trunk.clone();
+        let mut number = 0;
         let ours = || time_to_verdict(fleet, &mut tip, "[job.test]\npool = 'any'\nrun = 'true'\n");
         let nomads = || {
             number += 1;
@@ -52,7 +53,9 @@ fn empty_job(id: &str) -> Value {
 pub fn three_hosts() {
     let pools = Fleet::around(with_ci()).room(1).pool("three", "").pool_on("one", "host-1");
     pools.run(|fleet| {
-        let (mut tip, count, sleep) = (fleet.lab.trunk.clone(), 3 * scaled(3), scaled(10));
+        let mut tip = fleet.lab.trunk.clone();
+        let count = 3 * scaled(3);
+        let sleep = scaled(10);
         let mut seconds_for = |pool: &str, count: u32, sleep: u32| {
             let values = Vec::from_iter((0..count).map(|it| it.to_string()));
             let keys = format!("pool = '{pool}'\nmatrix.N = {values:?}\nrun = 'sleep {sleep}'");

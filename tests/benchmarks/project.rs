@@ -17,8 +17,10 @@ use crate::table::millis;
 /// Adds at least this many artifacts to trunk. Of every ten, eight are small files, one is their
 /// check-in and one is a forum post.
 pub fn add_history(lab: &mut Lab, count: u32) {
-    let (alice, mut tip) = (lab.user("alice"), lab.trunk.clone());
-    let (mut artifacts, mut random) = (Vec::new(), fastrand::Rng::with_seed(1));
+    let alice = lab.user("alice");
+    let mut tip = lab.trunk.clone();
+    let mut artifacts = Vec::new();
+    let mut random = fastrand::Rng::with_seed(1);
     for left in (0..count.div_ceil(10)).rev() {
         let check_in = (0..8).fold(CheckIn::after(&tip), |check_in, number| {
             check_in.file(&format!("old/{number}.c"), &source(&mut random, 20))

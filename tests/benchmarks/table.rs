@@ -61,7 +61,8 @@ pub fn interleave(
 pub fn compare(what: &str, unit: &str, [ours, peer]: &[Samples; 2], target: Option<f64>) {
     let ratio = ours.median() / peer.median();
     let verdict = target.map_or(String::new(), |target| judge(ratio, target));
-    let (ours, peer) = (ours.describe(unit), peer.describe(unit));
+    let ours = ours.describe(unit);
+    let peer = peer.describe(unit);
     println!("  {what}: {ours} against {peer}; ratio {ratio:.3}{verdict}");
 }
 
@@ -85,7 +86,8 @@ fn judge(figure: f64, target: f64) -> String {
 
 /// Prints each figure at a size and at ten times that.
 pub fn grow(size: u32, mut measure: impl FnMut(u32) -> Vec<(&'static str, f64)>) {
-    let (small, large) = (measure(size), measure(size * 10));
+    let small = measure(size);
+    let large = measure(size * 10);
     println!("  {:50} {size:>9} {:>9}    factor", "", size * 10);
     for ((what, small), (_, large)) in small.into_iter().zip(large) {
         let factor = if small > 0.0 { format!("{:.1}", large / small) } else { "-".to_owned() };

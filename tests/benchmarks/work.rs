@@ -40,7 +40,8 @@ pub fn output() {
 
 fn keepers_peak(lab: &Lab, order: Order) -> f64 {
     thread::scope(|scope| {
-        let (run, mut peak) = (scope.spawn(|| inside(lab, &order)), 0.0);
+        let run = scope.spawn(|| inside(lab, &order));
+        let mut peak = 0.0;
         while !run.is_finished() {
             // The last reading counts: until its exec, a keeper shows the coordinator's memory.
             let keepers = children(lab.node().pid()).into_iter();
@@ -94,7 +95,8 @@ fn outside(lab: &Lab, command: &str) -> f64 {
 /// toolchain, so that the jail needs no network.
 pub fn cargo() {
     let setup = Lab::setup().direct().user("builder", r#"cache_branches = ["trunk"]"#);
-    let (lab, inputs) = (setup.start(), given("OCX_INPUTS"));
+    let lab = setup.start();
+    let inputs = given("OCX_INPUTS");
     let local = lab.stand_in("/usr/local/cargo.toml", "", 0o644).with_file_name("");
     succeed(Command::new("cp").arg("-r").args(["rust", "vendor"]).arg(local).current_dir(&inputs));
     let vendored = "source.crates-io.replace-with = 'local'\n\
@@ -110,7 +112,9 @@ pub fn cargo() {
 
     let pattern = example("patterns/cargo.json").replace("/opt/rust", "/usr/local/rust");
     let mut run: Value = serde_json::from_str(&pattern).unwrap();
-    (run["ocx"], run["kind"], run["node"]) = (json!(1), json!("run"), json!("lab-1"));
+    run["kind"] = json!("run");
+    run["ocx"] = json!(1);
+    run["node"] = json!("lab-1");
     run["workspace"][4]["network"] = json!(false);
     let order = format!("A run:\n\n```json\n{run}\n```\n");
     let [first, second] = [(); 2].map(|()| Samples::of(1, || time_to("ended", &lab, &order)));

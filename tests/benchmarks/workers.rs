@@ -36,21 +36,28 @@ fn measure(count: u32, time: Duration) -> Vec<(&'static str, f64)> {
         let setup = setup.table("project.demo", "poll = '1s'\nfast_poll = '1s'");
         setup.table("pool.arm", &format!("max_jobs = {count}"))
     });
-    let (lab, pid) = (&pooled.lab, pooled.lab.node().pid());
-    let (mut arrivals, steps) = (Arrivals::at(lab), ["true"; STEPS as usize]);
+    let lab = &pooled.lab;
+    let pid = pooled.lab.node().pid();
+    let mut arrivals = Arrivals::at(lab);
+    let steps = ["true"; STEPS as usize];
     let jobs = String::from_iter((0..count).map(|number| format!("[job.test-{number}]\n")));
     let file = format!("[defaults]\npool = 'arm'\nrun = {steps:?}\n{jobs}");
     pooled.arm.be(Mood::Idle);
     lab.user("alice").commits(CheckIn::after(&lab.trunk).file("ocx.toml", &file));
     moment("the jobs", || pooled.arm.jobs().len() == count as usize);
 
-    let (relay, node) = (pooled.relay.address.to_string(), pooled.listens_at().to_string());
+    let relay = pooled.relay.address.to_string();
+    let node = pooled.listens_at().to_string();
     let specs = Vec::from_iter(pooled.arm.jobs().iter().map(|it| it.replacing(&relay, &node)));
     let start = timed(|| drop(all_at_once(&specs, prepare)));
     let requests = || lab.server.front.requests().len();
-    let (asked, used, began) = (requests(), processor_time(pid), Instant::now());
+    let asked = requests();
+    let used = processor_time(pid);
+    let began = Instant::now();
     let waits = Samples(all_at_once(&specs, |spec| print(spec, time)).concat());
-    let (asked, used, time) = (requests() - asked, processor_time(pid) - used, began.elapsed());
+    let asked = requests() - asked;
+    let used = processor_time(pid) - used;
+    let time = began.elapsed();
     let end = json!({"turn": STEPS, "end": {"reason": "exited", "exit": 0}});
     all_at_once(&specs, |spec| assert_eq!(Played::claim(spec).report(end.clone()), "done"));
     arrivals.wait_for_text(PASSED);
@@ -78,9 +85,12 @@ fn prepare(spec: &Spec) {
 
 /// Goes through the steps in `time`. Gives each wait for the node.
 fn print(spec: &Spec, time: Duration) -> Vec<f64> {
-    let (piece, mut waits) = (format!("{:79}\n", "compiling").repeat(PIECE / 80), Vec::new());
+    let piece = format!("{:79}\n", "compiling").repeat(PIECE / 80);
+    let mut waits = Vec::new();
     sleep(EVERY.mul_f64(fastrand::f64()));
-    let (mut worker, began, mut sent) = (Played::claim(spec), Instant::now(), 0);
+    let mut worker = Played::claim(spec);
+    let began = Instant::now();
+    let mut sent = 0;
     for turn in 1..=STEPS {
         while began.elapsed() < time * turn / STEPS {
             waits.push(timed(|| {

@@ -62,7 +62,8 @@ pub fn tokens_of(run: &Run) -> [u64; 3] {
 #[test]
 fn a_run_past_its_cap_is_told_so_and_ends_and_its_count_shows_everywhere() {
     let (upstream, _) = holding_upstream();
-    let (web, metrics) = (Site::reserve(), Site::reserve());
+    let web = Site::reserve();
+    let metrics = Site::reserve();
     let setup = Lab::setup().table("web", &web.listen()).table("metrics", &metrics.listen());
     let lab = lab_with(setup, &upstream, "usage = 'anthropic'\nmax_tokens = 150");
     let series = r#"ocx_tokens_total{project="demo",user="builder",service="model",kind="input"}"#;

@@ -199,8 +199,8 @@ fn the_cargo_pattern_fetches_in_a_step_builds_offline_and_reuses_both_next_time(
     let setup = Lab::setup().network().user("builder", r#"cache_branches = ["trunk"]"#);
     let lab = setup.start();
     // The toolchain that built this test, in a directory that the policy lists, outside /usr.
-    let (ours, toolchain) =
-        (Path::new(env!("CARGO")).ancestors().nth(2).unwrap(), lab.node().release.join("rust"));
+    let ours = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
+    let toolchain = lab.node().release.join("rust");
     let parts = "bin/cargo bin/rustc bin/rustdoc lib/lib* lib/rustlib/*/lib lib/rustlib/*/bin";
     let copy = |how| format!("cp -{how} --parents {parts} {toolchain:?}");
     shell_in(
@@ -234,7 +234,9 @@ fn the_cargo_pattern_fetches_in_a_step_builds_offline_and_reuses_both_next_time(
         let mut run: ocx_tests::Value =
             serde_json::from_str(&pattern.replace("/opt/rust", toolchain.to_str().unwrap()))
                 .unwrap();
-        (run["ocx"], run["kind"], run["node"]) = (1.into(), "run".into(), "lab-1".into());
+        run["kind"] = "run".into();
+        run["ocx"] = 1.into();
+        run["node"] = "lab-1".into();
         (lab.admin().posts_run(format!("```json\n{run}\n```")), checkin)
     };
 

@@ -180,7 +180,8 @@ fn answers_that_were_not_sent_or_not_acknowledged_arrive_once() {
 #[test]
 fn a_run_is_lost_with_its_keeper_or_its_jailer_and_outlives_the_listener() {
     let lab = Lab::start();
-    let (node, holding) = (lab.node(), || lab.admin().posts_run(Order::shell("hold")).holding());
+    let node = lab.node();
+    let holding = || lab.admin().posts_run(Order::shell("hold")).holding();
     let run = holding();
     node.workers().into_iter().find(|process| process.is_keeper()).unwrap().kill();
     assert!(matches!(run.wait_for_end(), End::Lost(_)), "{:?}", run.wait_for_end());

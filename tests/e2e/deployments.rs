@@ -14,7 +14,8 @@ const STOCK: &str = "-addext basicConstraints=critical,CA:TRUE";
 #[test]
 fn a_self_signed_certificate_serves_the_node_its_mirror_a_run_and_the_client() {
     let lab = Lab::setup().self_signed(STOCK).network().start();
-    let (shell, url) = (Shell::new(&lab), lab.server.url());
+    let shell = Shell::new(&lab);
+    let url = lab.server.url();
     let mut trusting_the_system = shell.ocx2(&["login", &url, "-u", "ada", "--password-stdin"]);
     let other = Lab::setup().self_signed(STOCK).start_server();
     trusting_the_system.env("SSL_CERT_FILE", other.dir().join("front.pem"));
@@ -32,7 +33,8 @@ fn a_self_signed_certificate_serves_the_node_its_mirror_a_run_and_the_client() {
 fn a_self_signed_certificate_is_held_to_its_dates_and_to_the_hosts_that_it_lists() {
     let options = "-addext basicConstraints=critical,CA:TRUE -addext subjectAltName=DNS:localhost";
     let lab = Lab::setup().self_signed(options).start_all_but_nodes();
-    let (shell, url) = (Shell::new(&lab), lab.server.url());
+    let shell = Shell::new(&lab);
+    let url = lab.server.url();
     let by_address = url.replace("localhost", "127.0.0.1");
     shell.log_in("ada", &[&by_address, "--ca-file", "../front.pem"]).assert_ends(1, &["name"]);
 
@@ -100,8 +102,8 @@ fn redirect_to_https_is_named_for_a_plain_address() {
 
 #[test]
 fn redirect_to_https_is_named_where_fossil_does_not_know_of_the_tls_in_front() {
-    let (lab, plain) =
-        (Lab::setup().https().start_all_but_nodes(), Lab::setup().below_a_sub_path());
+    let lab = Lab::setup().https().start_all_but_nodes();
+    let plain = Lab::setup().below_a_sub_path();
     let plain = plain.start_server();
     plain.server.set("redirect-to-https", "1");
     let behind = plain.server.front.address();
@@ -137,7 +139,9 @@ fn an_e_mail_address_logs_a_person_in_and_is_named_as_no_login_for_a_node() {
         address
     };
     let lab = bare(Lab::setup());
-    let (shell, url, address) = (Shell::new(&lab), lab.server.url(), give_address(&lab, "ada"));
+    let shell = Shell::new(&lab);
+    let url = lab.server.url();
+    let address = give_address(&lab, "ada");
     let password = Server::password("ada");
     let login = ["login", &url, "-u", &address, "--password-stdin"];
     shell.feed(&login, password.as_bytes()).assert_ends(0, &["as ada."]);

@@ -25,7 +25,8 @@ pub fn doctor(lab: &Lab) -> Said {
 
 /// In a mount namespace of its own, in which `text` stands in for the sysctl `name`.
 fn doctor_with_sysctl(lab: &Lab, name: &str, text: &str) -> Said {
-    let (node, stand_in) = (lab.node(), lab.dir().join("sysctl"));
+    let node = lab.node();
+    let stand_in = lab.dir().join("sysctl");
     fs::write(&stand_in, text).unwrap();
     set_mode(&stand_in, 0o644);
     let script = r#"mount -n --bind "$0" "/proc/sys/$1" && exec "$2" --config "$3" doctor"#;
@@ -268,7 +269,8 @@ fn programs_that_fail_in_a_jail_fail() {
 #[test]
 fn a_fossil_that_needs_more_than_its_prefix_fails_in_a_jail() {
     let lab = idle();
-    let (wrapper, needed) = (lab.node().release.join("own/bin/fossil"), &lab.node().config);
+    let wrapper = lab.node().release.join("own/bin/fossil");
+    let needed = &lab.node().config;
     let script = format!("#!/bin/sh\nls {needed:?} >/dev/null && exec {:?} \"$@\"\n", fossil());
     let source = lab.stand_in("/usr/local/wrapper", &script, 0o755);
     Said::by(Command::new("install").arg("-D").args([&source, &wrapper])).assert_succeeded(&[]);

@@ -23,7 +23,8 @@ fn a_bad_configuration_key_is_named_with_its_file_and_line() {
     node.spawn();
 
     assert!(!node.wait_for_exit().success());
-    let (message, line) = (&node.log()[earlier..], good.lines().count() + 1);
+    let message = &node.log()[earlier..];
+    let line = good.lines().count() + 1;
     assert!(message.contains(node.config.to_str().unwrap()) && message.contains("stated_by"));
     assert!(message.contains(&format!("line {line}")) || message.contains(&format!(":{line}:")));
 

@@ -98,7 +98,8 @@ fn a_second_time_it_needs_no_admin_and_changes_nothing() {
     let before = everything(&lab);
 
     // Its output has no reader, which must not stop it either.
-    let (mut again, (_, unread)) = (lab.node().command(0), std::io::pipe().unwrap());
+    let mut again = lab.node().command(0);
+    let (_, unread) = std::io::pipe().unwrap();
     again.args(["init", &format!("{}/", lab.server.url())]).stdout(unread);
     Said::by(&mut again).assert_succeeded(&[]);
     by_ada(&lab, &[]).assert_succeeded(&["Kept the node's login", "Kept the user builder"]);
@@ -129,7 +130,8 @@ fn after_a_failure_half_way_it_finishes_the_job() {
 fn a_password_that_root_put_in_place_is_handed_to_the_node() {
     let lab = bare(Lab::setup());
     by_ada(&lab, &[]).assert_succeeded(&["Made the node's login"]);
-    let (file, password) = (password_file(&lab), read(&password_file(&lab)));
+    let file = password_file(&lab);
+    let password = read(&password_file(&lab));
     fs::remove_file(&lab.node().config).unwrap();
     std::os::unix::fs::chown(&file, Some(0), Some(0)).unwrap();
 
@@ -142,7 +144,8 @@ fn a_password_that_root_put_in_place_is_handed_to_the_node() {
 fn what_is_refused_changes_nothing() {
     let lab = bare(Lab::setup());
     lab.server.execute("UPDATE user SET info = 'ocx-node' WHERE login = 'lab-2'");
-    let (before, url) = (everything(&lab), lab.server.url());
+    let before = everything(&lab);
+    let url = lab.server.url();
 
     by_ada(&lab, &["--name", "bob"]).assert_failed(&["someone's login", "--login"]);
     by_ada(&lab, &["--name", "owner"]).assert_failed(&["someone's login"]);
@@ -181,7 +184,8 @@ fn a_password_file_that_is_not_its_own_is_left_alone() {
 #[test]
 fn the_packaged_file_keeps_its_comments_its_mode_and_its_link() {
     let lab = bare(Lab::setup());
-    let (config, real) = (&lab.node().config, lab.dir().join("real.toml"));
+    let config = &lab.node().config;
+    let real = lab.dir().join("real.toml");
     let packaged = examples_dir().join("../packaging/node.toml");
     let mut install = Command::new("install");
     install.args(["-m", "440", "-o", &lab.node().uid.to_string()]).args([&packaged, &real]);
@@ -224,9 +228,11 @@ fn the_patterns_are_made_out_for_the_node_and_overwrite_no_page() {
 
 #[test]
 fn a_second_address_adds_a_project_to_a_running_node() {
-    let (lab, other) = (Lab::start(), Lab::setup().start_server());
+    let lab = Lab::start();
+    let other = Lab::setup().start_server();
     forget_the_node(&other);
-    let (before, url) = (read(&lab.node().config), other.server.url());
+    let before = read(&lab.node().config);
+    let url = other.server.url();
     let add = |arguments| as_admin(&lab, init(&lab, &url), "ada", arguments);
 
     add(&["--project", "demo"]).assert_failed(&["another address"]);
@@ -240,8 +246,10 @@ fn a_second_address_adds_a_project_to_a_running_node() {
 #[test]
 fn without_the_package_it_says_what_to_install_and_start() {
     let lab = bare(Lab::setup());
-    let (node, url) = (lab.node(), lab.server.url());
-    let (policy, release) = (node.config.with_file_name("jailer.toml"), lab.dir().join("my bin"));
+    let node = lab.node();
+    let url = lab.server.url();
+    let policy = node.config.with_file_name("jailer.toml");
+    let release = lab.dir().join("my bin");
     node.jailer.stop();
     fs::remove_file(&policy).unwrap();
     let mut command = node.command(0);
@@ -261,7 +269,8 @@ fn without_the_package_it_says_what_to_install_and_start() {
 #[test]
 fn on_a_terminal_it_asks_and_does_not_echo_the_password() {
     let lab = bare(Lab::setup());
-    let (before, plain) = (everything(&lab), init(&lab, &lab.server.url()));
+    let before = everything(&lab);
+    let plain = init(&lab, &lab.server.url());
     let mut command = Command::new("setsid");
     command.arg("--ctty").arg(plain.get_program()).args(plain.get_args());
     let mut terminal = Terminal::start(command);
@@ -285,7 +294,8 @@ fn on_a_terminal_it_asks_and_does_not_echo_the_password() {
 fn an_agent_is_added_whole_or_not_at_all_and_is_then_kept() {
     let lab = bare(Lab::setup());
     by_ada(&lab, &["--main-branch", "dev"]).assert_succeeded(&["--agent does"]);
-    let (before, given) = (everything(&lab), lab.dir().join("key"));
+    let before = everything(&lab);
+    let given = lab.dir().join("key");
     let add = |key: &str, more: &[&str]| {
         fs::write(&given, key).unwrap();
         let mut command = init(&lab, &lab.server.url());

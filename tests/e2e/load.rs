@@ -77,14 +77,16 @@ fn a_file_of_300_mb_passes_with_the_coordinator_under_64_mib() {
 #[test]
 fn stops_do_not_wait_for_the_files_of_a_large_push() {
     let lab = Lab::start();
-    let (front, admin) = (&lab.server.front, lab.admin());
+    let front = &lab.server.front;
+    let admin = lab.admin();
     let runs = [(); 3].map(|()| admin.posts_run(Order::shell("hold")).holding());
     let check_in = (0..1600).fold(CheckIn::after(&lab.trunk), |check_in, number| {
         check_in.file(&number.to_string(), &format!("one of many: {number}\n"))
     });
     let artifacts = check_in.into_artifacts("bob");
     let last = artifacts[..1600].iter().map(Artifact::hash).max().unwrap();
-    let ((tell, has_begun), (posted, wait)) = (mpsc::channel(), mpsc::channel::<()>());
+    let (tell, has_begun) = mpsc::channel();
+    let (posted, wait) = mpsc::channel::<()>();
     front.rewrite(move |reply| {
         if reply.matches("one of many").count() > 200 && tell.send(()).is_ok() {
             let _ = wait.recv();

@@ -8,7 +8,8 @@ fn by_default_stderr_is_always_kept_and_stdout_only_on_failure() {
     let exiting = |code| {
         Order::shell(&format!("echo out; echo err >&2; exit {code}")).without("process.keep")
     };
-    let (passes, fails) = (lab.admin().posts_run(exiting(0)), lab.admin().posts_run(exiting(1)));
+    let passes = lab.admin().posts_run(exiting(0));
+    let fails = lab.admin().posts_run(exiting(1));
 
     assert_eq!(passes.wait_for_end(), End::Exited(0));
     assert_eq!([passes.stdout(), passes.stderr()], ["", "err\n"]);

@@ -82,7 +82,9 @@ fn a_port_that_is_taken_stops_the_start() {
 
 #[test]
 fn a_reload_opens_moves_and_closes_ports_or_changes_nothing() {
-    let (lab, first, second) = (Lab::start(), Site::reserve(), Site::reserve());
+    let lab = Lab::start();
+    let first = Site::reserve();
+    let second = Site::reserve();
     let plain = fs::read_to_string(&lab.node().config).unwrap();
     let configure = |more: String| fs::write(&lab.node().config, format!("{plain}{more}")).unwrap();
     let wait_until_closed =

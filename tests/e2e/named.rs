@@ -23,7 +23,8 @@ fn lab(setup: Setup, pattern: &Order) -> Lab {
 fn the_words_are_the_objective_and_asking_again_is_heard_by_the_same_session() {
     let script = r#"cat; env | grep -c 'fix th[i]s'; grep -c 'fix th[i]s' /proc/$$/cmdline; :"#;
     let lab = lab(Lab::setup().user("builder", "steered_by = ['carol']"), &Order::session(script));
-    let (carol, ticket) = (lab.user("carol"), lab.user("bob").opens_ticket("It is broken."));
+    let carol = lab.user("carol");
+    let ticket = lab.user("bob").opens_ticket("It is broken.");
     let run = lab.run(carol.replies(&ticket, "@lab-1 Agent: fix this\r\n\r\n$$root$$ \"$(id)\""));
     run.wait_for_stdout("\n0\n0\n");
     let first: Value = run.stdout().lines().next().unwrap().parse().unwrap();
@@ -70,7 +71,8 @@ fn only_those_listed_may_ask_and_they_get_no_other_right() {
 #[test]
 fn the_client_lists_follows_and_stops_such_a_run_and_believes_no_imitation() {
     let lab = lab(Lab::setup(), &Order::session("ocx2 post Ready. >/dev/null"));
-    let (carol, ticket) = (Shell::of(&lab, "carol"), lab.user("bob").opens_ticket("Broken."));
+    let carol = Shell::of(&lab, "carol");
+    let ticket = lab.user("bob").opens_ticket("Broken.");
     let refused = lab.user("bob").replies(&ticket, "@lab-1 agent go");
     post_saying(&lab, "may not ask");
     let id = carol.run(&["post", "--in", &ticket.hash, "@lab-1 agent fix this"]).line();
@@ -91,7 +93,8 @@ fn the_client_lists_follows_and_stops_such_a_run_and_believes_no_imitation() {
 #[test]
 fn a_store_from_a_backup_repeats_no_such_run_and_drops_none_that_waited() {
     let lab = lab(Lab::setup(), &Order::session("ocx2 post Done. >/dev/null"));
-    let (node, carol) = (lab.node(), lab.user("carol"));
+    let node = lab.node();
+    let carol = lab.user("carol");
     node.crash();
     node.back_up();
     node.start();

@@ -75,7 +75,8 @@ fn logs_follows_a_run_to_its_end_even_across_a_restart() {
     let run = lab.admin().posts_run(order.with("sandbox.ends_with_node", false)).holding();
     let mut command = lab.node().operator_command(&["logs", "-f", &run.id()[..8]]);
     let mut logs = command.stdout(Stdio::piped()).spawn().unwrap();
-    let (mut output, mut text) = (BufReader::new(logs.stdout.take().unwrap()), String::new());
+    let mut output = BufReader::new(logs.stdout.take().unwrap());
+    let mut text = String::new();
     output.read_line(&mut text).unwrap();
     assert_eq!(text, "first\n");
 
@@ -180,7 +181,8 @@ fn sigterm_ends_or_hands_over_each_run_and_says_so_in_its_thread() {
 #[test]
 fn no_jail_reaches_the_control_socket() {
     let lab = Lab::setup().network().node("unconfined = true").start();
-    let (node, socket) = (lab.node(), lab.node().state.join("control.sock"));
+    let node = lab.node();
+    let socket = lab.node().state.join("control.sock");
     let config = std::fs::read_to_string(&node.config).unwrap();
     let script =
         format!("cat > node.toml <<'END'\n{config}END\nocx-node --config node.toml status");

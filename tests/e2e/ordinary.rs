@@ -66,7 +66,8 @@ fn tools_give_the_same_in_the_pattern_as_on_the_host() {
     let directory = lab.dir().join("ordinary");
     fs::create_dir(&directory).unwrap();
     std::os::unix::fs::chown(&directory, Some(65534), Some(65534)).unwrap();
-    let (mut whole, mut expected) = (String::new(), String::new());
+    let mut whole = String::new();
+    let mut expected = String::new();
     for (tool, script, prints) in TOOLS {
         if !Path::new("/usr/bin").join(tool).exists() {
             writeln!(stderr(), "SKIPPED: {tool} in the pattern, since this host lacks it").unwrap();
@@ -95,7 +96,8 @@ fn what_may_hold_the_hosts_secrets_stays_out() {
 #[test]
 fn an_older_policy_costs_only_the_conveniences_that_it_lacks() {
     let lab = Lab::setup().start_all_but_nodes();
-    let (node, jailer) = (lab.node(), &lab.node().jailer);
+    let node = lab.node();
+    let jailer = &lab.node().jailer;
     let policy = fs::read_to_string(&jailer.policy).unwrap();
     fs::write(&jailer.policy, policy.replace("/etc/os-release", "/usr")).unwrap();
     jailer.stop();
@@ -169,7 +171,8 @@ fn with_workspace_at_the_checkout_login_homes_and_kept_files_agree() {
 #[test]
 fn a_sigsys_explains_itself() {
     let lab = Lab::start();
-    let (killed, reported) = ("kill -SYS $$", "sh -c 'kill -SYS $$'; exit");
+    let killed = "kill -SYS $$";
+    let reported = "sh -c 'kill -SYS $$'; exit";
     for (script, end) in [(killed, End::Signaled("SIGSYS".into())), (reported, End::Exited(159))] {
         let step = json!({"step": "run", "command": ["sh", "-c", script]});
         let orders = [Order::shell(script), Order::shell("true").adding("workspace", step)];

@@ -11,7 +11,8 @@ use crate::crashes::{live_logins, trusting, with_login_and_home};
 #[test]
 fn a_proxy_that_fails_any_kind_of_request_loses_and_repeats_nothing() {
     let lab = trusting().start();
-    let (front, mut witness) = (&lab.server.front, Witness::of(&lab));
+    let front = &lab.server.front;
+    let mut witness = Witness::of(&lab);
     let cases = [
         (Mishap::DroppedReply, "\npush "),
         (Mishap::HalfAReply, "\npush "),

@@ -29,7 +29,8 @@ fn requests(lab: &Lab, part: &str) -> usize {
 
 /// How long the node takes for `count` more looks.
 fn time_for_looks(lab: &Lab, count: usize) -> Duration {
-    let (began, before) = (Instant::now(), requests(lab, "/timeline.rss"));
+    let began = Instant::now();
+    let before = requests(lab, "/timeline.rss");
     lab.wait_for("looks", || (requests(lab, "/timeline.rss") >= before + count).then_some(()));
     began.elapsed()
 }
@@ -58,12 +59,14 @@ fn behind_a_rate_limit_a_clone_longer_than_the_burst_ends_and_a_check_reaches_th
 #[test]
 fn a_node_that_is_turned_away_waits_as_told_adds_no_pulls_and_stays_slow() {
     let lab = Lab::start();
-    let (front, run) = (&lab.server.front, lab.admin().posts_run(Order::shell("hold")).holding());
+    let front = &lab.server.front;
+    let run = lab.admin().posts_run(Order::shell("hold")).holding();
     run.wait_for_message("started");
     let began = Instant::now();
     front.misbehave(Mishap::Answer("429 Too Many Requests\r\nRetry-After: 3"), "timeline.rss", 1);
     lab.wait_for("the refusal", || (front.mishaps() == 1).then_some(()));
-    let (looks, syncs) = (requests(&lab, "/timeline.rss"), requests(&lab, "/xfer"));
+    let looks = requests(&lab, "/timeline.rss");
+    let syncs = requests(&lab, "/xfer");
     lab.wait_for("the next look", || (requests(&lab, "/timeline.rss") > looks).then_some(()));
 
     assert!(began.elapsed() >= Duration::from_secs(3));
@@ -84,7 +87,8 @@ fn fast_poll_bounds_the_looks_of_a_node_with_a_live_run() {
 #[test]
 fn ocx2_posts_once_through_a_limit_and_never_repeats_a_form_that_may_have_arrived() {
     let lab = Lab::setup().start_all_but_nodes();
-    let (front, shell) = (&lab.server.front, Shell::of(&lab, "alice"));
+    let front = &lab.server.front;
+    let shell = Shell::of(&lab, "alice");
     let file = shell.file(&Order::shell("true").json());
     let create = || shell.run(&["create", "--file", &file]);
 

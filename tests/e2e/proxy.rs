@@ -20,7 +20,9 @@ pub fn allowing(hosts: &[&str], script: &str) -> Order {
 #[test]
 fn an_allowed_host_answers_and_the_thread_lists_those_that_were_denied() {
     let [allowed, granted, other] = ["yes\n", "no\n", "no\n"].map(Upstream::saying);
-    let (a, b, c) = (allowed.host(), granted.host(), other.host());
+    let a = allowed.host();
+    let b = granted.host();
+    let c = other.host();
     let lab = lab_allowing(&[&a, &b]);
     let script = format!(
         "unset no_proxy NO_PROXY
@@ -99,7 +101,8 @@ fn without_a_password_step_the_server_is_denied_like_any_host() {
 fn assert_waits_past(cap: usize, prepare: impl Fn(&Lab)) {
     // It answers nothing, and notices only the end of each connection.
     let silent = Upstream::start(|_, stream| stream.read(&mut [0]).map(drop));
-    let (host, other) = (silent.host(), Upstream::saying("served\n").host());
+    let host = silent.host();
+    let other = Upstream::saying("served\n").host();
     let lab = lab_allowing(&[&host, &other]);
     prepare(&lab);
     let script = format!(
@@ -163,7 +166,8 @@ fn runs_together_leave_the_node_its_descriptors_when_it_gets_more_slots() {
 }
 
 pub fn limit_descriptors(lab: &Lab, most: u32) {
-    let (node, mut prlimit) = (lab.node(), std::process::Command::new("prlimit"));
+    let node = lab.node();
+    let mut prlimit = std::process::Command::new("prlimit");
     prlimit.arg(format!("--pid={}", node.pid())).arg(format!("--nofile={most}:"));
     assert!(prlimit.uid(node.uid).gid(node.uid).status().unwrap().success());
 }

@@ -16,7 +16,9 @@ fn a_file_is_no_order_while_its_check_in_is_still_on_its_way() {
 
     // The first round of a large push: a file, and only the name of the check-in.
     let file = post("echo from a contributor's patch");
-    let (hash, text, checkin) = (file.hash(), &file.text, "c".repeat(64));
+    let hash = file.hash();
+    let text = &file.text;
+    let checkin = "c".repeat(64);
     lab.admin().pushes_cards(&format!("file {hash} {}\n{text}igot {checkin}\n", text.len()));
     lab.run(lab.post(&hash)).assert_refused(&["file", "post it anew"]);
     lab.settle();

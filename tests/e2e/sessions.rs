@@ -49,7 +49,8 @@ fn a_burst_of_twenty_posts_is_delivered_once_each_in_order_without_overlap() {
     let run = echoing(&lab, Order::session(ECHO));
     thread::scope(|scope| {
         for (login, count) in [("alice", 7), ("bob", 7), ("carol", 6)] {
-            let (user, root) = (lab.user(login), &run.post);
+            let user = lab.user(login);
+            let root = &run.post;
             scope.spawn(move || (0..count).for_each(|number| drop(user.replies(root, number))));
         }
     });

@@ -16,7 +16,8 @@ use crate::init::{as_admin, bare, init};
 
 /// Relays connections to `server`, and reports the uid that made each one's socket.
 fn proxy_to(server: SocketAddr) -> (SocketAddr, Receiver<u32>) {
-    let (listener, (report, owners)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (report, owners) = channel();
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {
         for client in listener.incoming().map(Result::unwrap) {
@@ -74,7 +75,8 @@ fn give_to_root_alone(file: &Path) {
 #[test]
 fn every_connection_of_init_and_doctor_is_made_by_the_nodes_user() {
     let lab = bare(Lab::setup());
-    let (node, (proxy, owners)) = (lab.node(), proxy_to(lab.server.front.address()));
+    let node = lab.node();
+    let (proxy, owners) = proxy_to(lab.server.front.address());
     let assert_made_by = |uid| {
         let owners: Vec<u32> = owners.try_iter().collect();
         assert!(!owners.is_empty() && owners.iter().all(|it| *it == uid), "{owners:?}");
@@ -114,7 +116,8 @@ fn while_init_waits_for_a_server_its_client_holds_nothing_of_root_and_a_second_i
 #[test]
 fn files_that_only_root_can_read_still_serve_init_and_doctor() {
     let lab = bare(Lab::setup().https());
-    let (node, url) = (lab.node(), lab.server.url());
+    let node = lab.node();
+    let url = lab.server.url();
     let [ca, password] = ["private-ca.pem", "private-password"].map(|name| lab.dir().join(name));
     fs::copy(lab.dir().join("ca.pem"), &ca).unwrap();
     fs::write(&password, Server::password("ada")).unwrap();
@@ -157,8 +160,8 @@ fn logs_does_not_follow_a_link_to_a_file_of_roots() {
     let logs = || Said::by(lab.node().command(0).args(["logs", run.id()]));
     logs().assert_succeeded(&["hello"]);
 
-    let (log, file) =
-        (lab.node().state.join("runs").join(run.id()).join("log"), lab.dir().join("x"));
+    let log = lab.node().state.join("runs").join(run.id()).join("log");
+    let file = lab.dir().join("x");
     fs::write(&file, "for root").unwrap();
     fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
     fs::remove_file(&log).unwrap();

@@ -205,7 +205,8 @@ fn a_pattern_that_could_never_run_keeps_the_node_from_starting() {
 #[test]
 fn a_check_that_replaces_another_takes_its_place_in_the_queue() {
     let lab = lab_checking(Lab::setup().node("max_processes = 1"), TRUNK, &shell("hold"));
-    let (bob, busy) = (lab.user("bob"), lab.admin().posts_run(Order::shell("hold")).holding());
+    let bob = lab.user("bob");
+    let busy = lab.admin().posts_run(Order::shell("hold")).holding();
     let first = bob.commits(CheckIn::after(&lab.trunk).file("a", "1"));
     run_of(&lab, &first).wait_for_message("queued");
     let release = bob.commits(CheckIn::after(&lab.trunk).branch("release-1"));
@@ -221,7 +222,8 @@ fn a_check_that_replaces_another_takes_its_place_in_the_queue() {
 #[test]
 fn the_leaf_that_a_branch_names_always_gets_a_result() {
     let lab = lab_checking(Lab::setup().node("max_processes = 1"), TRUNK, &shell("true"));
-    let (bob, busy) = (lab.user("bob"), lab.admin().posts_run(Order::shell("hold")).holding());
+    let bob = lab.user("bob");
+    let busy = lab.admin().posts_run(Order::shell("hold")).holding();
     let [oldest, older] = ["1", "2"].map(|text| {
         let artifacts = CheckIn::after(&lab.trunk).file("a", text).into_artifacts("bob");
         // Dates count milliseconds.

@@ -13,7 +13,8 @@ use crate::proxy::{allowing, lab_allowing};
 
 /// Does `test` in a network of its own, in which `names` mean its loopback.
 pub fn with_names(names: &str, test: impl FnOnce() + Send) {
-    let (file, none) = (tempfile::NamedTempFile::new().unwrap(), None::<&str>);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let none = None::<&str>;
     fs::write(&file, format!("127.0.0.1 localhost {names}\n")).unwrap();
     fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o644)).unwrap();
     with_mounts_of_its_own(|| {
@@ -41,9 +42,12 @@ fn in_bash(hosts: &[&str], script: &str) -> Order {
 #[test]
 fn any_client_reaches_each_listed_port_of_an_exact_name_and_nothing_else() {
     with_names("a.test b.wild.test", || {
-        let (web, unlisted) = (Upstream::saying("web\n"), Upstream::saying("no\n"));
+        let web = Upstream::saying("web\n");
+        let unlisted = Upstream::saying("no\n");
         greet_at(25);
-        let (talk, web_port, other) = (25, web.port, unlisted.port);
+        let talk = 25;
+        let web_port = web.port;
+        let other = unlisted.port;
         let listed = [
             format!("a.test:{talk}"),
             format!("a.test:{web_port}"),
@@ -101,7 +105,8 @@ fn a_runs_own_hosts_file_gains_the_names_that_it_lacks() {
 fn a_jobs_own_server_is_not_sent_to_the_proxy_beside_allowed_hosts_on_loopback() {
     let upstream = Upstream::saying("outside\n");
     // Outside the jail, the port of the job's server is one that is not allowed.
-    let (host, own) = (upstream.host(), Upstream::saying("no\n").port);
+    let host = upstream.host();
+    let own = Upstream::saying("no\n").port;
     let lab = lab_allowing(&[&host]);
     let script = format!(
         "fossil server --port {own} --localhost $(fossil info | sed -n 's/^repository: *//p') >/dev/null &

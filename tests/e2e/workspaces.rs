@@ -102,8 +102,8 @@ fn a_clone_holds_no_password_and_no_hash_of_one() {
     assert_eq!(run.output(), "0\n");
 
     let bytes_of = |file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
-    let (clone, original) =
-        (bytes_of(run.value("clone").into()), bytes_of(lab.server.repository()));
+    let clone = bytes_of(run.value("clone").into());
+    let original = bytes_of(lab.server.repository());
     let hashes = lab.server.query("SELECT pw FROM user WHERE length(pw) = 40");
     assert!(hashes.len() >= 10 && hashes.iter().all(|hash| original.contains(hash)));
     assert!(!hashes.iter().any(|hash| clone.contains(hash)));

@@ -48,7 +48,8 @@ impl Browser {
             let _ = writeln!(io::stderr(), "\n==== SKIPPED: {test}, because {why}");
             return None;
         }
-        let (home, (ours, theirs)) = (TempDir::new().unwrap(), UnixStream::pair().unwrap());
+        let home = TempDir::new().unwrap();
+        let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         let child = Command::new("sh")
             .args(["-c", r#"exec "$@" 3<&0 4<&0 </dev/null"#, "sh"])
@@ -80,7 +81,8 @@ impl Browser {
     }
 
     fn try_call(&self, method: &str, params: Value) -> Result<Value, Value> {
-        let (id, mut pipe) = (self.calls.replace(self.calls.get() + 1), self.pipe.borrow_mut());
+        let id = self.calls.replace(self.calls.get() + 1);
+        let mut pipe = self.pipe.borrow_mut();
         let mut request = json!({"id": id, "method": method, "params": params});
         if let Some(session) = &self.session {
             request["sessionId"] = session.clone();

@@ -65,7 +65,8 @@ impl SmallDisk {
 
     /// Leaves the disk this many inodes in all.
     pub fn limit_inodes(&self, count: u32) {
-        let (none, options) = (None::<&str>, format!("nr_inodes={count}"));
+        let none = None::<&str>;
+        let options = format!("nr_inodes={count}");
         mount(none, &self.0, none, MsFlags::MS_REMOUNT, Some(&*options)).unwrap();
     }
 
@@ -83,7 +84,8 @@ impl SmallDisk {
             io::Write::write_all(&mut io::stderr(), why).unwrap();
             return None;
         };
-        let (path, fd) = (parent.join("pit"), device.as_raw_fd());
+        let path = parent.join("pit");
+        let fd = device.as_raw_fd();
         assert!(path.starts_with(&self.0));
         fs::create_dir(&path).unwrap();
         let options = format!("fd={fd},rootmode=40000,user_id=0,group_id=0,allow_other");

@@ -94,7 +94,8 @@ impl Front {
     /// Starts to listen.
     pub fn open(&self) {
         let listener = TcpListener::bind(self.address()).unwrap();
-        let (accepting, relay) = (listener.try_clone().unwrap(), self.relay.clone());
+        let accepting = listener.try_clone().unwrap();
+        let relay = self.relay.clone();
         let acceptor = thread::spawn(move || {
             while let Ok((client, _)) = accepting.accept() {
                 let relay = relay.clone();

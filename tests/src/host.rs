@@ -98,7 +98,8 @@ pub(crate) fn install_binaries(dir: &Path) {
 pub fn install_binaries_from(built: &Path, dir: &Path) {
     make_dir(dir, 0o755);
     for name in ["ocx-jailer", "ocx-node", "ocx2"] {
-        let (from, to) = (built.join(name), dir.join(name));
+        let from = built.join(name);
+        let to = dir.join(name);
         let Ok(file) = from.metadata() else {
             panic!("{} is missing: run `cargo build` or set OCX_BIN", from.display());
         };

@@ -149,7 +149,9 @@ impl Setup {
         let create =
             |name: &String| Node::create(dir.path(), name, &url, &self.config, &self.policy);
         let nodes = names.iter().map(create).collect();
-        let (trunk, dev, strays) = (String::new(), String::new(), Strays(dir.path().to_owned()));
+        let trunk = String::new();
+        let dev = String::new();
+        let strays = Strays(dir.path().to_owned());
         let mut lab = Lab { nodes, server, trunk, dev, _strays: strays, direct, dir };
         lab.commit_the_project();
         lab

@@ -39,7 +39,8 @@ impl Nginx {
             let _ = writeln!(stderr(), "\n==== SKIPPED: {test}, because nginx is not installed");
             return None;
         }
-        let (dir, port) = (lab.dir().join("nginx"), Port::reserve());
+        let dir = lab.dir().join("nginx");
+        let port = Port::reserve();
         let listen = port.address();
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
         let temporary = temporary.map(|name| format!("{name}_temp_path {name};")).join(" ");

@@ -63,7 +63,8 @@ impl Process {
 
     /// The mounts in its namespace that name `dir`, as their source or their place.
     pub fn mounts_of(self, dir: &Path) -> Vec<String> {
-        let (mounts, name) = (self.read("mountinfo"), dir.file_name().unwrap().to_str().unwrap());
+        let mounts = self.read("mountinfo");
+        let name = dir.file_name().unwrap().to_str().unwrap();
         let paths = |line: &str| line.split(' ').skip(3).take(2).collect::<Vec<_>>().join(" on ");
         mounts.lines().map(paths).filter(|paths| paths.contains(name)).collect()
     }

@@ -185,10 +185,12 @@ struct Conduct {
 impl RegistryFront {
     /// Starts one that passes everything on.
     pub fn of(registry: &Registry) -> Self {
-        let (behind, shared) = (registry.port.address(), Arc::default());
+        let behind = registry.port.address();
+        let shared = Arc::default();
         let theirs: Arc<(Mutex<Conduct>, Condvar)> = Arc::clone(&shared);
         let upstream = Upstream::listen(None, move |mut request, client| {
-            let ((conduct, changed), line) = (&*theirs, request.first_line().to_owned());
+            let (conduct, changed) = &*theirs;
+            let line = request.first_line().to_owned();
             if lock(conduct).limiting && !line.contains(" /v2/ ") {
                 return write!(
                     client,

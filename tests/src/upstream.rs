@@ -69,12 +69,15 @@ impl Upstream {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let upstream = Self { port, requests: Arc::default(), open: Arc::default() };
-        let (requests, open, answer) =
-            (upstream.requests.clone(), Arc::downgrade(&upstream.open), Arc::new(answer));
+        let requests = upstream.requests.clone();
+        let open = Arc::downgrade(&upstream.open);
+        let answer = Arc::new(answer);
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (requests, open, answer, tls) =
-                    (requests.clone(), open.upgrade(), answer.clone(), tls.clone());
+                let requests = requests.clone();
+                let open = open.upgrade();
+                let answer = answer.clone();
+                let tls = tls.clone();
                 thread::spawn(move || {
                     let _open = open;
                     let mut stream: Box<dyn Stream> = match tls {

@@ -126,7 +126,8 @@ impl<'lab> User<'lab> {
 
     /// Pushes a chain of check-ins at once, each with its number in the file `n`. Gives the last.
     pub fn commits_in_one_push(&self, parent: &str, count: u32) -> String {
-        let (mut tip, mut artifacts) = (parent.to_owned(), Vec::new());
+        let mut tip = parent.to_owned();
+        let mut artifacts = Vec::new();
         for number in 0..count {
             let check_in = CheckIn::after(&tip).file("n", &format!("{number}\n"));
             artifacts.extend(check_in.into_artifacts(&self.login));
@@ -146,7 +147,8 @@ impl<'lab> User<'lab> {
     pub fn push(&self, artifacts: &[Artifact]) {
         let mut cards = String::new();
         for artifact in artifacts {
-            let (hash, text) = (artifact.hash(), &artifact.text);
+            let hash = artifact.hash();
+            let text = &artifact.text;
             write!(cards, "file {hash} {}\n{text}", text.len()).unwrap();
         }
         let reply = self.sync("push", &cards);

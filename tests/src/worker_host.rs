@@ -23,14 +23,18 @@ pub struct WorkerHost {
 impl WorkerHost {
     /// Makes it in the directory `name` of the lab. `config` and `policy` are further lines of TOML.
     pub fn create(lab: &Lab, name: &str, config: &str, policy: &str) -> Self {
-        let (dir, node, mut extra) = (lab.dir().join(name), lab.node(), Settings::default());
+        let dir = lab.dir().join(name);
+        let node = lab.node();
+        let mut extra = Settings::default();
         let state = dir.join("state");
         make_dir(&dir, 0o755);
         make_dir(&state, 0o700);
         chown(&state, Some(node.uid), Some(node.uid)).unwrap();
         extra.set("", policy);
         let jailer = Jailer::create(lab.dir(), &dir, &state.join("work"), &extra);
-        let (release, socket, fossil) = (&node.release, &jailer.socket, fossil());
+        let release = &node.release;
+        let socket = &jailer.socket;
+        let fossil = fossil();
         let text = format!(
             "name = {name:?}\nstate = {state:?}\nrelease = {release:?}\njailer = {socket:?}\n\
              fossil = {fossil:?}\n{config}\n"

@@ -40,7 +40,8 @@ impl Crate {
 
     /// The shortest circle through each module that is in one and not yet shown.
     pub fn circles(&self) -> Vec<String> {
-        let (mut circles, mut shown) = (Vec::new(), BTreeSet::new());
+        let mut circles = Vec::new();
+        let mut shown = BTreeSet::new();
         for start in self.0.keys() {
             if !shown.contains(start)
                 && let Some(circle) = self.circle_through(start)
@@ -55,7 +56,8 @@ impl Crate {
     }
 
     fn circle_through(&self, start: &Segments) -> Option<Vec<Segments>> {
-        let (mut routes, mut seen) = (VecDeque::from([vec![start.clone()]]), BTreeSet::new());
+        let mut routes = VecDeque::from([vec![start.clone()]]);
+        let mut seen = BTreeSet::new();
         while let Some(route) = routes.pop_front() {
             let last = route.last()?;
             for next in self.0[last].paths.iter().filter_map(|path| self.home(last, path)) {
@@ -100,7 +102,9 @@ impl Crate {
 impl Module {
     fn scan(&mut self, tokens: TokenStream) {
         let mut tokens = tokens.into_iter().peekable();
-        let (mut path, mut colons, mut is_for_tests) = (Segments::new(), 0, false);
+        let mut path = Segments::new();
+        let mut colons = 0;
+        let mut is_for_tests = false;
         while let Some(token) = tokens.next() {
             if is_mark(&token, ':') {
                 colons += 1;

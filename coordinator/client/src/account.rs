@@ -83,7 +83,8 @@ impl Account {
 
     /// Replaces its file in one step, with mode 0600.
     pub(crate) fn save(&self) -> Result<()> {
-        let (directory, path) = (directory()?, file_for(&self.url)?);
+        let directory = directory()?;
+        let path = file_for(&self.url)?;
         let write = || -> Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
             let mut file = tempfile::NamedTempFile::new_in(&directory)?;

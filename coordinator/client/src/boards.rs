@@ -56,7 +56,8 @@ pub async fn read(
     let mut readings = 1..READINGS;
     let (found, doubted) = loop {
         let files = trust.site.unversioned().await?;
-        let (mut found, mut doubted) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut doubted = Vec::new();
         found.extend(own.map(|own| (own.index.clone(), own.check.clone())));
         let others = nodes(&files).filter(|node| own.is_none_or(|own| own.index.node != *node));
         for node in others.filter(|node| only.is_none_or(|only| only == *node)) {
@@ -73,7 +74,8 @@ pub async fn read(
         tokio::time::sleep(Duration::from_millis(100)).await;
     };
 
-    let (checkin, mut boards) = (&tagged.checkin, Boards::default());
+    let checkin = &tagged.checkin;
+    let mut boards = Boards::default();
     let mut unexplained: Vec<_> = tagged.nodes_that_tagged("failed").collect();
     unexplained.retain(|node| only.is_none_or(|only| only == *node));
     let mut absent = Vec::new();

@@ -138,7 +138,9 @@ async fn relay(listener: TcpListener, socket: PathBuf, to: Option<String>, turns
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (turn, socket, to) = (turns.clone().acquire_owned().await, socket.clone(), to.clone());
+        let turn = turns.clone().acquire_owned().await;
+        let socket = socket.clone();
+        let to = to.clone();
         tokio::spawn(async move {
             let _turn = turn;
             let Ok(mut outside) = connect(&socket, to).await else { return reset(&inside) };

@@ -82,7 +82,8 @@ impl Create {
             return watch::follow(History::new(thread, post, run), &Trust::new(&site), self.json)
                 .await;
         }
-        let (id, address) = (&post.hash, site.address(&thread, &post.hash));
+        let id = &post.hash;
+        let address = site.address(&thread, &post.hash);
         tell(format_args!("Run {} for {}: {address}", short_hash(id), run.node));
         if self.json {
             print(json!({"run": id, "node": run.node, "url": address}))?;

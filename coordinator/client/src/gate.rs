@@ -183,7 +183,8 @@ fn drop_superseded(checks: &mut Vec<Triggered>, unposted: &mut Vec<Unposted>) {
     checks.reverse();
     checks.sort_by(|a, b| b.history.post.date.cmp(&a.history.post.date));
     checks.retain(|it| {
-        let (history, state) = (&it.history, it.history.state());
+        let history = &it.history;
+        let state = it.history.state();
         history.end().is_none()
             || state != State::Stopped && series.insert((history.node.clone(), it.series.clone()))
     });

@@ -64,7 +64,8 @@ impl Which {
 
     /// The thread, once a command that has just been posted there and may be meant has an answer.
     async fn answered(&self, trust: &Trust<'_>) -> Result<Conversation> {
-        let (prefix, began) = (&self.run.prefix, Instant::now());
+        let prefix = &self.run.prefix;
+        let began = Instant::now();
         loop {
             let conversation = trust.site.find(prefix).await?;
             let histories = History::posted_in(&conversation);
@@ -130,7 +131,8 @@ impl History {
     }
 
     fn unread(thread: Thread, post: Post, node: String) -> Self {
-        let (last_date, reports) = (post.date.clone(), Vec::new());
+        let last_date = post.date.clone();
+        let reports = Vec::new();
         Self { thread, post, node, run: None, named: None, last_date, reports, is_preparing: false }
     }
 
@@ -197,7 +199,8 @@ impl History {
         if self.end().is_some() {
             return Ok(None);
         }
-        let (reports, log) = (reports_in(&post.text), logs_in(&post.text));
+        let reports = reports_in(&post.text);
+        let log = logs_in(&post.text);
         let preparing = preparing_in(&post.text);
         if reports.is_empty() && log.is_none() && preparing.is_none() {
             return Ok(nodes_named(&post.text).is_empty().then_some(Event::Words));

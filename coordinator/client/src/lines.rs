@@ -50,8 +50,9 @@ pub fn of_check(site: &Site, check: &Check) -> Vec<Line> {
     let began = began.strftime("%F %T").to_string();
     let url = format!("{}/uv/{}{}", site.account.url, board::directory(node), board::FRONT_PAGE);
     let mut file = Job::default();
-    (file.name, file.verdict, file.why) =
-        (pipeline::FILE.into(), State::Failed, check.fault.clone());
+    file.name = pipeline::FILE.into();
+    file.verdict = State::Failed;
+    file.why = check.fault.clone();
     let line = |job: &Job| {
         let is_excused = job.allow_failure && job.verdict == State::Failed;
         let row = [

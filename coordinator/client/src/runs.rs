@@ -55,7 +55,8 @@ impl Runs {
                 && (!self.live || history.end().is_none())
         };
         let (site, limit, mut histories);
-        (limit, histories) = (self.limit.into(), Vec::new());
+        limit = self.limit.into();
+        histories = Vec::new();
         if let Some(reference) = &self.within {
             site = reference.site(server).await?;
             let thread = site.find(&reference.prefix).await?;
@@ -69,7 +70,8 @@ impl Runs {
     }
 
     async fn of_branch(&self, server: Option<&str>, of: &str) -> Result<ExitCode> {
-        let (trigger, node) = (self.trigger.clone(), self.node.clone());
+        let trigger = self.trigger.clone();
+        let node = self.node.clone();
         let asked = Asked { of: of.to_owned(), trigger, node, waits: self.wait, is_again: false };
         let standing = match Account::choose(server) {
             // A run that has logged in by itself goes on using that login.
@@ -102,7 +104,9 @@ async fn recent(
     limit: usize,
     wanted: &impl Fn(&History) -> bool,
 ) -> Result<Vec<History>> {
-    let (mut histories, mut denials, count) = (Vec::new(), 0, RECENT_THREADS.max(limit));
+    let mut histories = Vec::new();
+    let mut denials = 0;
+    let count = RECENT_THREADS.max(limit);
     for threads in [trust.site.recent_threads(count).await, trust.site.recent_tickets(count).await]
     {
         match async { search::newest(trust, &threads?, limit, wanted).await }.await {

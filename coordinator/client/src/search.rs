@@ -75,7 +75,8 @@ pub async fn newest(
     limit: usize,
     wanted: &impl Fn(&History) -> bool,
 ) -> Result<Vec<History>> {
-    let (mut found, mut done) = (Vec::<History>::new(), 0);
+    let mut found = Vec::<History>::new();
+    let mut done = 0;
     while done < threads.len() {
         // One or two threads are often enough.
         let batch = &threads[done..threads.len().min(done + (done / 2).clamp(1, REQUESTS_AT_ONCE))];
@@ -126,7 +127,8 @@ pub async fn add_newest(
 /// The triggers' runs of a check-in: in the threads that its tags lead to, in those that were active
 /// last, and in those of any age whose titles name its branch.
 pub async fn triggered(trust: &Trust<'_>, tagged: &Tagged) -> Result<Found> {
-    let (site, mut found) = (trust.site, Found::default());
+    let site = trust.site;
+    let mut found = Found::default();
     let listed =
         match site.titled_threads(if site.is_nodes { NODES_THREADS } else { ALL_THREADS }).await {
             Err(error) if error.is::<Denied>() => {
@@ -181,7 +183,8 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// Reads the threads of one title, latest first, back to a result or to before the check-in.
     async fn through(&self, threads: &[Thread], names_branch: bool) -> Result<Found> {
-        let (Self { trust, tagged, .. }, mut found) = (self, Found::default());
+        let Self { trust, tagged, .. } = self;
+        let mut found = Found::default();
         for (count, thread) in (1..).zip(threads) {
             let is_it = |it: &&Conversation| matches!(thread, Thread::Forum(last) if it.post(last).is_some());
             let page = match self.led_to.iter().find(is_it) {

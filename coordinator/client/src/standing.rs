@@ -62,7 +62,8 @@ impl Standing {
     ) -> Result<Self> {
         let trust = Trust::new(site);
         if !trust.is_admin().await? {
-            let (url, login) = (site.account.url.to_string(), site.account.login.clone());
+            let url = site.account.url.to_string();
+            let login = site.account.login.clone();
             return Err(Fault::NotAdmin { url, login }.into());
         }
         let tagged = site.tagged(&asked.of).await?;
@@ -92,7 +93,9 @@ impl Standing {
     }
 
     async fn of(trust: &Trust<'_>, judgement: Judgement, asked: &Asked) -> Result<Self> {
-        let (site, checkin, checks) = (trust.site, &judgement.checkin, &judgement.boards.checks);
+        let site = trust.site;
+        let checkin = &judgement.checkin;
+        let checks = &judgement.boards.checks;
         let jobs = checks.iter().flat_map(|check| lines::of_check(site, check));
         let runs = judgement.runs.iter().map(|it| lines::of_run(site, &it.history));
         let unposted = judgement.unposted.iter().map(|it| lines::of_tag(site, checkin, it));
@@ -127,7 +130,8 @@ async fn failures(trust: &Trust<'_>, judgement: &Judgement) -> Result<Vec<String
             let step =
                 job.steps.iter().find(|it| !matches!(it.verdict, State::Passed | State::Skipped));
             let step = step.map(|it| format!(", at the step {}", one_line(&it.name, 100)));
-            let (name, step) = (one_line(&job.name, 100), step.unwrap_or_default());
+            let name = one_line(&job.name, 100);
+            let step = step.unwrap_or_default();
             said.push(format!("\n== {name} on {node}: {}{step}", job.verdict));
             said.extend(job.output.iter().flat_map(parts));
             said.extend(job.why.iter().chain(&job.notes).cloned());
@@ -140,10 +144,12 @@ async fn failures(trust: &Trust<'_>, judgement: &Judgement) -> Result<Vec<String
         said.push("The node did not post this run. Asking it to retry posts it.".into());
     }
     for run in judgement.runs.iter().filter(|run| gate::is_red(run.history.state())) {
-        let (name, node) = (run.name.as_deref().unwrap_or("A trigger"), &run.history.node);
+        let name = run.name.as_deref().unwrap_or("A trigger");
+        let node = &run.history.node;
         let [name, node] = [name, node].map(|it| one_line(it, 64));
         said.push(format!("\n== {name} on {node}: {}", run.history.state()));
-        let (mut history, thread) = (run.history.clone().rewound(), &run.history.thread);
+        let mut history = run.history.clone().rewound();
+        let thread = &run.history.thread;
         let posts = trust.site.read(thread).await?.map(|it| it.posts).unwrap_or_default();
         for post in &posts {
             if let Some(Event::Log { kept, .. }) = history.read(post, trust).await? {

@@ -27,7 +27,8 @@ impl Stop {
         let site = self.which.run.site(server).await?;
         let trust = Trust::new(&site);
         let (mut history, conversation) = self.which.find(&trust).await?;
-        let (id, node) = (short_hash(&history.post.hash).to_owned(), one_line(&history.node, 64));
+        let id = short_hash(&history.post.hash).to_owned();
+        let node = one_line(&history.node, 64);
         let mut posted = None;
         if history.end().is_some() {
             tell(format_args!("Run {id} has already ended: {}.", history.state()));
@@ -56,7 +57,8 @@ impl Stop {
             }
         }
         if self.json {
-            let (run, state) = (&history.post.hash, history.state().name());
+            let run = &history.post.hash;
+            let state = history.state().name();
             print(json!({"run": run, "node": history.node, "post": posted, "state": state}))?;
         }
         Ok(())

@@ -23,7 +23,8 @@ pub fn main() -> Option<ExitCode> {
 
 fn relay(socket: &Path) -> Result<()> {
     const GONE: &str = "the node has gone down; sync again";
-    let (mut input, mut output) = (io::stdin().lock(), io::stdout().lock());
+    let mut input = io::stdin().lock();
+    let mut output = io::stdout().lock();
     let mut node = crate::relay::connect(socket).context("cannot reach the node")?;
     while let Some((length, is_packed)) = head(&mut input)? {
         let mut body = (&mut input).take(length.into());
@@ -59,7 +60,8 @@ fn relay(socket: &Path) -> Result<()> {
 
 /// The length of the next request's body, and whether that is compressed; `None` if there is no more.
 fn head(input: &mut impl BufRead) -> Result<Option<(u32, bool)>> {
-    let (mut length, mut is_packed) = (0, false);
+    let mut length = 0;
+    let mut is_packed = false;
     for line in input.lines() {
         match line?.to_ascii_lowercase().split_once(": ") {
             Some(("content-length", value)) => length = value.parse()?,

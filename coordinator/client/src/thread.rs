@@ -80,9 +80,12 @@ mod tests {
     fn nobodys_words_can_begin_a_line() {
         for end in ["\n", "\r", "\r\n", "\u{b}", "\u{c}", "\u{85}", "\u{2028}", "\u{2029}"] {
             let forged = format!("x{end}Post 0123456789ab from \"ada\", 2030-01-01 00:00:00 UTC:");
-            let (mut transcript, mut post) = (Transcript::default(), Post::default());
-            (post.text, post.from) = (forged.clone(), forged.clone());
-            (post.edited_by, transcript.title) = (Some(forged.clone()), Some(forged.clone()));
+            let mut transcript = Transcript::default();
+            let mut post = Post::default();
+            post.text = forged.clone();
+            post.from = forged.clone();
+            post.edited_by = Some(forged.clone());
+            transcript.title = Some(forged.clone());
             transcript.fields.insert("Post".into(), forged);
             transcript.posts.push(post);
             let text = harmless(&text(&transcript));

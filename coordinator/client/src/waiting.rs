@@ -29,14 +29,16 @@ pub async fn on_site(site: &Site, asked: Asked) -> Result<Standing> {
         return Standing::read(&trust, &asked).await;
     }
     let mut seen = glance(site).await?;
-    let (first, mut read_at) = (Standing::read(&trust, &asked).await?, Instant::now());
+    let first = Standing::read(&trust, &asked).await?;
+    let mut read_at = Instant::now();
     let look = async |asked: &Asked| {
         let now = glance(site).await?;
         if now == seen && read_at.elapsed() <= REREAD {
             return Ok(None);
         }
         let standing = Standing::read(&trust, asked).await?;
-        (seen, read_at) = (now, Instant::now());
+        seen = now;
+        read_at = Instant::now();
         Ok(Some(standing))
     };
     until_judged(first, asked, look).await
@@ -70,7 +72,9 @@ async fn until_judged(
     mut look: impl AsyncFnMut(&Asked) -> Result<Option<Standing>>,
 ) -> Result<Standing> {
     let asked = Asked { of: standing.checkin.clone(), is_again: true, ..asked };
-    let (mut said, mut pause, mut busy_at) = (HashSet::new(), SHORTEST_PAUSE, Instant::now());
+    let mut said = HashSet::new();
+    let mut pause = SHORTEST_PAUSE;
+    let mut busy_at = Instant::now();
     while standing.verdict == Verdict::Pending {
         if standing.is_under_way {
             busy_at = Instant::now();

@@ -50,10 +50,12 @@ pub async fn follow(mut history: History, trust: &Trust<'_>, json: bool) -> Resu
     let mut interrupt = signal(SignalKind::interrupt())?;
     let address = trust.site.address(&history.thread, &history.post.hash);
     if json {
-        let (run, node) = (&history.post.hash, &history.node);
+        let run = &history.post.hash;
+        let node = &history.node;
         show(json!({"kind": "posted", "run": run, "node": node, "url": address}));
     }
-    let (id, node) = (short_hash(&history.post.hash).to_owned(), one_line(&history.node, 64));
+    let id = short_hash(&history.post.hash).to_owned();
+    let node = one_line(&history.node, 64);
     tell(format_args!("Run {id} for {node}: {address}"));
     let print = |history: &History, post: &Post, event| {
         if json { show(as_json(post, event)) } else { print_event(history, post, event) }
@@ -76,7 +78,9 @@ pub async fn until_ended(
     mut on_event: impl FnMut(&History, &Post, Event),
 ) -> Result<Reason> {
     let mut seen = HashSet::new();
-    let (mut pause, mut is_away, mut silent_since) = (SHORTEST_PAUSE, false, Some(Instant::now()));
+    let mut pause = SHORTEST_PAUSE;
+    let mut is_away = false;
+    let mut silent_since = Some(Instant::now());
     loop {
         let look = async {
             let conversation = trust.site.read(&history.thread).await?;
@@ -164,7 +168,8 @@ fn as_json(post: &Post, event: Event) -> Value {
 }
 
 fn print_event(history: &History, post: &Post, event: Event) {
-    let (author, node) = (one_line(&post.author, 64), one_line(&history.node, 64));
+    let author = one_line(&post.author, 64);
+    let node = one_line(&history.node, 64);
     match event {
         Event::Report(_) | Event::Preparing => tell(words_of(&post.text)),
         Event::Log { stream, kept, .. } => {

@@ -128,17 +128,23 @@ pub fn admit(
         return Admission::TurnedAway(Refusal::new("message", problem));
     }
     let mut record = Box::new(Record::new(id, project, thread, sender));
-    (record.received, record.admitted) = (received, date);
-    (record.date, record.last_date) = (request.date, request.date);
+    record.received = received;
+    record.admitted = date;
+    record.date = request.date;
+    record.last_date = request.date;
     record.trusted = authority.is_some_and(|it| it.users.is_admin(&record.sender));
     if let Source::Trigger(_, leaf, _) | Source::Job(_, leaf) = &request.source {
-        (record.branch, record.checkin) = (Some(leaf.branch.clone()), Some(leaf.checkin.clone()));
+        record.branch = Some(leaf.branch.clone());
+        record.checkin = Some(leaf.checkin.clone());
         record.trusted = true;
     }
     match request.source.clone() {
         Source::Post => {}
         Source::Command(name) => record.command = Some(name),
-        Source::Trigger(name, _, voice) => (record.trigger, record.voice) = (Some(name), voice),
+        Source::Trigger(name, _, voice) => {
+            record.trigger = Some(name);
+            record.voice = voice;
+        }
         Source::Job(job, _) => record.job = Some(*job),
     }
 

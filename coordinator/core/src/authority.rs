@@ -117,7 +117,8 @@ impl Authority<'_> {
 
     /// Checks that `sender` may start a run as `user`, confined or not.
     pub fn check_run(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
-        let (who, name) = (quoted(sender), quoted(user));
+        let who = quoted(sender);
+        let name = quoted(user);
         if !self.may_start_any(sender) {
             return Err(no_right(sender));
         }
@@ -144,7 +145,8 @@ impl Authority<'_> {
 
     /// Checks what holds for a run however `sender` came by the right to it.
     pub fn check_process(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
-        let (who, name) = (quoted(sender), quoted(user));
+        let who = quoted(sender);
+        let name = quoted(user);
         if self.users.is_admin(user) || self.is_node(user) {
             let problem = format!(
                 "{name} holds admin or setup on this server, and no run may speak under such a \

@@ -64,7 +64,8 @@ pub struct Asked<'a> {
 impl Asked<'_> {
     /// Decides on `command`.
     pub fn decide(&self, command: Command, context: Context) -> Outcome {
-        let (node, who) = (self.node, quoted(self.sender));
+        let node = self.node;
+        let who = quoted(self.sender);
         match command {
             Command::Check { .. } | Command::Retry(_) if !self.authority.may_ask(self.sender) => {
                 self.refuse(&format!(
@@ -97,8 +98,9 @@ impl Asked<'_> {
     }
 
     fn named(&self, word: &str, context: Context) -> Outcome {
-        let (node, who, commands) =
-            (self.node, quoted(self.sender), &self.authority.project.command);
+        let node = self.node;
+        let who = quoted(self.sender);
+        let commands = &self.authority.project.command;
         let known = context.named.and_then(|it| Some((commands.get(&it.name)?, it)));
         let Some((command, Named { name, words })) = known else {
             return match context.has_session {
@@ -132,7 +134,8 @@ impl Asked<'_> {
     }
 
     fn stop(&self, prefix: Option<&str>, context: Context) -> Outcome {
-        let (who, may_ask) = (quoted(self.sender), self.authority.may_ask(self.sender));
+        let who = quoted(self.sender);
+        let may_ask = self.authority.may_ask(self.sender);
         match (&context.live[..], context.about.filter(|_| prefix.is_none())) {
             ([run], _) => {
                 let is_a_check = run.trigger.is_some() || run.job.is_some();

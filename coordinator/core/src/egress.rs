@@ -165,8 +165,9 @@ mod tests {
 
     /// Nothing is sent anywhere: the resolver is a list.
     fn reached(asked: &str, granted: &str, host: &str, answers: &str) -> Result<String, String> {
-        let (asked, granted, server) =
-            (hosts(asked), hosts(granted), Host::new("code.example", 443));
+        let asked = hosts(asked);
+        let granted = hosts(granted);
+        let server = Host::new("code.example", 443);
         let resolve = async |_: &str, port| {
             assert!(!answers.is_empty(), "{host} must not be looked up");
             Ok(answers.split(' ').map(|it| SocketAddr::new(it.parse().unwrap(), port)).collect())

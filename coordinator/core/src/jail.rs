@@ -104,7 +104,8 @@ pub fn sockets_in(plan: &Plan) -> &'static str {
 
 /// Whom the run's commands run as. A job's is its image's user.
 fn user(plan: &Plan) -> User {
-    let (name, sandbox) = (&plan.run.process.user, plan.run.sandbox.as_ref());
+    let name = &plan.run.process.user;
+    let sandbox = plan.run.sandbox.as_ref();
     let (uid, gid) = sandbox.map(|it| (it.uid, it.gid)).unwrap_or_default();
     let root = plan.image.as_ref().filter(|_| plan.is_job);
     let of_image = root.and_then(|root| image::default_user(&root.about, name).ok());
@@ -288,7 +289,8 @@ fn own_tree(plan: &Plan, at: &str, writable: bool) -> Option<Tree> {
 /// Without these files, `whoami` and `localhost` fail.
 fn accounts(plan: &Plan, user: &User) -> Vec<File> {
     let home = plan.run.process.env.get("HOME").filter(|home| !home.contains([':', '\n']));
-    let (home, User { name, uid, gid }) = (home.map_or("/", String::as_str), user);
+    let home = home.map_or("/", String::as_str);
+    let User { name, uid, gid } = user;
     let file = |at: &str, text| File { at: at.to_owned(), text };
     let mut files = match &plan.image {
         // A setup may add users, so nothing covers the files that it would change.

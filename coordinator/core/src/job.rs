@@ -151,14 +151,18 @@ impl JobRun {
     /// Notes that its files have been kept and published, or the verdict that their failure gives.
     pub fn collected(&mut self, notes: Vec<Say>, overruled: Option<(State, String)>) {
         notes.into_iter().for_each(|note| self.note(note));
-        (self.is_collected, self.overruled) = (true, self.overruled.take().or(overruled));
+        self.is_collected = true;
+        self.overruled = self.overruled.take().or(overruled);
     }
 
     /// Notes what would have been posted.
     pub fn note(&mut self, say: Say) {
         match say {
             Say::Queued(why) => self.delay = Some(why),
-            Say::Started(_, notes) => (self.delay, self.notes) = (None, notes),
+            Say::Started(_, notes) => {
+                self.delay = None;
+                self.notes = notes;
+            }
             Say::Logs(_, _, kept) => _ = self.output.get_or_insert(kept),
             Say::Note(text) | Say::Files(text) | Say::Diff(text, _) => self.notes.push(text),
             Say::Preparing(_) | Say::Ended(..) => {}

@@ -41,7 +41,8 @@ pub enum Maker {
 pub fn in_use<'u>(users: &'u Users, node: &str) -> Vec<(&'u str, Maker)> {
     let is_alone = users.0.keys().filter(|login| users.is_node(login)).count() == 1;
     let maker = |(login, row): (&'u String, &User)| {
-        let (user, holds_any) = (user_of_run_login(login)?, !row.capabilities.is_empty());
+        let user = user_of_run_login(login)?;
+        let holds_any = !row.capabilities.is_empty();
         let maker = match &row.info {
             it if *it == info(user, node) => Maker::ThisNode,
             _ if !holds_any => return None,

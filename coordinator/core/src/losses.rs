@@ -52,7 +52,8 @@ impl Recall {
         self.missing.retain(|it| !self.expected.contains(it) && !self.clustered.contains(it));
         self.expected.retain(|it| !self.clustered.contains(it));
         if self.shunned.as_ref() != Some(&reply.shunned) {
-            (self.shunned, self.shuns_differ) = (Some(reply.shunned.clone()), true);
+            self.shunned = Some(reply.shunned.clone());
+            self.shuns_differ = true;
         }
     }
 

@@ -78,7 +78,8 @@ impl<'a> Verified<'a> {
             }
             Origin::Person(sender) => sender,
         };
-        let (mut actions, mut complaint) = (Vec::new(), None);
+        let mut actions = Vec::new();
+        let mut complaint = None;
         for stop in orders.stops {
             let (action, words) = match stop {
                 Ok(stop) => self.stop(&stop, named),
@@ -113,8 +114,10 @@ impl<'a> Verified<'a> {
 
     /// What the stop does, and what to tell its sender.
     fn stop(&self, stop: &Stop, named: &[Record]) -> (Option<Action>, Option<String>) {
-        let (sender, id) = (&self.receipt.sender, RunId::from(stop.run.as_str()));
-        let (node, run) = (self.node, short_hash(&stop.run));
+        let sender = &self.receipt.sender;
+        let id = RunId::from(stop.run.as_str());
+        let node = self.node;
+        let run = short_hash(&stop.run);
         let admin = self.authority.users.is_admin(sender);
         let is_elsewhere =
             |run: &Record| run.thread.as_ref().is_some_and(|it| *it != self.post.thread);
@@ -189,7 +192,9 @@ impl<'a> Verified<'a> {
             > (session.received, session.date, session.id.as_str());
         (after && authority.hears(&session.user, &session.hears, speaker.name)).then(|| {
             let text = ocx_protocol::fence::with_lf(&post.text);
-            let (post, from, text) = (json!(post.hash), json!(speaker.name), json!(text));
+            let post = json!(post.hash);
+            let from = json!(speaker.name);
+            let text = json!(text);
             format!("{{\"post\": {post}, \"from\": {from}, \"text\": {text}}}\n")
         })
     }

@@ -93,7 +93,8 @@ impl Plan {
         run: &Run,
         checkin: Option<&Checkin>,
     ) -> Result<Self, Refusal> {
-        let (Record { project, id, .. }, terms) = (record, record.terms(config));
+        let Record { project, id, .. } = record;
+        let terms = record.terms(config);
         let plan = match record.job {
             Some(_) => {
                 let pool = record.pool().map(str::to_owned);
@@ -124,8 +125,9 @@ impl Plan {
             checkin: checkin.map(Checkin::to_string),
         };
         let Resolved { run, values } = resolve(run, &context)?;
-        let (id, project, image) =
-            (id.clone(), project.clone(), run.image().map(|_| Root::default()));
+        let id = id.clone();
+        let project = project.clone();
+        let image = run.image().map(|_| Root::default());
         Ok(Self { id, project, run, values, terms, is_job: false, pool: None, image })
     }
 
@@ -157,7 +159,8 @@ impl Plan {
             None => check_unconfined(config, run)?,
         }
         if user.push_branches.is_some() && (self.has_password() || run.sandbox.is_none()) {
-            let (name, limit) = (quoted(&run.process.user), "may push only to its push_branches");
+            let name = quoted(&run.process.user);
+            let limit = "may push only to its push_branches";
             return Err(match run.sandbox {
                 None => Refusal::new("sandbox", format!("missing, and {name} {limit}; add one")),
                 Some(_) => {
@@ -253,7 +256,8 @@ impl Plan {
 
     /// Globs such as `keep.files`, for paths relative to [`Self::kept_root`].
     pub fn globs(&self, list: &[String]) -> Result<GlobSet, Refusal> {
-        let (process, mut globs) = (&self.run.process, Vec::new());
+        let process = &self.run.process;
+        let mut globs = Vec::new();
         let wrong = |at: &str, why: globset::Error| {
             Refusal::new(
                 format!("process.keep.files{at}"),
@@ -432,7 +436,8 @@ fn check_limits(config: &Config, run: &Run) -> Result<(), Refusal> {
             _ => Ok(()),
         }
     }
-    let (named, max) = (&run.limits, &config.limits.max);
+    let named = &run.limits;
+    let max = &config.limits.max;
     within("limits.wall", named.wall, Some(config.limits.max_wall()))?;
     within("limits.memory", named.memory, max.memory)?;
     within("limits.pids", named.pids, max.pids.map(Into::into))?;

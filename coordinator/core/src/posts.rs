@@ -12,7 +12,8 @@ use crate::tokens::Secret;
 
 /// The Markdown of what a run has to say, with a link where the web page has more to show.
 pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say) -> String {
-    let (node, id) = (&config.name, &run.id);
+    let node = &config.name;
+    let id = &run.id;
     let (text, link) = match say {
         Say::Queued(why) => (report::queued(node, id, why), None),
         Say::Preparing(steps) => (report::preparing(node, id, *steps), Some(("Live log", ""))),
@@ -69,7 +70,8 @@ pub fn result_tag(run: &Record, node: &str, login: &Login) -> Option<Vec<u8>> {
     if matches!(&run.state.phase, Phase::Ended(reason) if reason.is_out_of_disk()) {
         return None;
     }
-    let (result, user) = (run.result().in_tag()?, artifact::escape(login));
+    let result = run.result().in_tag()?;
+    let user = artifact::escape(login);
     let card = |name: &str| format!("T +ocx-{name} {checkin} {result}\\s{}\n", run.id);
     let cards = match run.voice {
         Voice::Posted => card(trigger),

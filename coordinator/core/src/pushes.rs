@@ -90,8 +90,10 @@ impl std::fmt::Display for Refused {
 impl Rules<'_> {
     /// Decides on a whole push. Gives the branch of each of its check-ins.
     pub fn judge(&self, push: &Push) -> Result<Vec<String>, Refused> {
-        let (mut bases, mut branches) = (push.bases.clone(), Vec::new());
-        let (mut refused, mut innocent) = (push.strays.first().map(stray), Vec::new());
+        let mut bases = push.bases.clone();
+        let mut branches = Vec::new();
+        let mut refused = push.strays.first().map(stray);
+        let mut innocent = Vec::new();
         for checkin in &push.checkins {
             // A new baseline lists files for it, so that must have passed too.
             let builds_on = |it: &CheckIn| Some(&it.hash) == checkin.baseline.as_ref();
@@ -99,7 +101,8 @@ impl Rules<'_> {
                 push.checkins.iter().any(|it| builds_on(it) && !bases.contains_key(&it.hash));
             match self.branch_of(checkin, &bases) {
                 Ok(branch) if !is_orphan => {
-                    let (date, names) = (checkin.date, vec![branch.clone()]);
+                    let date = checkin.date;
+                    let names = vec![branch.clone()];
                     bases.insert(
                         checkin.hash.clone(),
                         Base { date, branch: Some(branch.clone()), names },
@@ -131,7 +134,8 @@ impl Rules<'_> {
         let parent = parent.ok_or("it has no parent, or one that is no check-in on the server")?;
         let named = checkin.tags.iter().find(|tag| tag.name == "branch");
         let branch = named.map_or(&parent.branch, |tag| &tag.value).clone().unwrap_or_default();
-        let (name, all) = (quoted(&branch), Vec::<String>::from(self.branches.clone()).join(", "));
+        let name = quoted(&branch);
+        let all = Vec::<String>::from(self.branches.clone()).join(", ");
         let is_plain = (1..=MAX_NAME).contains(&branch.len()) && !branch.contains(char::is_control);
         if !is_plain || !self.branches.hold(&branch) {
             return Err(format!(
@@ -242,7 +246,8 @@ mod tests {
 
     #[test]
     fn refusals_are_told_once_and_have_an_end() {
-        let (mut pushed, refused) = (Pushed::default(), Refused::from("no".to_owned()));
+        let mut pushed = Pushed::default();
+        let refused = Refused::from("no".to_owned());
         let told = [0, 997 << 20].map(|bytes| pushed.refuse(&refused, bytes).is_some());
         assert_eq!((told, pushed.exhausted()), ([true, false], None));
         pushed.refuse(&refused, 0);

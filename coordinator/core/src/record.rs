@@ -328,14 +328,16 @@ impl Record {
         self.lender.take_if(|_| !self.state.holds_slot());
         if matches!(self.state.phase, Phase::Ended(_)) {
             self.ended.get_or_insert(now);
-            (self.terms, self.image) = (None, None);
+            self.terms = None;
+            self.image = None;
         }
         effects
     }
 
     /// Counts a post of its process's, if that may be sent.
     pub fn count_post(&mut self, config: &Config, now: Tick) -> Result<(), NotRelayed> {
-        let (burst, per_hour) = (config.posts_burst, config.posts_per_hour);
+        let burst = config.posts_burst;
+        let per_hour = config.posts_per_hour;
         if !matches!(self.state.phase, Phase::Running { .. }) {
             return Err(NotRelayed::NoProcess);
         }

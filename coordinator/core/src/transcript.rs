@@ -127,7 +127,8 @@ impl<'a> Reading<'a> {
             None => Default::default(),
         };
         shown.left_out.over_limit = self.unread;
-        let (mut posts, mut size) = (Vec::new(), 0);
+        let mut posts = Vec::new();
+        let mut size = 0;
         for versions in self.by_need() {
             let post = self.post(authority, receipts, versions, zone).and_then(|(time, post)| {
                 size += post.text.len();
@@ -182,11 +183,14 @@ impl<'a> Reading<'a> {
         let editor = self.sent(authority, receipts, present)?;
         let date = jiff::Timestamp::from_second(author.time - zone).unwrap_or_default();
         let mut post = Post::default();
-        (post.post, post.from) = (first.hash.clone(), author.name.to_owned());
+        post.post = first.hash.clone();
+        post.from = author.name.to_owned();
         post.date = date.strftime("%F %T").to_string();
-        (post.text, post.cut) = (with_lf(&present.text.text).to_string(), present.text.is_cut);
+        post.text = with_lf(&present.text.text).to_string();
+        post.cut = present.text.is_cut;
         post.edited_by = present.edits.as_ref().map(|_| editor.name.to_owned());
-        (post.asks, post.from_run) = (self.asks(first), author.is_run);
+        post.asks = self.asks(first);
+        post.from_run = author.is_run;
         Ok((author.time, post))
     }
 

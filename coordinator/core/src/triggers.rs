@@ -60,7 +60,8 @@ pub struct Live {
 
 impl From<&Record> for Live {
     fn from(run: &Record) -> Self {
-        let (branch, checkin) = (run.branch.clone(), run.checkin.clone());
+        let branch = run.branch.clone();
+        let checkin = run.checkin.clone();
         let leaf =
             Leaf { branch: branch.unwrap_or_default(), checkin: checkin.unwrap_or_default() };
         Self { leaf, is_queued: run.is_queued() }
@@ -117,7 +118,8 @@ pub fn look(config: Watch<'_>, before: &Memory, leaves: &[Leaf], live: &[Live], 
 
     let mut busy: HashSet<&str> = live.iter().map(|it| it.leaf.branch.as_str()).collect();
     for (_, leaves) in branches {
-        let (head, dealt) = (leaves[0], &mut look.memory.leaves);
+        let head = leaves[0];
+        let dealt = &mut look.memory.leaves;
         let wanted = match config.schedule {
             Some(_) => on_time.then_some(head),
             None if dealt.get(head) != Some(&Dealt::Done) => Some(head),

@@ -119,7 +119,8 @@ pub fn read(hash: &str, bytes: &[u8]) -> Artifact {
 fn tags(cards: &Cards) -> Option<Artifact> {
     let name = |card: String| Some(unescape(card.strip_prefix('+')?.split(' ').next()?));
     let cards = Some(cards).filter(|it| it.only("DTU") && it.all(b'T').next().is_some())?;
-    let (user, date) = (unescape(&cards.one(b'U')?), date(cards)?);
+    let user = unescape(&cards.one(b'U')?);
+    let date = date(cards)?;
     Some(Artifact::Tags { user, date, added: cards.all(b'T').filter_map(name).collect() })
 }
 
@@ -261,7 +262,8 @@ pub fn reply(thread: &Thread, parent: &str, user: &str, date: i64, text: &str) -
 
 /// The first post of a forum thread, in Markdown.
 pub fn new_thread(title: &str, user: &str, date: i64, text: &str) -> Vec<u8> {
-    let (title, user) = (escape(title), escape(user));
+    let title = escape(title);
+    let user = escape(user);
     seal(date, &format!("H {title}\nN {MARKDOWN}\nU {user}\nW {}\n{text}\n", text.len()))
 }
 

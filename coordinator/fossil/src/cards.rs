@@ -252,28 +252,30 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
-        #![proptest_config(crate::seeded(50))]
+            #![proptest_config(crate::seeded(50))]
 
-        #[test]
-        fn a_reply_reads_the_same_however_it_is_cut(piece in 1..300_usize) {
-            let post = artifact::new_thread("t", "ann", 0, "igot 1\nerror no");
-            let (hash, a, b) = (artifact::hash_of(&post), "a".repeat(40), "b".repeat(64));
-            let row = "17 'o''neil' pw 'x y' cap '' photo NULL";
-            let text = format!(
-                "igot {a}\nigot {b} 1\nfile {hash} {}\n{}file {b} {a} 3\nabc\nconfig /user {}\n{row}\n\
-                 # timestamp 1970-01-01T00:01:00 errors 0\n",
-                post.len(), str::from_utf8(&post).unwrap(), row.len(),
-            );
-            let mut reader = Reader::new(Some("o'neil"));
-            text.as_bytes().chunks(piece).for_each(|chunk| reader.write_all(chunk).unwrap());
-            let reply = reader.finish();
-            prop_assert_eq!(reply.offered, format!("{a}\n"));
-            let arrived = [(hash.clone(), artifact::read(&hash, &post)), (b, Artifact::Other)];
-            prop_assert_eq!(reply.arrived, arrived);
-            prop_assert_eq!(&reply.user.unwrap().fields[0], &("pw".into(), "x y".into()));
-            prop_assert_eq!((reply.error, reply.time), (None, Some(60)));
+            #[test]
+            fn a_reply_reads_the_same_however_it_is_cut(piece in 1..300_usize) {
+                let post = artifact::new_thread("t", "ann", 0, "igot 1\nerror no");
+                let hash = artifact::hash_of(&post);
+    let a = "a".repeat(40);
+    let b = "b".repeat(64);
+                let row = "17 'o''neil' pw 'x y' cap '' photo NULL";
+                let text = format!(
+                    "igot {a}\nigot {b} 1\nfile {hash} {}\n{}file {b} {a} 3\nabc\nconfig /user {}\n{row}\n\
+                     # timestamp 1970-01-01T00:01:00 errors 0\n",
+                    post.len(), str::from_utf8(&post).unwrap(), row.len(),
+                );
+                let mut reader = Reader::new(Some("o'neil"));
+                text.as_bytes().chunks(piece).for_each(|chunk| reader.write_all(chunk).unwrap());
+                let reply = reader.finish();
+                prop_assert_eq!(reply.offered, format!("{a}\n"));
+                let arrived = [(hash.clone(), artifact::read(&hash, &post)), (b, Artifact::Other)];
+                prop_assert_eq!(reply.arrived, arrived);
+                prop_assert_eq!(&reply.user.unwrap().fields[0], &("pw".into(), "x y".into()));
+                prop_assert_eq!((reply.error, reply.time), (None, Some(60)));
+            }
         }
-    }
 
     #[test]
     fn a_large_artifact_is_not_held() {

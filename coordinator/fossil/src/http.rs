@@ -88,13 +88,16 @@ impl Http {
         body: Option<Vec<u8>>,
         timeout: &Timeout,
     ) -> Result<Answer<'_>, Fault> {
-        let (body, deadline) = (body.map(Bytes::from), Instant::now() + PATIENCE);
+        let body = body.map(Bytes::from);
+        let deadline = Instant::now() + PATIENCE;
         let busy = |(why, wait)| Fault::Busy { url: self.url.to_string(), why, wait };
         loop {
             let sent = self.pace.turn(deadline).await.map_err(busy)?;
             let period = timeout.wait().min(LONGEST_PERIOD);
             let (head, rest) = self.once(path, headers, body.clone(), timeout).await?.into_parts();
-            let (status, headers, progress) = (head.status, head.headers, Default::default());
+            let status = head.status;
+            let headers = head.headers;
+            let progress = Default::default();
             let answer = Answer { http: self, status, headers, body: rest, period, progress };
             let phrase = head.extensions.get().map_or(&[][..], ReasonPhrase::as_bytes);
             // Only a 503 in Fossil's or nginx's own words shows that the request got no further.
@@ -159,7 +162,8 @@ impl Http {
     fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> Fault {
         let root = std::iter::successors(Some(error), |error| error.source()).last();
         let root = root.unwrap_or(error);
-        let (url, cause) = (self.url.to_string(), root.to_string());
+        let url = self.url.to_string();
+        let cause = root.to_string();
         Fault::Unreachable { url, cause, certificate: bad_certificate(root) }
     }
 }
@@ -216,7 +220,8 @@ impl Answer<'_> {
 
     /// The next piece of the body.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Fault> {
-        let ((bytes, waited), began) = (self.progress, Instant::now());
+        let (bytes, waited) = self.progress;
+        let began = Instant::now();
         let left = self.period.saturating_sub(waited);
         let piece = match tokio::time::timeout(left, self.body.frame()).await {
             Err(_) if bytes == 0 => return Err(self.http.stalled(self.period)),

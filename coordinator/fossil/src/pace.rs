@@ -151,7 +151,8 @@ mod tests {
 
     #[test]
     fn a_refusal_spaces_requests_for_five_minutes() {
-        let (at, mut state) = (clock(), State::default());
+        let at = clock();
+        let mut state = State::default();
         let never = at(u32::MAX.into());
         assert_eq!([0, 0].map(|now| state.take_turn(at(now), never)), [Ok(None); 2]);
         for now in [10, 11, 12] {
@@ -167,7 +168,9 @@ mod tests {
 
     #[test]
     fn a_tight_limit_widens_the_gap_and_an_outage_does_not() {
-        let (at, mut tight, mut away) = (clock(), State::default(), State::default());
+        let at = clock();
+        let mut tight = State::default();
+        let mut away = State::default();
         for now in (0..10).map(|it| at(it * 20_000)) {
             tight.served(now);
             tight.refused(now, now, Busy::TooMany, None);
@@ -186,7 +189,8 @@ mod tests {
         let headers = ["120", "Sun, 06 Nov 1994 08:50:07 GMT", "Sun, 06 Nov 1994 08:00:00 GMT", ""];
         assert_eq!(headers.map(seconds), [Some(120), Some(30), None, None]);
 
-        let (at, mut state) = (clock(), State::default());
+        let at = clock();
+        let mut state = State::default();
         state.refused(at(0), at(0), Busy::TooMany, Some(Duration::MAX));
         assert_eq!(state.take_turn(at(0), at(10_000)), Err((Busy::TooMany, LONGEST_WAIT)));
     }

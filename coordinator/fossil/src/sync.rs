@@ -43,9 +43,10 @@ impl Sync {
 
     /// Another login's standing with the same project.
     pub fn as_user(&self, login: &str, password: &SecretString) -> Self {
-        let (http, project_code) = (self.http.clone(), self.project_code.clone());
-        let (secret, (pulls, pushes)) =
-            (stored_password(&project_code, login, password).into(), Default::default());
+        let http = self.http.clone();
+        let project_code = self.project_code.clone();
+        let secret = stored_password(&project_code, login, password).into();
+        let (pulls, pushes) = Default::default();
         Self { http, project_code, login: login.to_owned(), secret, pulls, pushes }
     }
 

@@ -36,7 +36,8 @@ fn a_post_over_its_limit_is_not_read() {
 
 #[test]
 fn each_limit_of_a_message_refuses_it() {
-    let (near, context) = (MAX_MESSAGE - 2 * CHECK.len(), Context::default());
+    let near = MAX_MESSAGE - 2 * CHECK.len();
+    let context = Context::default();
     let context =
         Context { root: "/".repeat(2) + &"r".repeat(3000), run: "a".repeat(64), ..context };
     let bomb = format!("\"{}\"", "$$root$$".repeat(near / 8));
@@ -61,7 +62,8 @@ fn a_full_post_of_the_costliest_pieces_stays_under_the_cap() {
     let in_block = |start: &str, piece: &str, end: &str| {
         format!("```json\n{start}{}{end}\n```", piece.repeat((MAX_POST - 99) / piece.len()))
     };
-    let (head, stop) = (r#"{"ocx":1,"node":"lab-1","#, "```json\nocx lab-1 kind stop\n```\n");
+    let head = r#"{"ocx":1,"node":"lab-1","#;
+    let stop = "```json\nocx lab-1 kind stop\n```\n";
     for post in [
         in_block("ocx lab-1", " a", ""),
         in_block(&format!("{head}\"kind\":["), "0,", "0]}"),
@@ -92,7 +94,8 @@ fn reply(head: &str, piece: &[u8], times: usize) -> std::io::Result<Reply> {
 
 #[test]
 fn a_sync_reply_holds_no_endless_line_and_no_large_payload() {
-    let (hash, piece) = ("a".repeat(64), vec![b'x'; 4096]);
+    let hash = "a".repeat(64);
+    let piece = vec![b'x'; 4096];
     assert!(capped(1, 1, || reply("", &piece, usize::MAX)).is_err());
     for card in [format!("file {hash}"), format!("cfile {hash} 9"), "config /user".into()] {
         let head = format!("{card} {}\n", 300 * MIB);
@@ -174,8 +177,8 @@ fn a_push_is_read_in_flat_memory() {
     let file =
         |text: &str| format!("file {} {}\n{text}", artifact::hash_of(text.as_bytes()), text.len());
     let line = format!("A {}", "a".repeat(4 * MIB));
-    let (source, twice) =
-        (artifact::hash_of(line.as_bytes()), artifact::hash_of(line.repeat(2).as_bytes()));
+    let source = artifact::hash_of(line.as_bytes());
+    let twice = artifact::hash_of(line.repeat(2).as_bytes());
     let delta = "W004\nG002@0,G002@0,0;";
     let message = format!("{}file {twice} {source} {}\n{delta}", file(&line), delta.len());
     let Survey::Whole(push) = survey(message.as_bytes()).unwrap() else { panic!() };

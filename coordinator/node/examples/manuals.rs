@@ -34,7 +34,9 @@ fn main() -> Result<()> {
 /// The jailer links no clap. Its usage text has three paragraphs: synopsis, purpose and options.
 fn jailer_page(usage: &str) -> Option<String> {
     let mut paragraphs = usage.strip_prefix("Usage: ")?.split("\n\n");
-    let (synopsis, purpose, options) = (paragraphs.next()?, paragraphs.next()?, paragraphs.next()?);
+    let synopsis = paragraphs.next()?;
+    let purpose = paragraphs.next()?;
+    let options = paragraphs.next()?;
     let mut page = Roff::new();
     page.control("TH", ["ocx-jailer", "8", " ", concat!("ocx-jailer ", env!("CARGO_PKG_VERSION"))]);
     page.control("SH", ["NAME"]).text([roman(format!("ocx-jailer - {purpose}"))]);

@@ -47,7 +47,8 @@ pub enum Unanswered {
 
 /// Asks for a jail with these standard streams, or without them only whether it would be allowed.
 pub fn ask(path: &Path, wanted: &Wanted, stdio: Option<[RawFd; 3]>) -> Result<Asked, Unanswered> {
-    let (mut jail, mut inactive) = (wanted.jail.clone(), Vec::new());
+    let mut jail = wanted.jail.clone();
+    let mut inactive = Vec::new();
     // They come last, so that a refusal's index still fits `wanted`. A check has no use for them.
     let needed = jail.read_only.len();
     if stdio.is_some() {
@@ -140,7 +141,8 @@ impl Connection {
         }
         let rights = [ControlMessage::ScmRights(fds)];
         let rights = if fds.is_empty() { &rights[..0] } else { &rights };
-        let (fd, packet) = (self.0.as_raw_fd(), [IoSlice::new(&packet)]);
+        let fd = self.0.as_raw_fd();
+        let packet = [IoSlice::new(&packet)];
         socket::sendmsg::<UnixAddr>(fd, &packet, rights, MsgFlags::MSG_NOSIGNAL, None)?;
         Ok(())
     }

@@ -31,7 +31,8 @@ impl Lock {
     /// Waits for the lock of this name. Safe to cancel.
     pub async fn take(config: &Config, name: &str, mode: Mode) -> io::Result<Self> {
         // Whoever waits holds a gate, so that a stream of sharers cannot keep it out.
-        let (gate, lock) = (Self::open(config)?, Self::open(config)?);
+        let gate = Self::open(config)?;
+        let lock = Self::open(config)?;
         for (held, byte, mode) in [(&gate, byte(name) + 1, Mode::Alone), (&lock, byte(name), mode)]
         {
             while !held.try_set(byte, mode)? {

@@ -62,7 +62,8 @@ impl Monitor {
             status.slots_taken = tx.slots_taken(None)?;
             for (name, pool) in &config.pool {
                 let (running, queued) = tx.jobs_in(name)?;
-                let (name, max_jobs) = (name.clone(), pool.max_jobs.get());
+                let name = name.clone();
+                let max_jobs = pool.max_jobs.get();
                 status.pools.push(PoolStatus { name, max_jobs, running, queued });
             }
             status.unsent =
@@ -71,7 +72,8 @@ impl Monitor {
                 for (user, granted) in &served.user {
                     if granted.counted_services().next().is_some() {
                         let tokens = tx.used_today(project, user)?.spent;
-                        let (project, user) = (project.clone(), user.clone());
+                        let project = project.clone();
+                        let user = user.clone();
                         status.tokens_today.push(TokensToday { project, user, tokens });
                     }
                 }
@@ -85,7 +87,8 @@ impl Monitor {
     /// has one such request at most, so that a stop never queues behind a crowd.
     pub async fn for_visitor(self: &Rc<Self>) -> Result<Status> {
         let ask = async {
-            let (turn, monitor) = (self.asking.clone().lock_owned().await, self.clone());
+            let turn = self.asking.clone().lock_owned().await;
+            let monitor = self.clone();
             let request = async move {
                 let _turn = turn;
                 monitor.status(None).await

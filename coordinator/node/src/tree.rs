@@ -373,7 +373,8 @@ mod tests {
     #[test]
     fn a_deep_tree_goes_and_what_its_links_point_at_stays() {
         let root = tempfile::tempdir().unwrap();
-        let (top, outside) = (root.path().join("top"), root.path().join("outside"));
+        let top = root.path().join("top");
+        let outside = root.path().join("outside");
         fs::create_dir(&outside).unwrap();
         fs::write(outside.join("kept"), vec![1; 1 << 20]).unwrap();
         make_private(&top).unwrap();

@@ -16,7 +16,8 @@ use rusqlite::Connection;
 
 /// Stores a green check of six jobs as the newest of one of five branches.
 fn commit(db: &Connection, number: u32) {
-    let (checkin, branch) = (hash_of(&number.to_be_bytes()), format!("branch-{}", number % 5));
+    let checkin = hash_of(&number.to_be_bytes());
+    let branch = format!("branch-{}", number % 5);
     let status = Status::Ended(State::Passed, None);
     let job = |n| Entry { name: format!("job-{n}"), status: status.clone(), ..Entry::default() };
     let began = 1_800_000_000_000 + i64::from(number) * 60_000;
@@ -41,15 +42,18 @@ fn after_a_thousand_commits_the_board_is_no_larger_than_after_a_hundred() {
     let config = Arc::new(Config::parse("name = 'lab-1'").unwrap());
     let project = ProjectName::from("demo");
     let mut store = Store::over(Connection::open_in_memory().unwrap(), config.clone()).unwrap();
-    let (mut board, mut catalog) = (Board::new("lab-1", "trunk", &[]), Catalog::default());
-    let (mut sizes, mut totals) = (BTreeMap::new(), Vec::new());
+    let mut board = Board::new("lab-1", "trunk", &[]);
+    let mut catalog = Catalog::default();
+    let mut sizes = BTreeMap::new();
+    let mut totals = Vec::new();
     for ten in 0..100 {
         let db = store.into_connection();
         (0..10).for_each(|n| commit(&db, ten * 10 + n));
         store = Store::over(db, config.clone()).unwrap();
         let drawn = store.transact(Now::default(), |tx| {
             let contents = tx.board_contents(&project, "trunk")?;
-            let (slots, mut files) = (tx.board_slots(&project, &contents)?, Vec::new());
+            let slots = tx.board_slots(&project, &contents)?;
+            let mut files = Vec::new();
             for (checkin, version) in board.outdated(&contents, &catalog) {
                 let check = tx.check_report(&project, &checkin.clone().into())?.unwrap();
                 files.extend(board.draw_check(&check, version, slots[&checkin]));

@@ -50,11 +50,13 @@ fn two_triggers() -> Config {
 
 #[test]
 fn a_failed_commit_costs_no_party_its_turn() {
-    let (mut db, fails) = (Connection::open_in_memory().unwrap(), Arc::new(AtomicBool::new(false)));
+    let mut db = Connection::open_in_memory().unwrap();
+    let fails = Arc::new(AtomicBool::new(false));
     let hook = fails.clone();
     db.commit_hook(Some(move || hook.swap(false, Relaxed))).unwrap();
     let mut store = Store::over(db, two_triggers().into()).unwrap();
-    let (project, now) = (ProjectName::from("demo"), Now { tick: 1, date: 1_700_000_000_000 });
+    let project = ProjectName::from("demo");
+    let now = Now { tick: 1, date: 1_700_000_000_000 };
     let users = Users::from_iter([("node", "a", "ocx-node"), ("builder", "gi", "")]);
     let leaves = ["1", "2"].map(|it| Leaf { branch: it.into(), checkin: it.repeat(64).into() });
     let queue = |tx: &mut Tx<'_>| {

@@ -148,7 +148,9 @@ fn a_rename_cannot_redirect_inits_write_to_proc() {
     jail.files = (0..20).map(|number| lab.text(&format!("@/work/run/a{number}"), "")).collect();
     assert_eq!(lab.output(&jail), "", "the control");
 
-    let (a, b, done) = (lab.path("@/work/run/a"), lab.path("@/work/run/b"), AtomicBool::new(false));
+    let a = lab.path("@/work/run/a");
+    let b = lab.path("@/work/run/b");
+    let done = AtomicBool::new(false);
     let mut caught = false;
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -227,7 +229,8 @@ fn tmp_shm_and_every_namespace_are_the_jails_own() {
     assert_eq!(lab.inside(look), "ENOENT ENOENT\n");
 
     let script = "cd /proc/self/ns; readlink cgroup ipc mnt net pid user uts";
-    let (inside, outside) = (lab.inside(&script.replace("self", "$$")), lab.outside(script));
+    let inside = lab.inside(&script.replace("self", "$$"));
+    let outside = lab.outside(script);
     assert_eq!((inside.lines().count(), outside.lines().count()), (7, 7), "{inside}{outside}");
     assert!(inside.lines().all(|namespace| !outside.contains(namespace)), "{inside}");
     assert_eq!(lab.inside("uname -n; echo /proc/[0-9]*"), "ocx\n/proc/2\n");
@@ -303,7 +306,8 @@ fn only_ordinary_socket_families_are_open() {
 #[test]
 fn other_calling_conventions_are_closed() {
     let lab = Lab::new("");
-    let (native, x32) = (libc::SYS_getpid, libc::SYS_getpid | 0x4000_0000);
+    let native = libc::SYS_getpid;
+    let x32 = libc::SYS_getpid | 0x4000_0000;
     assert_eq!(lab.inside(&format!("probe call={native} call={x32}")), "ok ENOSYS\n");
     match lab.outside("probe ia32").as_str() {
         "ok\n" => assert_eq!(lab.inside("probe ia32"), "SIGSYS\n"),
@@ -329,7 +333,8 @@ fn the_hosts_abstract_sockets_are_closed() {
 fn the_hosts_loopback_needs_the_policys_leave() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let script = format!("probe loopback={} loopback=0", server.local_addr().unwrap().port());
-    let (strict, generous) = (Lab::new(""), generous_lab());
+    let strict = Lab::new("");
+    let generous = generous_lab();
     strict.refuses(&Jail { network: true, ..strict.jail(&script) }, "network", "network = true");
     assert_eq!(generous.inside(&script), "ECONNREFUSED ok\n");
     assert_eq!(generous.output(&Jail { network: true, ..generous.jail(&script) }), "ok ok\n");
@@ -339,7 +344,8 @@ fn the_hosts_loopback_needs_the_policys_leave() {
 fn supplementary_groups_are_dropped() {
     let mut lab = Lab::unstarted("");
     lab.file("@/shown/for-group", "", NODE + 1, 0o040);
-    let (group, script) = (format!("--groups={}", NODE + 1), "probe read=@/shown/for-group");
+    let script = "probe read=@/shown/for-group";
+    let group = format!("--groups={}", NODE + 1);
     assert_eq!(lab.outside(&format!("setpriv --reuid={NODE} {group} {script}")), "ok\n");
     lab.start(&["setpriv", &group]);
     assert_eq!(
@@ -449,7 +455,8 @@ fn capabilities_are_only_those_asked_for() {
 
 #[test]
 fn each_jail_has_a_host_id_of_its_own() {
-    let (one, other) = (Lab::new(""), Lab::new(""));
+    let one = Lab::new("");
+    let other = Lab::new("");
     let script = "echo $(id -u) $(id -g) $(cat /proc/self/uid_map /proc/self/gid_map); cat";
     let mut jails =
         [&one, &one, &other].map(|lab| lab.run(&Jail { uid: 0, gid: 7, ..lab.jail(script) }));

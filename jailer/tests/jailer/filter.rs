@@ -11,7 +11,8 @@ const I386: u32 = 0x4000_0003;
 
 /// Runs classic BPF on a call whose arguments are all zero.
 fn verdict(program: &[sock_filter], architecture: u32, call: i64) -> u32 {
-    let (mut next, mut register) = (0, 0);
+    let mut next = 0;
+    let mut register = 0;
     loop {
         let sock_filter { code, jt, jf, k } = program[next];
         let branch = |taken| usize::from(if taken { jt } else { jf });

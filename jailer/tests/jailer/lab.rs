@@ -175,7 +175,8 @@ impl Lab {
                 // SAFETY: both calls take only numbers, and affect only this thread.
                 assert_eq!(unsafe { libc::syscall(call, id, id, id) }, 0);
             }
-            let (family, kind) = (socket::AddressFamily::Unix, socket::SockType::SeqPacket);
+            let family = socket::AddressFamily::Unix;
+            let kind = socket::SockType::SeqPacket;
             let socket = socket::socket(family, kind, SockFlag::SOCK_CLOEXEC, None)?;
             let patience = TimeVal::new(PATIENCE.as_secs().cast_signed(), 0);
             socket::setsockopt(&socket, sockopt::ReceiveTimeout, &patience)?;
@@ -199,7 +200,8 @@ impl Lab {
 
     /// Asks for `jail`, and returns it running, or the jailer's other answer.
     pub fn try_run(&self, jail: &Jail) -> Result<Running, Reply> {
-        let ((input, stdin), (stdout, output)) = (io::pipe().unwrap(), io::pipe().unwrap());
+        let (input, stdin) = io::pipe().unwrap();
+        let (stdout, output) = io::pipe().unwrap();
         // As a coordinator does, so that the command can reopen /dev/stdout.
         nix::sys::stat::fchmod(&output, nix::sys::stat::Mode::from_bits_truncate(0o666)).unwrap();
         let client = self.connect();
@@ -266,7 +268,8 @@ impl Client {
     pub fn send(&self, packet: &[u8], fds: &[RawFd]) {
         let rights = [ControlMessage::ScmRights(fds)];
         let rights = if fds.is_empty() { &[][..] } else { &rights };
-        let (packet, flags) = ([IoSlice::new(packet)], MsgFlags::MSG_NOSIGNAL);
+        let packet = [IoSlice::new(packet)];
+        let flags = MsgFlags::MSG_NOSIGNAL;
         let sent = socket::sendmsg::<()>(self.0.as_raw_fd(), &packet, rights, flags, None);
         assert!(matches!(sent, Ok(_) | Err(Errno::EPIPE)), "{sent:?}");
     }

@@ -79,7 +79,8 @@ const WITH_A_DAEMON: &str = r#"setsid sh -c 'trap "sleep 0.3; echo tidied; exit"
 
 #[test]
 fn every_process_gets_sigterm_and_time_to_act_on_it() {
-    let (lab, status) = (Lab::new(""), Status::Signaled(libc::SIGTERM));
+    let lab = Lab::new("");
+    let status = Status::Signaled(libc::SIGTERM);
     let mut stopped = lab.run(&lab.jail(WITH_A_DAEMON));
     assert_eq!(stopped.line(), "up");
     stopped.client.signal(Signal::Terminate);
@@ -140,7 +141,8 @@ fn a_jail_dies_with_its_supervisor_and_frees_its_slot() {
 
 #[test]
 fn a_jail_ends_at_its_deadline_or_the_policys() {
-    let (usual, hasty) = (Lab::new(""), Lab::new("max_seconds = 3"));
+    let usual = Lab::new("");
+    let hasty = Lab::new("max_seconds = 3");
     let lasting = |lab: &Lab, seconds| Jail {
         limits: Limits { seconds, ..Limits::default() },
         ..lab.jail("trap '' TERM; sleep 600")
@@ -182,7 +184,8 @@ fn a_socket_that_lingers_cannot_hold_a_jail_past_its_deadline() {
 fn past_max_jails_a_run_is_busy_and_a_check_is_answered() {
     let lab = Lab::new("max_jails = 2");
     let jail = lab.jail("cat");
-    let (_first, mut second) = (lab.run(&jail), lab.run(&jail));
+    let _first = lab.run(&jail);
+    let mut second = lab.run(&jail);
     for _ in 0..10 {
         assert_eq!(lab.try_run(&jail).err(), Some(Reply::Busy));
         assert_eq!(lab.check(&jail), Reply::Allowed);

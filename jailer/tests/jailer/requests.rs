@@ -50,10 +50,14 @@ fn only_three_pipes_will_do() {
     let lab = Lab::new("");
     let run = packet(Request::Run(lab.jail("")));
     let (reader, writer) = std::io::pipe().unwrap();
-    let (directory, socket) = (File::open(lab.path("@")).unwrap(), UnixStream::pair().unwrap().0);
+    let directory = File::open(lab.path("@")).unwrap();
+    let socket = UnixStream::pair().unwrap().0;
     let file = File::create(lab.path("@/file")).unwrap();
-    let (r, w) = (reader.as_raw_fd(), writer.as_raw_fd());
-    let (directory, socket, file) = (directory.as_raw_fd(), socket.as_raw_fd(), file.as_raw_fd());
+    let r = reader.as_raw_fd();
+    let w = writer.as_raw_fd();
+    let directory = directory.as_raw_fd();
+    let socket = socket.as_raw_fd();
+    let file = file.as_raw_fd();
     let wrong: [&[i32]; 8] = [
         &[],
         &[r, w],
@@ -92,7 +96,8 @@ fn every_path_must_be_plain() {
     let paths =
         ["", "usr", "/usr/", "/usr//bin", "/usr/./bin", "@/work/run/../..", "/usr/\0", &long];
     for path in paths.map(|path| lab.path(path)) {
-        let (usual, words) = (|| lab.jail(""), "is not a plain path");
+        let usual = || lab.jail("");
+        let words = "is not a plain path";
         let home = |source: &str, at: &str| vec![Home { source: lab.path(source), at: at.into() }];
         for (place, jail) in [
             ("read_only[0]", Jail { read_only: vec![path.clone()], ..usual() }),
@@ -115,7 +120,8 @@ fn every_path_must_be_plain() {
 #[test]
 fn what_cannot_be_done_is_refused_by_name() {
     let lab = Lab::new("");
-    let (usual, none) = (|| lab.jail(""), Limits::default());
+    let usual = || lab.jail("");
+    let none = Limits::default();
     for (place, limits) in [
         ("limits.memory", Limits { memory: Some(1 << 30), ..none }),
         ("limits.pids", Limits { pids: Some(100), ..none }),

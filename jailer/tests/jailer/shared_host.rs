@@ -166,7 +166,8 @@ fn a_jail_whose_peer_hangs_up_at_once_is_never_logged_as_failed() {
 
 #[test]
 fn linux_takes_memory_from_a_jail_first() {
-    let (lab, script) = (Lab::new(""), "cat /proc/self/oom_score_adj");
+    let lab = Lab::new("");
+    let script = "cat /proc/self/oom_score_adj";
     assert_eq!(lab.inside(script), "1000\n");
     assert_ne!(lab.outside(script), "1000\n");
 }
@@ -217,7 +218,9 @@ fn a_link_that_leads_upwards_is_followed_while_many_jails_start() {
     lab.file("@/a", "", 0, 0o644);
     let mut jail = lab.jail("true");
     jail.read_only.push(lab.path("@/shown/current"));
-    let (a, b, done) = (lab.path("@/a"), lab.path("@/b"), AtomicBool::new(false));
+    let a = lab.path("@/a");
+    let b = lab.path("@/b");
+    let done = AtomicBool::new(false);
     let start = || Vec::from_iter((0..40).filter_map(|_| lab.try_run(&jail).err()));
     let failures = std::thread::scope(|scope| {
         scope.spawn(|| {

@@ -14,7 +14,8 @@ pub(super) fn explain(text: &str, first_line: usize, error: &serde_json::Error) 
         }
         _ => (index, before),
     };
-    let (line, column) = (first_line + index, before.chars().count() + 1);
+    let line = first_line + index;
+    let column = before.chars().count() + 1;
     let cause = likely_cause(complaint, before, rest).unwrap_or(complaint);
     (format!("is not valid JSON at line {line}, column {column}: {cause}"), line)
 }

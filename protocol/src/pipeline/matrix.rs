@@ -41,7 +41,8 @@ impl Matrix {
 
     /// A copy of `job` for each combination. The last variable changes fastest.
     pub fn expand(&self, job: &Job) -> Result<Vec<Job>, Mistake> {
-        let (mut jobs, mut names) = (Vec::new(), BTreeSet::new());
+        let mut jobs = Vec::new();
+        let mut names = BTreeSet::new();
         for index in 0..self.size() {
             let matrix = self.combination(index);
             let pairs =

@@ -76,7 +76,8 @@ fn mistake_after(before: &[u8], problem: String) -> Mistake {
 
 /// Each job's table, with the defaults applied.
 fn tables(top: &Field) -> Result<Vec<Table>, Mistake> {
-    let (mut defaults, mut fields) = (Table::default(), Vec::new());
+    let mut defaults = Table::default();
+    let mut fields = Vec::new();
     for field in top.members(FIRST_JOB)? {
         match field.name {
             "defaults" => defaults.set(&field, "one table, [defaults]")?,
@@ -90,7 +91,8 @@ fn tables(top: &Field) -> Result<Vec<Table>, Mistake> {
         }
     }
     top.require(!fields.is_empty(), || format!("the file has no job; write {FIRST_JOB}"))?;
-    let (mut tables, mut jobs) = (Vec::new(), 0_usize);
+    let mut tables = Vec::new();
+    let mut jobs = 0_usize;
     for field in fields {
         let table = defaults.with_job(&field)?;
         jobs = jobs.saturating_add(table.matrix.size());

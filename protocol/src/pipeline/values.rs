@@ -118,7 +118,8 @@ pub fn steps(field: &Field) -> Result<Vec<Script>, Mistake> {
 
 fn step(field: &Field) -> Result<Script, Mistake> {
     const FORM: &str = "a script in quotes, or { name = \"test\", run = \"make test\" }";
-    let (mut name, mut script) = ("", field.clone());
+    let mut name = "";
+    let mut script = field.clone();
     if field.is_table() {
         for member in field.members(FORM)? {
             match member.name {
@@ -209,7 +210,8 @@ pub fn caches(field: &Field) -> Result<Vec<String>, Mistake> {
         if let Some(inner) =
             caches.iter().find(|it| *it != outer && Path::new(it).starts_with(outer))
         {
-            let (inner, outer) = (quoted(inner), quoted(outer));
+            let inner = quoted(inner);
+            let outer = quoted(outer);
             return Err(field.mistake(format!("{inner} is inside {outer}; list only one of them")));
         }
     }

@@ -62,7 +62,9 @@ pub fn logs_in(text: &str) -> Option<(String, Option<u64>, Stream, Kept)> {
         Some((run, turn)) => (run, Some(turn.parse().ok()?)),
         None => (about, None),
     };
-    let (mut head, mut left_out, mut tail) = (Vec::new(), 0, Vec::new());
+    let mut head = Vec::new();
+    let mut left_out = 0;
+    let mut tail = Vec::new();
     for line in lines {
         if let Some(output) = line.strip_prefix(INDENT) {
             if left_out == 0 { &mut head } else { &mut tail }.push(output);

@@ -133,7 +133,8 @@ fn is_capability(text: &str) -> bool {
 fn check_order(steps: &[Step], has_sandbox: bool) -> Result<(), Refusal> {
     let mut done = BTreeSet::new();
     for (index, step) in steps.iter().enumerate() {
-        let (field, name) = (format!("workspace[{index}]"), step.name());
+        let field = format!("workspace[{index}]");
+        let name = step.name();
         let is_jailed = matches!(step, Step::Cache { .. } | Step::Run { .. });
         require(done.insert(name) || is_jailed, &field, || {
             format!("is a second {name} step; give each step once")

@@ -99,7 +99,8 @@ fn check_workspace_at(run: &Run) -> Result<(), Refusal> {
 
 /// Returns the workspace as jails see it, if there is one.
 fn check_steps<'a>(run: &'a Run, context: &Context) -> Result<Option<&'a str>, Refusal> {
-    let (mut workspace, mut other) = (None, None);
+    let mut workspace = None;
+    let mut other = None;
     let mut caches: BTreeSet<&str> = BTreeSet::from(["/"]);
     for (index, step) in run.workspace.iter().enumerate() {
         match step {

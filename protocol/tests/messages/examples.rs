@@ -70,8 +70,8 @@ fn the_schema_lists_and_requires_the_fields_of_each_example() {
         let orders = schema["oneOf"].as_array().unwrap();
         let order =
             orders.iter().find(|it| it["properties"]["kind"]["const"] == message["kind"]).unwrap();
-        let (fields, required) =
-            (message.as_object().unwrap(), order["required"].as_array().unwrap());
+        let fields = message.as_object().unwrap();
+        let required = order["required"].as_array().unwrap();
         assert!(fields.keys().all(|key| order["properties"].get(key).is_some()), "{name}");
         assert!(
             required.len() >= 4

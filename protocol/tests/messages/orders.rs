@@ -160,7 +160,8 @@ fn an_order_that_names_no_node_is_refused_by_each_node_in_its_own_name() {
     let stop = stop.replace(r#""x":0,"#, "NODE");
     let slips = [r#""node": "","#, r#""node": "@lab-1","#, r#""node": ["a"],"#, r#""nod": "a","#];
     for slip in slips.into_iter().chain(["", ","]) {
-        let (run, stop) = (run.replace("NODE", slip), stop.replace("NODE", slip));
+        let run = run.replace("NODE", slip);
+        let stop = stop.replace("NODE", slip);
         for node in ["lab-1", "lab-2"] {
             let of_run = orders_for(&run, node).run.expect(slip).unwrap_err();
             let of_stop = orders_for(&stop, node).stops.remove(0).unwrap_err();

@@ -147,8 +147,8 @@ fn a_glob_of_paths_matches_files_and_what_is_in_directories() {
         (&["**", "."], &files[..]),
     ] {
         for glob in globs {
-            let (only, all_but) =
-                (job(&format!("paths = '{glob}'")), job(&format!("skip_paths = '{glob}'")));
+            let only = job(&format!("paths = '{glob}'"));
+            let all_but = job(&format!("skip_paths = '{glob}'"));
             for file in files {
                 let matter = [&only, &all_but].map(|job| job.matters(&[file.into()]));
                 assert_eq!(

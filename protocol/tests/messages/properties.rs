@@ -81,7 +81,8 @@ proptest! {
 
     #[test]
     fn units_read_back_equal(number in 0..1_u64 << 20, scale in select(vec![1, 1000, 1024, 999_999_937, 1 << 30])) {
-        let (size, span) = (Size(number * scale), Span(Duration::from_nanos(number * scale)));
+        let size = Size(number * scale);
+let span = Span(Duration::from_nanos(number * scale));
         prop_assert_eq!((size.to_string().parse(), span.to_string().parse()), (Ok(size), Ok(span)));
     }
 }

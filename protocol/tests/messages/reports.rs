@@ -124,8 +124,8 @@ fn a_triggers_thread_is_known_by_its_mark_or_by_the_first_releases_sentence() {
 
 #[test]
 fn an_ending_with_tokens_reads_as_one_without_them_does() {
-    let (reason, tokens) =
-        (Reason::Exited(Exit::Code(0)), Tokens::reported(1_002_003, 40) + Tokens::estimate(5));
+    let reason = Reason::Exited(Exit::Code(0));
+    let tokens = Tokens::reported(1_002_003, 40) + Tokens::estimate(5);
     let with = ended_using("lab-1", HASH, &reason, None, Some(tokens));
     let without = ended("lab-1", HASH, &reason, None);
     let words = "on lab-1. It used 1,002,048 tokens (1,002,003 input, 40 output, 5 estimated).\n";

@@ -42,7 +42,8 @@ fn users_and_variable_names_are_expanded_and_paths_are_tidied() {
 
 #[test]
 fn what_expands_to_something_wrong_is_refused() {
-    let (at, into) = ("workspace[0].at", "workspace[3].into");
+    let at = "workspace[0].at";
+    let into = "workspace[3].into";
     let file = json!({"at": "/a", "text": ""});
     for (pointer, value, field, words) in [
         ("/process/cwd", json!("$$tre$$"), "process.cwd", "did you mean \"tree\""),

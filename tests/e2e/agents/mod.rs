@@ -18,7 +18,8 @@ const KEY: &str = "sk-stand-in-41c7e9";
 fn lab_with(program: &str, model: &Upstream) -> Lab {
     let lab = bare(Lab::setup());
     lab.server.execute("DELETE FROM user WHERE login = 'claude-1'");
-    let (node, key) = (lab.node(), lab.dir().join("key"));
+    let node = lab.node();
+    let key = lab.dir().join("key");
     fs::write(&key, format!("{KEY}\r\n")).unwrap();
     let mut command = init(&lab, &lab.server.url());
     command.args(["--agent", program, "--agent-key-file"]).arg(key);

@@ -61,7 +61,8 @@ fn send(lab: &Lab, run: &Run, messages: &[&str]) -> String {
 #[test]
 fn nothing_but_a_check_in_on_its_own_branch_reaches_the_server() {
     let lab = setup().start();
-    let (trunk, dev) = (&*lab.trunk, &*lab.dev);
+    let trunk = &*lab.trunk;
+    let dev = &*lab.dev;
     let run = lab.admin().posts_run(in_checkout("trunk", "hold")).holding();
     let before = on_server(&lab);
     let refused = |cards: &str, words: &str| {
@@ -152,7 +153,8 @@ fn nothing_but_a_check_in_on_its_own_branch_reaches_the_server() {
     refused(&format!("cfile {trunk} 1 1\na"), "malformed");
     refused(&format!("file {ticket} 1\na"), "another hash");
     refused(&format!("file {ticket} {trunk} 9\na"), "malformed");
-    let (a, b) = ("c".repeat(64), "d".repeat(64));
+    let a = "c".repeat(64);
+    let b = "d".repeat(64);
     refused(&format!("file {a} {b} 1\n0file {b} {a} 1\n0"), "circle");
     refused(&format!("file {} {trunk} 7\n~~~~~~\n", "e".repeat(64)), "32 MiB");
     let lacking = file(&checkin(trunk, &format!("F a {}\n", hash("never")), BEGINS));

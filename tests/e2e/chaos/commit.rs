@@ -95,7 +95,9 @@ impl<'lab> Commit<'lab> {
 
     /// Holds its runs against the witness, and its marks and posts against its runs. Says how it went.
     pub fn judge(&self, witnessed: &[String], runs: &[Value]) -> String {
-        let (kind, checkin, told) = (self.kind, self.checkin.as_str(), self.told(witnessed));
+        let kind = self.kind;
+        let checkin = self.checkin.as_str();
+        let told = self.told(witnessed);
         let runs = Vec::from_iter(runs.iter().filter(|run| run["checkin"] == checkin));
         let ends = Vec::from_iter(
             runs.iter().map(|run| format!("{} {}", run["job"]["name"], run["state"]["phase"])),
@@ -103,7 +105,8 @@ impl<'lab> Commit<'lab> {
         let about = format!("{kind:?} {checkin} had {ends:#?}, and told {told:#?}");
         let retries = usize::from(kind == Kind::Broken && self.command.is_some());
 
-        let (mut last, mut steps_run) = (Vec::new(), 0);
+        let mut last = Vec::new();
+        let mut steps_run = 0;
         for (job, steps, needs) in JOBS {
             let mut verdicts = Vec::new();
             for run in runs.iter().filter(|run| run["job"]["name"] == job) {
@@ -112,8 +115,8 @@ impl<'lab> Commit<'lab> {
                     Vec::from_iter(told.iter().filter_map(|it| Some(it.strip_prefix(id)?.trim())));
                 assert!(steps.starts_with(&ran), "a step ran twice or out of turn: {about}");
                 steps_run += ran.len();
-                let (end, breaks) =
-                    (&run["state"]["phase"]["Ended"], kind == Kind::Broken && job == "test (CC=b)");
+                let end = &run["state"]["phase"]["Ended"];
+                let breaks = kind == Kind::Broken && job == "test (CC=b)";
                 verdicts.push(match end["reason"].as_str() {
                     Some("exited") if ran == steps && end["exit"] == u8::from(breaks) => {
                         if breaks {
@@ -126,7 +129,8 @@ impl<'lab> Commit<'lab> {
                     _ => panic!("a false verdict: {about}"),
                 });
             }
-            let (mut on_command, mut is_retry) = (0, false);
+            let mut on_command = 0;
+            let mut is_retry = false;
             for verdict in verdicts.iter().rev().skip(1).rev() {
                 is_retry = *verdict == "error" && !is_retry && job != "deploy";
                 on_command += usize::from(!is_retry);

@@ -47,7 +47,8 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn every_promise_is_kept_through_random_kills() {
-    let (runs, seed) = (setting("OCX_CHAOS_RUNS", 24), setting("OCX_CHAOS_SEED", 1));
+    let runs = setting("OCX_CHAOS_RUNS", 24);
+    let seed = setting("OCX_CHAOS_SEED", 1);
     println!("{runs} runs, seed {seed}");
     let setup = trusting().user("builder", "secrets.KEY = 'key'");
     let lab = pipelines::start(pipelines::with_ci(setup, ""));
@@ -163,7 +164,9 @@ impl Chaos<'_> {
             self.victims.extend(VICTIMS);
             self.rng.shuffle(&mut self.victims);
         }
-        let (victim, node, server) = (self.victims.remove(0), self.lab.node(), &self.lab.server);
+        let victim = self.victims.remove(0);
+        let node = self.lab.node();
+        let server = &self.lab.server;
         *self.tally.entry(format!("kills of {victim:?}")).or_default() += 1;
         self.pause(400);
         match victim {

@@ -38,7 +38,8 @@ impl<'lab> Trial<'lab> {
             _ => Kind::Listener(posts),
         };
         let tell = |what: &str| format!("echo \"$OCX_RUN {what}\" > {}", Witness::PATH);
-        let (ran, nap) = (tell("ran"), format!("sleep 0.{}", rng.u8(..4)));
+        let ran = tell("ran");
+        let nap = format!("sleep 0.{}", rng.u8(..4));
         // A line of input is {"post": "HASH", ...
         let heard = format!("post=${{line#*: \\\"}}; {}", tell("${post%%\\\"*}"));
         let order = match kind {
@@ -64,7 +65,8 @@ impl<'lab> Trial<'lab> {
     /// Sends the next stop or reply, if it is due one.
     pub fn follow_up(&mut self, witnessed: &[String]) {
         let has_run = || witnessed.iter().any(|line| line.starts_with(self.run.id()));
-        let (sent, stop) = (self.follow_ups.len(), Order::stop(self.run.id()));
+        let sent = self.follow_ups.len();
+        let stop = Order::stop(self.run.id());
         let text = match self.kind {
             Kind::StoppedEarly if sent == 0 => stop.to_string(),
             Kind::StoppedLate if sent == 0 && has_run() => stop.to_string(),
@@ -92,7 +94,8 @@ impl<'lab> Trial<'lab> {
         assert!(told.is_empty() || run.has("started"), "{about}");
         run.assert_well_told();
 
-        let (name, missed) = (format!("{kind:?}"), whole.len() - told.len());
+        let name = format!("{kind:?}");
+        let missed = whole.len() - told.len();
         let how = match (kind, &end) {
             (Kind::Exits(code), End::Exited(exit)) if i64::from(*code) == *exit && missed == 0 => {
                 assert_eq!(run.stdout(), "done\n", "{about}");

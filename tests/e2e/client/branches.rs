@@ -9,7 +9,8 @@ use crate::triggers::{lab_checking, run_of, tag_of};
 fn a_script_learns_whether_a_branch_is_green_and_a_tag_alone_does_not_make_it_so() {
     let pattern = Order::shell("test ! -e fail").in_checkout_of("x").as_pattern();
     let lab = lab_checking(super::setup(), r#"branches = ["trunk"]"#, &pattern);
-    let (shell, bob) = (Shell::of(&lab, "bob"), lab.user("bob"));
+    let shell = Shell::of(&lab, "bob");
+    let bob = lab.user("bob");
     let checked = |check_in| {
         let checkin = bob.commits(check_in);
         lab.wait_for("a tag", || tag_of(&lab, &checkin));
@@ -39,7 +40,8 @@ fn a_branch_is_not_green_while_a_slower_trigger_runs_or_by_another_triggers_run(
         lab.node().private_file(file, &Order::shell(script).in_checkout_of("x").as_pattern());
     }
     lab.node().start();
-    let (shell, bob) = (Shell::of(&lab, "bob"), lab.user("bob"));
+    let shell = Shell::of(&lab, "bob");
+    let bob = lab.user("bob");
     let code = |more: &[&str]| shell.run(&[&["runs", "--of", "trunk"], more].concat()).code;
 
     let quick = bob.commits(CheckIn::after(&lab.trunk).file("a", "1"));
@@ -80,7 +82,8 @@ fn gate(shell: &Shell, more: &[&str]) -> (i32, String) {
 #[test]
 fn one_nodes_failure_is_not_hidden_by_anothers_tag_a_cancelled_tag_or_newer_threads() {
     let lab = two_nodes(["false", "true"]);
-    let (shell, bob) = (Shell::of(&lab, "bob"), lab.user("bob"));
+    let shell = Shell::of(&lab, "bob");
+    let bob = lab.user("bob");
     let checkin = bob.commits(CheckIn::after(&lab.trunk).file("a", "1"));
     let red = (3, "lab-1 failed, lab-2 passed".to_owned());
     lab.wait_for("both results", || (gate(&shell, &[]) == red).then_some(()));
@@ -103,7 +106,8 @@ fn one_nodes_failure_is_not_hidden_by_anothers_tag_a_cancelled_tag_or_newer_thre
 #[test]
 fn a_live_check_withholds_green_and_is_listed_beside_a_failure() {
     let lab = two_nodes(["test ! -e fail", "sleep 600"]);
-    let (shell, bob) = (Shell::of(&lab, "bob"), lab.user("bob"));
+    let shell = Shell::of(&lab, "bob");
+    let bob = lab.user("bob");
     let lists = |runs: &str| {
         lab.wait_for(runs, || {
             Some(gate(&shell, &["--trigger", "checks"])).filter(|it| it.1 == runs)
@@ -122,7 +126,8 @@ fn a_live_check_withholds_green_and_is_listed_beside_a_failure() {
 #[test]
 fn a_reruns_result_replaces_the_last_in_a_thread_that_the_first_release_opened() {
     let lab = super::quiet_lab();
-    let (shell, node) = (Shell::of(&lab, "bob"), lab.user("lab-1"));
+    let shell = Shell::of(&lab, "bob");
+    let node = lab.user("lab-1");
     let thread = node.posts(
         "lab-1 checks the branch trunk on a schedule. \
          Each result is a reply here, and the tag ocx-checks on its check-in.",

@@ -69,7 +69,8 @@ fn arguments_go_on_top_of_the_pattern_and_a_dry_run_needs_no_server() {
 fn a_run_that_a_node_would_refuse_is_not_posted() {
     let lab = quiet_lab();
     let shell = Shell::of(&lab, WEB);
-    let (file, empty) = (shell.file(&Order::shell("").json()), shell.file("{}"));
+    let file = shell.file(&Order::shell("").json());
+    let empty = shell.file("{}");
     for (arguments, words) in [
         (&[&file, "--set", "sandbox.read_write[]=/etc"][..], "outside this run's workspace"),
         (&[&file, "--of", "dev"], "no checkout step"),
@@ -102,7 +103,8 @@ fn check_gives_the_nodes_own_refusal_with_file_and_line() {
     let lab = lab();
     let shell = Shell::new(&lab);
     let post = example("check.md").replace(r#"["$$workspace$$"]"#, r#"["/etc"]"#);
-    let (good, bad) = (shell.file(&example("check.md")), shell.file(&post));
+    let good = shell.file(&example("check.md"));
+    let bad = shell.file(&post);
     let ocx_tests::End::Refused(why) = lab.admin().posts_run(&post).wait_for_end() else {
         panic!()
     };

@@ -18,7 +18,8 @@ fn init_writes_the_example_that_fits_at_the_top_of_the_checkout_and_replaces_not
         ("package.json", "npm"),
     ] {
         let shell = Shell::new(&lab);
-        let (top, text) = (shell.home.path(), example(&format!("pipelines/{kind}.toml")));
+        let top = shell.home.path();
+        let text = example(&format!("pipelines/{kind}.toml"));
         shell.run(&["init"]).assert_ends(1, &["ocx2 init KIND", kind]);
         assert_eq!(shell.run(&["init", "-n", kind]).output(), text);
         assert!(!top.join("ocx.toml").exists());
@@ -42,7 +43,8 @@ fn init_writes_the_example_that_fits_at_the_top_of_the_checkout_and_replaces_not
 fn check_lists_the_jobs_or_gives_the_line_of_the_mistake() {
     let lab = quiet_lab();
     let shell = Shell::new(&lab);
-    let (path, text) = (shell.home.path().join("ocx.toml"), example("pipelines/release.toml"));
+    let path = shell.home.path().join("ocx.toml");
+    let text = example("pipelines/release.toml");
     fs::write(&path, &text).unwrap();
     assert_eq!(
         shell.run(&["check", "ocx.toml"]).output(),

@@ -14,7 +14,8 @@ fn ended(run: &str, node: &str) -> String {
 fn either_kind_of_user_lists_watches_and_stops_a_run_in_the_forum_and_on_a_ticket() {
     let lab = lab();
     for (login, on_ticket) in [(WEB, false), (WEB, true), (PUSHER, false), (PUSHER, true)] {
-        let (shell, admin) = (Shell::of(&lab, login), lab.admin());
+        let shell = Shell::of(&lab, login);
+        let admin = lab.admin();
         let first = if on_ticket { admin.opens_ticket("Here") } else { admin.posts("Here") };
         let id = shell.creates(&Order::shell("echo begun; hold"), &["--in", &first.hash]);
         let run = lab.run(lab.post(&id)).holding();

@@ -26,7 +26,8 @@ fn a_login_is_kept_in_a_private_file_without_the_password_until_logout() {
 #[test]
 fn a_password_is_not_repeated_when_it_is_wrong_or_in_the_address() {
     let lab = quiet_lab();
-    let (shell, url) = (Shell::new(&lab), lab.server.url());
+    let shell = Shell::new(&lab);
+    let url = lab.server.url();
     let with_password = url.replace("://", "://wendy:hunter2@");
     for (outcome, words) in [
         (shell.feed(&["login", &url, "-u", WEB, "--password-stdin"], b"hunter2"), "refuses"),
@@ -72,7 +73,8 @@ fn an_expired_session_posts_nothing_even_where_strangers_may_and_can_be_renewed(
 
 #[test]
 fn among_servers_an_address_or_the_option_or_the_checkout_chooses() {
-    let (one, two) = (quiet_lab(), with_users(setup().below_a_sub_path().start_all_but_nodes()));
+    let one = quiet_lab();
+    let two = with_users(setup().below_a_sub_path().start_all_but_nodes());
     let shell = Shell::of(&one, WEB);
     let remote = two.server.url().replace("://", "://pete:password-of-pete@");
     let mut clone = shell.command(fossil());
@@ -101,7 +103,8 @@ fn among_servers_an_address_or_the_option_or_the_checkout_chooses() {
 #[test]
 fn a_private_authority_is_trusted_only_when_it_is_named() {
     let lab = with_users(setup().https().below_a_sub_path().start_all_but_nodes());
-    let (shell, url) = (Shell::new(&lab), lab.server.url());
+    let shell = Shell::new(&lab);
+    let url = lab.server.url();
     let authority = lab.dir().join("ca.pem");
 
     let mut trusting_another = shell.ocx2(&["login", &url, "-u", WEB, "--password-stdin"]);

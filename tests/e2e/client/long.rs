@@ -25,7 +25,8 @@ fn cost(lab: &Lab, shell: &Shell, arguments: &[&str], code: i32) -> [usize; 2] {
 #[test]
 fn a_full_thread_is_followed_by_a_new_one_and_old_ones_are_not_read() {
     let lab = lab_checking(Lab::setup(), TRUNK, &shell("test ! -e fail"));
-    let (mut tip, mut oldest) = (checked(&lab, &lab.trunk, "a"), None);
+    let mut tip = checked(&lab, &lab.trunk, "a");
+    let mut oldest = None;
     for file in ["fail", "a", "a"] {
         lab.node().crash();
         lab.node().execute_in_store("UPDATE trigger_thread SET runs = 19");

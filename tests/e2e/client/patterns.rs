@@ -12,8 +12,9 @@ fn put(shell: &Shell, objective: &str) -> String {
 #[test]
 fn a_pattern_is_stored_by_form_or_by_push_and_read_back() {
     let lab = quiet_lab();
-    let (admin, pusher, web) =
-        (Shell::of(&lab, "ada"), Shell::of(&lab, PUSHER), Shell::of(&lab, WEB));
+    let admin = Shell::of(&lab, "ada");
+    let pusher = Shell::of(&lab, PUSHER);
+    let web = Shell::of(&lab, WEB);
     web.run(&["pattern", "show", "job"]).assert_ends(1, &["no pattern job"]);
 
     for (writer, objective) in [(&pusher, "One `<b>` é"), (&admin, "Two"), (&pusher, "Three")] {
@@ -37,7 +38,8 @@ fn a_pattern_is_stored_by_form_or_by_push_and_read_back() {
 #[test]
 fn without_a_terminal_a_new_or_changed_pattern_must_be_named_by_its_hash() {
     let lab = quiet_lab();
-    let (writer, user) = (Shell::of(&lab, PUSHER), Shell::of(&lab, WEB));
+    let writer = Shell::of(&lab, PUSHER);
+    let user = Shell::of(&lab, WEB);
     let first = put(&writer, "As agreed");
     assert!(user.run(&["create", "job", "--dry-run"]).output().contains("As agreed"));
     user.feed(&["create", "job"], b"y\n").assert_ends(1, &["is new", "As agreed", &first]);
@@ -87,7 +89,8 @@ fn the_agent_pattern_resumes_the_first_conversation_that_succeeded() {
     let lab = with_users(setup.start());
     lab.stand_in("/usr/local/bin/claude", CLAUDE, 0o755);
     lab.node().private_file("key", "the-real-key\n");
-    let (admin, web) = (Shell::of(&lab, "ada"), Shell::of(&lab, WEB));
+    let admin = Shell::of(&lab, "ada");
+    let web = Shell::of(&lab, WEB);
     admin.run(&["pattern", "put", "agent", &admin.file(&example("patterns/agent.json"))]).output();
     let run = lab.run(lab.post(&admin.run(&["create", "agent"]).line()));
 

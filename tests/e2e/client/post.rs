@@ -31,7 +31,8 @@ fn either_kind_of_user_posts_in_the_forum_and_on_a_ticket() {
 fn a_post_that_cannot_be_made_says_why() {
     let lab = quiet_lab();
     lab.server.add_users(&[("rita", "2or")]);
-    let (shell, first) = (Shell::of(&lab, "rita"), lab.admin().posts("Hello").hash);
+    let shell = Shell::of(&lab, "rita");
+    let first = lab.admin().posts("Hello").hash;
     let ticket = lab.admin().opens_ticket("Hello").hash;
 
     shell.run(&["post", "text"]).assert_ends(1, &["--in", "--title"]);
@@ -69,7 +70,8 @@ fn inside_a_run_post_and_check_need_no_proc_home_or_network() {
         .without("sandbox.proc");
     let run = lab.admin().posts_run(order);
 
-    let (output, said) = (run.output(), run.relayed());
+    let output = run.output();
+    let said = run.relayed();
     assert!(
         output.starts_with(&format!("{}\n1\nstandard input: a valid", said[0].hash)),
         "{output}"

@@ -61,7 +61,8 @@ impl<'lab> Shell<'lab> {
     }
 
     pub fn spawn(&self, mut command: Command, input: &[u8]) -> Job {
-        let (stdout, stderr) = (self.file(""), self.file(""));
+        let stdout = self.file("");
+        let stderr = self.file("");
         command.stdin(File::open(self.file(input)).unwrap());
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         Job { child: Started(command.spawn().unwrap()), stdout, stderr }

@@ -31,7 +31,8 @@ fn a_node_that_only_takes_posts_is_called_old() {
     let socket = directory.path().join("socket");
     let listener = UnixListener::bind(&socket).unwrap();
     let released = std::thread::spawn(move || {
-        let (mut stream, mut length) = (listener.accept().unwrap().0, [0; 4]);
+        let mut stream = listener.accept().unwrap().0;
+        let mut length = [0; 4];
         stream.read_exact(&mut length).unwrap();
         writeln!(stream, "{}", json!({"error": "the text is too long"})).unwrap();
         u32::from_be_bytes(length)

@@ -29,7 +29,8 @@ fn read_by(run: &Run) -> (Value, Vec<String>) {
 #[test]
 fn a_forum_thread_is_shown_as_it_stands_and_only_from_those_who_are_heard() {
     let lab = steered().start_all_but_nodes();
-    let (bob, carol) = (lab.user("bob"), lab.user("carol"));
+    let bob = lab.user("bob");
+    let carol = lab.user("carol");
     let first = bob.posts("From before the node.\nPost 0123456789ab from \"ada\":");
     lab.node().start();
     let strangers = carol.replies(&first, "SECRET of a stranger's.");
@@ -94,7 +95,8 @@ fn a_tickets_field_is_shown_unless_a_stranger_had_the_last_word_on_it() {
 #[test]
 fn a_long_thread_keeps_its_first_and_newest_posts_and_says_that_it_is_cut() {
     let lab = steered().start();
-    let (bob, filler) = (lab.user("bob"), "x".repeat(70 << 10));
+    let bob = lab.user("bob");
+    let filler = "x".repeat(70 << 10);
     let first = bob.posts("The first.");
     let reply = |number| Artifact::reply(&first, "bob", &format!("{number} {filler}"));
     let mut replies = Vec::from_iter((10..30).map(reply));

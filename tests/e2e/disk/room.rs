@@ -162,7 +162,8 @@ fn a_triggers_run_that_finds_the_disk_full_is_not_red_and_one_that_fails_is() {
     let keys = format!("branches = ['trunk']\npattern = {:?}", pattern.path());
     let keys = keys + "\nreport = 'failures'";
     on_a_small_disk(with_floor("0B").table("project.demo.trigger.checks", &keys), |lab, _| {
-        let (shell, mut tip) = (Shell::of(lab, "carol"), lab.trunk.clone());
+        let shell = Shell::of(lab, "carol");
+        let mut tip = lab.trunk.clone();
         let mut check = |step: &str, process: &str| {
             let check_in = CheckIn::after(&tip).file("step", step).file("process", process);
             tip = lab.user("bob").commits(check_in);

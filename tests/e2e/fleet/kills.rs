@@ -16,7 +16,8 @@ fn a_job_outlives_the_node_and_nomads_server_and_client_but_not_its_worker() {
 }
 
 fn kill_the_node(fleet: &Fleet) {
-    let (checkin, node) = (commit_a_hold(fleet, "node", "any"), fleet.lab.node());
+    let checkin = commit_a_hold(fleet, "node", "any");
+    let node = fleet.lab.node();
     let held = Held::wait_for(fleet, "node", 1);
     node.crash();
     node.start();
@@ -80,7 +81,8 @@ fn kill_the_server(fleet: &Fleet) {
 fn drain_the_host(fleet: &Fleet) {
     let checkin = commit_a_hold(fleet, "drained", "any");
     let first = Held::wait_for(fleet, "drained", 1);
-    let (name, at_once) = (&first.member.host.name, json!({"DrainSpec": {"Deadline": -1}}));
+    let name = &first.member.host.name;
+    let at_once = json!({"DrainSpec": {"Deadline": -1}});
     fleet.nomad.put(&format!("node/{}/drain", fleet.nomad.id_of(name)), &at_once);
 
     assert_eq!(first_error(fleet, "drained"), format!("on {name}: its worker was told to end"));

@@ -33,7 +33,8 @@ fn a_worker_that_stays_cut_off_ends_its_jail_before_the_job_runs_elsewhere() {
     fleet().lost_after("25s").run(|fleet| {
         let checkin = commit_a_hold(fleet, "test", "any");
         let first = Held::wait_for(fleet, "test", 1);
-        let (name, jail) = (&first.member.host.name, first.jail());
+        let name = &first.member.host.name;
+        let jail = first.jail();
         assert!(!jail.is_empty());
         first.member.cut_off();
 
@@ -58,7 +59,8 @@ fn a_worker_that_stays_cut_off_ends_its_jail_before_the_job_runs_elsewhere() {
 #[ignore = "needs Nomad: tests/run fleet"]
 fn a_job_that_nomad_gives_to_a_host_it_has_not_missed_yet_goes_to_another_or_waits() {
     fleet().pool_on("first", "host-1").run(|fleet| {
-        let (first, others) = (&fleet.members[0], ["host-2", "host-3"]);
+        let first = &fleet.members[0];
+        let others = ["host-2", "host-3"];
         fleet.members.iter().for_each(|it| set_eligible(fleet, &it.host.name, false));
         let checkins = ["any", "first"].map(|pool| commit_a_hold(fleet, pool, pool));
         checkins.iter().for_each(|it| wait_until_queued(fleet, it, "has no host that is ready"));

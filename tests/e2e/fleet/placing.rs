@@ -10,7 +10,8 @@ fn a_matrix_of_sixty_is_spread_over_all_three_hosts() {
     fleet().secured().run(|fleet| {
         let values = Vec::from_iter((1..=60).map(|it| it.to_string()));
         let file = format!("[job.test]\npool = 'any'\nmatrix.N = {values:?}\nrun = 'echo $N'\n");
-        let (checkin, node) = (commit(fleet, "matrix", &file), fleet.lab.node());
+        let checkin = commit(fleet, "matrix", &file);
+        let node = fleet.lab.node();
         // One wait for them all could be too long for a busy machine.
         for count in 1..=60 {
             let ended = || node.log().matches(" ended {").count();
@@ -20,7 +21,8 @@ fn a_matrix_of_sixty_is_spread_over_all_three_hosts() {
         assert_eq!(verdict(&fleet.lab, &checkin), "passed");
         let mut shares = BTreeMap::<_, u32>::new();
         for (job, value) in shown(fleet, &checkin, "passed").iter().zip(&values) {
-            let (run, host) = (job["run"].as_str().unwrap(), job["host"].as_str().unwrap());
+            let run = job["run"].as_str().unwrap();
+            let host = job["host"].as_str().unwrap();
             assert_eq!(node.operator(&["logs", run]), format!("{value}\n"));
             let witness = fleet.members.iter().find(|it| it.host.jailer.log().contains(run));
             assert_eq!(witness.unwrap().host.name, host);
@@ -52,7 +54,8 @@ fn a_constraint_is_obeyed_and_a_job_that_no_host_can_take_says_why_and_holds_up_
             let runs = runs_of(&fleet.lab, &format!("stuck (pool={pool})"));
             runs.last().unwrap()["id"].as_str().unwrap().to_owned()
         };
-        let (purged, stopped) = (id_of("none"), id_of("huge"));
+        let purged = id_of("none");
+        let stopped = id_of("huge");
         let job = format!("ocx-{purged:.32}");
         fleet.nomad.delete(&format!("job/{job}?purge=true"));
         fleet.nomad.delete(&format!("job/ocx-{stopped:.32}"));

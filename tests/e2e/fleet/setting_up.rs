@@ -8,7 +8,8 @@ use crate::doctor::{assert_line, doctor};
 fn doctor_runs_a_trial_with_or_without_a_node_and_names_what_is_wrong() {
     let only_pool = Fleet::around(with_ci(Lab::setup(), "")).pool_on("third", "host-3");
     only_pool.secured().run(|fleet| {
-        let (lab, node) = (&fleet.lab, fleet.lab.node());
+        let lab = &fleet.lab;
+        let node = fleet.lab.node();
         assert_line(&doctor(lab), "ok    pool third", &["a trial job has passed on host-3"]);
         node.crash();
         assert_line(&doctor(lab), "ok    pool third", &["a trial job has passed on host-3"]);

@@ -21,7 +21,8 @@ fn a_job_runs_once_though_its_token_is_replayed_or_it_is_submitted_twice() {
 }
 
 fn replay_the_token(fleet: &Fleet) {
-    let (checkin, node) = (commit_a_hold(fleet, "replayed", "first"), fleet.lab.node());
+    let checkin = commit_a_hold(fleet, "replayed", "first");
+    let node = fleet.lab.node();
     let held = Held::wait_for(fleet, "replayed", 1);
     let job = fleet.nomad.get(&format!("job/{}", held.id()));
     let assert_refused = |member: &Member, words: &str| {
@@ -67,7 +68,8 @@ fn submit_again_under_the_same_id(fleet: &Fleet) {
 
 fn submit_a_copy_that_comes_first(fleet: &Fleet) {
     let (checkin, mut copy) = commit_one_that_has_to_wait(fleet, "copied");
-    (copy["ID"], copy["Constraints"]) = (json!("copy"), json!([]));
+    copy["ID"] = json!("copy");
+    copy["Constraints"] = json!([]);
     fleet.nomad.put("jobs", &json!({"Job": copy}));
     let held = Held::wait_for(fleet, "copied", 1);
 

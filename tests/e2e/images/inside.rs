@@ -16,7 +16,8 @@ fn with_variables() -> Image {
 fn a_run_has_the_image_as_its_root_with_its_variables_and_users() {
     let registry = Registry::plain();
     let digest = registry.push("small:1", &with_variables());
-    let (lab, image) = (allowing(&registry.host()).start(), registry.reference("small:1"));
+    let lab = allowing(&registry.host()).start();
+    let image = registry.reference("small:1");
 
     let script = "tool; echo $A $B; id -u; test -e /usr/bin/env || echo no host";
     let order = in_image(&image, script).with("process.env.B", "run");
@@ -69,7 +70,8 @@ fn no_run_changes_what_another_sees() {
     let look = "find / -xdev | grep -v $(dirname $HOME) | sort | xargs stat -c '%n %a' | md5sum
                 cat /data; ls /etc /tmp";
     lab.node().operator(&["images", "pull", &image]);
-    let (tree, before) = (umoci::describe(&trees(&lab)[0]), output(&lab, &image, look));
+    let tree = umoci::describe(&trees(&lab)[0]);
+    let before = output(&lab, &image, look);
 
     // Each change works in the workspace, which is the control.
     let change = r#"

@@ -30,7 +30,8 @@ fn assert_recovers(lab: &Lab, interrupted: &Run, order: &Order, whole: &str) {
 #[test]
 fn during_a_pull() {
     let registry = Registry::plain();
-    let (front, image) = (RegistryFront::of(&registry), Image::busybox());
+    let front = RegistryFront::of(&registry);
+    let image = Image::busybox();
     registry.push("small:1", &image);
     let lab = allowing(&front.upstream.host()).start();
     let order = in_image(&front.reference("small:1"), "echo whole");

@@ -7,10 +7,12 @@ use crate::pipelines::{self, after, commit, log_of, post_saying, runs_of, verdic
 
 #[test]
 fn two_jobs_install_man_db_and_tcl_once_in_a_real_debian() {
-    let (registry, mirror) = (Registry::plain(), Upstream::serving(image_input("debian/packages")));
+    let registry = Registry::plain();
+    let mirror = Upstream::serving(image_input("debian/packages"));
     let source = format!("deb [trusted=yes] http://{}/ ./\n", mirror.host());
     let sources = Layer::default().text("etc/apt/sources.list", &source);
-    let (front, debian) = (RegistryFront::of(&registry), Image::debian().gzip(sources));
+    let front = RegistryFront::of(&registry);
+    let debian = Image::debian().gzip(sources);
     registry.push("debian:12", &debian);
     let allowed = format!("allow_hosts = [{:?}]", mirror.host());
     let setup = allowing(&front.upstream.host()).node("max_processes = 2");
@@ -59,7 +61,9 @@ fn setup_is_root_with_fetchs_network_and_has_neither_the_checkout_nor_a_secret()
     lab.node().private_file("token", "stand-in-token\n");
     let probe = "echo $(id -u) $A ${B-none} ${#TOKEN} $(find / -name ocx.toml 2>/dev/null | wc -l)";
     let get = |from: &Upstream| format!("wget -qO- {} 2>/dev/null || echo denied", from.host());
-    let (image, yes, no) = (registry.reference("small:1"), get(&allowed), get(&unlisted));
+    let image = registry.reference("small:1");
+    let yes = get(&allowed);
+    let no = get(&unlisted);
     let file = format!(
         "[job.a]\nimage = '{image}'\nenv.B = 'job'\nsecrets = 'TOKEN'
          setup = 'echo setting up; {{ {probe}; {yes}; {no}; }} > /seen; chown app /seen'
@@ -68,15 +72,16 @@ fn setup_is_root_with_fetchs_network_and_has_neither_the_checkout_nor_a_secret()
     let checkin = lab.user("alice").commits(after(&lab.trunk, &file));
     assert_eq!(verdict(&lab, &checkin), "passed", "{:?}", pipelines::posts(&lab));
 
-    let (in_setup, in_job) =
-        ("0 image none 0 0\nfetched\ndenied\n", "1234 image job 14 1\ndenied\n");
+    let in_setup = "0 image none 0 0\nfetched\ndenied\n";
+    let in_job = "1234 image job 14 1\ndenied\n";
     assert_holds(&log_of(&lab, "a"), &["setting up\n", &format!("{in_setup}{in_job}")]);
     assert!(unlisted.requests().is_empty());
 }
 
 #[test]
 fn setup_has_the_hosts_network_only_if_its_user_has() {
-    let (registry, web) = (Registry::plain(), Upstream::saying("fetched\n"));
+    let registry = Registry::plain();
+    let web = Upstream::saying("fetched\n");
     registry.push("small:1", &Image::busybox());
     let images = format!("images = [{:?}]", registry.reference("*"));
     let lab = allowing(&registry.host()).network().user("claude-1", &images).start();

@@ -77,7 +77,8 @@ fn a_private_registry_needs_its_authority_and_password_which_no_jail_or_log_show
     let table = format!("registry.{:?}", registry.host());
     let keys = format!("credentials_file = 'login'\nca_file = {authority:?}");
     let lab = allowing(&registry.host()).table(&table, &keys).start_all_but_nodes();
-    let (node, image) = (lab.node(), registry.reference("small:1"));
+    let node = lab.node();
+    let image = registry.reference("small:1");
     node.private_file("login", "puller:wrong-7c2e\n");
     node.start();
     assert_fails(&lab.admin().posts_run(in_image(&image, "true")), &["small:1", "unauthorized"]);

@@ -69,12 +69,15 @@ fn an_image_stays_in_use_by_a_process_that_outlives_the_node() {
 #[test]
 fn a_pull_shows_its_progress_on_a_terminal() {
     let registry = Registry::plain();
-    let (front, image) = (RegistryFront::of(&registry), Image::busybox());
+    let front = RegistryFront::of(&registry);
+    let image = Image::busybox();
     registry.push("small:1", &image);
     front.stall(&image.top_layer());
     let lab = Lab::start();
-    let (node, name) = (lab.node(), front.reference("small:1"));
-    let (release, config) = (node.release.display(), node.config.display());
+    let node = lab.node();
+    let name = front.reference("small:1");
+    let release = node.release.display();
+    let config = node.config.display();
     let line = format!("stty cols 200; {release}/ocx-node --config {config} images pull {name}");
     let mut script = Command::new("script");
     script.args(["-qfc", &line, "/dev/null"]).env_clear().env("TERM", "xterm").current_dir("/");
@@ -91,7 +94,8 @@ fn a_pull_shows_its_progress_on_a_terminal() {
 fn an_operator_pulls_ahead_lists_and_has_the_needs_checked() {
     let registry = Registry::plain();
     let digest = registry.push("small:1", &Image::busybox());
-    let (lab, image) = (allowing(&registry.host()).start(), registry.reference("small:1"));
+    let lab = allowing(&registry.host()).start();
+    let image = registry.reference("small:1");
     let pull = |image: &str| Said::by(&mut lab.node().operator_command(&["images", "pull", image]));
 
     pull(&registry.reference("small:2")).assert_failed(&["manifest unknown"]);

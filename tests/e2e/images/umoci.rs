@@ -17,7 +17,8 @@ const PLACES: &str = ".ocx dev etc etc/group etc/hosts etc/passwd etc/resolv.con
 /// Each path's type and mode, with a link's target or a file's first name, time and content. The
 /// bits that a node adds for the owner count as set.
 pub fn describe(root: &Path) -> BTreeMap<String, String> {
-    let (mut paths, mut first_names) = (files_below(root), BTreeMap::new());
+    let mut paths = files_below(root);
+    let mut first_names = BTreeMap::new();
     paths.sort();
     let describe = |path: &PathBuf| {
         let found = path.symlink_metadata().unwrap();
@@ -38,7 +39,8 @@ pub fn describe(root: &Path) -> BTreeMap<String, String> {
 /// Requires that a node's tree equals umoci's, but for the places to mount on.
 #[track_caller]
 fn assert_same(ours: &Path, umocis: &Path) {
-    let (mut ours, umocis) = (describe(ours), describe(umocis));
+    let mut ours = describe(ours);
+    let umocis = describe(umocis);
     for place in PLACES.split(' ').filter(|place| !umocis.contains_key(*place)) {
         assert!(ours.remove(place).is_some(), "no {place}");
     }
@@ -73,7 +75,8 @@ fn layered(add: fn(Image, Layer) -> Image) -> Image {
 #[test]
 fn the_tree_equals_umocis_for_gzip_zstd_and_an_index() {
     let registry = Registry::plain();
-    let (gzip, foreign) = (layered(Image::gzip), Image::busybox().for_another_architecture());
+    let gzip = layered(Image::gzip);
+    let foreign = Image::busybox().for_another_architecture();
     let digests = [
         ("gzip", registry.push("gzip:1", &gzip)),
         ("zstd", registry.push("zstd:1", &layered(Image::zstd))),
@@ -81,7 +84,8 @@ fn the_tree_equals_umocis_for_gzip_zstd_and_an_index() {
     ];
     let lab = allowing(&registry.host()).start();
     // umoci reads no zstd, but all three hold the same entries.
-    let (index, dir) = (registry.reference("index:1"), tempfile::tempdir_in(lab.dir()).unwrap());
+    let index = registry.reference("index:1");
+    let dir = tempfile::tempdir_in(lab.dir()).unwrap();
     let umocis = unpack_with_umoci(&index, dir.path(), |it| Command::new(it));
 
     for (name, digest) in digests {

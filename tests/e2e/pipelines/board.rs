@@ -33,7 +33,8 @@ fn rows(lab: &Lab) -> Vec<String> {
 
 #[test]
 fn red_comes_first_a_closed_branch_leaves_and_a_restart_writes_only_what_is_lost() {
-    let (lab, broken) = (lab(), |parent| after(parent, TWO_LINES).file("broken", ""));
+    let lab = lab();
+    let broken = |parent| after(parent, TWO_LINES).file("broken", "");
     let red = commit(&lab, broken(&lab.trunk).branch("old/idea"), "failed");
     let topic = commit(&lab, after(&lab.trunk, TWO_LINES).branch("topic"), "passed");
     let green = commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
@@ -63,7 +64,8 @@ fn red_comes_first_a_closed_branch_leaves_and_a_restart_writes_only_what_is_lost
 #[test]
 fn without_y_checks_go_on_and_the_operator_is_told_and_without_ci_the_board_goes() {
     let lab = with_ci(Lab::setup(), "").start();
-    let (node, url) = (lab.node(), lab.server.url());
+    let node = lab.node();
+    let url = lab.server.url();
     let checkin = commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
     let advice = format!("ocx-node init {url}");
     node.wait_for_complaint_about("capability `y`");

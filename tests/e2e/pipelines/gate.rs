@@ -24,7 +24,8 @@ fn jobs(shell: &Shell, of: &str, more: &[&str]) -> (i32, String) {
 #[test]
 fn a_script_waits_for_the_verdict_and_is_shown_what_failed() {
     let lab = lab();
-    let (shell, bob) = (Shell::of(&lab, "carol"), lab.user("bob"));
+    let shell = Shell::of(&lab, "carol");
+    let bob = lab.user("bob");
     let file = format!(
         "[job.test]\nrun = ['{HOLD}', {{ name = 'build', run = 'echo no semicolon; false' }}]\n\
          [job.pack]\nneeds = ['test']\nrun = 'true'"
@@ -57,7 +58,8 @@ fn a_script_waits_for_the_verdict_and_is_shown_what_failed() {
 #[test]
 fn every_node_counts_and_a_retry_goes_to_the_one_that_failed() {
     let lab = start(with_ci(Lab::setup().second_node(), "env.CODE = '0'"));
-    let (shell, other) = (Shell::of(&lab, "bob"), &lab.nodes[1]);
+    let shell = Shell::of(&lab, "bob");
+    let other = &lab.nodes[1];
     lab.wait_for("both boards", || {
         lab.user("bob").reads("uv/ocx/lab-2/index.json").contains("covers").then_some(())
     });
@@ -85,7 +87,8 @@ fn every_node_counts_and_a_retry_goes_to_the_one_that_failed() {
 #[test]
 fn no_tag_post_or_file_of_a_pushers_makes_a_check_in_green() {
     let lab = lab();
-    let (bob, shells) = (lab.user("bob"), ["carol", "ada"].map(|login| Shell::of(&lab, login)));
+    let bob = lab.user("bob");
+    let shells = ["carol", "ada"].map(|login| Shell::of(&lab, login));
     lab.server.execute("UPDATE user SET cap = 'ao' WHERE login = 'ada'");
     let green = commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
     let index = shown(&lab, &green, "passed").to_string();
@@ -106,7 +109,8 @@ fn no_tag_post_or_file_of_a_pushers_makes_a_check_in_green() {
     let forge = || {
         let cards = [("index.json", &index), ("checks/1.json", &check)].map(|(name, text)| {
             let file = Artifact { text: text.replace(&green, &red) };
-            let (hash, size) = (file.hash(), file.text.len());
+            let hash = file.hash();
+            let size = file.text.len();
             format!("uvfile ocx/lab-1/{name} 4000000000 {hash} {size} 0\n{}", file.text)
         });
         bob.tries_to_push_cards(&cards.concat());
@@ -127,7 +131,8 @@ fn no_tag_post_or_file_of_a_pushers_makes_a_check_in_green() {
 fn a_job_that_waits_is_stopped_is_in_error_or_cannot_run_here_is_not_green() {
     let lab = start(with_ci(Lab::setup().user("builder", "secrets.KEY = 'key'"), ""));
     lab.node().private_file("key", "the-secret");
-    let (shell, bob) = (Shell::of(&lab, "carol"), lab.user("bob"));
+    let shell = Shell::of(&lab, "carol");
+    let bob = lab.user("bob");
     let on = |branch: &str, more: &str| {
         bob.commits(after(&lab.trunk, &format!("{TWO_LINES}{more}")).branch(branch))
     };
@@ -179,7 +184,8 @@ fn a_board_withholds_nothing_from_a_check_in_that_has_only_triggers() {
     let lab =
         crate::triggers::lab_checking(with_ci(Lab::setup(), ""), "branches = ['trunk']", &pattern);
     lab.server.execute("UPDATE user SET cap = 'ay' WHERE login = 'lab-1'");
-    let (shell, bob) = (Shell::of(&lab, "bob"), lab.user("bob"));
+    let shell = Shell::of(&lab, "bob");
+    let bob = lab.user("bob");
     let both = bob.commits(after(&lab.trunk, TWO_LINES));
     shown(&lab, &both, "passed");
     let passed = (0, "lab-1 null passed, lab-1 test passed".into());

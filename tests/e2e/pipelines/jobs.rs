@@ -84,7 +84,8 @@ fn a_job_gets_what_those_it_needs_have_kept_even_if_nothing_changed_for_them() {
 #[test]
 fn history_gives_a_clone_and_a_timeout_fails_the_commit() {
     let lab = lab();
-    let (fossil, prefix) = (ocx_tests::fossil(), ocx_tests::fossil_prefix());
+    let fossil = ocx_tests::fossil();
+    let prefix = ocx_tests::fossil_prefix();
     if !prefix.starts_with("/usr") {
         lab.node().edit_config("trusted =", &format!("read_only = [{prefix:?}]\ntrusted ="));
         lab.node().operator(&["reload"]);

@@ -100,7 +100,8 @@ fn only_a_trusted_tag_publishes_and_only_below_the_prefix() {
 
 #[test]
 fn a_private_project_is_read_only_on_a_trusted_word() {
-    let (other, setup) = (Lab::setup().start_server(), with_ci(Lab::setup(), "also = ['other']"));
+    let setup = with_ci(Lab::setup(), "also = ['other']");
+    let other = Lab::setup().start_server();
     let keys =
         format!("url = {:?}\nlogin = 'lab-1'\npassword_file = 'password'", other.server.url());
     let lab = start(setup.table("project.other", &keys));

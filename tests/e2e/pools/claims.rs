@@ -6,7 +6,8 @@ use super::*;
 fn the_engine_gets_no_secret_but_the_token_and_a_worker_only_those_of_its_job() {
     let keys = "secrets.OWN = 'own'\nsecrets.OTHER = 'other'";
     let pooled = Pooled::start(|setup| setup.user("builder", keys));
-    let (lab, node) = (&pooled.lab, pooled.lab.node());
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
     node.private_file("own", "its-own-secret");
     node.private_file("other", "anothers-secret");
     pooled.arm.be(Mood::Idle);
@@ -15,7 +16,8 @@ fn the_engine_gets_no_secret_but_the_token_and_a_worker_only_those_of_its_job() 
     let checkin = push(lab, "the-branch", file);
     let [spec, theirs] = ["mine", "theirs"].map(|job| submitted(lab, &pooled.arm, job, 1));
 
-    let (group, task) = (spec.group(), spec.task());
+    let group = spec.group();
+    let task = spec.task();
     assert_eq!([&spec.0["Type"], &task["Driver"], &task["User"]], ["batch", "raw_exec", "ocx"]);
     assert!(task["Resources"]["MemoryMB"].as_u64().is_some_and(|it| (300..400).contains(&it)));
     assert_eq!([&task["Resources"]["CPU"], &group["Count"]], [3000, 1]);
@@ -47,7 +49,8 @@ fn the_engine_gets_no_secret_but_the_token_and_a_worker_only_those_of_its_job() 
 #[test]
 fn a_token_works_once_for_its_own_job_and_node_and_another_version_is_refused_by_name() {
     let pooled = Pooled::start(|setup| setup);
-    let (lab, arm) = (&pooled.lab, &pooled.arm);
+    let lab = &pooled.lab;
+    let arm = &pooled.arm;
     arm.be(Mood::Idle);
     let checkin = push(lab, "a", "[defaults]\npool = 'arm'\nrun = 'true'\n[job.a]\n[job.b]");
     let [a, b] = ["a", "b"].map(|job| submitted(lab, arm, job, 1));
@@ -77,7 +80,8 @@ fn a_token_works_once_for_its_own_job_and_node_and_another_version_is_refused_by
     assert_holds(refusal(&a, "key", json!("another")), &["its token works once"]);
     // Whoever has only the token cannot end the job either.
     let mut hello = Played::hello(&a);
-    (hello["key"], hello["speaks"]) = (json!("another"), json!([99]));
+    hello["key"] = json!("another");
+    hello["speaks"] = json!([99]);
     assert_holds(Played::greet(&a, &hello).1, &["its token works once"]);
     assert_eq!(first.report(json!({"turn": 1})), "done");
     lab.node().crash();

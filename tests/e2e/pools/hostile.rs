@@ -42,7 +42,8 @@ const OFFENCES: [Offence; 12] = [
 #[test]
 fn an_offence_ends_its_job_with_an_error_and_keeps_no_file() {
     let pooled = Pooled::start(|setup| setup.node("max_kept_files = '1MiB'"));
-    let (lab, arm) = (&pooled.lab, &pooled.arm);
+    let lab = &pooled.lab;
+    let arm = &pooled.arm;
     arm.be(Mood::Idle);
     let numbers = Vec::from_iter(0..OFFENCES.len());
     let file =
@@ -65,7 +66,8 @@ fn a_flood_is_bounded_idle_connections_keep_nobody_out_and_only_the_globs_are_pu
     let pooled = Pooled::start(|setup| {
         setup.node("max_log = '64KiB'").table("project.demo.ci", "publish = 'releases'")
     });
-    let (lab, node) = (&pooled.lab, pooled.lab.node());
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
     pooled.arm.be(Mood::Idle);
     let checkin = push(lab, "a", "[job.test]\npool = 'arm'\npublish = 'dist/*.bin'\nrun = 'true'");
     let spec = submitted(lab, &pooled.arm, "test", 1);
@@ -96,8 +98,8 @@ fn a_flood_is_bounded_idle_connections_keep_nobody_out_and_only_the_globs_are_pu
     drop(worker);
     assert_eq!(Played::claim(&spec).files("publish", &files), "done");
     // Nor does a late repeat that breaks off take away what has come.
-    let (mut late, tree) =
-        (Played::claim(&spec), node.root().join("builder/jobs").join(spec.run()));
+    let mut late = Played::claim(&spec);
+    let tree = node.root().join("builder/jobs").join(spec.run());
     late.send(&json!({"files": {"purpose": "publish", "count": 1}}));
     lab.wait_for("the repeat to begin", || tree.join("src/.incoming").exists().then_some(()));
     node.crash();
@@ -115,7 +117,8 @@ fn no_word_of_a_workers_becomes_markup() {
     const TOKEN: &str = "the-operators-token-0123456789";
     let site = Site::reserve();
     let pooled = Pooled::start(|setup| setup);
-    let (lab, node) = (&pooled.lab, pooled.lab.node());
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
     node.private_file("token", TOKEN);
     let web = format!("[web]\n{}\ntoken_file = 'token'\n[workers]", site.listen());
     node.edit_config("[workers]", &web);

@@ -33,7 +33,8 @@ fn two_workers_make_an_image_once_and_a_third_does_not_evict_it_from_under_them(
     });
     let images = format!("images = [{:?}]", front.reference("*"));
     let pooled = Pooled::start(|setup| setup.user("builder", &images));
-    let (lab, host) = (&pooled.lab, &pooled.hosts[0]);
+    let lab = &pooled.lab;
+    let host = &pooled.hosts[0];
     let file = format!(
         "[defaults]\npool = 'arm'\nimage = '{}'\nrun = 'cat /made; {HOLD}; cat /name'
          setup = 'echo setting up; cat /proc/sys/kernel/random/uuid > /made'\n[job.a]\n[job.b]",
@@ -76,7 +77,8 @@ fn two_workers_make_an_image_once_and_a_third_does_not_evict_it_from_under_them(
 fn a_job_that_fills_a_host_or_does_not_fit_there_is_in_error_and_spares_its_neighbour() {
     with_small_disks(|| {
         let pooled = Pooled::start(|setup| setup);
-        let (lab, host) = (&pooled.lab, &pooled.hosts[0]);
+        let lab = &pooled.lab;
+        let host = &pooled.hosts[0];
         host.jailer.stop();
         let _disk = SmallDisk::mount(&host.state, lab.node().uid);
         host.jailer.start();

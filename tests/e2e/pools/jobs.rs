@@ -42,13 +42,15 @@ fn its_log_is_live_its_secrets_are_masked_and_only_fetch_has_the_proxy() {
     let lab = &pooled.lab;
     lab.node().private_file("key", "the-secret\n");
     let get = |from: &Upstream| format!("curl -sf http://{}/ || echo denied", from.host());
-    let (yes, no) = (get(&allowed), get(&unlisted));
+    let yes = get(&allowed);
+    let no = get(&unlisted);
     let file = format!(
         "[job.test]\npool = 'arm'\nsecrets = 'KEY'\nfetch = '{yes}; no_proxy= NO_PROXY= {no}'
          run = ['{yes}', 'test $KEY = the-secret; echo $KEY.; {HOLD}', 'env | grep -c WORKER || :']"
     );
     let checkin = push(lab, "live", &file);
-    let (home, so_far) = (holding(&pooled, "test"), "fetched\ndenied\ndenied\n[masked].\n");
+    let home = holding(&pooled, "test");
+    let so_far = "fetched\ndenied\ndenied\n[masked].\n";
     lab.wait_for("the log so far", || (log_of(lab, "test") == so_far).then_some(()));
     let holds_it = |path: &PathBuf| {
         path.is_file() && String::from_utf8_lossy(&fs::read(path).unwrap()).contains("the-secret")

@@ -16,7 +16,8 @@ fn a_job_gets_the_default_pool_or_one_that_is_granted_and_without_any_nothing_li
     let pooled = Pooled::start(|setup| {
         setup.user("builder", "pools = ['arm']").table("project.demo.ci", "pool = 'arm'")
     });
-    let (lab, node) = (&pooled.lab, pooled.lab.node());
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
     // Then the node needs no jailer of its own.
     node.jailer.stop();
     let file = "[job.usual]\nrun = 'true'\n[job.test]\nrun = 'true'\nmatrix.pool = ['x86', 'local', 'mips']";
@@ -64,7 +65,9 @@ fn a_stop_ends_a_job_with_or_without_a_worker_and_a_drain_waits_only_for_those_w
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let image = format!("{}/never:1", silent.local_addr().unwrap());
     let pooled = Pooled::start(|setup| setup.user("builder", &format!("images = [{image:?}]")));
-    let (lab, node, arm) = (&pooled.lab, pooled.lab.node(), &pooled.arm);
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
+    let arm = &pooled.arm;
     pooled.x86.be(Mood::Full);
     let file =
         format!("{}{}{}image = '{image}'", held("a"), held("b").replace("arm", "x86"), held("c"));
@@ -105,7 +108,8 @@ fn a_stop_ends_a_job_with_or_without_a_worker_and_a_drain_waits_only_for_those_w
 #[test]
 fn doctor_runs_a_trial_in_each_pool_with_or_without_a_node_and_says_what_is_wrong() {
     let pooled = Pooled::start(|setup| setup);
-    let (lab, node) = (&pooled.lab, pooled.lab.node());
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
     let assert_passes = || {
         let said = doctor(lab);
         assert_line(&said, "ok    pool arm", &["passed on arm-1"]);

@@ -27,12 +27,14 @@ fn finish_alone(pooled: &Pooled, home: &Path) {
 
 #[test]
 fn a_job_runs_once_though_the_node_is_stopped_and_killed_while_it_is_queued_is_prepared_and_runs() {
-    let (registry, image) = (Registry::plain(), Image::busybox());
+    let registry = Registry::plain();
+    let image = Image::busybox();
     let front = RegistryFront::of(&registry);
     registry.push("small:1", &image);
     let images = format!("images = [{:?}]", front.reference("*"));
     let pooled = Pooled::start(|setup| setup.user("builder", &images));
-    let (lab, node) = (&pooled.lab, pooled.lab.node());
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
     let restart = || {
         node.signal(Signal::SIGTERM);
         assert!(node.wait_for_exit().success());
@@ -105,7 +107,8 @@ fn a_worker_that_is_killed_or_told_to_end_gives_an_error_and_one_retry_and_leave
 #[test]
 fn a_short_cut_heals_and_in_a_long_one_the_jail_ends_by_itself_before_the_retry_begins() {
     let pooled = Pooled::start(|setup| setup.table("workers", "lost_after = '6s'"));
-    let (lab, node) = (&pooled.lab, pooled.lab.node());
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
     pooled.arm.be(Mood::Blind);
     let checkin = push(lab, "a", &two_steps(""));
     holding(&pooled, "test");
@@ -141,7 +144,8 @@ fn a_short_cut_heals_and_in_a_long_one_the_jail_ends_by_itself_before_the_retry_
 #[test]
 fn a_pool_that_is_down_or_full_delays_only_its_own_jobs_and_is_cleared_in_the_end() {
     let pooled = Pooled::start(|it| it.node("max_processes = 1").table("pool.arm", "max_jobs = 1"));
-    let (lab, node) = (&pooled.lab, pooled.lab.node());
+    let lab = &pooled.lab;
+    let node = pooled.lab.node();
     pooled.arm.be(Mood::Down);
     let first = push(lab, "first", &two_steps(""));
     lab.wait_for("its run", || runs_of(lab, "test").pop());

@@ -32,7 +32,8 @@ fn a_red_branch_comes_before_twelve_newer_ones_and_what_has_no_room_is_counted()
         assert_eq!(verdict(lab, &checkin), "passed");
     }
 
-    let (first, page) = (cards(&served, "/"), served.as_operator("/"));
+    let first = cards(&served, "/");
+    let page = served.as_operator("/");
     assert_eq!((first.len(), first[0].as_str()), (12, "trunk failed"));
     assert!(page.text.contains("And 1 more, none of them red"), "{}", page.text);
     let more = page.links().into_iter().find(|link| link.contains("skip=")).unwrap();

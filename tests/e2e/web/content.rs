@@ -92,7 +92,8 @@ fn a_history_of_100_000_runs_is_read_a_page_at_a_time() {
 
     let first = served.as_operator("/");
     assert!(first.text.len() < 200_000 && first.text.contains(&format!("{:064x}", 100_000)));
-    let (mut seen, mut next) = (BTreeSet::new(), Some("/?project=demo&branch=b7".to_owned()));
+    let mut seen = BTreeSet::new();
+    let mut next = Some("/?project=demo&branch=b7".to_owned());
     while let Some(page) = next {
         let links = served.as_operator(&page).links();
         next = links.iter().find(|link| link.contains("before=")).cloned();
@@ -105,9 +106,11 @@ fn a_history_of_100_000_runs_is_read_a_page_at_a_time() {
 fn clients_that_stall_hold_up_neither_a_stop_nor_the_page_for_good() {
     let Served { lab, site } = &Served::start();
     let run = lab.admin().posts_run(Order::shell("head -c 50000000 /dev/zero; hold")).holding();
-    let (path, connect) = (path_of(&run), || TcpStream::connect(site.address()).unwrap());
+    let path = path_of(&run);
+    let connect = || TcpStream::connect(site.address()).unwrap();
     let start_download = || {
-        let (mut stream, mut status) = (connect(), [0; 12]);
+        let mut stream = connect();
+        let mut status = [0; 12];
         write!(stream, "GET {path}/log HTTP/1.1\r\nHost: x\r\n\r\n").unwrap();
         stream.read_exact(&mut status).unwrap();
         status.ends_with(b"200").then_some(stream)

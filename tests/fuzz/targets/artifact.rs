@@ -1,8 +1,8 @@
 //! Artifacts: whatever reads as a post can be answered, below it and in its thread.
 #![no_main]
 
-use ocx_fuzz::{HASH, sealed};
 use ocx_fossil::artifact::{self, Artifact, Post, is_hash};
+use ocx_fuzz::{HASH, sealed};
 
 libfuzzer_sys::fuzz_target!(init: seed(), |cards: &[u8]| {
     check(cards);

@@ -12,7 +12,8 @@ fn check(post: &str) {
     let found = |post: &str| -> Vec<_> {
         json_blocks(post).iter().map(|block| (block.line, with_lf(block.text))).collect()
     };
-    let (blocks, plain) = (found(post), with_lf(post));
+    let blocks = found(post);
+let plain = with_lf(post);
     assert!(blocks.is_sorted_by(|a, b| a.0 < b.0));
     assert_eq!(blocks, found(&plain));
     for (line, text) in blocks.iter().filter(|(_, text)| !text.is_empty()) {

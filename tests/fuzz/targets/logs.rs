@@ -25,7 +25,8 @@ fn seed() {
 }
 
 fn check(head: usize, tail: usize, piece: usize, output: &[u8]) {
-    let (mut ends, mut masking) = (Ends::new(head, tail, &MASKER), Masking::default());
+    let mut ends = Ends::new(head, tail, &MASKER);
+let mut masking = Masking::default();
     let mut log = Vec::new();
     for bytes in output.chunks(piece) {
         ends.push(bytes);

@@ -1,9 +1,9 @@
 //! Admin pages: any text can be read as each of them, and no title changes a receipt.
 #![no_main]
 
-use ocx_fuzz::HASH;
 use ocx_fossil::artifact::is_hash;
 use ocx_fossil::pages::{self, CONTENT};
+use ocx_fuzz::HASH;
 
 libfuzzer_sys::fuzz_target!(init: seed(), |page: &[u8]| check(&String::from_utf8_lossy(page)));
 

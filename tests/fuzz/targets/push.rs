@@ -22,7 +22,8 @@ libfuzzer_sys::fuzz_target!(init: seed(), |bytes: &[u8]| {
     as_message(bytes);
     // The fuzzer cannot find sums and hashes, so it is given them.
     let sealed = [bytes, format!("Z {}\n", hex::encode(Md5::digest(bytes))).as_bytes()].concat();
-    let (hash, source) = (hash_of(&sealed), hash_of(b"source"));
+    let hash = hash_of(&sealed);
+let source = hash_of(b"source");
     for blob in [bytes, &sealed] {
         let letters = sniff::letters(blob).unwrap();
         let has_cards = blob.len() > 35 && Cards::split(blob).is_some();

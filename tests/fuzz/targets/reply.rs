@@ -3,9 +3,9 @@
 
 use std::io::Write;
 
-use ocx_fuzz::HASH;
 use ocx_fossil::artifact::{hash_of, is_hash};
 use ocx_fossil::cards::Reader;
+use ocx_fuzz::HASH;
 
 libfuzzer_sys::fuzz_target!(init: seed(), |reply: &[u8]| {
     let whole = read(reply, usize::MAX);

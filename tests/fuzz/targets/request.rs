@@ -87,7 +87,8 @@ fn seed() {
 }
 
 fn passes(jail: &Jail, to_run: bool) -> bool {
-    let (uid, gid) = (getuid().as_raw(), getgid().as_raw());
+    let uid = getuid().as_raw();
+let gid = getgid().as_raw();
     let ids = ids::Ids { host_uid: uid, coordinator_uid: uid, coordinator_gid: gid };
     let Ok(plan) = check::plan(&JAILER, ids, jail, to_run) else { return false };
     assert!(!jail.network && plan.seconds <= 100 && plan.budget.pids <= 100);

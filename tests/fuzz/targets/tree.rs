@@ -28,7 +28,8 @@ fn seed() {
 
 fn as_delta(mut bytes: &[u8]) {
     let Ok(size) = delta::size(&mut bytes) else { return };
-    let (mut result, mut counted) = (Vec::new(), 0);
+    let mut result = Vec::new();
+let mut counted = 0;
     let applied = delta::apply(&mut bytes, size, &mut Cursor::new(HASH), &mut result, |length| {
         counted += length;
         Ok(())

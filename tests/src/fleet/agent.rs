@@ -28,10 +28,12 @@ impl Installation {
     pub fn create(lab: &Lab, is_secured: bool) -> Self {
         let from = env::var_os("NOMAD").expect("NOMAD is not set: use tests/run fleet");
         let from = fs::canonicalize(&from).unwrap_or_else(|cause| panic!("{from:?}: {cause}"));
-        let (dir, uid) = (lab.dir().join("nomad"), lab.node().uid);
+        let dir = lab.dir().join("nomad");
+        let uid = lab.node().uid;
         make_dir(&dir, 0o755);
         chown(&dir, Some(uid), Some(uid)).unwrap();
-        let (to, mode) = (dir.join("nomad"), from.metadata().unwrap().permissions().mode());
+        let to = dir.join("nomad");
+        let mode = from.metadata().unwrap().permissions().mode();
         if mode & 0o005 != 0o005 || fs::hard_link(&from, &to).is_err() {
             succeed(Command::new("install").arg(from).arg(&to));
         }
@@ -108,7 +110,8 @@ impl Installation {
     /// lists of fingerprints, and a stub in the caller's network namespace.
     fn agent(&self, name: &str, kind: &str, role: &str) -> Agent {
         let consul = Upstream::start(|_, stream| write!(stream, "HTTP/1.1 404 No\r\n{EMPTY}"));
-        let (consul, data) = (consul.host(), self.dir.join(name));
+        let consul = consul.host();
+        let data = self.dir.join(name);
         let mut text = format!(
             r#"
             name      = "{name}"
@@ -153,8 +156,8 @@ pub(super) struct Agent {
 impl Agent {
     /// Starts it in the caller's network namespace, which must be the one that it was made in.
     pub fn spawn(&self) {
-        let (Installation { dir, uid, .. }, mut command) =
-            (&self.installation, Command::new("unshare"));
+        let Installation { dir, uid, .. } = &self.installation;
+        let mut command = Command::new("unshare");
         command.args(["--mount", "--propagation", "private", "sh", "-c", WITH_AN_ACCOUNT]);
         command.arg(dir.join("passwd")).arg("--clear-groups");
         command.args([format!("--reuid={uid}"), format!("--regid={uid}")]);

@@ -124,7 +124,8 @@ impl Nomad {
             }
             None => Box::new(tcp),
         };
-        let (Self { namespace, token, .. }, mut reply) = (self, String::new());
+        let Self { namespace, token, .. } = self;
+        let mut reply = String::new();
         let joint = if path.contains('?') { '&' } else { '?' };
         let body = if body.is_null() { String::new() } else { body.to_string() };
         // In HTTP/1.0 the answer has no chunks.

@@ -59,8 +59,10 @@ impl FleetSetup {
     fn start(self) -> Fleet {
         let pools = format!("pools = {:?}", self.pools);
         let lab = self.lab.user("builder", &pools).start_all_but_nodes();
-        let (node, installation) = (lab.node(), Installation::create(&lab, self.is_secured));
-        let (server, authority) = (installation.server(), installation.authority());
+        let node = lab.node();
+        let installation = Installation::create(&lab, self.is_secured);
+        let server = installation.server();
+        let authority = installation.authority();
         let mut nomad = Nomad::new(authority.as_deref());
         server.spawn();
         server.daemon.wait_until_it_prints("Nomad agent started");
@@ -162,7 +164,8 @@ impl Drop for Fleet {
         if thread::panicking() {
             eprintln!("──── Nomad's server\n{}", self.server.last_lines());
             for Member { host, client, .. } in &self.members {
-                let (client, jailer) = (client.last_lines(), host.jailer.log());
+                let client = client.last_lines();
+                let jailer = host.jailer.log();
                 eprintln!("──── {}\n{client}──── its jailer\n{jailer}", host.name);
             }
         }

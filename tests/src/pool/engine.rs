@@ -92,7 +92,8 @@ impl Engine {
     }
 
     pub(super) fn give_host(&self, host: &WorkerHost, node: &Node) {
-        let (name, config) = (host.name.clone(), host.config.clone());
+        let name = host.name.clone();
+        let config = host.config.clone();
         let program = node.release.join("ocx-node");
         lock(&self.state).host = Some(Host { name, program, config, uid: node.uid });
     }
@@ -208,7 +209,8 @@ impl State {
         if workers.is_empty() || self.mood == Mood::Blind {
             return vec![json!({"ID": "", "CreateIndex": 0, "ClientStatus": "running"})];
         }
-        let (host, task) = (&self.host.as_ref().unwrap().name, spec.task()["Name"].as_str());
+        let host = &self.host.as_ref().unwrap().name;
+        let task = spec.task()["Name"].as_str();
         let describe = |worker: &Worker| {
             let number = self.workers.iter().position(|it| it.log == worker.log).unwrap();
             let code = worker.exit_code();

@@ -27,8 +27,11 @@ pub struct Pooled {
 impl Pooled {
     /// Starts everything, with CI on and `alice` trusted. `change` has the last word on the setup.
     pub fn start(change: impl FnOnce(Setup) -> Setup) -> Self {
-        let (arm, x86, port) = (Engine::start(), Engine::start(), Port::reserve());
-        let (listen, relay) = (port.address(), Relay::to(port.address()));
+        let arm = Engine::start();
+        let x86 = Engine::start();
+        let port = Port::reserve();
+        let listen = port.address();
+        let relay = Relay::to(port.address());
         let setup = Lab::setup()
             .table("workers", &format!("listen = '{listen}'\naddress = '{}'", relay.address))
             .table("pool.arm", &format!("nomad = '{}'", arm.url()))
@@ -79,7 +82,8 @@ impl Drop for Pooled {
                 host.leftovers()
             );
             for worker in engine.workers() {
-                let (run, code) = (&worker.run, worker.exit_code());
+                let run = &worker.run;
+                let code = worker.exit_code();
                 eprintln!("──── its worker for {run:.12}, exit code {code:?}\n{}", worker.log());
             }
         }

@@ -52,7 +52,8 @@ impl Relay {
 }
 
 fn pass(from: &Arc<TcpStream>, to: &Arc<TcpStream>, broken: &Mutex<Option<Vec<Arc<TcpStream>>>>) {
-    let (mut buffer, _) = (vec![0; 32 << 10], to.set_nodelay(true));
+    let mut buffer = vec![0; 32 << 10];
+    let _ = to.set_nodelay(true);
     loop {
         let count = (&**from).read(&mut buffer).unwrap_or(0);
         let is_lost =

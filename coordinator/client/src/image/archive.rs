@@ -113,7 +113,8 @@ impl<R: BufRead> Archive<R> {
     }
 
     fn start_data(&mut self, size: u64) {
-        (self.unread, self.padding) = (size, size.wrapping_neg() % RECORD);
+        self.unread = size;
+        self.padding = size.wrapping_neg() % RECORD;
     }
 
     fn next_header(&mut self) -> Result<Option<Header>> {
@@ -179,11 +180,14 @@ impl<R: BufRead> Archive<R> {
             }
             self.copy((stored - self.unread).wrapping_neg() % RECORD, &mut io::sink())?;
         }
-        let (mut extents, mut end, mut total) = (Vec::new(), 0, 0);
+        let mut extents = Vec::new();
+        let mut end = 0;
+        let mut total = 0;
         for pair in overrides.map.chunks(2) {
             match *pair {
                 [offset, length] if (end..=size).contains(&offset) && length <= size - offset => {
-                    (end, total) = (offset + length, total + length);
+                    end = offset + length;
+                    total += length;
                     extents.push(Extent { offset, length });
                 }
                 _ => return Err(corrupt("sparse map")),
@@ -207,7 +211,8 @@ impl<R: BufRead> Archive<R> {
             })
         };
         add(&gnu.sparse)?;
-        let (mut more, mut record) = (gnu.is_extended(), GnuExtSparseHeader::new());
+        let mut more = gnu.is_extended();
+        let mut record = GnuExtSparseHeader::new();
         while more {
             self.read_record(record.as_mut_bytes())?;
             add(&record.sparse)?;

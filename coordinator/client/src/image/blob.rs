@@ -57,7 +57,8 @@ impl<'a> Blob<'a> {
             }
             opened => opened?,
         };
-        let (found, size) = (file.metadata()?.len(), wanted.size);
+        let found = file.metadata()?.len();
+        let size = wanted.size;
         if found != size {
             refuse!(
                 "the blob has {found} bytes where the manifest says {size}; push the image again"

@@ -105,7 +105,8 @@ fn read_configuration(directory: &Path, config: &Descriptor) -> Result<(Vec<Stri
     let parsed = parse(&mut blob);
     blob.verify()?;
     let Configuration { os, architecture, config } = parsed?;
-    let (found, here) = (format!("{os}/{architecture}"), format!("linux/{ARCHITECTURE}"));
+    let found = format!("{os}/{architecture}");
+    let here = format!("linux/{ARCHITECTURE}");
     if found != here {
         refuse!(
             "the image is for {}, and this machine is {here}; use one built for it",
@@ -113,7 +114,8 @@ fn read_configuration(directory: &Path, config: &Descriptor) -> Result<(Vec<Stri
         );
     }
     let process = config.unwrap_or_default();
-    let (mut env, user) = (process.env.unwrap_or_default(), process.user.unwrap_or_default());
+    let mut env = process.env.unwrap_or_default();
+    let user = process.user.unwrap_or_default();
     env.retain(|it| it.find('=').is_some_and(|at| at > 0) && !it.contains('\0'));
     for (key, size) in [("Env", env.iter().map(String::len).sum()), ("User", user.len())] {
         if size > MAX_TEXT {

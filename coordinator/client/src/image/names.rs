@@ -50,7 +50,8 @@ fn check_part(part: &[u8]) -> Result<()> {
 pub fn resolve(root: &OwnedFd, path: &[u8]) -> Result<Vec<u8>> {
     let mut ahead: Vec<Vec<u8>> = parts(path).rev().map(Vec::from).collect();
     let mut behind = Vec::new();
-    let (mut links, mut last_link) = (0, String::new());
+    let mut links = 0;
+    let mut last_link = String::new();
     while let Some(part) = ahead.pop() {
         if part == b".." {
             if behind.pop().is_none() {
@@ -66,7 +67,8 @@ pub fn resolve(root: &OwnedFd, path: &[u8]) -> Result<Vec<u8>> {
             Err(Errno::EINVAL | Errno::ENOENT | Errno::ENOTDIR) => continue,
             target => target?.into_vec(),
         };
-        (links, last_link) = (links + 1, format!("{} -> {}", quoted(here), quoted(&target)));
+        links += 1;
+        last_link = format!("{} -> {}", quoted(here), quoted(&target));
         if target.starts_with(b"/") {
             refuse!(
                 "the link {last_link} on its way is absolute; build the image with the real path"

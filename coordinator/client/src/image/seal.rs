@@ -53,7 +53,8 @@ fn seal_tree(root: &Path) -> Result<About> {
 /// `Some` for a directory.
 fn tame(parent: &mut Directory, name: &[u8], about: &mut About) -> Result<Option<()>> {
     let Some(found) = parent.stat(name)? else { return Ok(None) };
-    let (kind, mode) = (kind_of(&found), mode_of(&found));
+    let kind = kind_of(&found);
+    let mode = mode_of(&found);
     let wanted = match kind {
         SFlag::S_IFLNK => mode,
         SFlag::S_IFDIR => directory_mode(mode),
@@ -87,7 +88,8 @@ fn make_directory(root: &File, path: &str) -> Result<Directory> {
 
 fn make_file(root: &File, path: &str) -> Result<()> {
     let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
-    let (mut parent, name) = (make_directory(root, parent)?, name.as_bytes());
+    let mut parent = make_directory(root, parent)?;
+    let name = name.as_bytes();
     if parent.stat(name)?.is_none_or(|found| kind_of(&found) == SFlag::S_IFDIR) {
         parent.remove(name)?;
         openat(parent.writable()?, name, CREATE, Mode::from_bits_truncate(0o644))?;

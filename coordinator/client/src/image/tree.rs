@@ -246,7 +246,8 @@ impl Upper {
 /// What an entry takes on disk: the blocks that its data touches, and at least one.
 fn cost(kind: &Kind) -> u64 {
     let Kind::File { extents, .. } = kind else { return BLOCK };
-    let (mut blocks, mut counted) = (0, 0);
+    let mut blocks = 0;
+    let mut counted = 0;
     for extent in extents.iter().filter(|extent| extent.length > 0) {
         let end = (extent.offset + extent.length).div_ceil(BLOCK);
         blocks += end - counted.max(extent.offset / BLOCK);

@@ -83,7 +83,8 @@ impl Site {
         // Its buttons name it even on a page with no links.
         let ours = page.content().split(POST).skip(1).find_map(|markup| {
             let hash = whole_hash(markup).filter(|hash| hash.starts_with(&prefix))?.to_owned();
-            let (author, held) = (self.account.login.clone(), is_held(markup));
+            let author = self.account.login.clone();
+            let held = is_held(markup);
             let bare = Post { hash, author, held, ..Post::default() };
             Some(post(markup).map_or(bare, |(_, post)| post))
         });

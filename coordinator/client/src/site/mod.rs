@@ -126,8 +126,8 @@ impl Site {
 
     /// A node's own session, to be read for one of its runs.
     pub fn of_node(url: BaseUrl, web: Web) -> Self {
-        let (login, (cookie, ca_file, node_logins, accepted)) =
-            (web.login().into(), Default::default());
+        let login = web.login().into();
+        let (cookie, ca_file, node_logins, accepted) = Default::default();
         let account = Account { url, login, cookie, ca_file, node_logins, accepted };
         Self { account, web, is_nodes: true }
     }
@@ -258,7 +258,8 @@ impl Site {
     pub(crate) async fn start_thread(&self, title: &str, text: &str) -> Result<Post> {
         match self.forum_start(title, text).await {
             Err(denied) if denied.is::<Denied>() => {
-                let (login, date) = (&self.account.login, jiff::Timestamp::now().as_millisecond());
+                let login = &self.account.login;
+                let date = jiff::Timestamp::now().as_millisecond();
                 self.push_post(artifact::new_thread(title, login, date, text), denied).await
             }
             sent => sent,
@@ -304,7 +305,8 @@ impl Site {
     }
 
     async fn whole(&self, answer: Answer<'_>, right: Right) -> Result<Page> {
-        let (status, fault) = (answer.status, answer.fault());
+        let status = answer.status;
+        let fault = answer.fault();
         let location = answer.header(header::LOCATION).to_owned();
         if location.split('?').next().is_some_and(|page| page.ends_with("/login")) {
             return Err(self.denied(right).await);
@@ -318,7 +320,8 @@ impl Site {
 
     /// Why a page was withheld: the session may have ended since it was checked.
     async fn denied(&self, Right(action, needs): Right) -> anyhow::Error {
-        let (login, url) = (self.account.login.clone(), self.account.url.to_string());
+        let login = self.account.login.clone();
+        let url = self.account.url.to_string();
         match self.is_logged_in().await {
             Ok(true) => Denied { login, url, action, needs }.into(),
             Ok(false) => anyhow::anyhow!(self.expired()),
@@ -348,7 +351,8 @@ impl Site {
     }
 
     fn unexpected(&self, page: &Page) -> anyhow::Error {
-        let (url, found) = (self.account.url.to_string(), format!("HTTP {}", page.status));
+        let url = self.account.url.to_string();
+        let found = format!("HTTP {}", page.status);
         Fault::Unexpected { url, found }.into()
     }
 }

@@ -62,8 +62,8 @@ impl Site {
             let tag = |tag: &str| {
                 let (trigger, value) = tag.split('<').next()?.split_once('=')?;
                 let run = value.split(' ').nth(1).filter(|run| ocx_protocol::is_full_hash(run))?;
-                let (name, rest) =
-                    (html::text(trigger), html::text(html::between(tag, "</span>", "</li>")?));
+                let name = html::text(trigger);
+                let rest = html::text(html::between(tag, "</span>", "</li>")?);
                 let (trigger, node) =
                     name.split_once('@').map_or((&*name, None), |it| (it.0, Some(it.1)));
                 Some(ResultTag {

@@ -80,7 +80,9 @@ fn conversation(page: &str) -> Option<Conversation> {
         let prefix = hex_after(heading, "/artifact/");
         let Some(post) = prefix.and_then(|it| read_post(it, artifact.as_bytes())) else { continue };
         let date = heading.rsplit_once(" on\n").map(|(_, date)| html::date(date));
-        let (hash, author, text) = (post.hash, post.user, post.text);
+        let hash = post.hash;
+        let author = post.user;
+        let text = post.text;
         let date = date.unwrap_or_default();
         posts.push((post.date, Post { hash, author, date, text, ..Post::default() }));
     }

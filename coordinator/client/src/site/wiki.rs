@@ -55,7 +55,9 @@ impl Site {
         match self.wiki::<WikiPage>("save", &fields, WRITE).await {
             Err(denied) if denied.is::<Denied>() => {
                 let parent = old.map(|old| format!("P {}\n", old.version)).unwrap_or_default();
-                let (name, user, length) = (escape(name), escape(&self.account.login), text.len());
+                let name = escape(name);
+                let user = escape(&self.account.login);
+                let length = text.len();
                 let cards =
                     format!("L {name}\nN {MARKDOWN}\n{parent}U {user}\nW {length}\n{text}\n");
                 self.push(artifact::seal(jiff::Timestamp::now().as_millisecond(), &cards), denied)

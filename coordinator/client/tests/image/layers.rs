@@ -34,7 +34,8 @@ fn any_kind_of_entry_replaces_any_other() {
         |layer, name| layer.symlink(name, "place"),
         |layer, name| layer.hard_link(name, "place/original"),
     ];
-    let (mut lower, mut upper) = (layer().file("place/original", "original"), layer());
+    let mut lower = layer().file("place/original", "original");
+    let mut upper = layer();
     for pair in 0..16 {
         lower = kinds[pair / 4](lower, &pair.to_string());
         upper = kinds[pair % 4](upper, &pair.to_string());
@@ -118,7 +119,8 @@ fn random_layer(random: &mut Rng, last_file: &mut Option<String>) -> Layer {
 fn random_stacks_come_out_as_umocis() {
     let mut compared = 0;
     for seed in 0..60 {
-        let (mut random, mut last_file) = (Rng::with_seed(seed), None);
+        let mut random = Rng::with_seed(seed);
+        let mut last_file = None;
         let shop = Workshop::of(&[(); 3].map(|()| random_layer(&mut random, &mut last_file)));
         match (shop.unpack(), shop.umoci()) {
             (Ok(_), Ok(theirs)) => {

@@ -24,7 +24,8 @@ pub struct Item {
 }
 
 pub fn list(root: &Path) -> Listing {
-    let (mut listing, mut first_names) = (Listing::new(), HashMap::new());
+    let mut listing = Listing::new();
+    let mut first_names = HashMap::new();
     let mut waiting = vec![String::new()];
     while let Some(name) = waiting.pop() {
         let path = root.join(name.trim_start_matches('/'));
@@ -40,7 +41,8 @@ pub fn list(root: &Path) -> Listing {
             content = fs::read_to_string(path).unwrap();
         }
         let same_as = first_names.entry(found.ino()).or_insert(name.clone()).clone();
-        let (mode, mtime) = (format!("{:o}", found.mode()), (found.mtime(), found.mtime_nsec()));
+        let mode = format!("{:o}", found.mode());
+        let mtime = (found.mtime(), found.mtime_nsec());
         listing.insert(name, Item { mode, mtime, content, same_as });
     }
     listing

@@ -94,7 +94,8 @@ fn a_truncated_or_corrupt_layer_is_refused() {
     let Layer(tar) = layer().file("a", &"text".repeat(500));
     let source = Workshop::empty();
     source.write("tar", &tar);
-    let (gzip, zstd) = (gzip(&tar), source.run("zstd -c tar").unwrap());
+    let gzip = gzip(&tar);
+    let zstd = source.run("zstd -c tar").unwrap();
     let flipped = |bytes: &[u8], from_end: usize| {
         let mut bytes = bytes.to_vec();
         *bytes.iter_mut().nth_back(from_end).unwrap() ^= 1;

@@ -43,7 +43,9 @@ pub fn rank(job: &Job) -> u8 {
 pub fn check(check: &Check, room: Room) -> Check {
     let mut check = check.clone();
     let Entry { branch, author, comment, .. } = entry(&check);
-    (check.branch, check.author, check.comment) = (branch, author, comment);
+    check.branch = branch;
+    check.author = author;
+    check.comment = comment;
     check.fault = check.fault.map(|fault| cut(printable(&fault), 20 * room.name));
     let mut jobs: Vec<_> = check.jobs.iter_mut().collect();
     jobs.sort_by_key(|job| rank(job));
@@ -53,7 +55,10 @@ pub fn check(check: &Check, room: Room) -> Check {
     for (place, job) in jobs.into_iter().enumerate() {
         job.name = line(&job.name, room.name);
         if place >= room.detailed {
-            (job.why, job.link, job.output, job.steps) = (None, None, None, Vec::new());
+            job.why = None;
+            job.link = None;
+            job.output = None;
+            job.steps = Vec::new();
             job.notes = vec!["No room for its details.".into()];
             continue;
         }
@@ -82,7 +87,9 @@ pub fn entry(check: &Check) -> Entry {
     entry.author = line(&check.author, 40);
     entry.comment = line(&check.comment, 120);
     entry.summary = summary(check);
-    (entry.verdict, entry.began, entry.ended) = (check.verdict, check.began, check.ended);
+    entry.verdict = check.verdict;
+    entry.began = check.began;
+    entry.ended = check.ended;
     entry
 }
 
@@ -91,7 +98,8 @@ fn summary(check: &Check) -> String {
         return "ocx.toml is wrong".into();
     }
     let count = |verdict| check.jobs.iter().filter(|job| job.verdict == verdict).count();
-    let (passed, all) = (count(State::Passed), check.jobs.len());
+    let passed = count(State::Passed);
+    let all = check.jobs.len();
     match check.jobs.iter().min_by_key(|job| rank(job)) {
         Some(job) if rank(job) == 0 => {
             let name = line(&job.name, 60);
@@ -109,7 +117,8 @@ fn summary(check: &Check) -> String {
 
 /// At most `room` bytes of `output`. The end gets most of them, since errors are mostly there.
 fn ends(output: &Kept, room: usize) -> Kept {
-    let (head, tail) = (printable(&output.head), printable(&output.tail));
+    let head = printable(&output.head);
+    let tail = printable(&output.tail);
     let size = head.len() + tail.len();
     if size <= room {
         return Kept { head, left_out: output.left_out, tail };

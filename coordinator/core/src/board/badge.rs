@@ -57,7 +57,8 @@ pub fn colour(verdict: State) -> &'static str {
 /// The badge itself. It holds no text but the node's name and the verdict.
 pub fn draw(node: &str, verdict: State) -> String {
     let width = |text: &str| 7 * text.len() + 12;
-    let (left, right) = (width(node), width(verdict.name()));
+    let left = width(node);
+    let right = width(verdict.name());
     let svg = html! {
         svg xmlns="http://www.w3.org/2000/svg" width=(left + right) height="20" role="img" {
             title { (node) ": " (verdict) }

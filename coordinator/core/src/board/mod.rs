@@ -119,7 +119,8 @@ struct Drawn {
 impl Board {
     /// A board with nothing drawn, for a node that checks the branches which match `covers`.
     pub fn new(node: &str, main_branch: &str, covers: &[String]) -> Self {
-        let (node, main_branch) = (node.to_owned(), main_branch.to_owned());
+        let node = node.to_owned();
+        let main_branch = main_branch.to_owned();
         Self { node, main_branch, covers: covers.to_vec(), drawn: BTreeMap::new() }
     }
 
@@ -137,7 +138,8 @@ impl Board {
     /// A check's page and its JSON.
     pub fn draw_check(&mut self, check: &Check, version: Version, slot: u32) -> [Change; 2] {
         let mut entry = abridge::entry(check);
-        (entry.page, entry.json) = (format!("checks/{slot}.md"), format!("checks/{slot}.json"));
+        entry.page = format!("checks/{slot}.md");
+        entry.json = format!("checks/{slot}.json");
         let mut texts = [String::new(), String::new()];
         for room in abridge::ROOMS {
             let check = abridge::check(check, room);
@@ -161,8 +163,10 @@ impl Board {
         let known = catalog.files.keys().filter_map(|name| name.strip_prefix(&directory));
         let mut badges = badge::Names::new(known);
         let mut index = Index::default();
-        (index.node, index.covers) = (self.node.clone(), self.covers.clone());
-        (index.unlisted, index.unlisted_red) = (contents.unlisted, contents.unlisted_red);
+        index.node = self.node.clone();
+        index.covers = self.covers.clone();
+        index.unlisted = contents.unlisted;
+        index.unlisted_red = contents.unlisted_red;
         let mut files = Vec::new();
         for standing in &contents.branches {
             let mut branch = self.branch(standing);
@@ -192,7 +196,8 @@ impl Board {
         branch.name = abridge::line(&standing.name, abridge::NAME);
         branch.verdict =
             if standing.is_red { State::Failed } else { latest.unwrap_or(State::Unknown) };
-        (branch.latest, branch.judged) = (standing.latest.clone(), standing.judged.clone());
+        branch.latest = standing.latest.clone();
+        branch.judged = standing.judged.clone();
         branch
     }
 

@@ -54,7 +54,8 @@ pub fn front(index: &Index) -> String {
 /// A red branch shows the check that made it so, and below that any newer one.
 fn branch_row(index: &Index, branch: &Branch) -> Markup {
     let find = |checkin: &String| index.checks.iter().find(|entry| entry.checkin == *checkin);
-    let (latest, judged) = (find(&branch.latest), branch.judged.as_ref().and_then(find));
+    let latest = find(&branch.latest);
+    let judged = branch.judged.as_ref().and_then(find);
     let is_red = branch.verdict == State::Failed;
     let (shown, other, which) =
         if is_red { (judged.or(latest), latest, "newer") } else { (latest, judged, "before") };

@@ -25,18 +25,27 @@ fn board() -> Board {
 
 fn check(number: usize, branch: &str, verdict: State) -> Check {
     let mut check = Check::default();
-    (check.node, check.checkin) = ("lab-1".into(), hash_of(&number.to_be_bytes()));
-    (check.branch, check.verdict, check.began) =
-        (branch.into(), verdict, number.try_into().unwrap());
+    check.node = "lab-1".into();
+    check.checkin = hash_of(&number.to_be_bytes());
+    check.branch = branch.into();
+    check.verdict = verdict;
+    check.began = number.try_into().unwrap();
     check
 }
 
 fn failed_job(text: &str, steps: usize) -> Job {
-    let (mut job, mut step) = (Job::default(), Step::default());
-    (step.name, step.verdict, step.millis) = (text.into(), State::Failed, Some(1));
-    (job.name, job.verdict, job.why) = (text.into(), State::Failed, Some(text.into()));
-    (job.steps, job.notes) = (vec![step; steps], vec![text.into(); steps]);
-    (job.run, job.millis) = (Some("a".repeat(64)), Some(100_000));
+    let mut job = Job::default();
+    let mut step = Step::default();
+    step.name = text.into();
+    step.verdict = State::Failed;
+    step.millis = Some(1);
+    job.name = text.into();
+    job.verdict = State::Failed;
+    job.why = Some(text.into());
+    job.steps = vec![step; steps];
+    job.notes = vec![text.into(); steps];
+    job.run = Some("a".repeat(64));
+    job.millis = Some(100_000);
     job.output = Some(Kept { head: text.into(), left_out: 0, tail: text.into() });
     job
 }
@@ -49,7 +58,8 @@ impl Stage {
 
     /// Makes `check` the only one of the only branch, and returns the names that are written.
     fn show(&mut self, check: Check) -> Vec<String> {
-        let (name, latest) = (check.branch.clone(), check.checkin.clone());
+        let name = check.branch.clone();
+        let latest = check.checkin.clone();
         let is_red = check.verdict == State::Failed;
         self.contents.branches =
             vec![Standing { name, latest: latest.clone(), judged: None, is_red }];
@@ -115,8 +125,10 @@ fn nobodys_text_becomes_markup_or_a_file_elsewhere() {
     let mut stage = Stage::new();
     for (number, branch) in ["../../x", "a b", "a~20b", "/", "", HOSTILE].into_iter().enumerate() {
         let mut check = check(number, branch, State::Failed);
-        (check.author, check.comment) = (HOSTILE.into(), HOSTILE.into());
-        (check.fault, check.jobs) = (Some(HOSTILE.into()), vec![failed_job(HOSTILE, 1)]);
+        check.author = HOSTILE.into();
+        check.comment = HOSTILE.into();
+        check.fault = Some(HOSTILE.into());
+        check.jobs = vec![failed_job(HOSTILE, 1)];
         stage.show(check);
     }
     assert_eq!(stage.files.keys().filter(|name| name.ends_with(".svg")).count(), 5);
@@ -163,7 +175,8 @@ fn a_verdict_waits_only_for_the_pause_and_progress_waits_longer() {
         checks: [("a".into(), Version { changed, is_live })].into(),
         ..Contents::default()
     };
-    let (long, now) = (Duration::from_secs(60), Duration::ZERO);
+    let long = Duration::from_secs(60);
+    let now = Duration::ZERO;
     assert_eq!(with(2, false).may_wait(&with(1, true), long, now), now);
     assert_eq!(with(2, false).may_wait(&with(1, true), now, now), PAUSE);
     assert_eq!(with(2, true).may_wait(&with(1, false), long, now), now);

@@ -112,7 +112,8 @@ impl Route {
     /// Only the end of `address` matters, since providers put the same API below paths of their own.
     fn of(api: Api, method: &Method, address: &str) -> Self {
         let mut names = address.rsplit('/');
-        let (last, before) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+        let last = names.next().unwrap_or_default();
+        let before = names.next().unwrap_or_default();
         match (api, method.as_str(), before, last) {
             (_, "GET", "models", _)
             | (_, "GET", _, "models")

@@ -67,7 +67,8 @@ impl Scanner {
                 if let (1, [Member::Usage, _]) | (2, [Member::Envelope, Member::Usage]) =
                     (self.depth, self.within)
                 {
-                    (self.usage_ends, self.found.usage) = (Some(self.depth), vec![byte]);
+                    self.usage_ends = Some(self.depth);
+                    self.found.usage = vec![byte];
                 }
                 self.depth = self.depth.saturating_add(1);
                 self.enter(Member::Other);

@@ -189,7 +189,8 @@ fn configured(user: &str, service: &str) -> Result<ServiceConfig, String> {
 #[test]
 fn a_counted_service_has_only_the_routes_that_report_or_are_listed() {
     let find = |keys, rest| Route::find(&configured("", keys).unwrap(), &Method::POST, rest);
-    let (anthropic, openai) = ("usage = 'anthropic'", "usage = 'openai'");
+    let anthropic = "usage = 'anthropic'";
+    let openai = "usage = 'openai'";
     assert_eq!(find(anthropic, "/v1/messages?beta=true"), Ok(Route::Reporting));
     assert_eq!(find(anthropic, "/v1/messages/count_tokens"), Ok(Route::Free));
     assert_eq!(find(openai, "/chat/completions"), Ok(Route::Completions));

@@ -40,7 +40,8 @@ pub fn mark(check: &mut Check, node: &str, login: &Login, date: i64) -> Option<V
     if before == wanted {
         return None;
     }
-    let (checkin, is_red) = (&check.checkin, wanted == Some(State::Failed));
+    let checkin = &check.checkin;
+    let is_red = wanted == Some(State::Failed);
     let mut cards = Vec::new();
     for (sign, verdict) in [('+', wanted), ('-', before)] {
         cards.extend(verdict.map(|it| format!("T {sign}sym-{} {checkin}\n", tag(node, it))));
@@ -160,8 +161,9 @@ mod tests {
             (6, Error),
             (7, Passed),
         ];
-        let (red, still, mended) =
-            (Some(News::TurnedRed), Some(News::StillRed), Some(News::Mended));
+        let red = Some(News::TurnedRed);
+        let still = Some(News::StillRed);
+        let mended = Some(News::Mended);
         assert_eq!(posts(Report::Changes, &verdicts), [None, red, None, None, None, None, mended]);
         assert_eq!(posts(Report::Failures, &verdicts), [None, red, None, None, still, None, None]);
         assert_eq!(posts(Report::Never, &verdicts), [None; 7]);

@@ -20,8 +20,8 @@ pub fn check(
         Err(job.mistake(key, format!("{found}. {remedy}")))
     };
     let of_project = format!("project.{}", key(project));
-    let (of_ci, of_user) =
-        (format!("{of_project}.ci"), format!("{of_project}.user.{}", key(&ci.user)));
+    let of_ci = format!("{of_project}.ci");
+    let of_user = format!("{of_project}.user.{}", key(&ci.user));
     let user = config.project.get(project).and_then(|it| it.user.get(&ci.user));
     let user = user.cloned().unwrap_or_default();
 
@@ -77,7 +77,8 @@ pub fn check(
             return lacks("also", found, &of_ci, format!("also = {all:?}"));
         }
     }
-    let (max, wall) = (config.limits.max, config.limits.max_wall());
+    let max = config.limits.max;
+    let wall = config.limits.max_wall();
     let too_much = |key, max: &dyn std::fmt::Display, line| {
         lacks(key, format!("{node} allows at most {max}"), "limits.max", line)
     };

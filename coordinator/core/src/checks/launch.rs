@@ -29,7 +29,8 @@ pub fn request(
     let id = RunId::from(hash_of(seed.as_bytes()));
     check.jobs[index].run = Some(id.clone());
 
-    let (entry, served) = (&check.jobs[index], config.project.get(project));
+    let entry = &check.jobs[index];
+    let served = config.project.get(project);
     let granted =
         served.and_then(|it| it.ci.as_ref().and_then(|ci| Some((ci, it.user.get(&ci.user)?))));
     let job = jobs.iter().find(|job| job.name == entry.name);
@@ -41,7 +42,8 @@ pub fn request(
     let steps = job.iter().flat_map(|job| job.fetch.iter().chain(&job.run));
     let mut of_job = JobRun::new(&entry.name, steps.map(|step| step.name.clone()));
     if let Some(job) = job {
-        (of_job.also, of_job.publish) = (job.also.clone(), job.publish.clone());
+        of_job.also = job.also.clone();
+        of_job.publish = job.publish.clone();
         let pool = job.pool.as_ref().or(granted.map(|(ci, _)| &ci.pool));
         of_job.pool = pool.filter(|pool| *pool != LOCAL).cloned();
         of_job.needs = needed_files(check, job, jobs);

@@ -94,7 +94,8 @@ impl Check {
                     }
                     Some(entry)
                 });
-                (self.jobs, self.fault) = (entries.collect(), None);
+                self.jobs = entries.collect();
+                self.fault = None;
                 let scheduled = jobs.iter().filter(|job| !job.schedule.is_empty());
                 self.scheduled = scheduled.map(|job| job.name.clone()).collect();
             }
@@ -102,9 +103,11 @@ impl Check {
         let about = &facts.about;
         // Anyone who may push can move a check-in, and its jobs are told the branch.
         for job in self.jobs.iter_mut().filter(|_| !is_new && self.branch != about.branch) {
-            (job.is_trusted, job.is_approved) = (job.is_trusted && facts.checkin_is_trusted, false);
+            job.is_trusted = job.is_trusted && facts.checkin_is_trusted;
+            job.is_approved = false;
         }
-        (self.checkin, self.branch) = (facts.checkin.clone(), about.branch.clone());
+        self.checkin = facts.checkin.clone();
+        self.branch = about.branch.clone();
         self.author = about.author.chars().take(100).collect();
         self.comment = about.comment.chars().take(200).collect();
         announce::note_colour(self, about, &config.name);
@@ -133,7 +136,8 @@ impl<'a> Start<'a> {
     /// Whether the cause itself calls for a run of `job`.
     fn calls_for(&self, job: &Job, had_fault: bool) -> bool {
         let named = |words: &[String]| words.iter().any(|it| *it == job.name || *it == job.table);
-        let (status, here) = (self.status(job), self.runs_on_branch(job) || self.runs_on_tag(job));
+        let status = self.status(job);
+        let here = self.runs_on_branch(job) || self.runs_on_tag(job);
         match self.cause {
             Cause::Commit(_) => {
                 here && matches!(status, None | Some(Status::Ended(State::Stopped, _)))

@@ -184,7 +184,8 @@ impl Check {
 
     /// Moves on every job that can, and gives the indexes of those that need a run now.
     pub fn advance(&mut self) -> Vec<usize> {
-        let (mut ready, mut moved) = (Vec::new(), true);
+        let mut ready = Vec::new();
+        let mut moved = true;
         while std::mem::take(&mut moved) {
             for index in 0..self.jobs.len() {
                 let job = &self.jobs[index];
@@ -270,10 +271,14 @@ impl Check {
         link: impl Fn(&RunId) -> Option<String>,
     ) -> board::Check {
         let mut report = board::Check::default();
-        (report.node, report.checkin) = (node.to_owned(), self.checkin.to_string());
-        (report.branch, report.author) = (self.branch.clone(), self.author.clone());
-        (report.comment, report.verdict) = (self.comment.clone(), self.verdict());
-        (report.began, report.ended) = (self.began, self.ended);
+        report.node = node.to_owned();
+        report.checkin = self.checkin.to_string();
+        report.branch = self.branch.clone();
+        report.author = self.author.clone();
+        report.comment = self.comment.clone();
+        report.verdict = self.verdict();
+        report.began = self.began;
+        report.ended = self.ended;
         let not_granted = self.jobs.iter().find_map(|job| match &job.status {
             Status::NotGranted(lines) => Some(lines),
             _ => None,
@@ -281,7 +286,8 @@ impl Check {
         report.fault = self.fault.as_ref().map(|(_, why)| why).or(not_granted).cloned();
         for (entry, run) in self.jobs.iter().zip(runs) {
             let mut job = board::Job::default();
-            (job.name, job.allow_failure) = (entry.name.clone(), entry.allow_failure);
+            job.name = entry.name.clone();
+            job.allow_failure = entry.allow_failure;
             (job.verdict, job.why) = match &entry.status {
                 Status::Pending => {
                     (State::Queued, Some(format!("it needs {}", entry.needs.join(", "))))
@@ -305,16 +311,19 @@ impl Check {
             job.allow_failure &= !matches!(entry.status, Status::NotGranted(_));
             if let Some((run, of_job)) = run.as_ref().and_then(|run| Some((run, run.job.as_ref()?)))
             {
-                (job.run, job.link) = (Some(run.id.to_string()), link(&run.id));
+                job.run = Some(run.id.to_string());
+                job.link = link(&run.id);
                 let took = run.ended.and_then(|ended| run.took(ended));
                 job.millis = took.and_then(|took| took.as_millis().try_into().ok());
-                (job.output, job.notes) = (of_job.output.clone(), of_job.notes.clone());
+                job.output = of_job.output.clone();
+                job.notes = of_job.notes.clone();
                 job.pool.clone_from(&of_job.pool);
                 job.host = run.worker().map(|worker| worker.host.clone());
                 for of_step in &of_job.steps {
                     let mut step = board::Step::default();
                     step.name.clone_from(&of_step.name);
-                    (step.verdict, step.millis) = (of_step.verdict, of_step.millis);
+                    step.verdict = of_step.verdict;
+                    step.millis = of_step.millis;
                     job.steps.push(step);
                 }
             }

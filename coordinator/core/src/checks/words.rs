@@ -65,7 +65,8 @@ pub fn still_red(check: &Check) -> String {
 
 /// The post about a check that has its verdict. With `is_mended`, it has turned its branch green.
 pub fn verdict(check: &Check, is_mended: bool) -> String {
-    let (node, branch) = (&check.node, inline(&check.branch));
+    let node = &check.node;
+    let branch = inline(&check.branch);
     let (first, rest) = check.verdict.name().split_at(1);
     let mut text =
         format!("**{}{rest}** on {}: {}.", first.to_uppercase(), inline(node), checkin(check));

@@ -102,7 +102,10 @@ impl TryFrom<String> for ImageGlob {
     fn try_from(text: String) -> Result<Self, String> {
         let (mut registry, mut path, tag, digest) = image::parts(&text);
         match text.rsplit_once('/') {
-            None if text == "*" => (registry, path) = ("*".into(), "*".into()),
+            None if text == "*" => {
+                registry = "*".into();
+                path = "*".into();
+            }
             // Only a name of one word means an official image.
             Some((_, last)) if last.starts_with('*') && !text.contains("library/") => {
                 path = path.replacen("library/", "", 1);
@@ -134,7 +137,8 @@ mod tests {
     #[test]
     fn a_glob_covers_what_it_names_however_that_is_spelt_and_no_more() {
         let digest = format!("sha256:{}", "a".repeat(64));
-        let (pinned, both) = (format!("debian@{digest}"), format!("debian:12@{digest}"));
+        let pinned = format!("debian@{digest}");
+        let both = format!("debian:12@{digest}");
         for (glob, covered, not) in [
             ("debian", &["debian:12", "docker.io/library/debian", &pinned][..], &["x/debian"][..]),
             ("debian:*", &["debian", &pinned], &["debian-x", "debian.example/a", "debian:5000/a"]),

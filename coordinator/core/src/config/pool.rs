@@ -173,7 +173,8 @@ mod tests {
 
     #[test]
     fn a_pool_that_cannot_work_is_refused_by_its_key() {
-        let (both, user) = (format!("{WORKERS}{POOL}"), "[project.demo.user.b]\n");
+        let both = format!("{WORKERS}{POOL}");
+        let user = "[project.demo.user.b]\n";
         let ci = "[project.demo.ci]\nuser = 'b'\npool = 'arm'";
         for (tables, start) in [
             (POOL.to_owned(), ": pool.arm: its workers could not"),

@@ -57,7 +57,8 @@ impl Recipe {
         let Sandbox { mut packages, setup, .. } = plan.run.sandbox.clone()?;
         packages.sort();
         packages.dedup();
-        let (project, user) = (plan.project.clone(), plan.run.process.user.clone());
+        let project = plan.project.clone();
+        let user = plan.run.process.user.clone();
         (!packages.is_empty() || setup.is_some()).then_some(Self { project, user, packages, setup })
     }
 

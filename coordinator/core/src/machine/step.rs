@@ -31,7 +31,8 @@ impl Step<'_> {
             (Event::Refused(why), Checking) => self.end(Reason::Refused { why }),
             (Event::Delayed(why), Checking | Waiting) => self.say_queued(why),
             (Event::GotSlot, Waiting) => {
-                (self.state.phase, self.state.touched) = (Preparing, true);
+                self.state.phase = Preparing;
+self.state.touched = true;
                 self.work(Work::Prepare);
             }
             (Event::GotSlot, Idle) => self.next_turn(),
@@ -139,7 +140,9 @@ impl Step<'_> {
     fn launch(&mut self) {
         let state = &mut *self.state;
         state.turns += 1;
-        (state.posted, state.shut_down, state.busy_at) = (false, false, self.now);
+        state.posted = false;
+        state.shut_down = false;
+        state.busy_at = self.now;
         let (deadline, limit) = match state.rules.turn_wall.map(|it| self.now + millis(it.0)) {
             Some(deadline) if deadline < state.wall_at() => (deadline, "turn_wall"),
             _ => (state.wall_at(), "wall"),
@@ -162,7 +165,9 @@ impl Step<'_> {
             return false;
         };
         state.streak = if heard.from_run { state.streak.saturating_add(1) } else { 0 };
-        (state.paused, state.overflowed, state.busy_at) = (false, false, self.now);
+        state.paused = false;
+        state.overflowed = false;
+        state.busy_at = self.now;
         self.effects.push(Effect::Deliver(heard.post, turn));
         true
     }
@@ -250,7 +255,8 @@ impl Step<'_> {
         if self.state.out_of_turns() {
             return self.end(budget("max_turns"));
         }
-        (self.state.phase, self.state.busy_at) = (Phase::Idle, self.now);
+        self.state.phase = Phase::Idle;
+        self.state.busy_at = self.now;
         self.go_on();
     }
 

@@ -178,7 +178,8 @@ fn logs_are_posted_as_the_run_asks() {
     };
     Scenario::running(single()).on(printed(0), "stderr, exited Code(0)");
     Scenario::running(single()).on(printed(1), "stdout, stderr, exited Code(1)");
-    let (stdout_when, stderr_when) = (Some(When::Always), Some(When::Never));
+    let stdout_when = Some(When::Always);
+    let stderr_when = Some(When::Never);
     Scenario::running(Rules { stdout_when, stderr_when, ..single() })
         .on(printed(0), "stdout, exited Code(0)");
 

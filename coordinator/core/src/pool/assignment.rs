@@ -68,8 +68,10 @@ impl Assignment {
         plan: &Plan,
         secrets: BTreeMap<String, String>,
     ) -> Option<Self> {
-        let (job, user) = (run.job.as_ref()?, plan.user(config)?);
-        let (ci, mut message) = (config.project.get(&run.project)?.ci.as_ref()?, plan.run.clone());
+        let job = run.job.as_ref()?;
+        let user = plan.user(config)?;
+        let ci = config.project.get(&run.project)?.ci.as_ref()?;
+        let mut message = plan.run.clone();
         message.limits.wall = Some(run.state.rules.wall);
         Some(Self {
             node: config.name.clone(),
@@ -172,7 +174,8 @@ impl Assignment {
         }
         run.sandbox.iter_mut().for_each(|sandbox| sandbox.ends_with_node = true);
         let mut job = JobRun::new(&self.name, self.steps.iter().cloned());
-        (job.publish, job.saves_no_cache) = (self.publish.clone(), self.saves_no_cache);
+        job.publish = self.publish.clone();
+        job.saves_no_cache = self.saves_no_cache;
         let leaf = Leaf { branch: self.branch.clone(), checkin: self.checkin.clone() };
         Request {
             id: id.clone(),

@@ -13,8 +13,8 @@ use crate::record::Record;
 pub fn claim(run: &mut Record, hello: &Hello, holds: &[Hold], lost_after: Span) -> Reply {
     let key = hash_of(hello.key.as_bytes());
     let is_open = run.state.phase == Phase::Preparing && run.state.ending.is_none();
-    let (is_held, welcome) =
-        (run.state.holds_slot(), Reply::Welcome { speaks: VERSION, release: RELEASE.into() });
+    let is_held = run.state.holds_slot();
+    let welcome = Reply::Welcome { speaks: VERSION, release: RELEASE.into() };
     let Some(job) = run.job.as_mut().filter(|job| job.pool.is_some() && is_held) else {
         return Reply::Refused("the job is over".into());
     };
@@ -28,7 +28,8 @@ pub fn claim(run: &mut Record, hello: &Hello, holds: &[Hold], lost_after: Span) 
         (None, None) if !holds.is_empty() => Reply::Later(why_waiting(holds, None, 0)),
         (None, None) => {
             job.worker = Some(Worker { host: name(&hello.host), key, lost_after });
-            (job.delay, job.notes) = (None, Vec::from_iter(job.whereabouts()));
+            job.notes = Vec::from_iter(job.whereabouts());
+            job.delay = None;
             welcome
         }
     }

@@ -47,7 +47,8 @@ impl Progress {
 
     /// Copies what is only for show into the node's record, whose log has `logged` bytes.
     pub fn note_in(&self, run: &mut Record, logged: u64) {
-        let (longest, mut log_end) = (crate::time::millis(run.state.rules.wall.0) * 2, 0);
+        let longest = crate::time::millis(run.state.rules.wall.0) * 2;
+        let mut log_end = 0;
         let Some(job) = &mut run.job else { return };
         let notes = self.notes.iter().map(|note| tame(note, MAX_WORDS));
         job.notes = job.whereabouts().into_iter().chain(notes).take(MAX_NOTES).collect();
@@ -134,7 +135,8 @@ mod tests {
         let mut job = JobRun::new("test", ["a", "b", "c"].map(str::to_owned).into_iter());
         job.pool = Some("arm".into());
         job.worker = Some(Worker { host: "h".into(), ..Worker::default() });
-        (run.job, run.state.rules.steps) = (Some(job), 3);
+        run.job = Some(job);
+        run.state.rules.steps = 3;
         run.apply(Event::Checked, 0);
         run.apply(Event::GotSlot, 0);
         for report in reports {

@@ -137,7 +137,8 @@ mod tests {
             File { path: path.into(), is_executable: false, bytes: 0 }.has_a_plain_path()
         };
         assert!(["a", "out/é x.deb", "..a", &"a/".repeat(MAX_DEPTH)].into_iter().all(plain));
-        let (deep, long) = ("a/".repeat(MAX_DEPTH + 1), "a".repeat(MAX_PATH + 1));
+        let deep = "a/".repeat(MAX_DEPTH + 1);
+        let long = "a".repeat(MAX_PATH + 1);
         assert!(!["", ".", "/a", "../a", "a/../../b", "a\nb", &deep, &long].into_iter().any(plain));
     }
 }

@@ -34,8 +34,11 @@ pub fn read(
     mut manifest: impl BufRead,
     mut file: impl FnMut(&[u8], &str) -> Result<()>,
 ) -> Result<Parsed> {
-    let (mut parsed, mut sum, mut line) = (Parsed::default(), Md5::new(), Vec::new());
-    let (mut seen, mut last_path) = (String::new(), Vec::new());
+    let mut parsed = Parsed::default();
+    let mut sum = Md5::new();
+    let mut line = Vec::new();
+    let mut seen = String::new();
+    let mut last_path = Vec::new();
     loop {
         line.clear();
         (&mut manifest).take(MAX_CARD).read_until(b'\n', &mut line)?;

@@ -38,7 +38,8 @@ pub trait Receiver {
 
 /// Reads a whole message. An error that is [`Unfit`] is the client's.
 pub fn read(mut message: impl BufRead, receiver: &mut impl Receiver) -> Result<Request> {
-    let (mut request, mut line) = (Request::default(), Vec::new());
+    let mut request = Request::default();
+    let mut line = Vec::new();
     let refused = |what: &str| Unfit(format!("it holds {what}, and only check-ins are passed on"));
     while (&mut message).take(MAX_CARD).read_until(b'\n', &mut line)? > 0 {
         let card = String::from_utf8_lossy(&line).into_owned();

@@ -13,7 +13,9 @@ const Z_CARD: usize = 34;
 /// The letters with which the lines of a blob begin, if it may be an artifact. Text that follows a `W`
 /// card does not count.
 pub fn letters(mut blob: impl BufRead) -> io::Result<Option<String>> {
-    let (mut letters, mut has_sum, mut start) = (String::new(), false, Vec::new());
+    let mut letters = String::new();
+    let mut has_sum = false;
+    let mut start = Vec::new();
     for number in 0_u64.. {
         start.clear();
         if (&mut blob).take(Z_CARD as u64).read_until(b'\n', &mut start)? == 0 {

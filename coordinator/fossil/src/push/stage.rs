@@ -129,7 +129,8 @@ impl Stage {
     /// A push of up to `max` bytes, held in nameless files in `scratch`.
     pub fn new(scratch: &Path, max: u64) -> io::Result<Self> {
         let (whole, deltas, offered, excess) = Default::default();
-        let (file, scratch) = (tempfile::tempfile_in(scratch)?, scratch.to_owned());
+        let file = tempfile::tempfile_in(scratch)?;
+        let scratch = scratch.to_owned();
         let [end, bytes, instructions, borrowed] = [0; 4];
         Ok(Self {
             file,
@@ -214,7 +215,8 @@ impl Stage {
         let size = repository::size_of(db, hash)?;
         self.borrowed = self.borrowed.saturating_add(size);
         ensure!(self.borrowed <= self.max.max(MAX_BLOB).saturating_mul(SOURCES), too_costly());
-        let (file, caller) = (tempfile::tempfile_in(&self.scratch)?, Arc::new(()));
+        let file = tempfile::tempfile_in(&self.scratch)?;
+        let caller = Arc::new(());
         let work = &mut Work::on_disk(self.scratch.clone(), &caller);
         Stored::fetch(db, hash, work)?.unpack(&mut &file, work)?;
         Ok((file, Place { start: 0, size }))

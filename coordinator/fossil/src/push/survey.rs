@@ -60,7 +60,8 @@ impl Surveyor {
         }
         let mut lacks = BTreeSet::from_iter(stage.undo_deltas(db)?);
         let mut pending = Vec::from_iter(stage.names().difference(refused).cloned());
-        let (mut new, mut is_waiting) = (BTreeSet::new(), false);
+        let mut new = BTreeSet::new();
+        let mut is_waiting = false;
         let mut need = |hash: &String| {
             let is_whole = stage.whole.contains_key(hash);
             is_waiting |= !is_whole;
@@ -132,7 +133,8 @@ impl Surveyor {
     }
 
     fn describe(&self, stage: &Stage, db: &Connection, new: BTreeSet<String>) -> Result<Push> {
-        let (mut push, mut unsorted) = (Push::default(), BTreeMap::new());
+        let mut push = Push::default();
+        let mut unsorted = BTreeMap::new();
         for hash in BTreeSet::from_iter(new.iter().chain(self.files.keys())) {
             let path = self.files.get(hash).cloned();
             let mut stray = |what: &str| {

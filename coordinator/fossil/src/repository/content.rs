@@ -107,7 +107,9 @@ impl Stored {
             "SELECT length(content), (SELECT srcid FROM delta WHERE rid = ?1) FROM blob
              WHERE rid = ?1 AND size >= 0 AND content IS NOT NULL",
         )?;
-        let (mut next, mut seen, mut chain) = (Some(rid), HashSet::new(), Vec::new());
+        let mut next = Some(rid);
+        let mut seen = HashSet::new();
+        let mut chain = Vec::new();
         while let Some(rid) = next {
             ensure!(seen.insert(rid), "the artifact {hash} is stored as a circle of deltas");
             ensure!(chain.len() <= MAX_CHAIN, too_costly());

@@ -18,7 +18,8 @@ pub fn file_at(db: &Connection, checkin: &Checkin, name: &str, max: usize) -> Re
 /// The paths that were added, removed or changed between two check-ins, if only in their mode.
 pub fn changed_paths(db: &Connection, from: &Checkin, to: &Checkin) -> Result<Vec<String>> {
     let work = &mut Work::in_memory();
-    let (mut before, after) = (files_at(db, from, work)?, files_at(db, to, work)?);
+    let mut before = files_at(db, from, work)?;
+    let after = files_at(db, to, work)?;
     let changed =
         after.into_iter().filter(|(path, file)| before.remove(path).as_ref() != Some(file));
     let mut paths: Vec<_> = changed.map(|(path, _)| path).collect();
@@ -45,7 +46,8 @@ pub fn manifest(db: &Connection, hash: &str, work: &mut Work) -> Result<Manifest
 
 pub fn files_at(db: &Connection, checkin: &Checkin, work: &mut Work) -> Result<Files> {
     rid_of(db, checkin)?;
-    let (own, mut files) = (manifest(db, checkin, work)?, Files::new());
+    let own = manifest(db, checkin, work)?;
+    let mut files = Files::new();
     if let Some(baseline) = own.baseline()? {
         rid_of(db, &baseline)?;
         let baseline = manifest(db, &baseline, work)?;

@@ -26,7 +26,8 @@ pub fn ancestors(db: &Connection, checkin: &Checkin, limit: usize) -> Result<Vec
     )?;
     let mut child = rid_of(db, checkin)?;
     // A `parent` tag can make a circle.
-    let (mut seen, mut found) = (HashSet::from([child]), Vec::new());
+    let mut seen = HashSet::from([child]);
+    let mut found = Vec::new();
     while found.len() < limit {
         let next = parent.query_row([child], |row| Ok((row.get(0)?, row.get::<_, String>(1)?)));
         let Some((rid, hash)) = next.optional()?.filter(|(rid, _)| seen.insert(*rid)) else {
@@ -40,7 +41,8 @@ pub fn ancestors(db: &Connection, checkin: &Checkin, limit: usize) -> Result<Vec
 
 /// What the repository says of `checkin`.
 pub fn about(db: &Connection, checkin: &Checkin) -> Result<About> {
-    let (rid, work) = (rid_of(db, checkin)?, &mut Work::in_memory());
+    let rid = rid_of(db, checkin)?;
+    let work = &mut Work::in_memory();
     let own = manifest(db, checkin, work)?;
     let signed = signed(db, checkin, &own)?;
     let mut tags = db.prepare(

@@ -44,7 +44,8 @@ impl Layout {
         let work = &mut Work::in_memory();
         let mut files = files_at(db, checkin, work)?;
         let mut setting = |name| setting(db, &files, name, settings, work);
-        let (manifest, empty_dirs) = (setting("manifest")?, setting("empty-dirs")?);
+        let manifest = setting("manifest")?;
+        let empty_dirs = setting("empty-dirs")?;
 
         let generated = generate(db, checkin, &manifest, work)?;
         let mut layout = Self { generated, ..Self::default() };

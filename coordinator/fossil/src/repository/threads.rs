@@ -33,7 +33,9 @@ pub fn entries(db: &Connection, thread: &Thread, first: &str) -> Result<(Vec<Ent
         "SELECT uuid FROM ({listed}) CROSS JOIN blob USING(rid)
          ORDER BY uuid = ?2 DESC, mtime DESC LIMIT ?3"
     ))?;
-    let (mut entries, mut room, work) = (Vec::new(), MAX_BYTES, &mut Work::in_memory());
+    let mut entries = Vec::new();
+    let mut room = MAX_BYTES;
+    let work = &mut Work::in_memory();
     for hash in newest.query_map((id, first, MAX_ENTRIES), |row| row.get::<_, String>(0))? {
         let hash = hash?;
         let size = content::size_of(db, &hash)?;

@@ -21,7 +21,8 @@ impl Forgery {
 
     /// Stores the file as the first of these rows, each of which is a delta against the next.
     fn store(&self, rows: &[&[u8]]) {
-        let (db, mut before) = (self.0.db(), None);
+        let db = self.0.db();
+        let mut before = None;
         db.execute_batch("PRAGMA foreign_keys = OFF; BEGIN; DELETE FROM delta").unwrap();
         for (index, row) in rows.iter().enumerate() {
             let length = u32::try_from(row.len()).unwrap().to_be_bytes();

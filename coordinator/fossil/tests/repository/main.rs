@@ -46,7 +46,8 @@ fn only_what_is_inside_a_signature_counts() {
     let scratch = Scratch::new();
     scratch.write("file", "text");
     let plain = scratch.commit(&[]);
-    let (checkin, db) = (scratch.signed_copy_of(&plain), scratch.db());
+    let checkin = scratch.signed_copy_of(&plain);
+    let db = scratch.db();
     assert_eq!(changed_paths(&db, &plain, &checkin).unwrap(), [""; 0]);
     assert_eq!(about(&db, &checkin).unwrap().signed, signed(&checkin, "ann"));
 }
@@ -63,7 +64,8 @@ fn a_path_changes_when_it_comes_goes_or_differs_even_in_its_mode() {
     ["edited", "new file"].iter().for_each(|name| scratch.write(name, "new"));
     scratch.write("undone", "undone");
     fs::remove_file(scratch.tree().join("gone")).unwrap();
-    let (after, db) = (scratch.commit(&["--delta"]), scratch.db());
+    let after = scratch.commit(&["--delta"]);
+    let db = scratch.db();
     for (from, to) in [(&before, &after), (&after, &before)] {
         assert_eq!(changed_paths(&db, from, to).unwrap(), ["edited", "gone", "mode", "new file"]);
     }
@@ -73,7 +75,9 @@ fn a_path_changes_when_it_comes_goes_or_differs_even_in_its_mode() {
 #[test]
 fn ancestors_are_primary_parents_and_a_circle_of_them_ends() {
     let scratch = Scratch::new();
-    let (first, one, two) = (scratch.first(), scratch.commit(&[]), scratch.commit(&[]));
+    let first = scratch.first();
+    let one = scratch.commit(&[]);
+    let two = scratch.commit(&[]);
     let side = scratch.forge("");
     let merge =
         Checkin::from(scratch.push(&with_comment("Merge", &format!("P {two} {side}\nU ann\n"))));
@@ -112,7 +116,8 @@ fn a_check_in_is_described_as_committed_with_its_tags_of_today() {
 #[test]
 fn whoever_moves_a_check_in_or_its_ancestor_to_a_branch_is_named() {
     let scratch = Scratch::new();
-    let (parent, child) = (scratch.commit(&["--branch", "topic"]), scratch.commit(&[]));
+    let parent = scratch.commit(&["--branch", "topic"]);
+    let child = scratch.commit(&[]);
     let assert_moved = |branch: &str, by: Signed| {
         for checkin in [&parent, &child] {
             let about = about(&scratch.db(), checkin).unwrap();

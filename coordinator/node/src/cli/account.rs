@@ -40,7 +40,8 @@ impl Account {
     }
 
     fn with_uid(uid: Uid, config: &Config) -> Result<Self> {
-        let (caller, user) = (unistd::geteuid(), User::from_uid(uid)?);
+        let caller = unistd::geteuid();
+        let user = User::from_uid(uid)?;
         let state = config.state.metadata().ok().filter(|it| it.uid() == uid.as_raw());
         let gid = match &user {
             _ if caller == uid => unistd::getegid(),
@@ -76,7 +77,8 @@ impl Account {
         if !unistd::geteuid().is_root() || !directories.any(is_theirs) {
             return work();
         }
-        let (gid, groups) = (unistd::getegid(), unistd::getgroups()?);
+        let gid = unistd::getegid();
+        let groups = unistd::getgroups()?;
         self.take_groups()?;
         unistd::setegid(self.gid)?;
         unistd::seteuid(self.uid)?;

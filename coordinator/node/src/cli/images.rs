@@ -54,12 +54,14 @@ pub fn run(config: &Config, options: &Options) -> Result<()> {
         writeln!(out, "{:width$}  {:19}  {:>10}  {:12}  ADDED", "IMAGE", "DIGEST", "SIZE", "USED")?;
     }
     for image @ Listed { name, digest, bytes, .. } in &images {
-        let (size, used) = (ByteSize(*bytes).to_string(), used(image));
+        let size = ByteSize(*bytes).to_string();
+        let used = used(image);
         let line =
             format!("{name:width$}  {digest:19.19}  {size:>10}  {used:12}  {}", added(image));
         writeln!(out, "{}", line.trim_end())?;
     }
-    let (count, bytes) = (images.len(), ByteSize(images.iter().map(|it| it.bytes).sum()));
+    let count = images.len();
+    let bytes = ByteSize(images.iter().map(|it| it.bytes).sum());
     Ok(writeln!(out, "{count} image{}, {bytes} {total}", if count == 1 { "" } else { "s" })?)
 }
 

@@ -18,7 +18,8 @@ const POLL: Duration = Duration::from_millis(200);
 
 /// Prints the node's status.
 pub fn status(config: &Config, json: bool) -> Result<()> {
-    let (status, mut out) = (ask(config, &Request::Status)?, io::stdout().lock());
+    let status = ask(config, &Request::Status)?;
+    let mut out = io::stdout().lock();
     if json {
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?);
     }
@@ -29,7 +30,9 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
         None if status.ready => "ready",
         None => "starting",
     };
-    let (taken, places, free) = (status.slots_taken, status.slots, status.free_disk >> 20);
+    let taken = status.slots_taken;
+    let places = status.slots;
+    let free = status.free_disk >> 20;
     writeln!(out, "{}: {state}; {taken} of {places} places taken; {free} MiB free", status.name)?;
     for PoolStatus { name, max_jobs, running, queued } in &status.pools {
         writeln!(out, "pool {name}: {running} of {max_jobs} jobs running; {queued} queued")?;
@@ -48,8 +51,9 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
     for run in &status.runs {
         let time = run.millis.map(|ms| Span(Duration::from_secs(ms / 1000)).to_string());
         let plain = |text: &str| text.replace(char::is_control, " ");
-        let (id, time, sender) =
-            (short_hash(&run.id), time.unwrap_or_default(), plain(&run.sender));
+        let id = short_hash(&run.id);
+        let time = time.unwrap_or_default();
+        let sender = plain(&run.sender);
         let objective = plain(&run.objective);
         let host = run.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
         writeln!(
@@ -77,13 +81,15 @@ fn run(config: &Config, request: Request) -> Result<RunStatus> {
 /// Prints a run's full log. A terminal gets it without escapes, which are the process's own.
 pub fn logs(config: &Config, prefix: &str, follow: bool) -> Result<()> {
     let mut status = run(config, Request::Run(prefix.to_owned()))?;
-    let (path, mut out) = (config.paths().log(&status.id), io::stdout().lock());
+    let path = config.paths().log(&status.id);
+    let mut out = io::stdout().lock();
     let mut log = None;
     loop {
         let last = !follow || status.ended.is_some();
         match log.take().map_or_else(|| File::open(&path).map(BufReader::new), Ok) {
             Ok(file) if out.is_terminal() => {
-                let (file, mut line) = (log.insert(file), Vec::new());
+                let file = log.insert(file);
+                let mut line = Vec::new();
                 while file.take(1 << 16).read_until(b'\n', &mut line)? > 0 {
                     out.write_all(clean(&std::mem::take(&mut line)).as_bytes())?;
                 }

@@ -15,7 +15,9 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
 async fn alone<T>(runner: &Runner, work: impl AsyncFnOnce(&Pull<'_>) -> Result<T>) -> Result<T> {
     let _alone = ONE_AT_A_TIME.lock().await;
-    let (config, janitor, nobody) = (runner.config.get(), &runner.janitor, RunId::default());
+    let config = runner.config.get();
+    let janitor = &runner.janitor;
+    let nobody = RunId::default();
     let make_room = |need| janitor.make_room(&nobody, need).map(drop).boxed_local();
     let pull = Pull {
         images: &janitor.images,

@@ -65,8 +65,8 @@ impl Node {
                     secret.clone(),
                     self.progress.clone(),
                 );
-                let (mirror, checks) =
-                    (Rc::new(Mirror::new(project.into())), Rc::<Checks>::default());
+                let mirror = Rc::new(Mirror::new(project.into()));
+                let checks = Rc::<Checks>::default();
                 projects.add(mirror.clone());
                 (checks.clone(), spawn_local(serve_project(self.runner.clone(), mirror, checks)))
             });
@@ -88,7 +88,8 @@ impl Node {
     /// Puts the configuration file in force, if it is good.
     pub async fn reload(&self) -> Result<()> {
         let Runner { config, store, .. } = &*self.runner;
-        let (old, new) = (config.get(), Arc::new(crate::config::load(&self.config_path)?));
+        let old = config.get();
+        let new = Arc::new(crate::config::load(&self.config_path)?);
         ensure!(
             (&old.name, &old.state) == (&new.name, &new.state),
             "`name` and `state` change only at a restart"
@@ -107,7 +108,8 @@ impl Node {
                 "workers.listen: pool.{name} has jobs that know the old port; stop them, or wait"
             );
             // Until then a wrong address can be put right.
-            let (was, is) = (&old.pool[name], &new.pool[name]);
+            let was = &old.pool[name];
+            let is = &new.pool[name];
             ensure!(
                 run.worker().is_none()
                     || (&was.nomad, &was.namespace) == (&is.nomad, &is.namespace),
@@ -141,7 +143,8 @@ impl Node {
 
     /// Checks that the triggers and named commands of `config` can run here.
     pub async fn check_patterns(&self, config: &Arc<Config>) -> Result<()> {
-        let (config, secret) = (config.clone(), self.runner.secret.clone());
+        let config = config.clone();
+        let secret = self.runner.secret.clone();
         blocking(move || preflight::check_patterns(&config, &secret)).await
     }
 

@@ -18,7 +18,8 @@ use crate::tasks::accept;
 /// Answers the operator's commands.
 pub async fn serve(node: &Rc<Node>, listener: UnixListener) {
     loop {
-        let (mut stream, node) = (accept(&listener).await, node.clone());
+        let mut stream = accept(&listener).await;
+        let node = node.clone();
         tokio::task::spawn_local(async move {
             let answer = answer(&node, &mut stream).await.map_err(|error| format!("{error:#}"));
             // A command that has hung up needs no answer.
@@ -31,7 +32,9 @@ async fn answer(node: &Node, stream: &mut UnixStream) -> Result<Status> {
     let mut line = String::new();
     BufReader::new(stream.take(4096)).read_line(&mut line).await?;
     let request: Request = serde_json::from_str(&line)?;
-    let (store, mut about, mut images) = (&node.runner.store, None, Vec::new());
+    let store = &node.runner.store;
+    let mut about = None;
+    let mut images = Vec::new();
     let mut trial_host = None;
     match request {
         Request::Status => {}

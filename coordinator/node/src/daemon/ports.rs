@@ -56,9 +56,11 @@ impl Ports {
     /// Opens what `config` asks for, sharing each port that is open already. Nothing closes until
     /// the result is kept, so a reload that fails has changed nothing.
     pub fn open(&self, config: &Arc<Config>) -> Result<Opened> {
-        let (old, Opened(mut site, mut new)) = (self.servers.borrow(), Opened::default());
+        let old = self.servers.borrow();
+        let Opened(mut site, mut new) = Opened::default();
         if let Some(table) = &config.web {
-            let (secret, monitor) = (self.secret.clone(), self.monitor.clone());
+            let secret = self.secret.clone();
+            let monitor = self.monitor.clone();
             site = Some(Site::open(config, table, secret, self.clock, monitor)?.into());
             let kept = self.site.clone();
             let answer = async move |request| {
@@ -71,8 +73,9 @@ impl Ports {
             new.0.push(("web", old.share_or_start("web", table.listen, serve)?));
         }
         if let Some(table) = &config.metrics {
-            let (metrics, config, monitor) =
-                (self.metrics.clone(), self.config.clone(), self.monitor.clone());
+            let metrics = self.metrics.clone();
+            let config = self.config.clone();
+            let monitor = self.monitor.clone();
             let answer =
                 async move |request| metrics.answer(&config.get(), &monitor, request).await;
             let serve = async move |listener| http::serve(listener, answer).await;

@@ -47,7 +47,8 @@ pub fn serve(config_path: &Path) -> Result<()> {
 
 /// Makes the state directory, and takes the lock that only one coordinator can hold.
 fn claim_state(config: &Config) -> Result<File> {
-    let (paths, state) = (config.paths(), config.state.display());
+    let paths = config.paths();
+    let state = config.state.display();
     let open = || {
         crate::process::make_work(config)?;
         File::create(paths.lock())
@@ -65,8 +66,8 @@ fn claim_state(config: &Config) -> Result<File> {
 }
 
 async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;
     let mut stop =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
@@ -149,7 +150,8 @@ async fn shut_down(runner: &Runner) -> Result<()> {
         names.iter().try_for_each(|name| tx.apply_to_live(name, &Event::ShuttingDown))
     });
     announce.await?;
-    let (began, mut quiet) = (Instant::now(), Instant::now());
+    let began = Instant::now();
+    let mut quiet = Instant::now();
     loop {
         let names = projects.clone();
         let (live, unsent) = runner

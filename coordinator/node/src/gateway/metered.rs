@@ -101,7 +101,8 @@ impl Account<'_> {
 impl Drop for Account<'_> {
     fn drop(&mut self) {
         // If the store fails, the claim stays and is charged when the command ends.
-        let (claim, tokens) = (self.claim, self.meter.charge());
+        let claim = self.claim;
+        let tokens = self.meter.charge();
         self.store.submit(move |tx| tx.settle_claim(claim, tokens));
     }
 }

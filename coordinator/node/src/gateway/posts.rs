@@ -57,17 +57,22 @@ impl Posts<'_> {
             "the node was upgraded during this process and the file of a secret has been written \
              since, so it cannot mask that secret",
         )?;
-        let (id, text) = (self.id.clone(), masker.text(&String::from_utf8_lossy(bytes)));
+        let id = self.id.clone();
+        let text = masker.text(&String::from_utf8_lossy(bytes));
         ensure!(!text.trim().is_empty(), "the text is empty");
         Ok(self.store.transact(move |tx| tx.relay(&id, &text)).await??)
     }
 }
 
 async fn read(stream: &mut UnixStream) -> Result<Request> {
-    let (mut length, mut most, mut kind) = (stream.read_u32().await?, MAX_TEXT, "post");
+    let mut length = stream.read_u32().await?;
+    let mut most = MAX_TEXT;
+    let mut kind = "post";
     let asks = length == ASKS;
     if asks {
-        (length, most, kind) = (stream.read_u32().await?, MAX_QUESTION, "question");
+        length = stream.read_u32().await?;
+        most = MAX_QUESTION;
+        kind = "question";
     }
     ensure!(length <= most, "the text has {length} bytes, and a {kind} may have {most}");
     let mut bytes = vec![0; length as usize];

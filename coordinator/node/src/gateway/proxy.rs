@@ -80,7 +80,8 @@ impl<'a> Proxy<'a> {
         // A host that stops reading must not keep its connection beyond this one's turn.
         let sending = Cell::new(JoinSet::new());
         let answer = async |mut request: Request<Incoming>| {
-            let (is_tunnel, uri) = (request.method() == Method::CONNECT, request.uri());
+            let is_tunnel = request.method() == Method::CONNECT;
+            let uri = request.uri();
             let port = if is_tunnel {
                 uri.port_u16()
             } else {
@@ -92,7 +93,8 @@ impl<'a> Proxy<'a> {
                     "this is a proxy; send CONNECT host:port, or a whole http:// address",
                 );
             };
-            let (config, host) = (self.config.get(), Host::new(authority.host(), port));
+            let config = self.config.get();
+            let host = Host::new(authority.host(), port);
             if !is_tunnel
                 && endpoints::proxy_adds_tls(&config, self.plan)
                 && endpoints::own_server(&config, self.plan) == Some(host)
@@ -129,7 +131,8 @@ impl<'a> Proxy<'a> {
         name: &str,
         port: u16,
     ) -> Result<Box<dyn Stream>, (StatusCode, String)> {
-        let (config, host) = (self.config.get(), Host::new(name, port));
+        let config = self.config.get();
+        let host = Host::new(name, port);
         let unreachable = |error: io::Error| {
             (StatusCode::BAD_GATEWAY, format!("cannot connect to {host}: {error}"))
         };
@@ -185,7 +188,8 @@ impl<'a> Proxy<'a> {
 
     /// A lookup cannot be cancelled, so it keeps its turn even if the process has hung up.
     async fn look_up(&self, name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        let (turn, name) = (self.lookups.clone().acquire_owned().await, name.to_owned());
+        let turn = self.lookups.clone().acquire_owned().await;
+        let name = name.to_owned();
         let look_up = move || {
             let _turn = turn;
             Ok((name, port).to_socket_addrs()?.collect())

@@ -167,7 +167,8 @@ impl<'a> Service<'a> {
 
     async fn carry(&self, counted: Counted) {
         let Counted { request, config, caps, api, estimate, reply } = counted;
-        let (id, name) = (self.plan.id.clone(), self.name.clone());
+        let id = self.plan.id.clone();
+        let name = self.name.clone();
         let claim = move |tx: &mut Tx<'_>| tx.claim(&id, &name, estimate.total());
         let claim: Claim = match self.admit(caps, claim).await {
             Ok(Ok(claim)) => claim,
@@ -198,7 +199,9 @@ impl<'a> Service<'a> {
     ) -> Result<Result<T, Cap>> {
         let _first = self.line.lock().await;
         loop {
-            let (id, name, then) = (self.plan.id.clone(), self.name.clone(), then.clone());
+            let id = self.plan.id.clone();
+            let name = self.name.clone();
+            let then = then.clone();
             let ask = move |tx: &mut Tx<'_>| match tx.ask_for_request(&id, &name, caps)? {
                 Decision::Send => Ok(Some(Ok(then(tx)?))),
                 Decision::Over(cap) => Ok(Some(Err(cap))),

@@ -96,7 +96,8 @@ impl<'a> Gateway<'a> {
             ));
         }
         if plan.syncs_through_node() {
-            let (secret, masker) = (secret.clone(), Masker::new(&masks.values)?);
+            let secret = secret.clone();
+            let masker = Masker::new(&masks.values)?;
             let syncs = Syncs { config, store, projects, secret, id: &plan.id, masker };
             gateway.syncs = Some((listen(SYNC_SOCKET)?, syncs));
         }

@@ -79,7 +79,8 @@ pub fn make(root: &Path, jails: &[Jail], own: &Path) -> Result<Vec<Tree>> {
                 name()
             );
             let entry = entry?;
-            let (shown, copy) = (at.join(entry.file_name()), graft.join(entry.file_name()));
+            let shown = at.join(entry.file_name());
+            let copy = graft.join(entry.file_name());
             if !entry.file_type()?.is_dir() {
                 // A link is itself linked to, and not followed.
                 fs::hard_link(entry.path(), copy)?;

@@ -74,7 +74,8 @@ struct Shown<'a>(&'a Images, &'a str);
 impl Shown<'_> {
     fn set(&self, state: &str, bytes: u64, size: u64) {
         if let Some(listed) = self.0.pulls.borrow_mut().get_mut(self.1) {
-            (listed.state, listed.bytes) = (state.to_owned(), bytes);
+            listed.state = state.to_owned();
+            listed.bytes = bytes;
             listed.download = Some(size);
         }
     }
@@ -114,7 +115,8 @@ impl Pull<'_> {
 
     /// The image for this machine that `digest` leads to, and the size of its blobs.
     async fn for_this_machine(&self, name: &Reference, digest: &str) -> Result<(Reference, u64)> {
-        let (mut digest, mut bytes) = (digest.to_owned(), self.looked_up.take());
+        let mut digest = digest.to_owned();
+        let mut bytes = self.looked_up.take();
         for _ in 0..MAX_MANIFESTS {
             if digest_of(&bytes) != digest {
                 bytes = self.manifest(&name.at(&digest), self.time).await?;
@@ -140,7 +142,8 @@ impl Pull<'_> {
         let shown = Shown(self.images, &lock.key);
         self.tell(&format!("Pulling {name} ({digest})."));
         let fetched = async {
-            let (layers, made) = (self.scratch.join("layers"), self.begin().await?);
+            let layers = self.scratch.join("layers");
+            let made = self.begin().await?;
             let (image, size) = self.for_this_machine(name, digest).await?;
             self.check_size(size)?;
             (self.make_room)(Usage { bytes: size.saturating_mul(1 + EXPANSION), files: 0 }).await;

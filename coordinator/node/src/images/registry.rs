@@ -47,7 +47,8 @@ impl Skopeo {
     pub fn new(config: &Config, image: &Reference, home: PathBuf) -> Result<Self> {
         let host = image.registry();
         let registry = config.registry.get(host).cloned().unwrap_or_default();
-        let (program, verifies) = (find_skopeo()?, !registry.may_be_plain(host));
+        let program = find_skopeo()?;
+        let verifies = !registry.may_be_plain(host);
         let mut skopeo = Self { program, home, verifies, secrets: Vec::new() };
         tree::remove(&skopeo.home)?;
         tree::make_private(&skopeo.home.join("authorities"))?;

@@ -179,7 +179,8 @@ impl Images {
 
     /// Stores `made`, a directory that holds a sealed `root`, unless that is too large.
     pub async fn add(&self, lock: &Lock, made: PathBuf, stored: Stored) -> Result<Stored> {
-        let (config, now) = (self.config.get(), crate::clock::date());
+        let config = self.config.get();
+        let now = crate::clock::date();
         let directory = format!("{}.{now:015}", lock.key);
         let added = blocking(move || {
             let usage @ Usage { bytes, files } = tree::usage(&made);
@@ -243,7 +244,8 @@ impl Images {
 
     /// The pulls that are under way, and then the images, the last used first.
     pub async fn list(&self) -> Result<Vec<Listed>> {
-        let (all, in_use) = (self.all().await?, self.in_use().await?);
+        let all = self.all().await?;
+        let in_use = self.in_use().await?;
         let stored = all.into_iter().rev().map(|(used, it)| Listed {
             in_use: in_use.iter().any(|root| root.stored == it.directory),
             last_used: jiff::Timestamp::try_from(used).ok().map(jiff::Timestamp::as_millisecond),
@@ -279,7 +281,9 @@ impl Images {
             blocking(move || Ok(tree::remove(&doomed)?)).await
         };
         remove().await?;
-        let (all, mut evicted, mut kept) = (self.all().await?, Vec::new(), Vec::new());
+        let all = self.all().await?;
+        let mut evicted = Vec::new();
+        let mut kept = Vec::new();
         let mut total: u64 = all.iter().map(|(_, it)| it.bytes).sum();
         let mut newest: HashMap<String, i64> = HashMap::new();
         for (_, stored) in &all {
@@ -324,7 +328,8 @@ fn forget(config: &Config, gone: &[String], in_use: &[Root]) -> Result<()> {
             fs::remove_file(tag)?;
         }
     }
-    let (copies, current) = (config.paths().image_tools(), tools::name(config).unwrap_or_default());
+    let copies = config.paths().image_tools();
+    let current = tools::name(config).unwrap_or_default();
     let is_used = |it: &String| is_held(config, it) || in_use.iter().any(|root| root.tools == *it);
     let mut old = names(&copies).filter(|it| *it != current && !is_used(it));
     Ok(old.try_for_each(|name| tree::remove(&copies.join(name)))?)

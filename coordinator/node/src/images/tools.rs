@@ -27,8 +27,10 @@ pub fn name(config: &Config) -> std::io::Result<String> {
 /// Makes that copy if there is none, and returns its name.
 pub async fn provide(config: &Config) -> Result<String> {
     let provided = async {
-        let (name, copies) = (name(config)?, config.paths().image_tools());
-        let (ocx2, copy) = (config.release.join("ocx2"), copies.join(&name));
+        let name = name(config)?;
+        let copies = config.paths().image_tools();
+        let ocx2 = config.release.join("ocx2");
+        let copy = copies.join(&name);
         let _alone = Lock::take(config, TOOLS, Mode::Alone).await?;
         if !copy.exists() {
             let new = copies.join(".new");

@@ -29,7 +29,9 @@ pub struct Pipes(PipeReader, PipeWriter, PipeWriter);
 impl Pipes {
     /// The command's ends, and the keeper's.
     pub fn new() -> Result<(Self, PipeWriter, [PipeReader; 2])> {
-        let (input, output, errors) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let input = io::pipe()?;
+        let output = io::pipe()?;
+        let errors = io::pipe()?;
         for pipe in [input.0.as_fd(), output.1.as_fd(), errors.1.as_fd()] {
             // A jail has another user, who could not open /dev/stdout otherwise.
             fchmod(pipe, Mode::from_bits_truncate(0o666))?;

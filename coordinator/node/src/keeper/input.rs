@@ -18,7 +18,8 @@ pub struct Input {
 impl Input {
     /// Feeds `pipe` from a thread of its own.
     pub fn new(mut pipe: PipeWriter) -> io::Result<Self> {
-        let (file, mut reader) = (File::create(FILE)?, File::open(FILE)?);
+        let file = File::create(FILE)?;
+        let mut reader = File::open(FILE)?;
         // It may hold a password.
         fs::remove_file(FILE)?;
         let (grown, news) = mpsc::channel();

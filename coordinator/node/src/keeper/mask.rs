@@ -123,7 +123,8 @@ impl Shown {
     /// `None` if all of `raw` is shown.
     fn of(raw: &[u8]) -> Option<Self> {
         let hidden = |byte: &u8| byte.is_ascii_control() && *byte != b'\t';
-        let (mut shown, mut at) = (Self::default(), 0);
+        let mut shown = Self::default();
+        let mut at = 0;
         while let Some(rest @ [_, ..]) = raw.get(at..) {
             let length = rest.iter().position(hidden).unwrap_or(rest.len());
             if length == raw.len() {
@@ -198,26 +199,28 @@ mod tests {
 
     #[test]
     fn a_stream_holds_back_only_what_may_be_a_secret() {
-        let (masker, mut stream) = (masker(&["secret"]), Masking::default());
+        let masker = masker(&["secret"]);
+        let mut stream = Masking::default();
         assert_eq!(stream.next(&masker, Some(b"one\nsec")), b"one\n");
         assert_eq!(stream.next(&masker, Some(b"ond\nsec")), b"second\n");
         assert_eq!(stream.next(&masker, None), b"sec");
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(500))]
+            #![proptest_config(crate::seeded(500))]
 
-        #[test]
-        fn a_stream_shows_the_same_text_however_it_is_written(
-            text in "(a|b|c|\n|\x1b\\[1m){0,40}", piece in 1..9_usize,
-        ) {
-            let (masker, mut stream) = (masker(&["aab", "abab", "ca"]), Masking::default());
-            let mut shown = Vec::new();
-            for bytes in text.as_bytes().chunks(piece).map(Some).chain([None]) {
-                shown.extend(stream.next(&masker, bytes));
+            #[test]
+            fn a_stream_shows_the_same_text_however_it_is_written(
+                text in "(a|b|c|\n|\x1b\\[1m){0,40}", piece in 1..9_usize,
+            ) {
+                let masker = masker(&["aab", "abab", "ca"]);
+    let mut stream = Masking::default();
+                let mut shown = Vec::new();
+                for bytes in text.as_bytes().chunks(piece).map(Some).chain([None]) {
+                    shown.extend(stream.next(&masker, bytes));
+                }
+                let bare = |text: &str| text.replace(MASK, "");
+                prop_assert_eq!(bare(&String::from_utf8(shown).unwrap()), bare(&masker.text(&text)));
             }
-            let bare = |text: &str| text.replace(MASK, "");
-            prop_assert_eq!(bare(&String::from_utf8(shown).unwrap()), bare(&masker.text(&text)));
         }
-    }
 }

@@ -104,14 +104,17 @@ impl Keeper {
         drop(theirs);
         let ends = outputs.map(|pipe| spool(pipe, spec, &masker, tell.clone()));
 
-        let (mut end, mut open_pipes) = (None, ends.len());
-        let (mut terminated, mut killed, mut until) = (false, false, deadline);
+        let mut end = None;
+        let mut open_pipes = ends.len();
+        let mut terminated = false;
+        let mut killed = false;
+        let mut until = deadline;
         while end.is_none() || open_pipes > 0 {
             match self.next(until) {
                 Some(News::Ended(ended)) => {
                     // Only a pipe that was passed out of the jail stays open now.
-                    (end, until) =
-                        (Some(self.cut_short.take().unwrap_or(ended)), since_boot() + 2000);
+                    end = Some(self.cut_short.take().unwrap_or(ended));
+                    until = since_boot() + 2000;
                 }
                 Some(News::Drained) => open_pipes -= 1,
                 Some(News::CoordinatorGone) if end.is_none() => child.kill(),
@@ -120,13 +123,18 @@ impl Keeper {
                 None if killed => bail!("the process outlived SIGKILL; tell the node's operator"),
                 None if terminated => {
                     child.kill();
-                    (killed, until) = (true, since_boot() + 600_000);
+                    killed = true;
+                    until = since_boot() + 600_000;
                 }
-                None => (self.cut_short, self.stop) = (Some(End::TimedOut), true),
+                None => {
+                    self.cut_short = Some(End::TimedOut);
+                    self.stop = true;
+                }
             }
             if self.stop && !terminated && end.is_none() {
                 child.terminate();
-                (terminated, until) = (true, since_boot() + millis(GRACE));
+                terminated = true;
+                until = since_boot() + millis(GRACE);
             }
         }
         let [stdout, stderr] =
@@ -150,7 +158,8 @@ impl Keeper {
                 if let Some(Err(error)) = self.input.as_mut().map(|input| input.add(*number, line))
                 {
                     let why = format!("the node cannot store the process's input: {error}");
-                    (self.cut_short, self.stop) = (Some(End::Failed(why)), true);
+                    self.cut_short = Some(End::Failed(why));
+                    self.stop = true;
                 }
             }
             News::Order(Order::CloseInput) => self.input = None,
@@ -191,7 +200,9 @@ fn spool(
     let ends = Arc::new(Mutex::new(Ends::new(spec.keep.0, spec.keep.1, masker)));
     let file =
         spec.log.as_ref().and_then(|log| File::options().create(true).append(true).open(log).ok());
-    let (mut log, masker, shared) = (Log::new(file, spec.max_log), masker.clone(), ends.clone());
+    let mut log = Log::new(file, spec.max_log);
+    let masker = masker.clone();
+    let shared = ends.clone();
     thread::spawn(move || {
         let mut buffer = vec![0; 256 << 10];
         while let Ok(length @ 1..) = pipe.read(&mut buffer) {

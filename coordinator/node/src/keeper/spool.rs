@@ -151,7 +151,8 @@ mod tests {
 
     #[test]
     fn the_log_stops_at_its_limit_and_says_so_once() {
-        let (file, masker) = (tempfile::NamedTempFile::new().unwrap(), Masker::new(&[]).unwrap());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let masker = Masker::new(&[]).unwrap();
         for _ in 0..2 {
             let mut log = Log::new(File::options().append(true).open(&file).ok(), 5);
             [b"abc", b"def", b"ghi"].iter().for_each(|bytes| log.push(&masker, Some(*bytes)));

@@ -81,8 +81,10 @@ impl std::fmt::Debug for Client {
 impl Client {
     /// Connects to nothing yet.
     pub fn new(address: String, pin: String, hello: Hello, lost_after: Span) -> Result<Self> {
-        let (connector, (release, fault, idle)) = (tls::connector(pin)?, Default::default());
-        let (lost_after, heard) = (lost_after.into(), since_boot().into());
+        let connector = tls::connector(pin)?;
+        let (release, fault, idle) = Default::default();
+        let lost_after = lost_after.into();
+        let heard = since_boot().into();
         Ok(Self { address, connector, hello, lost_after, release, heard, fault, idle })
     }
 
@@ -99,7 +101,9 @@ impl Client {
         while between(self.heard.get(), since_boot()) < self.lost_after.get().0 {
             sleep(Duration::from_millis(200)).await;
         }
-        let (address, time, fault) = (&self.address, self.lost_after.get(), self.fault.borrow());
+        let address = &self.address;
+        let time = self.lost_after.get();
+        let fault = self.fault.borrow();
         format!("the worker has not reached the node at {address} for {time}: {fault}")
     }
 
@@ -164,7 +168,8 @@ impl Client {
             for (path, copy) in files {
                 let file = File::open(copy)?;
                 let about = file.metadata()?;
-                let (is_executable, bytes) = (about.mode() & 0o100 != 0, about.len());
+                let is_executable = about.mode() & 0o100 != 0;
+                let bytes = about.len();
                 link.send(&wire::File { path: path.clone(), is_executable, bytes }).await?;
                 link.send_bytes(&file, 0..bytes).await?;
             }

@@ -39,7 +39,8 @@ impl Link {
     /// The next message, which may have `most` bytes. One that cannot be read is a `serde_json::Error`.
     pub async fn receive<T: DeserializeOwned>(&mut self, most: u32) -> Result<T> {
         let read = async {
-            let (length, mut json) = (self.stream.read_u32().await?, Vec::new());
+            let length = self.stream.read_u32().await?;
+            let mut json = Vec::new();
             ensure!(length <= most, "a message has {length} bytes, and may have {most}");
             (&mut self.stream).take(length.into()).read_to_end(&mut json).await?;
             ensure!(json.len() == length as usize, "the connection has ended");
@@ -67,7 +68,8 @@ impl Link {
         mut bytes: u64,
         mut into: impl Write,
     ) -> Result<io::Result<()>> {
-        let (mut buffer, mut written) = (vec![0; piece(bytes)], Ok(()));
+        let mut buffer = vec![0; piece(bytes)];
+        let mut written = Ok(());
         while bytes > 0 {
             let buffer = &mut buffer[..piece(bytes)];
             timeout(self.patience, self.stream.read_exact(buffer)).await.context(STALLED)??;

@@ -29,7 +29,8 @@ impl Pools {
 
     /// What serves the workers' port.
     pub fn server(&self) -> Result<impl AsyncFnOnce(TcpListener) + use<>> {
-        let (runner, escorts) = (self.runner.clone(), self.escorts.clone());
+        let runner = self.runner.clone();
+        let escorts = self.escorts.clone();
         let tls = tls::acceptor(&runner.secret)?;
         Ok(async move |socket| listener::serve(socket, tls, runner, escorts).await)
     }
@@ -38,7 +39,8 @@ impl Pools {
     pub fn work(self: &Rc<Self>, run: &Record, work: Work) {
         match (run.pool(), work) {
             (Some(_), Work::Prepare | Work::Attach(_)) => {
-                let (pools, id) = (self.clone(), run.id.clone());
+                let pools = self.clone();
+                let id = run.id.clone();
                 let escorted = self.escort(self.runner.clone(), run.clone());
                 spawn_local(async move {
                     let _ = escorted.await;
@@ -53,7 +55,8 @@ impl Pools {
 
     /// Follows a run of `runner`'s until it gives its slot back.
     pub(super) fn escort(self: &Rc<Self>, runner: Rc<Runner>, run: Record) -> JoinHandle<()> {
-        let (pools, escort) = (self.clone(), Rc::new(Escort::new(runner, run)));
+        let pools = self.clone();
+        let escort = Rc::new(Escort::new(runner, run));
         self.escorts.borrow_mut().insert(escort.id.clone(), escort.clone());
         spawn_local(async move {
             tokio::join!(pools.engines.place(&escort, &pools.runner.secret), escort.keep_watch());

@@ -57,7 +57,8 @@ impl std::fmt::Debug for Escort {
 
 impl Escort {
     pub fn new(runner: Rc<Runner>, run: Record) -> Self {
-        let (id, now) = (run.id.clone(), runner.clock.now().tick);
+        let id = run.id.clone();
+        let now = runner.clock.now().tick;
         let (progress, packing, is_log_closed, has_refused, uploads, connections) =
             Default::default();
         Self {
@@ -100,7 +101,8 @@ impl Escort {
 
     /// Notes a sign of life. A worker can know of a stop from the first one after it.
     pub fn hear(&self) {
-        let (timers, heard) = (self.timers.get(), self.runner.clock.now().tick);
+        let timers = self.timers.get();
+        let heard = self.runner.clock.now().tick;
         let stopped = timers.stopped.or(self.must_stop().then_some(heard));
         self.timers.set(Timers { heard, stopped, ..timers });
     }
@@ -135,9 +137,11 @@ impl Escort {
             if is_new {
                 self.check_grants().await;
             }
-            let (mut timers, now) = (self.timers.get(), self.runner.clock.now().tick);
+            let mut timers = self.timers.get();
+            let now = self.runner.clock.now().tick;
             if !self.is_claimed() {
-                (timers.began, timers.stopped) = (now, self.must_stop().then_some(now));
+                timers.began = now;
+                timers.stopped = self.must_stop().then_some(now);
             }
             self.timers.set(timers);
             let overdue = timers.overdue(&self.run.borrow(), &config, now);

@@ -29,7 +29,8 @@ const PACKING: usize = 2;
 
 /// Serves workers for ever. `runner` is the node's own.
 pub async fn serve(listener: TcpListener, tls: TlsAcceptor, runner: Rc<Runner>, escorts: Escorts) {
-    let (mut connections, packers) = (JoinSet::new(), Rc::new(Semaphore::new(PACKING)));
+    let mut connections = JoinSet::new();
+    let packers = Rc::new(Semaphore::new(PACKING));
     let strangers = Newest::<MAX_STRANGERS>::default();
     loop {
         while connections.try_join_next().is_some() {}
@@ -39,8 +40,10 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, runner: Rc<Runner>, 
             continue;
         };
         let ousted = strangers.add();
-        let (tls, runner, escorts, packers) =
-            (tls.clone(), runner.clone(), escorts.clone(), packers.clone());
+        let tls = tls.clone();
+        let runner = runner.clone();
+        let escorts = escorts.clone();
+        let packers = packers.clone();
         // A peer that hangs up, stalls or talks nonsense is no fault of the node's.
         connections.spawn_local(async move {
             let (mut link, hello) = tokio::select! {
@@ -74,8 +77,8 @@ async fn answer(runner: &Runner, escort: Option<&Escort>, hello: Hello) -> Reply
     }
     let answered = match escort {
         Some(escort) => {
-            let (was_claimed, claim) =
-                (escort.is_claimed(), escort.change(move |tx, _| tx.claim_for(&hello)));
+            let was_claimed = escort.is_claimed();
+            let claim = escort.change(move |tx, _| tx.claim_for(&hello));
             claim.await.inspect(|reply| match reply {
                 Reply::Refused(why) => {
                     if !escort.has_refused.replace(true) {

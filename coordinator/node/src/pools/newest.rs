@@ -12,7 +12,8 @@ pub struct Newest<const MOST: usize>(RefCell<VecDeque<oneshot::Sender<()>>>);
 impl<const MOST: usize> Newest<MOST> {
     /// Adds a connection, which must end when the result does. Dropping the result frees its place.
     pub fn add(&self) -> oneshot::Receiver<()> {
-        let (mut all, (place, ousted)) = (self.0.borrow_mut(), oneshot::channel());
+        let mut all = self.0.borrow_mut();
+        let (place, ousted) = oneshot::channel();
         all.retain(|it| !it.is_closed());
         all.push_front(place);
         all.truncate(MOST);

@@ -51,7 +51,8 @@ impl Nomad {
     }
 
     fn job(&self, submission: &Submission) -> Value {
-        let (pool, Submission { id, arguments, token, .. }) = (&self.pool, submission);
+        let pool = &self.pool;
+        let Submission { id, arguments, token, .. } = submission;
         let constraints = pool.constraints.iter().map(
             |it| json!({"LTarget": it.attribute, "Operand": it.operator, "RTarget": it.value}),
         );

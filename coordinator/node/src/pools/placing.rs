@@ -43,7 +43,8 @@ struct Placing {
 
 impl Engines {
     fn of(&self, config: &Config, name: &str) -> Result<Rc<impl Engine + use<>>> {
-        let (pool, mut known) = (config.pool.get(name).context("it is gone")?, self.0.borrow_mut());
+        let pool = config.pool.get(name).context("it is gone")?;
+        let mut known = self.0.borrow_mut();
         if known.get(name).is_none_or(|engine| engine.pool != *pool) {
             known.insert(name.to_owned(), Nomad::new(pool.clone())?.into());
         }
@@ -55,7 +56,8 @@ impl Engines {
     pub async fn place(&self, escort: &Escort, node: &Secret) {
         let pool = escort.run.borrow().pool().unwrap_or_default().to_owned();
         let mut retry = escort.runner.troubles.retry(format!("placing run {}", escort.id));
-        let (mut placing, mut pause) = (Placing::default(), LOOKS[0]);
+        let mut placing = Placing::default();
+        let mut pause = LOOKS[0];
         while !escort.is_over() {
             if escort.is_claimed() && escort.silence() < SUSPECT_AFTER {
                 retry.worked();
@@ -101,7 +103,8 @@ impl Engines {
             let is_new = escort.change(|tx, id| tx.set_submitted(id, true)).await?;
             is_inherited.get_or_insert(!is_new);
             engine.submit(&submission).await?;
-            (*is_submitted, *is_seen_running) = (true, false);
+            *is_submitted = true;
+            *is_seen_running = false;
             wait_on(escort);
             return Ok(None);
         }
@@ -130,7 +133,8 @@ impl Engines {
             }
             Standing::Ended { .. } if !escort.is_claimed() && *is_inherited == Some(true) => {
                 engine.stop(&name(&escort.id)).await?;
-                (*is_submitted, *is_inherited) = (false, Some(false));
+                *is_submitted = false;
+                *is_inherited = Some(false);
                 wait_on(escort);
                 return Ok(None);
             }
@@ -145,8 +149,9 @@ impl Engines {
 
     /// Has the engine forget a job that is over.
     pub async fn withdraw(&self, runner: &Runner, run: &Record) -> Result<()> {
-        let (config, pool, id) =
-            (runner.config.get(), run.pool().unwrap_or_default(), run.id.clone());
+        let config = runner.config.get();
+        let pool = run.pool().unwrap_or_default();
+        let id = run.id.clone();
         if config.pool.contains_key(pool) {
             let stop = async { self.of(&config, pool)?.stop(&name(&id)).await };
             stop.await.with_context(|| format!("the pool {pool} is down"))?;
@@ -171,8 +176,10 @@ fn name(run: &RunId) -> String {
 
 /// No word in it is a committer's.
 async fn submission(escort: &Escort, config: &Config, node: &Secret) -> Result<Submission> {
-    let (run, runner) = (escort.run.borrow().clone(), &escort.runner);
-    let (plan, workers) = (runner.plan(&run, None).await?, config.workers.as_ref());
+    let run = escort.run.borrow().clone();
+    let runner = &escort.runner;
+    let plan = runner.plan(&run, None).await?;
+    let workers = config.workers.as_ref();
     let workers = workers.context("the node listens for no workers")?;
     let limits =
         jail::limited(plan.terms.limits, plan.run.limits, Default::default(), Duration::ZERO);

@@ -36,7 +36,8 @@ pub struct Session {
 
 impl Session {
     pub async fn serve(mut self) -> Result<()> {
-        let (escort, ousted) = (self.escort.clone(), self.escort.connections.add());
+        let escort = self.escort.clone();
+        let ousted = self.escort.connections.add();
         // The answer to its last report is on its way when the job is over.
         let over = async {
             escort.over().await;
@@ -68,7 +69,8 @@ impl Session {
     }
 
     async fn answer_one(&mut self) -> Result<()> {
-        let (escort, request) = (&*self.escort, self.link.receive(MAX_REQUEST).await?);
+        let escort = &*self.escort;
+        let request = self.link.receive(MAX_REQUEST).await?;
         escort.hear();
         let is_preparing = escort.run.borrow().state.phase == Phase::Preparing;
         let reply = match (request, is_preparing) {
@@ -99,7 +101,8 @@ impl Session {
         let is_news = *escort.progress.borrow() != progress;
         if is_news {
             let log = escort.runner.config.get().paths().log(&escort.id);
-            let (logged, news) = (log.metadata().map_or(0, |it| it.len()), progress.clone());
+            let logged = log.metadata().map_or(0, |it| it.len());
+            let news = progress.clone();
             escort.change(move |tx: &mut Tx<'_>, id: &RunId| tx.follow(id, &news, logged)).await?;
             if progress.turn > 0 {
                 escort.packing.take();
@@ -124,7 +127,8 @@ impl Session {
                 self.link.send(&Reply::NoInputs { why, is_own_fault }).await
             }
             Ok(Ok(Some(archive))) => {
-                let (bytes, notes) = (archive.bytes, archive.notes.clone());
+                let bytes = archive.bytes;
+                let notes = archive.notes.clone();
                 self.link.send(&Reply::Inputs { bytes, notes }).await?;
                 self.link.send_bytes(&archive.file, 0..bytes).await
             }
@@ -133,10 +137,12 @@ impl Session {
 
     /// It is done once, and goes on if the connection does not.
     fn pack(&self) -> Packing {
-        let (escort, packers) = (self.escort.clone(), self.packers.clone());
+        let escort = self.escort.clone();
+        let packers = self.packers.clone();
         let fault = |why: String| NoInputs { why, is_own_fault: false };
         let task = spawn_local(async move {
-            let (run, mut packed) = (escort.run.borrow().clone(), None);
+            let run = escort.run.borrow().clone();
+            let mut packed = None;
             if remote::has_a_mirror(&escort.runner, &run).await {
                 let _turn = packers.acquire().await;
                 if escort.is_over() {

@@ -29,7 +29,8 @@ const LOST_AFTER: Span = Span(Duration::from_secs(10));
 
 /// Runs a trial in `pool`, and gives the name of its host.
 pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
-    let (node, mut fresh) = (pools.runner.config.get(), [0; 16]);
+    let node = pools.runner.config.get();
+    let mut fresh = [0; 16];
     getrandom::fill(&mut fresh).map_err(anyhow::Error::msg)?;
     // The engine goes by the id's first half, so one trial can withdraw what another has left.
     let same = hash_of(format!("trial {} {pool}", node.name).as_bytes());
@@ -46,7 +47,8 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
     }
     let (runner, mut to_do) = Runner::for_one(config, request, None).await?;
     pools.engines.withdraw(&runner, &runner.store.record(&id).await).await?;
-    let (deadline, mut escorted) = (Instant::now() + TIME, None);
+    let deadline = Instant::now() + TIME;
+    let mut escorted = None;
     loop {
         let (_, delay) = runner.store.record(&id).await.verdict();
         let is_down = !runner.troubles.list().is_empty();

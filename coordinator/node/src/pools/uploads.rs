@@ -54,8 +54,10 @@ impl Write for Appender {
 /// there, as on the node itself.
 pub async fn log(escort: &Escort, link: &mut Link, at: u64, bytes: u64) -> Result<u64> {
     let config = escort.runner.config.get();
-    let (path, most) = (config.paths().log(&escort.id), escort.run.borrow().terms(&config).max_log);
-    let (most, end) = (most.0.saturating_add(LAST_LINE), at.saturating_add(bytes));
+    let path = config.paths().log(&escort.id);
+    let most = escort.run.borrow().terms(&config).max_log;
+    let most = most.0.saturating_add(LAST_LINE);
+    let end = at.saturating_add(bytes);
     let open = || {
         tree::make_private(&path.with_file_name("")).ok()?;
         File::options().create(true).append(true).open(&path).ok()
@@ -72,7 +74,8 @@ pub async fn log(escort: &Escort, link: &mut Link, at: u64, bytes: u64) -> Resul
 /// Takes `count` files, in place of any earlier ones. Only directories and plain files are ever made.
 /// What is to be published goes where the job would have left it, so the node applies the globs itself.
 pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: usize) -> Result<()> {
-    let (runner, run) = (&escort.runner, escort.run.borrow().clone());
+    let runner = &escort.runner;
+    let run = escort.run.borrow().clone();
     let plan = runner.plan(&run, None).await?;
     let (into, shares) = match purpose {
         Purpose::Keep => {
@@ -124,7 +127,8 @@ async fn receive(
         }
         let need = Usage { bytes: sent.bytes, files: 1 };
         let _claim = escort.runner.janitor.make_room(&escort.id, need).await.map_err(unstored)?;
-        let (path, mode) = (into.join(&sent.path), if sent.is_executable { 0o700 } else { 0o600 });
+        let path = into.join(&sent.path);
+        let mode = if sent.is_executable { 0o700 } else { 0o600 };
         let file = tree::make_private(&path.with_file_name(""))
             .and_then(|()| File::options().write(true).create_new(true).mode(mode).open(path));
         link.receive_bytes(sent.bytes, file.map_err(unstored)?).await?.map_err(unstored)?;

@@ -103,8 +103,8 @@ impl Writer {
             None => list(project).await?,
         };
         self.write(project, &contents, &mut catalog).await?;
-        (self.written, self.outdated_since) =
-            (Some(Written { contents, catalog, at: Instant::now() }), None);
+        self.written = Some(Written { contents, catalog, at: Instant::now() });
+        self.outdated_since = None;
         Ok(REFRESH)
     }
 

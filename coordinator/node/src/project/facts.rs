@@ -65,7 +65,8 @@ pub async fn gather(
     leaves: &[Leaf],
 ) -> Result<Result<Facts, String>> {
     let config = mirror.project.config()?;
-    let (asked, ci) = (request.clone(), config.ci.clone());
+    let asked = request.clone();
+    let ci = config.ci.clone();
     let (mut facts, tag) = match mirror.read(move |db, _| in_mirror(db, ci.as_ref(), &asked)).await
     {
         Ok(Ok(found)) => found,
@@ -76,7 +77,8 @@ pub async fn gather(
     };
     let head = leaves.iter().find(|leaf| leaf.branch == facts.about.branch);
     facts.is_head = head.is_some_and(|head| head.checkin == facts.checkin);
-    let (Some(ci), jobs) = (&config.ci, jobs_in(&facts.file)) else { return Ok(Ok(facts)) };
+    let Some(ci) = &config.ci else { return Ok(Ok(facts)) };
+    let jobs = jobs_in(&facts.file);
     facts.public = public_among(projects, ci, &jobs).await;
     if jobs.iter().any(|job| trust::is_needed(job, &facts.public)) {
         // A tag can move a check-in to any branch, so whoever did that must be trusted too.
@@ -174,7 +176,8 @@ async fn unchanged(
     let ancestors = mirror.read(move |db, _| repository::ancestors(db, &of, MAX_ANCESTORS)).await?;
     let names = jobs.iter().map(|job| job.name.clone()).collect();
     let passes = mirror.project.transact(move |tx, name| tx.last_passes(name, &ancestors, names));
-    let (mut passes, checkin) = (passes.await?, checkin.clone());
+    let mut passes = passes.await?;
+    let checkin = checkin.clone();
     let compare = mirror.read(move |db, _| {
         let mut changes = BTreeMap::new();
         passes.retain(|(name, since)| {

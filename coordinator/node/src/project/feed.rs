@@ -33,7 +33,8 @@ const MAX_PEEKS: usize = 8;
 pub async fn follow(project: &Project) {
     let retry = || project.troubles.retry(format!("following {}", project.name));
     retry().until_done(async || begin(project).await).await;
-    let (pulls, began) = (Pulls::default(), Instant::now());
+    let pulls = Pulls::default();
+    let began = Instant::now();
     let mut feed = Feed { project, shown: None, pulls, began, arrived: None, is_slowed: false };
     let mut retry = retry();
     loop {
@@ -148,7 +149,8 @@ impl Feed<'_> {
 
     /// The time between two looks: when the node is idle, and when it is alert.
     fn polls(&mut self, config: &ProjectConfig) -> (Duration, Duration) {
-        let (url, slowed) = (&config.url, Pace::of(&config.url).slowed());
+        let url = &config.url;
+        let slowed = Pace::of(&config.url).slowed();
         match (std::mem::replace(&mut self.is_slowed, slowed.is_some()), slowed) {
             (false, Some((_, why))) => tracing::warn!(
                 "{url} gets fewer requests for some minutes: {why}; if this recurs, exempt the node \
@@ -238,7 +240,9 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
                 .collect::<Vec<_>>())
         })
         .await?;
-    let (mut first, mut any, mut peeked) = (true, false, Vec::new());
+    let mut first = true;
+    let mut any = false;
+    let mut peeked = Vec::new();
     project.doubts.begin_round();
     while first || !asked.is_empty() {
         let before = clock::date();
@@ -264,7 +268,8 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
         if !first && !asked.is_empty() {
             stops::obey(project, link, &mut peeked).await?;
         }
-        (first, any) = (false, any || came);
+        first = false;
+        any = any || came;
     }
     project.doubts.finish_round();
     Ok(any)

@@ -21,7 +21,8 @@ pub struct Link {
 impl Link {
     /// Logs in, with the password as its file holds it now, and checks that the login holds admin.
     pub async fn open(config: &ProjectConfig) -> Result<Self> {
-        let (login, file) = (&config.login, config.password_file.display());
+        let login = &config.login;
+        let file = config.password_file.display();
         let password = read_secret(&config.password_file)?;
         let http = Http::new(config.url.clone(), config.ca_file.as_deref())?;
         let sync = Sync::connect(http.clone(), login, &password).await?;

@@ -118,7 +118,8 @@ async fn review(project: &Project) -> Result<Duration> {
     let began = Instant::now();
     let users = project.with_link(async |link| Ok(link.web.users().await?)).await?;
     // Each run leaves a user, so the page grows long.
-    let (mut rest, least) = (SELDOM, (began.elapsed() * 20).min(SELDOM));
+    let mut rest = SELDOM;
+    let least = (began.elapsed() * 20).min(SELDOM);
     // A run is stored before its login is made. So one that is not live now has ended, or is forgotten.
     for (login, maker) in logins::in_use(&users, &project.node_config.get().name) {
         let name = login.to_owned();
@@ -142,7 +143,8 @@ async fn review(project: &Project) -> Result<Duration> {
 
 /// This leaves the password alone, so it cannot undo a disabling that has overtaken it.
 async fn narrow(project: &Project, run: &Record, login: &str, letters: &str) -> Result<()> {
-    let (now, fields) = (project.server_time().await?, [("cap", letters)]);
+    let now = project.server_time().await?;
+    let fields = [("cap", letters)];
     project.with_link(async |link| Ok(link.sync.set_user(login, &fields, now).await?)).await?;
     let words = format!("its login has lost the rights that {} no longer holds.", run.user);
     let id = run.id.clone();

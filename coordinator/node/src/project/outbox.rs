@@ -48,7 +48,8 @@ struct Aside {
 impl Outbox<'_> {
     async fn push_new(&self) {
         let Project { to_push, to_push_soon, troubles, name, .. } = self.project;
-        let (mut retry, mut failures) = (troubles.retry(format!("posting to {name}")), 0);
+        let mut retry = troubles.retry(format!("posting to {name}"));
+        let mut failures = 0;
         loop {
             // What these have told of so far is about to be read.
             let _ = (to_push.notified().now_or_never(), to_push_soon.notified().now_or_never());

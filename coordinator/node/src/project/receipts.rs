@@ -76,7 +76,8 @@ pub async fn proven(
 pub async fn read(link: &Link, hashes: Vec<String>) -> (Receipts, Option<Fault>) {
     let read = async |hash: String| link.web.receipt(&hash).await.map(|receipt| (hash, receipt));
     let mut results = stream::iter(hashes).map(read).buffered(PARALLEL);
-    let (mut receipts, mut fault) = (Vec::new(), None);
+    let mut receipts = Vec::new();
+    let mut fault = None;
     while let Some(result) = results.next().await {
         match result {
             Ok(receipt) => receipts.push(receipt),

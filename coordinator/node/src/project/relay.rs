@@ -71,7 +71,8 @@ impl Relay {
 
     async fn connection(&self, stream: TcpStream) {
         self.count.send_modify(|count| *count += 1);
-        let (number, is_known) = (*self.count.borrow(), Cell::new(false));
+        let number = *self.count.borrow();
+        let is_known = Cell::new(false);
         let crowded_out = async {
             let _ = self.count.subscribe().wait_for(|count| *count >= number + CONNECTIONS).await;
             (!is_known.get()).then_some(())

@@ -51,7 +51,8 @@ pub async fn read(
     asked: &Asked,
     last: &mut Option<Last>,
 ) -> Result<Standing> {
-    let (config, node) = (project.config()?, project.node_config.get().name.clone());
+    let config = project.config()?;
+    let node = project.node_config.get().name.clone();
     let found = RefCell::<(String, Awaited)>::default();
     let own = async |checkin: &str, branch: &str| {
         let awaited = awaited(project, run, asked, checkin, branch).await?;
@@ -98,6 +99,7 @@ async fn awaited(
     branch: &str,
 ) -> Result<Awaited> {
     let lender = asked.waits.then(|| run.id.clone());
-    let (checkin, branch) = (Checkin::from(checkin), branch.to_owned());
+    let checkin = Checkin::from(checkin);
+    let branch = branch.to_owned();
     project.transact(move |tx, name| tx.awaited(name, (&checkin, &branch), lender.as_ref())).await
 }

@@ -49,12 +49,14 @@ pub async fn read(mirror: &Rc<Mirror>, run: &Record, known: &mut Known) -> Resul
         mirror.doubt_freshness();
     }
     // A pull is not cut short by the end of the process that asked.
-    let (shared, id) = (mirror.clone(), run.id.to_string());
+    let shared = mirror.clone();
+    let id = run.id.to_string();
     tokio::task::spawn_local(async move { triggers::refresh(&shared).await }).await??;
     let of = thread.clone();
     let (entries, unread) = mirror.read(move |db, _| threads::entries(db, &of, &id)).await?;
 
-    let (reading, config) = (Reading::new(run, &entries, unread), project.config()?);
+    let reading = Reading::new(run, &entries, unread);
+    let config = project.config()?;
     let users = project.with_link(async |link| Ok(link.web.users().await?)).await?;
     let authority = Authority { project: &config, users: &users };
     let mut wanted = reading.to_verify(authority);

@@ -62,7 +62,8 @@ pub async fn watch(mirror: &Mirror, projects: &Projects) {
 
 /// Returns whether a branch has to wait for its turn.
 async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
-    let (project, ci) = (&mirror.project, mirror.project.config()?.ci);
+    let project = &mirror.project;
+    let ci = mirror.project.config()?.ci;
     // A command that comes later may name what the mirror does not get in this look.
     let asked = project.transact(|tx, _| tx.last_request()).await?;
     // The backlog may show that the store is from a backup, and has forgotten what it checked.
@@ -70,7 +71,8 @@ async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
     refresh(mirror).await?;
     let seen = Arc::new(mirror.read(move |db, _| see(db, ci.as_ref())).await?);
     let users = Arc::new(project.with_link(async |link| Ok(link.web.users().await?)).await?);
-    let (shared_seen, shared_users) = (seen.clone(), users.clone());
+    let shared_seen = seen.clone();
+    let shared_users = users.clone();
     let pull = project.transact(move |tx, name| {
         let is_behind = tx.pull_triggers(name, &shared_seen.leaves, &shared_users)?;
         Ok(is_behind | tx.pull_pipelines(name, &shared_seen)?)
@@ -79,8 +81,8 @@ async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
     while let Some(next) = project.transact(|tx, name| tx.next_request(name)).await?
         && (next.0 <= asked || next.1.asker.is_none())
     {
-        let (facts, users) =
-            (facts::gather(mirror, projects, &next.1, &seen.leaves).await?, users.clone());
+        let facts = facts::gather(mirror, projects, &next.1, &seen.leaves).await?;
+        let users = users.clone();
         project.transact(move |tx, name| tx.serve_request(name, next, facts, &users)).await?;
     }
     Ok(is_behind)

@@ -29,7 +29,8 @@ impl Turns {
         patience: Duration,
         action: impl FnOnce(&Connection, &Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (began, mut task) = (Instant::now(), (file, action));
+        let began = Instant::now();
+        let mut task = (file, action);
         loop {
             let turn = self.take().await;
             let attempt = blocking(move || {

@@ -35,7 +35,8 @@ impl Checks {
 
     /// Checks runs for as long as the project is served.
     pub async fn serve(&self, runner: &Runner, mirror: &Mirror) {
-        let (project, store) = (&mirror.project, &runner.store);
+        let project = &mirror.project;
+        let store = &runner.store;
         // A stop may be in the backlog.
         let _ = project.open.subscribe().wait_for(|open| *open).await;
         let with_jailer = async |id: &RunId| {
@@ -104,7 +105,8 @@ async fn check_with_jailer(runner: &Runner, run: &Record) -> Result<Result<bool,
         Ok(plan) => plan,
         Err(refusal) => return Ok(Err(refusal)),
     };
-    let (config, secret) = (runner.config.get(), runner.secret.clone());
+    let config = runner.config.get();
+    let secret = runner.secret.clone();
     let wall = run.state.rules.wall.0;
     let needs_server = plan.values.contains_key("clone") || run.has_login || run.job.is_some();
     let allowed = blocking(move || {

@@ -23,7 +23,8 @@ pub fn read(
     plan: &Plan,
     command: &Command,
 ) -> Result<Credentials, Refusal> {
-    let (user, at) = (plan.user(config), command.field());
+    let user = plan.user(config);
+    let at = command.field();
     let read = |field: String, name: &str, file: Option<&PathBuf>| {
         let unusable = |why: &str| {
             Refusal::new(&field, format!("{} {why}; tell the node's operator", quoted(name)))
@@ -39,7 +40,8 @@ pub fn read(
         }
         Ok(secret.to_owned())
     };
-    let (mut secrets, mut keys) = (BTreeMap::new(), Vec::new());
+    let mut secrets = BTreeMap::new();
+    let mut keys = Vec::new();
     for (index, name) in command.secrets.iter().enumerate() {
         let file = user.and_then(|user| user.secrets.get(name));
         secrets.insert(name.clone(), read(format!("{at}.secrets[{index}]"), name, file)?);

@@ -12,7 +12,9 @@ use super::{check, execute, finish, prepare};
 
 /// Does `work` on this host.
 pub fn work(runner: &Rc<Runner>, run: &Record, work: Work) {
-    let (interrupts, runner, id) = (&runner.janitor.interrupts, runner.clone(), run.id.clone());
+    let interrupts = &runner.janitor.interrupts;
+    let runner = runner.clone();
+    let id = run.id.clone();
     let span = tracing::info_span!("", run = %id);
     match work {
         Work::Check => {
@@ -26,7 +28,8 @@ pub fn work(runner: &Rc<Runner>, run: &Record, work: Work) {
             spawn_local(task.instrument(span));
         }
         Work::Launch(turn) | Work::Attach(turn) => {
-            let (interrupt, launch) = (interrupts.open(&id), work == Work::Launch(turn));
+            let interrupt = interrupts.open(&id);
+            let launch = work == Work::Launch(turn);
             let task = async move { execute::execute(&runner, &id, turn, launch, interrupt).await };
             spawn_local(task.instrument(span));
         }

@@ -33,7 +33,8 @@ pub async fn execute(runner: &Runner, id: &RunId, turn: u64, launch: bool, inter
     let objective = plan.as_ref().map_or("", |plan| &plan.run.objective);
     let command = plan.as_ref().ok().map(|plan| plan.command(turn));
     let plan = plan.as_ref().map_err(|refusal| anyhow!("{refusal}"));
-    let (witness, watches) = (Witness::new(&runner.janitor), &runner.janitor.watches);
+    let witness = Witness::new(&runner.janitor);
+    let watches = &runner.janitor.watches;
     let watching = plan.as_ref().ok().zip(command.as_ref());
     let watching = watching.map(|(plan, command)| watches.begin(plan, command, launch));
     let started = match plan {
@@ -130,7 +131,8 @@ pub async fn set_up<'a>(
         },
     };
     let masks = masks::add(runner, run, &credentials).await?;
-    let (gateway, keep) = (runner.gateway(plan, command, &masks)?, &plan.run.process.keep);
+    let gateway = runner.gateway(plan, command, &masks)?;
+    let keep = &plan.run.process.keep;
     let spec = Spec {
         target,
         time,
@@ -166,11 +168,13 @@ impl Process<'_> {
     async fn follow(mut self, mut interrupt: Interrupt) -> Outcome {
         let session = self.run.state.rules.session;
         if session.is_some() {
-            let (run, objective) = (json!(self.run.id), json!(self.objective));
+            let run = json!(self.run.id);
+            let objective = json!(self.objective);
             let line = format!("{{\"run\": {run}, \"objective\": {objective}}}\n");
             self.keeper.send(&Order::Input(0, line)).await;
         }
-        let (mut sent, turn) = (0, self.turn);
+        let mut sent = 0;
+        let turn = self.turn;
         loop {
             if *interrupt.borrow_and_update() {
                 self.keeper.send(&Order::Stop).await;

@@ -41,7 +41,8 @@ pub async fn clean_up(runner: &Runner, id: &RunId) {
 /// A failure here must not keep the login alive, or the run from its end.
 async fn delete_homes(runner: &Runner, run: &Record) -> Result<()> {
     Keeper::clear(&runner.config.get().paths().step(&run.id)).await?;
-    let (Some(top), homes) = (run.workspace.clone(), run.homes.clone()) else { return Ok(()) };
+    let Some(top) = run.workspace.clone() else { return Ok(()) };
+    let homes = run.homes.clone();
     let remove = move || {
         let removed =
             homes.iter().try_for_each(|it| tree::remove_inside(top.as_ref(), it.as_ref()));
@@ -128,7 +129,8 @@ async fn keep_files(
     let masker = masks.map(|masks| Masker::new(&masks.values)).transpose()?;
     let masked =
         |words: String| masker.as_ref().map_or("its files are kept.".into(), |it| it.text(&words));
-    let (config, own) = (runner.config.get(), plan.clone());
+    let config = runner.config.get();
+    let own = plan.clone();
     // Otherwise its worker has done this, and has sent them.
     if plan.pool.is_none() {
         notes.extend(match blocking(move || kept::collect(&config, &own, passed)).await? {

@@ -47,8 +47,10 @@ pub async fn guard(janitor: &Janitor) {
 
 impl Guard<'_> {
     async fn look(&self) -> Result<()> {
-        let (janitor, config) = (self.janitor, self.janitor.config.get());
-        let (now, space) = (clock::date(), janitor.space()?);
+        let janitor = self.janitor;
+        let config = self.janitor.config.get();
+        let now = clock::date();
+        let space = janitor.space()?;
         let last = self.last.replace(Some((space, now)));
         let (before, then) = last.unwrap_or((space, now));
         janitor.watches.read([before.free.bytes, space.free.bytes], then);
@@ -70,7 +72,8 @@ impl Guard<'_> {
             return Ok(());
         }
         let live = live.into_iter().filter(has_begun).map(|it| (janitor.watches.of(&it.id), it));
-        let (live, since) = (Vec::from_iter(live), self.since.get());
+        let live = Vec::from_iter(live);
+        let since = self.since.get();
         let measured = self.measured.replace(self.measured.get().saturating_add(1));
         let offender = blocking(move || {
             let on_disk = |run: &Record| directories_of(&config, run).any(|path| path.exists());
@@ -105,7 +108,8 @@ impl Guard<'_> {
     async fn hold(&self, config: &Config, is_low: bool) {
         // The hold changes even if the transaction then fails, and the store retries by itself.
         let _ = self.janitor.store.transact(move |tx| tx.set_hold(Hold::LowDisk, is_low)).await;
-        let (state, floor) = (config.state.display(), config.min_free_disk);
+        let state = config.state.display();
+        let floor = config.min_free_disk;
         if is_low {
             tracing::warn!(
                 "{state} has less than min_free_disk, {floor}, or too few inodes: new runs wait, \
@@ -138,7 +142,8 @@ fn measure(
     live: Vec<(Option<Watch>, Record)>,
     since: i64,
 ) -> Vec<Taker> {
-    let (mut takers, mut unlinked) = (Vec::new(), Vec::new());
+    let mut takers = Vec::new();
+    let mut unlinked = Vec::new();
     // The bytes of every live run's files, by the date of their last change.
     let mut changes: Vec<(i64, u64)> = Vec::new();
     for (watch, run) in live {
@@ -197,7 +202,8 @@ fn choose(takers: &[Taker], before: &Space, now: &Space, is_sweeping: bool) -> O
     if let Some(evicted) = most(&|it| is_evicted(it).then(|| short(it.all))) {
         return Some(evicted);
     }
-    let (free, floor) = (short(now.free), short(now.floor));
+    let free = short(now.free);
+    let floor = short(now.floor);
     let runaway =
         most(&|it| (!is_ending(it)).then(|| short(it.fresh)).filter(|fresh| *fresh > floor / 4));
     let plain_runaway = runaway.filter(|it| takers[*it].has_written(lack));
@@ -212,13 +218,15 @@ fn choose(takers: &[Taker], before: &Space, now: &Space, is_sweeping: bool) -> O
 
 /// Ends a run for the room that it takes.
 async fn evict(janitor: &Janitor, run: Record) {
-    let (id, has_ended) = (run.id.clone(), matches!(run.state.phase, Phase::Ending(_)));
+    let id = run.id.clone();
+    let has_ended = matches!(run.state.phase, Phase::Ending(_));
     if janitor.store.transact(move |tx| tx.evict(&id)).await.is_ok() && !has_ended {
         return;
     }
     // With no room even to note it, or a clean-up that waits for its server, room is made now. An
     // open file gives its own back only once the process is dead; no other run must pay for that.
-    let (config, id) = (janitor.config.get(), run.id.clone());
+    let config = janitor.config.get();
+    let id = run.id.clone();
     janitor.interrupts.stop(&id);
     let _ = blocking(move || {
         let _ = tree::remove(&config.paths().log(&run.id));

@@ -41,7 +41,8 @@ struct Getting<'a, 'r> {
 /// Puts the image of `plan`, if it has one, in the run's record.
 pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Got>> {
     let Some(written) = plan.run.image() else { return Ok(None) };
-    let (config, janitor) = (preparing.runner.config.get(), &preparing.runner.janitor);
+    let config = preparing.runner.config.get();
+    let janitor = &preparing.runner.janitor;
     // The need is only a guess, so a lack is left to show itself.
     let make_room = |need| janitor.make_room(&plan.id, need).map(drop).boxed_local();
     let pull = Pull {
@@ -56,7 +57,8 @@ pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Go
         make_room: &make_room,
         looked_up: Default::default(),
     };
-    let (name, recipe) = (written.parse()?, Recipe::of(plan));
+    let name = written.parse()?;
+    let recipe = Recipe::of(plan);
     let mut getting =
         Getting { preparing, plan, pull, name, recipe, notes: Vec::new(), has_told: false };
     let stored = getting.by_name().await.with_context(|| format!("image {written}"))?;
@@ -72,11 +74,12 @@ pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Go
 pub async fn graft(preparing: &mut Preparing<'_>, plan: &mut Plan) -> Result<()> {
     let Some(root) = preparing.run.image.clone() else { return Ok(()) };
     plan.image = Some(root.clone());
-    let (config, none) = (preparing.runner.config.get(), Credentials::default());
+    let config = preparing.runner.config.get();
+    let none = Credentials::default();
     let jail = |it| jail::for_command(&config, plan, &it, &none, Default::default());
     let jails = Vec::from_iter(Command::all(&plan.run).filter_map(jail).map(|it| it.jail));
-    let (tree, own) =
-        (config.paths().image_root(&root.stored), config.paths().copies(&plan.id).join(".grafts"));
+    let tree = config.paths().image_root(&root.stored);
+    let own = config.paths().copies(&plan.id).join(".grafts");
     let grafts = blocking(move || grafts::make(&tree, &jails, &own)).await.context("image")?;
     if !grafts.is_empty() {
         let root = plan.image.insert(Root { grafts, ..root }).clone();
@@ -165,8 +168,11 @@ impl Getting<'_, '_> {
         recipe: Recipe,
     ) -> Result<(std::path::PathBuf, Stored)> {
         self.tell_of_delay().await;
-        let (config, plan, made) = (self.pull.config, self.plan, self.pull.begin().await?);
-        let (from, copy) = (config.paths().image_root(&base.directory), pull::root(&made));
+        let config = self.pull.config;
+        let plan = self.plan;
+        let made = self.pull.begin().await?;
+        let from = config.paths().image_root(&base.directory);
+        let copy = pull::root(&made);
         let claim = self.preparing.make_room(base.usage()).await?;
         for wanted in
             [jail::for_copy(config, plan, &from, &copy), jail::for_unlocking(config, plan, &copy)]
@@ -198,7 +204,8 @@ impl Getting<'_, '_> {
 
     /// Makes `stored` the run's image, so that it is not deleted.
     async fn hold(&mut self, stored: Stored) -> Result<Stored> {
-        let (tools, about) = (tools::provide(self.pull.config).await?, stored.about.clone());
+        let tools = tools::provide(self.pull.config).await?;
+        let about = stored.about.clone();
         let root = Root { stored: stored.directory.clone(), tools, about, grafts: Vec::new() };
         if self.preparing.run.image.as_ref() != Some(&root) {
             self.pull.images.hold(&root).await?;
@@ -223,7 +230,8 @@ impl Getting<'_, '_> {
     }
 
     fn note_removals(&mut self, Stored { about, .. }: &Stored) {
-        let (special, setuid) = (about.special_files, about.setuid_files);
+        let special = about.special_files;
+        let setuid = about.setuid_files;
         if special + setuid > 0 {
             self.notes.push(format!(
                 "Jails have no use for devices, pipes or setuid bits: {special} such files were left \

@@ -45,7 +45,8 @@ pub async fn lay_out(
         (None, None) => {}
     }
     for (name, also) in &job.also {
-        let (mirror, of) = (other_mirror(runner, run, also)?, also.of.clone());
+        let mirror = other_mirror(runner, run, also)?;
+        let of = also.of.clone();
         let ci = mirror.project.config()?.ci;
         let resolved = mirror.read(move |db, _| {
             let of = of.map_or_else(|| main_branch(db, ci.as_ref()), Ok)?;
@@ -56,7 +57,9 @@ pub async fn lay_out(
         mirror.export(&checkin, make(plan, &format!("{TREES}/{name}"))?).await?;
         notes.push(format!("../{name} is the check-in {checkin:.12} of {}.", also.project));
     }
-    let (paths, needs, plan) = (runner.config.get().paths(), job.needs.clone(), plan.clone());
+    let paths = runner.config.get().paths();
+    let needs = job.needs.clone();
+    let plan = plan.clone();
     blocking(move || {
         for (name, needed) in &needs {
             let into = make(&plan, &format!("{NEEDS}/{name}"))?;
@@ -106,7 +109,8 @@ pub async fn clone(
         }
         copied => copied.context("clone")?,
     };
-    let (config, mut remote) = (mirror.project.config()?, None);
+    let config = mirror.project.config()?;
+    let mut remote = None;
     if plan.syncs_through_node() {
         let node = runner.config.get();
         let socket = format!("{}/{}", jail::sockets_in(plan), endpoints::SYNC_SOCKET);
@@ -127,7 +131,8 @@ pub async fn clone(
         remote = Some(Remote::Direct { url, password: login.password, authorities });
     }
     let settings = mirror.project.settings.borrow().clone();
-    let (user, of) = (run.user.clone(), plan.run.checkout_of().map(str::to_owned));
+    let user = run.user.clone();
+    let of = plan.run.checkout_of().map(str::to_owned);
     blocking(move || {
         let mut db = Connection::open(into).context("clone: cannot open it; shorten its path")?;
         repository::adopt(&mut db, &user, &settings, remote).context("clone")?;
@@ -148,7 +153,8 @@ fn copy_kept(from: &Path, into: &Path) -> io::Result<()> {
     }
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (about, copy) = (entry.metadata()?, into.join(entry.file_name()));
+        let about = entry.metadata()?;
+        let copy = into.join(entry.file_name());
         if about.is_dir() {
             fs::create_dir(&copy)?;
             copy_kept(&entry.path(), &copy)?;

@@ -93,9 +93,11 @@ impl Janitor {
     /// Deletes what ended runs have left, oldest first, until the `need` of run `id` fits above the
     /// floor. It fails with [`NoRoom`] if that is not enough. Safe to cancel.
     pub async fn make_room(self: &Rc<Self>, id: &RunId, need: Usage) -> Result<Claim> {
-        let (mut claims, mut may_delete_logs) = (self.claimed.subscribe(), false);
+        let mut claims = self.claimed.subscribe();
+        let mut may_delete_logs = false;
         loop {
-            let (space, claimed) = (self.space()?, *claims.borrow_and_update());
+            let space = self.space()?;
+            let claimed = *claims.borrow_and_update();
             if need == Usage::default() || space.holds(claimed + need) {
                 self.claimed.send_modify(|claimed| *claimed = *claimed + need);
                 return Ok(Claim(self.claimed.clone(), need));
@@ -133,7 +135,9 @@ impl Janitor {
     /// Fails unless deleting logs is the way to free `lack` for run `id`. Logs are worth more than a
     /// wait, and are not deleted in vain.
     async fn weigh_logs(&self, id: &RunId, space: &Space, lack: Usage) -> Result<()> {
-        let (config, id, has_logs) = (self.config.get(), id.clone(), space.has_logs);
+        let config = self.config.get();
+        let id = id.clone();
+        let has_logs = space.has_logs;
         let runs = self.store.transact(|tx| Ok([tx.live()?, tx.spare_logs(u32::MAX)?]));
         let [mut live, mut ended] = runs.await?;
         live.retain(|run| run.id != id && has_begun(run));
@@ -165,11 +169,13 @@ impl Janitor {
     ) -> Result<bool> {
         let janitor = self.clone();
         let sweep = async move {
-            let (_alone, store) = (janitor.broom.lock().await, &janitor.store);
+            let _alone = janitor.broom.lock().await;
+            let store = &janitor.store;
             let Some(run) = store.transact(move |tx| choose(tx)).await? else {
                 return Ok(false);
             };
-            let (config, id) = (janitor.config.get(), run.id.clone());
+            let config = janitor.config.get();
+            let id = run.id.clone();
             // One that cannot be deleted must not keep the others on disk.
             if let Err(error) = blocking(move || delete(&config, &run, what)).await {
                 tracing::error!(run = %id, "cannot delete all of its {what:?}; do it by hand: {error:#}");
@@ -185,7 +191,8 @@ impl Janitor {
 
     /// A full store cannot note what is swept, so it would name the same run for ever.
     async fn sweep_without_notes(&self) -> Result<()> {
-        let (config, ended) = (self.config.get(), self.store.transact(|tx| tx.unswept()).await?);
+        let config = self.config.get();
+        let ended = self.store.transact(|tx| tx.unswept()).await?;
         blocking(move || {
             for what in [Leftover::Workspace, Leftover::Log] {
                 for run in &ended {
@@ -204,7 +211,8 @@ impl Janitor {
 /// Deletes workspaces and logs when their time has come, and at once while the disk is low.
 pub async fn sweep(janitor: &Rc<Janitor>) {
     let sweep_any = async || {
-        let (config, space) = (janitor.config.get(), janitor.space()?);
+        let config = janitor.config.get();
+        let space = janitor.space()?;
         let sweep_one = |what: Leftover, kept: Duration| {
             janitor.sweep_one(what, if space.calls_for(what) { Duration::ZERO } else { kept })
         };

@@ -32,7 +32,8 @@ pub fn is_own_fault(error: &anyhow::Error) -> bool {
 
 /// The mirror of another project, if jobs of this one may still read it.
 pub fn other_mirror(runner: &Runner, run: &Record, also: &Also) -> Result<std::rc::Rc<Mirror>> {
-    let (config, name) = (runner.config.get(), ProjectName::from(also.project.as_str()));
+    let config = runner.config.get();
+    let name = ProjectName::from(also.project.as_str());
     let ci = config.project.get(&run.project).and_then(|project| project.ci.as_ref());
     ensure!(
         ci.is_some_and(|ci| ci.also.contains(&name)),
@@ -43,7 +44,8 @@ pub fn other_mirror(runner: &Runner, run: &Record, also: &Also) -> Result<std::r
 
 /// Makes the directories that every job has, and puts its caches in place.
 pub async fn furnish(runner: &Runner, plan: &Plan) -> Result<()> {
-    let (config, plan) = (runner.config.get(), plan.clone());
+    let config = runner.config.get();
+    let plan = plan.clone();
     blocking(move || {
         for path in [TMP, NEEDS] {
             make(&plan, path)?;

@@ -63,7 +63,8 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
         return Ok(None);
     }
     kept.names.sort();
-    let (count, bytes) = (kept.names.len(), plan.terms.max_kept_files.0 - kept.room);
+    let count = kept.names.len();
+    let bytes = plan.terms.max_kept_files.0 - kept.room;
     let mut words = match &kept.names[..] {
         [] => "no file is kept.".to_owned(),
         [only] => format!("kept {only} ({bytes} bytes)."),

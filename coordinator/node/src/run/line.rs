@@ -44,7 +44,8 @@ impl Line {
             };
             let _ = store.transact(delay).await;
         };
-        let (has_failed, mut pause) = (|| self.order.borrow().has_failed(), Duration::ZERO);
+        let has_failed = || self.order.borrow().has_failed();
+        let mut pause = Duration::ZERO;
         loop {
             let untried = self.order.borrow_mut().next_untried();
             let id = match untried {

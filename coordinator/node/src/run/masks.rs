@@ -47,7 +47,8 @@ pub async fn of(runner: &Runner, run: &Record, plan: &Plan) -> Result<Masks> {
     }
     // The first release wrote none down. Its values are known only if their files are older than it.
     let admitted = UNIX_EPOCH + Duration::from_millis(run.admitted.try_into()?);
-    let (mut values, mut are_all) = (BTreeSet::new(), true);
+    let mut values = BTreeSet::new();
+    let mut are_all = true;
     for command in Command::all(&plan.run) {
         let Credentials { secrets, keys, .. } =
             credentials::read(&config, &runner.secret, plan, &command)?;

@@ -59,7 +59,8 @@ pub async fn estimate(
 
 /// The room for the tree that `of` names, or else the main branch's.
 async fn tree_of(mirror: &Mirror, of: Option<String>) -> Result<Usage> {
-    let (settings, ci) = (mirror.project.settings.borrow().clone(), mirror.project.config()?.ci);
+    let settings = mirror.project.settings.borrow().clone();
+    let ci = mirror.project.config()?.ci;
     let read = mirror.read(move |db, _| {
         let of = of.map_or_else(|| main_branch(db, ci.as_ref()), Ok)?;
         let layout = Layout::of(db, &repository::resolve(db, &of)??.checkin, &settings)?;

@@ -63,7 +63,8 @@ fn lack_of_room(error: &anyhow::Error) -> Option<NoRoom> {
 impl Preparing<'_> {
     /// What follows from an error: another try, or the end.
     async fn failed(&mut self, error: anyhow::Error) -> Event {
-        let (why, no_room) = (format!("{error:#}"), lack_of_room(&error));
+        let why = format!("{error:#}");
+        let no_room = lack_of_room(&error);
         let passing = match no_room {
             Some(NoRoom::TooSmall) => None,
             Some(no_room) => (!self.run.stepped).then(|| no_room.to_string()),
@@ -76,7 +77,8 @@ impl Preparing<'_> {
             tracing::warn!("cannot prepare just now: {why}");
             if no_room.is_some() {
                 // Half a workspace could keep the disk low, and so the run from its next slot.
-                let (config, run) = (self.runner.config.get(), self.run.clone());
+                let config = self.runner.config.get();
+                let run = self.run.clone();
                 let _ = blocking(move || janitor::delete(&config, &run, Leftover::Workspace)).await;
             }
             let pause = Duration::from_secs(if is_counted { 1 } else { 3 });
@@ -94,7 +96,9 @@ impl Preparing<'_> {
     }
 
     async fn prepare(&mut self) -> Result<Event> {
-        let (runner, id, config) = (self.runner, self.run.id.clone(), self.runner.config.get());
+        let runner = self.runner;
+        let id = self.run.id.clone();
+        let config = self.runner.config.get();
         let mut plan = runner.granted_plan(&self.run, None).await?;
         if plan.workspace().is_some() || plan.image.is_some() {
             Keeper::clear(&config.paths().step(&id)).await?;
@@ -199,8 +203,9 @@ impl Preparing<'_> {
 
     /// The `checkout` step of a run that has a clone.
     async fn check_out(&mut self, plan: &Plan, top: &Path, tree: &str) -> Result<()> {
-        let (config, top, tree) =
-            (self.runner.config.get(), top.to_owned(), job::make(plan, tree)?);
+        let config = self.runner.config.get();
+        let top = top.to_owned();
+        let tree = job::make(plan, tree)?;
         self.in_jail("checkout", jail::for_checkout(&config, plan, &find_fossil(&config)?)).await?;
         // Fossil writes files in the order of their names, which make would take for their ages.
         blocking(move || Ok(tree::give_one_time(&top, &tree)?)).await.context("checkout")

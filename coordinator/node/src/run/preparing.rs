@@ -59,7 +59,8 @@ impl Preparing<'_> {
             claim = self.runner.janitor.make_room(&self.run.id, need) => claim,
             Ok(_) = self.interrupt.wait_for(|stop| *stop) => bail!("it was stopped"),
         };
-        let (mib, files) = (need.bytes.div_ceil(1 << 20), need.files);
+        let mib = need.bytes.div_ceil(1 << 20);
+        let files = need.files;
         claim.with_context(|| format!("it needs {mib} MiB and {files} inodes above min_free_disk"))
     }
 
@@ -98,7 +99,8 @@ impl Preparing<'_> {
 
     /// Does a step in a jail of the node's choosing. From here on the workspace is hostile.
     pub async fn in_jail(&mut self, step: &str, wanted: Option<Wanted>) -> Result<()> {
-        let (Some(wanted), config) = (wanted, self.runner.config.get()) else { return Ok(()) };
+        let Some(wanted) = wanted else { return Ok(()) };
+        let config = self.runner.config.get();
         let target = Target::Jail(config.jailer.to_path_buf(), wanted.into());
         let password = Account::of_run(&self.runner.secret, &self.run)
             .map(|it| it.password.expose_secret().to_owned());
@@ -117,10 +119,8 @@ impl Preparing<'_> {
     }
 
     async fn follow(&mut self, spec: Spec) -> Result<Outcome> {
-        let (directory, stop) = (
-            self.runner.config.get().paths().step(&self.run.id),
-            self.interrupt.wait_for(|stop| *stop),
-        );
+        let directory = self.runner.config.get().paths().step(&self.run.id);
+        let stop = self.interrupt.wait_for(|stop| *stop);
         Keeper::once(&directory, spec, String::new(), stop).await
     }
 

@@ -33,7 +33,9 @@ pub async fn publish(
     let prefix = config.project.get(&run.project).and_then(|it| it.ci.as_ref()?.publish_prefix());
     let prefix = prefix.context("the node no longer lets jobs publish")?;
     let copies = config.paths().to_publish(&run.id);
-    let (globs, plan, into) = (job.publish.clone(), plan.clone(), copies.clone());
+    let globs = job.publish.clone();
+    let plan = plan.clone();
+    let into = copies.clone();
     let files = blocking(move || collect(&plan, &globs, &into, &prefix)).await?;
     if config.is_worker {
         return Ok(None);

@@ -22,7 +22,8 @@ use crate::tree;
 
 /// The assignment of a claimed run, with the secrets that its steps name and no other.
 pub async fn assignment(runner: &Runner, run: &Record) -> Result<Assignment> {
-    let (config, mut secrets) = (runner.config.get(), BTreeMap::new());
+    let config = runner.config.get();
+    let mut secrets = BTreeMap::new();
     let plan = runner.granted_plan(run, None).await?;
     for command in Command::all(&plan.run) {
         let credentials = credentials::read(&config, &runner.secret, &plan, &command)?;
@@ -62,7 +63,8 @@ pub async fn inputs(runner: &Runner, run: &Record) -> Result<Option<Archive>, No
 }
 
 async fn pack(runner: &Runner, run: &Record, top: &Path) -> Result<Archive> {
-    let (mut plan, top) = (runner.granted_plan(run, None).await?, top.to_owned());
+    let mut plan = runner.granted_plan(run, None).await?;
+    let top = top.to_owned();
     for step in &mut plan.run.workspace {
         if let Step::Directory { at } = step {
             *at = top.display().to_string();

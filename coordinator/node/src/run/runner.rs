@@ -47,8 +47,10 @@ impl Runner {
         clock: Clock,
         node: Option<Rc<Client>>,
     ) -> (Rc<Self>, UnboundedReceiver<AfterCommit>) {
-        let (secret, config) = (store.secret(), Current::new(store.config.clone()));
-        let (troubles, (after, to_do)) = (Troubles::default(), unbounded_channel());
+        let secret = store.secret();
+        let config = Current::new(store.config.clone());
+        let troubles = Troubles::default();
+        let (after, to_do) = unbounded_channel();
         let store = Handle::start(store, clock, troubles.clone(), after);
         let janitor = Janitor::new(config.clone(), store.clone(), troubles.clone());
         let (projects, warned, connections, closing) = Default::default();

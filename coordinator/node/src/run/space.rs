@@ -50,7 +50,8 @@ impl Space {
                 has_logs: path.metadata()?.dev() == device_of_logs,
             })
         });
-        let (state, work) = (state?, work?);
+        let state = state?;
+        let work = work?;
         let has_logs = work.has_logs || state.is_low();
         Ok(if state.is_low() && !work.is_low() { state } else { Self { has_logs, ..work } })
     }

@@ -116,7 +116,8 @@ impl Followed {
 
     fn read(&mut self, [before, after]: [u64; 2], date: i64) {
         let Self { events, directories, files } = self;
-        let (mut buffer, mut written) = ([MaybeUninit::uninit(); 8192], HashSet::new());
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut written = HashSet::new();
         let mut reader = Reader::new(&*events, &mut buffer);
         for count in 0.. {
             if count > MAX_EVENTS && reader.is_buffer_empty() {
@@ -143,7 +144,8 @@ impl Followed {
                 let is_whole = directories.get(&key.0) == Some(&true);
                 let new = Unlinked { fall: 0, first: date, last: date, is_whole };
                 let file = files.entry(key).or_insert(new);
-                (file.fall, file.last) = ((file.fall + before).saturating_sub(after), date);
+                file.fall = (file.fall + before).saturating_sub(after);
+                file.last = date;
             }
         }
     }

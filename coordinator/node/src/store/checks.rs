@@ -177,11 +177,13 @@ impl Tx<'_> {
             }
         }
         let is_over = !check.is_live() && check.ended.is_none();
-        let (login, date) = (self.login(project)?, self.server_date(project));
+        let login = self.login(project)?;
+        let date = self.server_date(project);
         if is_over {
             check.ended = Some(date);
             for tag in std::mem::take(&mut check.later_tags) {
-                let (target, cause) = (Target::Checkin(check.checkin.clone()), Cause::Tag(tag));
+                let target = Target::Checkin(check.checkin.clone());
+                let cause = Cause::Tag(tag);
                 self.add_request(project, &Request { target, cause, asker: None })?;
                 self.after.push(AfterCommit::Requested(project.clone()));
             }
@@ -205,7 +207,8 @@ impl Tx<'_> {
 
     fn save_check(&mut self, project: &ProjectName, check: &Check) -> Result<()> {
         let changed: Option<i64> = self.value(NEXT_CHANGE, [])?;
-        let (checkin, json) = (check.checkin.as_str(), serde_json::to_string(check)?);
+        let checkin = check.checkin.as_str();
+        let json = serde_json::to_string(check)?;
         self.execute(
             "INSERT INTO checks(project, checkin, branch, live, changed, record, verdict)
              VALUES(?1, ?2, ?3, ?4, ?5, ?6, ?7)

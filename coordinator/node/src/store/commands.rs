@@ -33,7 +33,8 @@ impl Tx<'_> {
     pub(super) fn command(&mut self, it: &Verified<'_>, command: Command) -> Result<bool> {
         let Verified { node, project, post, receipt, authority } = *it;
         let asked = Asked { node, sender: &receipt.sender, thread: &post.thread, authority };
-        let (thread, is_trusted) = (post.thread.clone(), authority.is_trusted(&receipt.sender));
+        let thread = post.thread.clone();
+        let is_trusted = authority.is_trusted(&receipt.sender);
         let asker = Asker { post: post.hash.clone(), thread, date: post.date, is_trusted };
         let context = self.context(it, &command)?;
         match asked.decide(command, context) {
@@ -99,7 +100,8 @@ impl Tx<'_> {
             about = Some((checkin, names.collect()));
         }
         let listening = "SELECT record FROM run WHERE project = ? AND thread = ? AND listens";
-        let (sessions, named) = (self.records(listening, key)?, named_for(&it.post.text, it.node));
+        let sessions = self.records(listening, key)?;
+        let named = named_for(&it.post.text, it.node);
         let is_its = |run: &&Record| {
             named.as_ref().is_some_and(|named| run.command.as_ref() == Some(&named.name))
         };

@@ -48,7 +48,8 @@ impl Tx<'_> {
     /// What a session says names no node. But it is dated after all that the store's runs have said
     /// in its thread, if the store has forgotten it.
     fn echo_of_a_session(&self, project: &ProjectName, post: &Post) -> Result<Option<Echo>> {
-        let (thread, login) = (post.thread.to_string(), self.login(project)?);
+        let thread = post.thread.to_string();
+        let login = self.login(project)?;
         let sql = "SELECT record FROM run WHERE project = ? AND thread = ? AND listens";
         let sessions = self.records(sql, [project.as_str(), &thread])?;
         if !sessions.iter().any(|it| post.user == it.user || post.user == login.as_str()) {
@@ -86,7 +87,9 @@ impl Tx<'_> {
     /// Acts on all that are kept. Returns whether there are any.
     pub fn follow_echoes(&mut self, project: &ProjectName) -> Result<bool> {
         let sql = "DELETE FROM echo WHERE project = ? AND is_own RETURNING json";
-        let (mut runs, mut waiting, mut latest) = (Runs::new(), BTreeSet::new(), None);
+        let mut runs = Runs::new();
+        let mut waiting = BTreeSet::new();
+        let mut latest = None;
         for json in self.column::<String>(sql, [project.as_str()])? {
             let Echo { date, run, queued } = serde_json::from_str(&json)?;
             waiting.extend(queued);
@@ -148,7 +151,8 @@ impl Tx<'_> {
             }
         }
         for run in self.live()?.into_iter().filter(|run| run.project == *project) {
-            let (shown, has_started) = (runs.get(&run.id), run.state.started.is_some());
+            let shown = runs.get(&run.id);
+            let has_started = run.state.started.is_some();
             // A session would hear again what it has heard since.
             let may_repeat = match has_started {
                 true => run.state.listens(),

@@ -87,7 +87,8 @@ impl Handle {
         change: impl FnOnce(&mut Tx<'_>, &RunId) -> Result<T> + Clone + Send + 'static,
     ) -> T {
         let attempt = async || {
-            let (id, change) = (id.clone(), change.clone());
+            let id = id.clone();
+            let change = change.clone();
             self.transact(move |tx| change(tx, &id)).await
         };
         self.troubles.retry(format!("storing run {id}")).until_done(attempt).await

@@ -71,7 +71,8 @@ impl Tx<'_> {
 
     /// Ranks only the stops for live runs, while other posts may still be missing. Returns them.
     pub fn rank_stops(&mut self, project: &ProjectName, users: &Users) -> Result<Vec<String>> {
-        let (authority, live) = (self.authority(project, users)?, self.live()?);
+        let authority = self.authority(project, users)?;
+        let live = self.live()?;
         let unranked = "project = ?1 AND (received IS NULL) = 1 AND rank IS NULL AND has_order";
         let sql = format!("SELECT DISTINCT user FROM inbox WHERE {unranked}");
         let mut orders: Vec<(i64, String, String, String)> = Vec::new();
@@ -195,7 +196,8 @@ impl Tx<'_> {
                 None => self.forget(project, hash)?,
             };
         }
-        let (node, authority) = (&self.config.name, self.authority(project, users)?);
+        let node = &self.config.name;
+        let authority = self.authority(project, users)?;
         for hash in self.ready(project, true)? {
             let (post, receipt) = self.verified(project, hash)?;
             if self.obey(&Verified { node, project, post: &post, receipt: &receipt, authority })? {

@@ -57,8 +57,8 @@ impl Tx<'_> {
     ) -> Result<Awaited> {
         let sql = format!("SELECT record {CHECKING} AND record ->> 'checkin' = ?2 ORDER BY seq");
         let live = self.records(&sql, [project.as_str(), checkin])?;
-        let (is_behind, oldest) =
-            (self.is_behind(project, checkin, branch)?, self.oldest_queued(project)?);
+        let is_behind = self.is_behind(project, checkin, branch)?;
+        let oldest = self.oldest_queued(project)?;
         let own = live.iter().find(|run| run.state.wants_slot() && run.pool().is_none());
         let next = own.or(oldest.as_ref().filter(|_| is_behind));
         // The verdict may be due from another node, whose slots are held by runs that wait for this one.
@@ -112,7 +112,8 @@ impl Tx<'_> {
 
     /// Notes whether the trigger or pipeline of this name has left a leaf for later.
     pub(super) fn set_behind(&mut self, project: &ProjectName, name: &str, is_behind: bool) {
-        let (key, behind) = ([project.to_string(), name.to_owned()], &mut self.transient.behind);
+        let key = [project.to_string(), name.to_owned()];
+        let behind = &mut self.transient.behind;
         _ = if is_behind { behind.insert(key) } else { behind.remove(&key) };
     }
 

@@ -53,7 +53,8 @@ impl<'a> Tx<'a> {
                 Action::Admit(request) => self.admit_or_answer(it, *request)?,
                 Action::Stop(id, reason) => self.apply(&id, Event::End(reason))?,
                 Action::RememberStop(id, admin) => {
-                    let (thread, sender) = (it.post.thread.to_string(), it.receipt.sender.as_str());
+                    let thread = it.post.thread.to_string();
+                    let sender = it.receipt.sender.as_str();
                     let row = (id.as_str(), it.project.as_str(), thread, sender, admin);
                     self.execute("REPLACE INTO early_stop VALUES(?, ?, ?, ?, ?)", row)?;
                 }
@@ -77,7 +78,8 @@ impl<'a> Tx<'a> {
         authority: Option<Authority<'_>>,
         request: Request,
     ) -> Result<Result<(), Refusal>> {
-        let (prior, date) = (self.prior(&request)?, self.server_date(&request.project));
+        let prior = self.prior(&request)?;
+        let date = self.server_date(&request.project);
         match admit(self.config, authority, request, prior, date) {
             Admission::TurnedAway(refusal) => return Ok(Err(refusal)),
             Admission::Refused(record, refusal) => {
@@ -130,7 +132,8 @@ impl<'a> Tx<'a> {
 
     /// Gives a post to the sessions that hear it.
     pub(super) fn pass_on(&mut self, it: &Verified<'_>) -> Result<()> {
-        let (Some(speaker), post) = (it.speaker(), it.post) else { return Ok(()) };
+        let Some(speaker) = it.speaker() else { return Ok(()) };
+        let post = it.post;
         let sql = "SELECT id FROM run WHERE project = ? AND thread = ? AND listens ORDER BY seq";
         for id in self.names::<RunId>(sql, (it.project.as_str(), post.thread.to_string()))? {
             let Some(line) = it.line_for(&self.known(&id)?, speaker) else { continue };
@@ -152,7 +155,8 @@ impl<'a> Tx<'a> {
     }
 
     pub(super) fn answer(&mut self, it: &Verified<'_>, answer: &Answer) -> Result<()> {
-        let (project, sender) = (it.project, it.receipt.sender.as_str());
+        let project = it.project;
+        let sender = it.receipt.sender.as_str();
         if answer.rationed {
             if self.answers_left(project, sender)? == 0 {
                 return Ok(());

@@ -42,7 +42,8 @@ impl Tx<'_> {
         let sql = "SELECT seq, bytes FROM outbox WHERE project = ? ORDER BY seq";
         let mut statement = self.db.prepare_cached(sql)?;
         let mut rows = statement.query([project.as_str()])?;
-        let (mut unsent, mut size) = (Unsent::default(), 0);
+        let mut unsent = Unsent::default();
+        let mut size = 0;
         while !unsent.is_full
             && let Some(row) = rows.next()?
         {
@@ -76,7 +77,8 @@ impl Tx<'_> {
             return Ok(Err(why));
         }
         self.publish(&mut record)?;
-        let (user, date) = (record.user.clone(), self.server_date(&record.project));
+        let user = record.user.clone();
+        let date = self.server_date(&record.project);
         let bytes = posts::below(&mut record, &user, date, &report::relayed(text))
             .context("it has no thread")?;
         // Not marked as seen: other sessions of this node hear it through the feed.
@@ -92,7 +94,8 @@ impl Tx<'_> {
             return Ok(());
         }
         let text = posts::text(self.config, self.secret, record, say);
-        let (login, date) = (self.login(&record.project)?, self.server_date(&record.project));
+        let login = self.login(&record.project)?;
+        let date = self.server_date(&record.project);
         let bytes = posts::below(record, &login, date, &text).context("it has no thread")?;
         let is_progress = match say {
             Say::Queued(_) | Say::Preparing(_) | Say::Started(..) => true,

@@ -94,7 +94,8 @@ impl Tx<'_> {
     fn returned_heads(&self, project: &ProjectName, leaves: &[Leaf]) -> Result<Vec<Checkin>> {
         let sql = "SELECT 1 FROM checks WHERE project = ?1 AND checkin = ?3
                    AND ?3 IS NOT (SELECT latest FROM branch WHERE project = ?1 AND name = ?2)";
-        let (mut branches, mut returned) = (HashSet::new(), Vec::new());
+        let mut branches = HashSet::new();
+        let mut returned = Vec::new();
         for head in leaves.iter().filter(|leaf| branches.insert(&leaf.branch)) {
             if self.exists(sql, [project.as_str(), &head.branch, &head.checkin])? {
                 returned.push(head.checkin.clone());
@@ -115,7 +116,8 @@ impl Tx<'_> {
     }
 
     fn keep_schedules(&mut self, project: &ProjectName, seen: &Seen) -> Result<()> {
-        let (mut known, date) = (self.schedules(project)?, self.now.date);
+        let mut known = self.schedules(project)?;
+        let date = self.now.date;
         for (head, when) in
             seen.main.iter().flat_map(|(head, all)| all.iter().map(move |it| (head, it)))
         {

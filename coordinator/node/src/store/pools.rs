@@ -20,7 +20,8 @@ impl Tx<'_> {
 
     /// Answers a worker that has its run's token.
     pub fn claim_for(&mut self, hello: &Hello) -> Result<Reply> {
-        let (id, holds) = (&hello.run, self.holds().to_vec());
+        let id = &hello.run;
+        let holds = self.holds().to_vec();
         let Some(workers) = &self.config.workers else { return Ok(Reply::Later(String::new())) };
         let run = self.known(id)?;
         if run.worker().is_none() && !self.is_open(&run.project) {

@@ -22,7 +22,8 @@ impl Tx<'_> {
     /// under none, which is known once every project is marked, the runs end. Their last posts stay in
     /// the outbox, in case the repository comes back.
     pub fn settle_unserved(&mut self) -> Result<()> {
-        let (mut codes, mut all_known) = (Vec::new(), true);
+        let mut codes = Vec::new();
+        let mut all_known = true;
         for (name, project) in &self.config.project {
             let sql = "UPDATE project SET login = ?1 WHERE name = ?2 AND login IS NOT ?1";
             self.execute(sql, [project.login.as_str(), name])?;

@@ -269,7 +269,9 @@ impl Reader {
     ) -> Result<Found<Item>> {
         let mut statement = self.0.prepare_cached(sql)?;
         let mut rows = statement.query(params)?;
-        let (mut items, mut searched, mut last) = (Vec::new(), 0, None);
+        let mut items = Vec::new();
+        let mut searched = 0;
+        let mut last = None;
         while let Some(row) = rows.next()? {
             if items.len() == window.count as usize || searched == Window::MOST_SEARCHED {
                 return Ok(Found { items, older: last });
@@ -277,7 +279,8 @@ impl Reader {
             if !window.only_failures || row.get(2)? {
                 items.push(read(row)?);
             }
-            (searched, last) = (searched + 1, Some(row.get(0)?));
+            searched += 1;
+            last = Some(row.get(0)?);
         }
         Ok(Found { items, older: None })
     }

@@ -13,7 +13,8 @@ use super::transaction::{AfterCommit, Tx};
 impl Tx<'_> {
     /// Adds a run. With a message it has been admitted, and goes on to its checks.
     pub(super) fn insert(&mut self, record: &Record, message: Option<&Run>) -> Result<()> {
-        let (id, project) = (record.id.as_str(), record.project.as_str());
+        let id = record.id.as_str();
+        let project = record.project.as_str();
         self.execute(
             "INSERT INTO run(id, project, thread, workspace, party, pool, record) VALUES(?, ?, ?, ?, ?, ?, '')",
             (id, project, record.thread.as_ref().map(ToString::to_string).unwrap_or_default(), &record.workspace, record.party(), record.pool().unwrap_or_default()),

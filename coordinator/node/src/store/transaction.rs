@@ -147,7 +147,9 @@ impl Store {
         change: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<(T, Vec<AfterCommit>)> {
         let Self { db, secret, transient, config } = self;
-        let (db, after, checked) = (db.transaction()?, Vec::new(), Vec::new());
+        let db = db.transaction()?;
+        let after = Vec::new();
+        let checked = Vec::new();
         let mut tx = Tx { db, config, secret, transient, now, after, checked, ended: Vec::new() };
         let changes = tx.db.total_changes();
         let value = change(&mut tx)?;

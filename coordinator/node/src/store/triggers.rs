@@ -55,7 +55,8 @@ impl Tx<'_> {
         leaves: &[Leaf],
         users: &Users,
     ) -> Result<bool> {
-        let (authority, mut is_behind) = (self.authority(project, users)?, false);
+        let authority = self.authority(project, users)?;
+        let mut is_behind = false;
         for (name, config) in &authority.project.trigger {
             let before = self.memory(project, name)?;
             let sql = "SELECT record FROM run INDEXED BY run_live
@@ -123,7 +124,8 @@ impl Tx<'_> {
         replaces: &[RunId],
         voice: Voice,
     ) -> Result<RunId> {
-        let (login, now) = (&authority.project.login, self.server_date(project));
+        let login = &authority.project.login;
+        let now = self.server_date(project);
         let mut places = Vec::new();
         for id in replaces {
             let words = format!("a run of check-in {:.12} takes its place.", leaf.checkin);
@@ -132,7 +134,9 @@ impl Tx<'_> {
         }
         let (root, after) = self.thread_for(project, trigger, &leaf.branch)?;
         let run = config.run_for(&leaf.branch, &leaf.checkin);
-        let (thread, date, text) = (Thread::Forum(root.clone()), now.max(after + 1), run.to_post());
+        let thread = Thread::Forum(root.clone());
+        let date = now.max(after + 1);
+        let text = run.to_post();
         let bytes = artifact::reply(&thread, &root, login, date, &text);
         let hash = artifact::hash_of(&bytes);
         self.withhold(&hash, &bytes)?;
@@ -217,9 +221,11 @@ impl Tx<'_> {
         let Some((name, branch)) = run.trigger.clone().zip(run.branch.clone()) else {
             return Ok(());
         };
-        let (node, login) = (&self.config.name, self.login(&run.project)?);
+        let node = &self.config.name;
+        let login = self.login(&run.project)?;
         if posts::result_tag(run, node, &login).is_some() {
-            let (project, is_red) = (run.project.clone(), run.result() != State::Passed);
+            let project = run.project.clone();
+            let is_red = run.result() != State::Passed;
             let sql = "SELECT is_red, judged FROM trigger_thread
                        WHERE project = ? AND name = ? AND branch = ?";
             let before = self.rows::<(bool, i64)>(sql, [project.as_str(), &name, &branch])?.pop();

@@ -84,7 +84,8 @@ impl Access {
     /// The header that has a browser keep `value` for `life`.
     pub fn cookie(&self, value: &str, life: Duration) -> String {
         let path = if self.base.is_empty() { "/" } else { &self.base };
-        let (name, life) = (&self.cookie_name, life.as_secs());
+        let name = &self.cookie_name;
+        let life = life.as_secs();
         let secure = if self.is_https { "; Secure" } else { "" };
         format!("{name}={value}; Path={path}; Max-Age={life}; HttpOnly; SameSite=Lax{secure}")
     }

@@ -30,7 +30,8 @@ pub fn shown(name: &str) -> String {
 /// The names and sizes of the files below `top`, in order. The node made them, and bounded their
 /// number and depth.
 pub fn list(top: &Path) -> io::Result<Vec<(String, u64)>> {
-    let (mut files, mut pending) = (Vec::new(), vec![PathBuf::new()]);
+    let mut files = Vec::new();
+    let mut pending = vec![PathBuf::new()];
     while let Some(directory) = pending.pop() {
         let Some(entries) = if_there(top.join(&directory).read_dir())? else { continue };
         for entry in entries {

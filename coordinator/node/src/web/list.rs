@@ -65,7 +65,8 @@ pub fn page(
         _ => Subject::Overview,
     };
     let only_failures = query.get::<String>("only").is_some_and(|it| it == "failures");
-    let (before, skip) = (query.get("before"), query.get("skip").unwrap_or(0));
+    let before = query.get("before");
+    let skip = query.get("skip").unwrap_or(0);
     let list = List { view, reader, subject, only_failures, before, skip };
     let content = match &list.subject {
         Subject::Overview => list.overview()?,
@@ -117,7 +118,8 @@ impl List<'_> {
     }
 
     fn overview(&self) -> Result<Markup> {
-        let (view, reader) = (self.view, self.reader);
+        let view = self.view;
+        let reader = self.reader;
         let is_first = self.before.is_none();
         let cards = if is_first { self.charts(0, CARDS.0)? } else { Markup::default() };
         let (live, all_live) =
@@ -176,7 +178,8 @@ impl List<'_> {
     }
 
     fn series(&self, series: &Series) -> Result<Markup> {
-        let (view, window) = (self.view, self.window());
+        let view = self.view;
+        let window = self.window();
         let card = branches::cards(view, self.reader, [series].into_iter(), window.before)?;
         let (heading, what) = match series.source {
             Source::Pipeline => ("Checks", "Check-in"),

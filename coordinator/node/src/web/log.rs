@@ -59,7 +59,8 @@ impl Piece {
             }
             file => file?,
         };
-        let (size, most) = (file.metadata()?.len(), PIECE as u64);
+        let size = file.metadata()?.len();
+        let most = PIECE as u64;
         let ceiling = within.end.min(size);
         let floor = within.start.min(ceiling);
         let inside = |offset: u64| offset.clamp(floor, ceiling);
@@ -84,7 +85,8 @@ impl Piece {
         file.read_exact_at(&mut bytes, first)?;
 
         // An offset that was asked for is the edge of a neighbouring piece, and stays.
-        let (mut start, mut end) = (index(from)?, bytes.len());
+        let mut start = index(from)?;
+        let mut end = bytes.len();
         let (loose_start, loose_end, shows_rest) = match wanted {
             Wanted::From(_) => (false, true, false),
             Wanted::To(_) => (from > floor, false, false),
@@ -100,7 +102,8 @@ impl Piece {
         painter.paint(&bytes[..start]);
         let lines = painter.paint(&bytes[start..end]);
         let unfinished = painter.paint(if shows_rest { &bytes[end..] } else { &[] });
-        let (from, to) = (first + start as u64, first + end as u64);
+        let from = first + start as u64;
+        let to = first + end as u64;
         let is_last = matches!(wanted, Wanted::End { .. });
         Ok(Self { from, to, size, is_last, lines, unfinished })
     }
@@ -153,15 +156,18 @@ mod tests {
         for whole in [lines.clone(), lines.replace('\n', "")] {
             let file = log(&whole);
             let read = |wanted| Piece::read(file.path(), &ALL, wanted, false).unwrap();
-            let (mut forward, mut at) = (String::new(), 0);
+            let mut forward = String::new();
+            let mut at = 0;
             while at < whole.len() as u64 {
                 let piece = read(Wanted::From(at));
-                (forward, at) = (forward + &text(&piece), piece.to);
+                forward = forward + &text(&piece);
+                at = piece.to;
             }
             let mut backward = String::new();
             while at > 0 {
                 let piece = read(Wanted::To(at));
-                (backward, at) = (text(&piece) + &backward, piece.from);
+                backward = text(&piece) + &backward;
+                at = piece.from;
             }
             assert!(forward == whole.replace('\n', "") && backward == forward);
         }
@@ -182,7 +188,8 @@ mod tests {
     #[test]
     fn no_offset_leads_out_of_a_part_or_brings_in_the_colours_before_it() {
         let file = log("\x1b[31mone\ntwo\nthree\n");
-        let (all, end) = (Wanted::End { after: 0 }, Wanted::To(u64::MAX));
+        let all = Wanted::End { after: 0 };
+        let end = Wanted::To(u64::MAX);
         for wanted in [Wanted::From(0), all, end] {
             let piece = Piece::read(file.path(), &(9..13), wanted, false).unwrap();
             assert_eq!((text(&piece).as_str(), piece.is_last), ("two", true));

@@ -65,7 +65,9 @@ impl Screen {
     fn end_line(&mut self) {
         self.show(Style::default());
         self.html.push('\n');
-        (self.line_start, self.columns, self.returned) = (self.html.len(), 0, false);
+        self.line_start = self.html.len();
+        self.columns = 0;
+        self.returned = false;
     }
 }
 
@@ -76,7 +78,8 @@ impl Perform for Screen {
         }
         if std::mem::take(&mut self.returned) {
             self.html.truncate(self.line_start);
-            (self.columns, self.shown) = (0, Style::default());
+            self.columns = 0;
+            self.shown = Style::default();
         } else if self.columns == MAX_LINE {
             self.end_line();
         }
@@ -119,7 +122,10 @@ impl Style {
                 [0] => *self = Self::default(),
                 [1] => self.bold = true,
                 [2] => self.dim = true,
-                [22] => (self.bold, self.dim) = (false, false),
+                [22] => {
+                    self.bold = false;
+                    self.dim = false;
+                }
                 [code @ (3 | 23)] => self.italic = code == 3,
                 [24] | [4, 0] => self.underline = false,
                 [4, ..] => self.underline = true,
@@ -171,7 +177,8 @@ fn extended(mut numbers: impl Iterator<Item = u16>) -> Option<u16> {
 
 /// The plain colour with the closest hue, or a grey.
 fn nearest([red, green, blue]: [u16; 3]) -> u16 {
-    let (least, most) = (red.min(green).min(blue), red.max(green).max(blue));
+    let least = red.min(green).min(blue);
+    let most = red.max(green).max(blue);
     if most - least < 40 {
         return if most < 170 { 8 } else { 7 };
     }
@@ -220,20 +227,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(500))]
+            #![proptest_config(crate::seeded(500))]
 
-        #[test]
-        fn the_only_markup_is_closed_spans(
-            text in "(\x1b\\[([0-9]{1,3}[;:]){0,5}[0-9]{0,6}m|[\x1b\r\n<>\"&\\[\\]aé\u{9b}]){0,40}",
-        ) {
-            let (html, mut is_open) = (painted(text.as_bytes()), false);
-            for tag in html.split('<').skip(1).map(|rest| rest.split('>').next().unwrap()) {
-                let classes = tag.strip_prefix("span class=\"").and_then(|it| it.strip_suffix('"'));
-                let opens = classes.is_some_and(|it| it.chars().all(|c| "bdiufg 0123456789".contains(c)));
-                prop_assert!(if is_open { tag == "/span" } else { opens }, "{html}");
-                is_open = !is_open;
+            #[test]
+            fn the_only_markup_is_closed_spans(
+                text in "(\x1b\\[([0-9]{1,3}[;:]){0,5}[0-9]{0,6}m|[\x1b\r\n<>\"&\\[\\]aé\u{9b}]){0,40}",
+            ) {
+                let html = painted(text.as_bytes());
+    let mut is_open = false;
+                for tag in html.split('<').skip(1).map(|rest| rest.split('>').next().unwrap()) {
+                    let classes = tag.strip_prefix("span class=\"").and_then(|it| it.strip_suffix('"'));
+                    let opens = classes.is_some_and(|it| it.chars().all(|c| "bdiufg 0123456789".contains(c)));
+                    prop_assert!(if is_open { tag == "/span" } else { opens }, "{html}");
+                    is_open = !is_open;
+                }
+                prop_assert!(!is_open && !html.contains(['\x1b', '\r']));
             }
-            prop_assert!(!is_open && !html.contains(['\x1b', '\r']));
         }
-    }
 }

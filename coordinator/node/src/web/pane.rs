@@ -66,7 +66,8 @@ impl Pane {
 
     /// Links to the rest of the log. While the page follows it, its script keeps `earlier` right.
     pub fn links(&self) -> Markup {
-        let (piece, url) = (&self.piece, self.url());
+        let piece = &self.piece;
+        let url = self.url();
         html! {
             nav #pieces data-part[self.is_last] { @if piece.size > 0 {
                 span #earlier hidden[piece.from <= self.part.range.start] {

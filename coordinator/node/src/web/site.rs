@@ -78,7 +78,8 @@ impl Site {
     }
 
     async fn dispatch(&self, request: Request) -> Result<Response> {
-        let (access, now) = (self.access.clone(), self.clock.now());
+        let access = self.access.clone();
+        let now = self.clock.now();
         let is_operator = access.is_operator(request.headers(), now.date);
         let route = Route::of(&access.base, request.uri().path());
         let query = Query::of(request.uri().query().unwrap_or_default());
@@ -97,7 +98,8 @@ impl Site {
             Some(Route::Asset(media_type, text)) => Ok(respond(StatusCode::OK, media_type, text)),
             Some(Route::List) if is_operator => {
                 if let Some((project, checkin)) = query.check() {
-                    let (project, checkin) = (project.as_str().into(), checkin.into());
+                    let project = project.as_str().into();
+                    let checkin = checkin.into();
                     return self
                         .in_turn(move |it| check::page(&view, it, &project, &checkin))
                         .await;

@@ -46,7 +46,8 @@ impl Job {
         assignment: &Assignment,
         node: &Rc<Client>,
     ) -> Result<Self> {
-        let (mut secrets, mut paths) = (Vec::new(), BTreeMap::new());
+        let mut secrets = Vec::new();
+        let mut paths = BTreeMap::new();
         for (name, value) in &assignment.secrets {
             let mut file = File::from(memfd_create("secret", MFdFlags::MFD_CLOEXEC)?);
             file.write_all(value.as_bytes())?;
@@ -56,7 +57,8 @@ impl Job {
         let config = assignment.config(host, paths)?;
         let request = assignment.request(&config, id);
         let (runner, mut to_do) = Runner::for_one(config, request, Some(node.clone())).await?;
-        let ((changed, changes), own) = (watch::channel(false), runner.clone());
+        let (changed, changes) = watch::channel(false);
+        let own = runner.clone();
         spawn_local(async move {
             while let Some(after) = to_do.recv().await {
                 let mut has_ended = false;
@@ -68,7 +70,8 @@ impl Job {
                 changed.send_modify(|ended| *ended |= has_ended);
             }
         });
-        let (node, id) = (node.clone(), id.clone());
+        let node = node.clone();
+        let id = id.clone();
         Ok(Self { runner, node, id, changes, _secrets: secrets })
     }
 
@@ -96,8 +99,8 @@ impl Job {
 
     /// As when its host is drained. From here on these signals never kill this process.
     async fn end_if_told(&self) -> Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         self.end(Reason::Lost { why: "its worker was told to end".into() }).await;
         Ok(())

@@ -44,7 +44,8 @@ pub fn work(path: &Path, options: Options) -> Result<ExitCode> {
     ensure!(ocx_protocol::run::is_plain_name(&run), "--run: {run:?} is not a run's id");
     let token = std::env::var(TOKEN_VARIABLE)
         .with_context(|| format!("{TOKEN_VARIABLE}; a node's pool starts this command"))?;
-    let (config, mut key) = (sweep::claim_state(path)?, [0; 32]);
+    let config = sweep::claim_state(path)?;
+    let mut key = [0; 32];
     getrandom::fill(&mut key).map_err(anyhow::Error::msg)?;
     let hello = Hello {
         speaks: vec![VERSION],
@@ -54,7 +55,8 @@ pub fn work(path: &Path, options: Options) -> Result<ExitCode> {
         key: hex::encode(key),
         host: host.unwrap_or(nix::unistd::gethostname()?.to_string_lossy().into()),
     };
-    let (id, node) = (hello.run.clone(), Rc::new(Client::new(node, pin, hello, lost_after)?));
+    let id = hello.run.clone();
+    let node = Rc::new(Client::new(node, pin, hello, lost_after)?);
     match process::run_tasks(claim_and_run(path, config, &id, &node)) {
         Err(error) if error.is::<TurnedAway>() && !node.has_claimed() => {
             eprintln!("ocx-node: {error}");

@@ -30,7 +30,8 @@ pub struct Reports<'a> {
 impl Reports<'_> {
     /// The end is reported last, so that a verdict always has its log and its files.
     pub async fn until_the_end(self, mut changes: watch::Receiver<bool>) -> Result<()> {
-        let (store, mut sent) = (&self.runner.store, 0);
+        let store = &self.runner.store;
+        let mut sent = 0;
         let (progress, end) = loop {
             changes.mark_unchanged();
             let run = store.record(self.id).await;

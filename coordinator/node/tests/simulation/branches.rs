@@ -56,7 +56,8 @@ impl Mark {
         let lines = || std::str::from_utf8(bytes).unwrap().lines();
         let tags = || lines().filter_map(|line| line.strip_prefix("T ")).map(|it| it.split(' '));
         let cards = Vec::from_iter(tags().filter_map(|mut it| it.next()).map(String::from));
-        let (checkin, date) = (tags().next()?.nth(1)?.into(), lines().next()?.into());
+        let checkin = tags().next()?.nth(1)?.into();
+        let date = lines().next()?.into();
         (!cards[0].starts_with("+ocx-")).then_some(Self { checkin, date, cards })
     }
 }
@@ -123,8 +124,10 @@ fn check_in(world: &World, branch: &str, parent: Option<usize>, date: i64) {
     let hash = artifact::hash_of(format!("check-in {}", server.branches.checkins.len()).as_bytes());
     world.note("check-ins", format_args!("{hash:.12} on {branch} after {parent:?} at {date}"));
     server.store(&hash);
-    let (branch, history) = (branch.into(), !world.watching.get());
-    let (closed, trusted) = (false, world.has_pipeline() && !world.one_in(3));
+    let branch = branch.into();
+    let history = !world.watching.get();
+    let closed = false;
+    let trusted = world.has_pipeline() && !world.one_in(3);
     server.branches.checkins.push(Checkin { hash, branch, date, parent, closed, history, trusted });
 }
 

@@ -34,7 +34,8 @@ pub fn on_admission(world: &World, run: &Record) {
     if world.asked.borrow().iter().any(|it| it.id == run.id.as_str()) {
         return;
     }
-    let (branch, checkin) = (run.branch.clone().unwrap(), run.checkin.clone().unwrap().to_string());
+    let branch = run.branch.clone().unwrap();
+    let checkin = run.checkin.clone().unwrap().to_string();
     let what = if trigger == "nightly" { "scheduled checks" } else { "checks" };
     world.note(what, format_args!("{:.12} of {checkin:.12} on {branch}", run.id));
     world.asked.borrow_mut().push(Asked {
@@ -58,7 +59,8 @@ fn is_replaced(server: &Server, run: &Asked) -> bool {
 }
 
 pub fn at_the_end(world: &World) {
-    let (server, asked) = (world.server.borrow(), world.asked.borrow());
+    let server = world.server.borrow();
+    let asked = world.asked.borrow();
     let all = Vec::from_iter(asked.iter().filter_map(|run| Some((run, run.check.as_ref()?))));
     for (index, &(run, check)) in all.iter().enumerate() {
         let id = &run.id;

@@ -88,14 +88,16 @@ impl Executor {
             if self.node_killed.take() {
                 tasks.retain(|task| !task.in_node);
             }
-            let (mut next, mut at) = (0, NEVER);
+            let mut next = 0;
+            let mut at = NEVER;
             for (index, task) in tasks.iter().enumerate() {
                 let due = match &task.bell {
                     Some(bell) if bell.0.get() => self.now(),
                     _ => task.until,
                 };
                 if due < at {
-                    (next, at) = (index, due);
+                    next = index;
+                    at = due;
                 }
             }
             assert!(at < NEVER, "every task waits for ever");

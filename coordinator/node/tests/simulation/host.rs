@@ -48,7 +48,8 @@ pub fn crash(world: &Rc<World>) {
     world.sharing.borrow_mut().on_restart();
     world.disk.set(Some(node.give_up_store()));
     world.keepers.borrow().iter().for_each(|keeper| keeper.lose_coordinator());
-    let (world, pause) = (world.clone(), world.pick(&[10, 300, 6000]));
+    let pause = world.pick(&[10, 300, 6000]);
+    let world = world.clone();
     world.clone().tasks.spawn(async move {
         world.tasks.sleep(pause).await;
         Node::start(&world);

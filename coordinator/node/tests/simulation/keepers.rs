@@ -32,7 +32,8 @@ impl Keeper {
     pub fn launch(world: &Rc<World>, run: &str, turn: u64, time: i64, outlives: bool) -> Rc<Self> {
         world.note("launches", format_args!("{run:.12} turn {turn}"));
         promises::on_launch(world, run, turn);
-        let (run, alive) = (run.to_owned(), true.into());
+        let run = run.to_owned();
+        let alive = true.into();
         let keeper = Rc::new(Self { run, turn, alive, outlives_node: outlives, ..Self::default() });
         world.keepers.borrow_mut().push(keeper.clone());
         world.tasks.spawn(keeper.clone().keep(world.clone(), world.tasks.now() + time));
@@ -62,7 +63,8 @@ impl Keeper {
         } else if deadline <= exits {
             End::TimedOut
         } else if world.one_in(world.odds.get().jailer) {
-            let (why, limit) = (String::from("the jailer went down"), "memory".into());
+            let why = String::from("the jailer went down");
+            let limit = "memory".into();
             world.pick(&[End::Lost(why.clone()), End::Failed(why), End::Limit(limit)])
         } else {
             End::Exited(Exit::Code(world.pick(codes)))

@@ -50,9 +50,11 @@ fn play(schedule: Schedule) -> Tally {
 
 #[test]
 fn every_schedule_keeps_every_promise() {
-    let (first, count) = (setting("OCX_SIM_SEED", 0), setting("OCX_SIM_SCHEDULES", 200));
+    let first = setting("OCX_SIM_SEED", 0);
+    let count = setting("OCX_SIM_SCHEDULES", 200);
     let crash_at = Some(setting("OCX_SIM_CRASH_AT", u64::MAX)).filter(|step| *step < u64::MAX);
-    let (pipeline, trace) = (setting("OCX_SIM_PIPELINE", 0) == 1, count == 1);
+    let pipeline = setting("OCX_SIM_PIPELINE", 0) == 1;
+    let trace = count == 1;
     let mut total = Tally::new();
     for seed in first..first + count {
         for (what, times) in play(Schedule { seed, pipeline, crash_at, bug: None, trace }) {
@@ -72,7 +74,8 @@ fn every_schedule_keeps_every_promise() {
 }
 
 fn crash_at_each_step(schedule: Schedule) {
-    let (seed, steps) = (schedule.seed, play(schedule)["steps"]);
+    let seed = schedule.seed;
+    let steps = play(schedule)["steps"];
     for step in 0..steps {
         let tally = play(Schedule { crash_at: Some(step), ..schedule });
         assert!(tally.contains_key("crashes"), "seed {seed} has no step {step}");

@@ -69,7 +69,8 @@ pub async fn post(world: &World) {
         match if turn == 0 { 0 } else { world.roll(0..10) } {
             0..2 => {
                 let (asked, post) = new_run(world, &thread);
-                let (index, sender) = (world.asked.borrow().len(), asked.sender);
+                let index = world.asked.borrow().len();
+                let sender = asked.sender;
                 world.asked.borrow_mut().push(asked);
                 if world.one_in(10) {
                     stop(world, index);
@@ -136,14 +137,24 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
     }
     let mut fate = if sender == "mallory" { Fate::Refused } else { Fate::Allowed };
     match world.roll(0..30) {
-        0 => (fate, run["surprise"]) = (Fate::Refused, json!(1)),
-        1 => (fate, run["process"]["user"]) = (Fate::Refused, json!("boss")),
+        0 => {
+            fate = Fate::Refused;
+            run["surprise"] = json!(1);
+        }
+        1 => {
+            fate = Fate::Refused;
+            run["process"]["user"] = json!("boss");
+        }
         2 if fate == Fate::Allowed => fate = Fate::Forbidden,
         _ => {}
     }
     let post = write(world, thread, name, &format!("```json\n{run}\n```"));
-    let (id, thread) = (post.hash.clone(), thread.clone());
-    let (stopped, barred, has_step, check) = (false, false, world.one_in(5), None);
+    let id = post.hash.clone();
+    let thread = thread.clone();
+    let stopped = false;
+    let barred = false;
+    let has_step = world.one_in(5);
+    let check = None;
     (
         Asked {
             id,

@@ -125,8 +125,10 @@ pub fn on_change(world: &World, record: &Record) {
 pub fn command(world: &World) {
     let (sender, user) = if world.one_in(4) { world.pick(&PEOPLE) } else { PEOPLE[0] };
     let word = world.pick(&["retry", "retry", "approve", "approve", "stop", "check"]);
-    let (server, pipelines) = (world.server.borrow(), world.pipelines.borrow());
-    let (all, date) = (&server.branches.checkins, world.server_date());
+    let server = world.server.borrow();
+    let pipelines = world.pipelines.borrow();
+    let all = &server.branches.checkins;
+    let date = world.server_date();
     let mut of = if world.one_in(2) { all[all.len() - 1].clone() } else { world.pick(all) };
 
     let opened = server.notices().map(|(it, of)| (it.post.hash.clone(), of.branch.clone()));
@@ -136,17 +138,20 @@ pub fn command(world: &World) {
     let (bytes, branch, checkin);
     if matches!(word, "retry" | "stop") && !threads.is_empty() && !world.one_in(3) {
         let root;
-        ((root, branch), checkin) = (world.pick(&threads), None);
+        (root, branch) = world.pick(&threads);
+        checkin = None;
         let line = format!("@{NODE} {word}");
         bytes = artifact::reply(&Thread::Forum(root.clone()), &root, user, date, &line);
     } else {
         let mut name = of.hash.clone();
         let live = pipelines.runs.iter().find(|it| it.verdict.is_none());
         if let Some(run) = live.filter(|_| word == "stop") {
-            (name, of) = (run.id.clone(), server.branches.find(&run.checkin).clone());
+            name = run.id.clone();
+            of = server.branches.find(&run.checkin).clone();
         }
         bytes = artifact::new_thread("Please", user, date, &format!("@{NODE} {word} {name:.12}"));
-        (branch, checkin) = (of.branch, Some(of.hash));
+        branch = of.branch;
+        checkin = Some(of.hash);
     }
     drop((server, pipelines));
 

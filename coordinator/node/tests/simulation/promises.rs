@@ -24,7 +24,8 @@ pub const ANSWERED: &str = "every run is answered";
 pub const TRUTHFUL: &str = "`ended` says what happened";
 
 pub fn on_launch(world: &World, id: &str, turn: u64) {
-    let (server, keepers) = (world.server.borrow(), world.keepers.borrow());
+    let server = world.server.borrow();
+    let keepers = world.keepers.borrow();
     let own = || keepers.iter().filter(|it| it.run == id);
     world.require(own().all(|it| it.turn < turn), ONCE, id);
     let alive = keepers.iter().filter(|it| it.alive.get()).count();
@@ -59,7 +60,8 @@ fn may_hear(server: &Server, run: &Asked, it: &Arrival) -> bool {
 }
 
 pub fn on_delivery(world: &World, id: &str, post: &str) {
-    let (server, before) = (world.server.borrow(), delivered(world, id));
+    let server = world.server.borrow();
+    let before = delivered(world, id);
     let (index, arrival) = server.find(post).expect("it came from the server");
     world.require(
         may_hear(&server, &world.run(id), arrival),
@@ -121,7 +123,8 @@ pub fn once_settled(world: &World) {
         let mut heard = Vec::from_iter(&server.arrivals[since..]);
         heard.retain(|it| may_hear(&server, run, it));
         let last = heard.iter().enumerate().rfind(|(_, it)| it.receipt.sender != "node");
-        let (delivered, Some((end, last))) = (delivered(world, &run.id), last) else { continue };
+        let Some((end, last)) = last else { continue };
+        let delivered = delivered(world, &run.id);
         let due = heard[..=end].iter().filter(|it| it.rank() <= last.rank());
         let missing = due.filter(|it| !delivered.contains(&it.post.hash)).count();
         // A turn can be lost, or be over, before its process has been given its post.
@@ -134,7 +137,8 @@ pub fn once_settled(world: &World) {
 pub fn at_the_end(world: &World) {
     let server = world.server.borrow();
     for run in world.asked.borrow().iter() {
-        let (id, mut said) = (&run.id, Vec::from_iter(server.about(&run.id)));
+        let id = &run.id;
+        let mut said = Vec::from_iter(server.about(&run.id));
         world.require(!server.login_works(id), NO_LOGIN, id);
         if run.fate == Fate::History {
             world.require(said.is_empty(), "history gets no answer", id);

@@ -164,9 +164,11 @@ fn arrive(world: &World, sender: &str, post: Post, audible: bool, answers: Optio
     if world.server.borrow().find(&post.hash).is_some() {
         return;
     }
-    let (hash, user) = (&post.hash, &post.user);
+    let hash = &post.hash;
+    let user = &post.user;
     world.note("posts", format_args!("{hash:.12} by {user} from {sender}: {:?}", post.text));
-    let (mut about, mut report) = (None, None);
+    let mut about = None;
+    let mut report = None;
     if sender == "node" {
         // Logs, notes and what the model's processes post all begin by naming their run.
         let heading = post.text.split(':').next().unwrap_or_default();

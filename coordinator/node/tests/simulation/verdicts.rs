@@ -49,10 +49,12 @@ fn has_ever_passed(world: &World, checkin: &str, job: &str) -> bool {
 
 /// `run` has just been made.
 pub fn on_run(world: &World, run: &JobRun) {
-    let (server, pipelines) = (world.server.borrow(), world.pipelines.borrow());
-    let (of, runs) =
-        (server.branches.find(&run.checkin), pipelines.runs_of(&run.checkin, run.job.name));
-    let (mut on_command, mut is_retry) = (0, false);
+    let server = world.server.borrow();
+    let pipelines = world.pipelines.borrow();
+    let of = server.branches.find(&run.checkin);
+    let runs = pipelines.runs_of(&run.checkin, run.job.name);
+    let mut on_command = 0;
+    let mut is_retry = false;
     for before in &runs[..runs.len() - 1] {
         world.require(before.verdict.is_some(), RUN_AGAIN, &run.id);
         is_retry = before.verdict == Some(State::Error) && !is_retry && !run.job.has_secret;
@@ -66,11 +68,13 @@ pub fn on_run(world: &World, run: &JobRun) {
 }
 
 pub fn on_launch(world: &World, run: &JobRun, turn: u64) {
-    let (id, before) = (&run.id, ends(world, &run.id));
+    let id = &run.id;
+    let before = ends(world, &run.id);
     world.require(before.len() as u64 + 1 == turn && run.verdict.is_none(), ONCE, id);
     let has_all = run.job.needs.iter().all(|job| has_ever_passed(world, &run.checkin, job));
     world.require(has_all && before.iter().all(|end| *end == Some(PASS)), IN_TURN, id);
-    let (server, pipelines) = (world.server.borrow(), world.pipelines.borrow());
+    let server = world.server.borrow();
+    let pipelines = world.pipelines.borrow();
     let of = server.branches.find(&run.checkin);
     if run.job.has_secret && !of.trusted {
         world.note("approved jobs", format_args!("{id:.12}"));
@@ -83,8 +87,10 @@ pub fn on_launch(world: &World, run: &JobRun, turn: u64) {
 }
 
 pub fn on_end(world: &World, run: &JobRun) {
-    let (Some(verdict), id) = (run.verdict, &run.id) else { return };
-    let (server, ends) = (world.server.borrow(), ends(world, id));
+    let Some(verdict) = run.verdict else { return };
+    let id = &run.id;
+    let server = world.server.borrow();
+    let ends = ends(world, id);
     let passed = did_all_its_steps(world, run);
     let failed = match ends.last() {
         Some(Some(end @ (End::Exited(_) | End::TimedOut | End::Limit(_)))) => *end != PASS,
@@ -125,7 +131,8 @@ pub fn on_post(world: &World, post: &Post) {
 }
 
 pub fn at_the_end(world: &World) {
-    let (server, pipelines) = (world.server.borrow(), world.pipelines.borrow());
+    let server = world.server.borrow();
+    let pipelines = world.pipelines.borrow();
     for run in &pipelines.runs {
         world.require(run.verdict.is_some(), "every job's run ends", &run.id);
     }
@@ -221,7 +228,8 @@ fn require_threads(world: &World, server: &Server, pipelines: &Pipelines, branch
         let was_red = marks.any(|it| it.cards.iter().any(|it| it == "+sym-lab-1-failed"));
         world.require(was_red && (at == 0 || says(at - 1, "**Passed**")), RED_ONCE, branch);
     }
-    let (heads, last) = (server.branches.heads(), red.len().checked_sub(1));
+    let heads = server.branches.heads();
+    let last = red.len().checked_sub(1);
     let Some(head) = heads.iter().find(|it| it.branch == branch) else { return };
     let fits = match certain_verdict(pipelines, head) {
         Some(State::Failed) => last.is_some_and(|at| !says(at, "is green again")),

@@ -14,7 +14,8 @@ pub fn check(project: &str, authority: Authority<'_>, report: &Report) {
 }
 
 fn logins(key: &str, command: &CommandConfig, authority: Authority<'_>) -> Finding {
-    let (process, users) = (&command.run.process, authority.users);
+    let process = &command.run.process;
+    let users = authority.users;
     let user = &process.user;
     if users.is_admin(user) || authority.is_node(user) {
         let fix = format!("take that from it, or name another in {}", command.pattern.display());

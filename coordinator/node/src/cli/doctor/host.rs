@@ -18,7 +18,8 @@ const NAMESPACES: [&str; 7] = ["user", "mnt", "pid", "net", "ipc", "uts", "cgrou
 impl Doctor<'_> {
     /// Reads the configuration once more, now as the node's user.
     pub fn configuration(&self, path: &Path) -> Finding {
-        let (account, file) = (self.account, path.display());
+        let account = self.account;
+        let file = path.display();
         let config = crate::config::load(path).map_err(|error| {
             failure(error, format!("let the user {account} read it, and enter its directory"))
         })?;
@@ -62,7 +63,8 @@ impl Doctor<'_> {
 
     /// The free space in the state directory.
     pub fn disk(&self) -> Finding {
-        let (state, least) = (self.config.state.display(), self.config.min_free_disk);
+        let state = self.config.state.display();
+        let least = self.config.min_free_disk;
         let fix = format!("free some space or inodes in {state}, or lower min_free_disk");
         let free = crate::tree::free_space(&self.config.state).map_err(|it| failure(it, &fix))?;
         let found = format!("{} MiB free in {state}", free >> 20);

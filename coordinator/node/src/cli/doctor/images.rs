@@ -18,7 +18,8 @@ use crate::tree::{self, free_space};
 impl Doctor<'_> {
     /// Checks the programs, the registries' files and the jailer. It asks no registry anything.
     pub async fn check_images(&self, trial: Option<&Trial<'_>>) {
-        let (config, report) = (self.config, self.report);
+        let config = self.config;
+        let report = self.report;
         let mut users = config.project.values().flat_map(|project| project.user.values());
         if users.all(|user| user.images.is_empty()) && config.registry.is_empty() {
             return;
@@ -52,7 +53,8 @@ impl Doctor<'_> {
     }
 
     fn room(&self) -> Finding {
-        let (paths, max) = (self.config.paths(), self.config.images.max_size);
+        let paths = self.config.paths();
+        let max = self.config.images.max_size;
         let free = free_space(&self.config.state).map_err(|why| failure(why, "make `state`"))?;
         let room = free + tree::usage(&paths.images()).bytes;
         if room < max.0 {

@@ -73,7 +73,9 @@ fn examine(path: &Path, options: &Options, report: &Report) -> Result<()> {
     block_on(async {
         let [interrupt, terminate, hangup] =
             [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-        let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
+        let mut interrupt = interrupt?;
+        let mut terminate = terminate?;
+        let mut hangup = hangup?;
         let trial = report.require("state", Trial::begin(&doctor));
         let finished = tokio::select! {
             () = doctor.check_the_rest(trial.as_ref()) => true,

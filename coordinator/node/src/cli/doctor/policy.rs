@@ -46,7 +46,8 @@ fn reason(why: &str) -> &str {
 impl Doctor<'_> {
     /// Whether the jailer answers this user.
     pub fn jailer(&self) -> Finding {
-        let (socket, account) = (self.config.jailer.display(), self.account);
+        let socket = self.config.jailer.display();
+        let account = self.account;
         self.allows(bare(), |why| failure(why, self.wrong_user()))?;
         Ok(format!("it answers {account} at {socket}"))
     }
@@ -61,7 +62,8 @@ impl Doctor<'_> {
 
     /// Compares the two. Returns whether the policy allows the trial jails.
     pub fn check_policy(&self, fossil: Option<&Path>) -> bool {
-        let (config, report) = (self.config, self.report);
+        let config = self.config;
+        let report = self.report;
         let always = config.always_read_only.iter().map(|it| it.as_str().to_owned()).collect();
         let mut allowed = report.add("policy workspaces", self.workspaces());
         for (check, paths) in [

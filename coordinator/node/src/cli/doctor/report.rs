@@ -74,7 +74,8 @@ impl Report {
 
     /// Prints the totals. Returns whether nothing failed.
     pub fn finish(&self) -> bool {
-        let (failures, warnings) = (self.failures.get(), self.warnings.get());
+        let failures = self.failures.get();
+        let warnings = self.warnings.get();
         let _ = writeln!(std::io::stdout(), "\nFailures: {failures}. Warnings: {warnings}.");
         failures == 0
     }

@@ -50,7 +50,8 @@ impl Doctor<'_> {
 
     /// Checks the server and the node's standing there. Returns whether it was reached.
     pub async fn check_server(&self, name: &str, project: &ProjectConfig) -> bool {
-        let (report, check) = (self.report, |what| format!("{name} {what}"));
+        let report = self.report;
+        let check = |what| format!("{name} {what}");
         let password = self.secrets.get(&project.password_file);
         let reached = connect(project, &password.clone().unwrap_or_default()).await;
         let Some((http, sync)) = report.require(&check("server"), reached) else {
@@ -200,7 +201,8 @@ fn process_users(name: &str, project: &ProjectConfig, users: &Users) -> Finding 
 fn version(reply: &Reply) -> Finding {
     let fix = "upgrade the server to Fossil 2.21 or later";
     let number = reply.version.ok_or_else(|| failure("the server does not give one", fix))?;
-    let (major, minor) = (number / 10_000, number / 100 % 100);
+    let major = number / 10_000;
+    let minor = number / 100 % 100;
     let fact = format!("the server is Fossil {major}.{minor}");
     if (major, minor) < OLDEST_FOSSIL { Err(failure(fact, fix)) } else { Ok(fact) }
 }

@@ -41,8 +41,10 @@ impl<'a> Trial<'a> {
     /// Makes the directory, which is also the check of the state.
     pub fn begin(doctor: &'a Doctor<'a>) -> Result<(Self, String), Problem> {
         let Doctor { config, account, .. } = doctor;
-        let (state, work) = (config.state.display(), config.paths().work());
-        let (directory, made_work) = (work.join(".doctor"), !work.exists());
+        let state = config.state.display();
+        let work = config.paths().work();
+        let directory = work.join(".doctor");
+        let made_work = !work.exists();
         let foreign = |path: &Path| {
             let owner = path.symlink_metadata().ok()?.uid();
             (owner != account.uid.as_raw()).then(|| format!("uid {owner} owns {}", path.display()))
@@ -81,7 +83,8 @@ impl<'a> Trial<'a> {
 
     /// Runs what runs commonly do. Returns whether jails can be built at all.
     pub async fn check_jails(&self, has_release: bool, fossil: Option<&Path>) -> bool {
-        let (report, config) = (self.doctor.report, self.doctor.config);
+        let report = self.doctor.report;
+        let config = self.doctor.config;
         let built = self.in_jail(self.jail(&["true"])).await.map_err(|why| {
             failure(why, "see the jailer's log; it must run as root, and not in a container")
         });
@@ -110,8 +113,8 @@ impl<'a> Trial<'a> {
     }
 
     async fn id_mapping(&self) -> Finding {
-        let (workspace, work) =
-            (self.directory.join("workspace"), self.doctor.config.paths().work());
+        let workspace = self.directory.join("workspace");
+        let work = self.doctor.config.paths().work();
         let mut jail = self.jail(&["touch", "/workspace/made"]);
         let source = workspace.display().to_string();
         jail.trees.push(Tree { source, at: "/workspace".into(), writable: true });
@@ -157,7 +160,8 @@ impl<'a> Trial<'a> {
 
     /// Whether a jail with the host's network finds and trusts the project's server.
     pub async fn check_network(&self, name: &str, project: &ProjectConfig, fossil: &Path) {
-        let (doctor, check) = (self.doctor, |what| format!("{name} {what} in a jail"));
+        let doctor = self.doctor;
+        let check = |what| format!("{name} {what} in a jail");
         if !doctor.shares_network() {
             let fix = "none, unless runs need it: then set network = true there and for their user";
             let found = "not checked, since the jailer's policy gives no jail the host's network";
@@ -251,7 +255,8 @@ impl<'a> Trial<'a> {
 
     /// The command's last words if it succeeds, and else what went wrong.
     async fn run(&self, target: Target) -> Result<String, String> {
-        let (keeper, never) = (self.directory.join("keeper"), std::future::pending::<()>());
+        let keeper = self.directory.join("keeper");
+        let never = std::future::pending::<()>();
         let spec = Spec::helper(target, TIMEOUT, Vec::new());
         let outcome = Keeper::once(&keeper, spec, String::new(), never).await;
         let outcome = outcome.map_err(|error| format!("{error:#}"))?;

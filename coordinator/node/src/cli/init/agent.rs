@@ -129,7 +129,8 @@ impl Agent {
         pattern.unset("node")?;
         pattern.set("process.user", self.user.as_str().into())?;
         main_branch.iter().try_for_each(|branch| pattern.set_checkout(branch))?;
-        let (wall, most) = (pattern.fields()["limits"]["wall"].clone(), config.limits.max_wall());
+        let wall = pattern.fields()["limits"]["wall"].clone();
+        let most = config.limits.max_wall();
         if serde_json::from_value(wall).is_ok_and(|wall| most < wall) {
             pattern.set("limits", serde_json::json!({"wall": most}))?;
         }

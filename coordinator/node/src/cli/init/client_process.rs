@@ -32,7 +32,8 @@ fn serve() -> Result<()> {
     Account { uid: start.uid.into(), gid: start.gid.into(), name: start.user_name }.assume()?;
 
     block_on(async {
-        let (server, mut session) = (Server::connect(&project, http).await?, None);
+        let server = Server::connect(&project, http).await?;
+        let mut session = None;
         answer(Ok(json!(server.code)))?;
         while let Some(request) = wait_for_request().await? {
             answer(handle(request, &config, &server, &mut session).await)?;

@@ -69,7 +69,8 @@ impl Draft {
 
     /// Adds the agent's tables. It gets a user of its own, so that no other run's rights change.
     pub fn add_agent(&mut self, path: &Path, agent: &Agent) -> Result<()> {
-        let (name, user) = (&self.name, &agent.user);
+        let name = &self.name;
+        let user = &agent.user;
         check_user(user, &self.project().login, "--agent-user")?;
         ensure!(
             !self.project().user.contains_key(user),
@@ -85,7 +86,8 @@ impl Draft {
             }
         }
         self.text = document.0.to_string();
-        (self.config, self.is_changed) = (parse(&self.text, path)?, true);
+        self.config = parse(&self.text, path)?;
+        self.is_changed = true;
         self.users.push(user.clone());
         Ok(())
     }
@@ -164,7 +166,8 @@ impl Document {
         path: &Path,
         options: &Options,
     ) -> Result<Vec<String>> {
-        let (table, known) = (["project", name], old.project.get(name));
+        let table = ["project", name];
+        let known = old.project.get(name);
         let login = options.login.as_deref().or(known.map(|it| it.login.as_str()));
         let login = login.or(options.name.as_deref()).unwrap_or(&old.name);
         if let Some(known) = known {
@@ -206,8 +209,8 @@ impl Document {
         users: &[String],
         options: &Options,
     ) -> Result<bool> {
-        let (table, ci) =
-            (["project", name, "ci"], old.project.get(name).and_then(|it| it.ci.as_ref()));
+        let table = ["project", name, "ci"];
+        let ci = old.project.get(name).and_then(|it| it.ci.as_ref());
         let usual = users.iter().find(|user| *user == DEFAULT_USER).unwrap_or(&users[0]);
         let user = ci.map_or(usual, |ci| &ci.user);
         self.set(&table, "user", user)?;

@@ -22,7 +22,8 @@ const STOCK: [[&str; 4]; 12] = [
 /// `menu` with an entry for the board of `node`, or `None` if it has one.
 pub fn with_board(menu: Option<&str>, node: &str) -> Option<String> {
     let stock = STOCK.map(|entry| entry.join(" ") + "\n").concat();
-    let (menu, directory) = (menu.unwrap_or(&stock), format!("/uv/{}", board::directory(node)));
+    let menu = menu.unwrap_or(&stock);
+    let directory = format!("/uv/{}", board::directory(node));
     if menu.contains(&directory) {
         return None;
     }

@@ -144,7 +144,8 @@ fn guard<T>(
 /// A password for the node, if the `stored` one may be replaced. It starts with part of the project's
 /// code, by which a later `init` knows the file of one that broke off from anyone else's.
 fn new_password(draft: &Draft, code: &str, stored: Option<&SecretString>) -> Result<SecretString> {
-    let (file, start) = (&draft.project().password_file, format!("ocx-{code:.8}-"));
+    let file = &draft.project().password_file;
+    let start = format!("ocx-{code:.8}-");
     let sharers = draft.config.project.values().filter(|it| it.password_file == *file);
     let is_ours = stored.is_none_or(|it| it.expose_secret().starts_with(&start));
     ensure!(

@@ -45,7 +45,8 @@ pub fn steps(
         steps.push(("Install the agent's program where jails can see it", install));
     }
     if !config.release.join("ocx2").exists() {
-        let (from, to) = (word(&sibling("ocx2")), word(&config.release.join("ocx2")));
+        let from = word(&sibling("ocx2"));
+        let to = word(&config.release.join("ocx2"));
         steps.push(("Put ocx2 where jails can see it", format!("sudo install -D {from} {to}")));
     }
     if !has_units && !config.jailer.exists() {
@@ -72,14 +73,16 @@ pub fn steps(
     steps.push(("Check it", format!("sudo {node} doctor")));
 
     let numbered = (1..).zip(steps).map(|(n, (what, how))| format!("\n# {n}. {what}:\n{how}\n"));
-    let (url, board) = (&draft.project().url, board::directory(&config.name) + board::FRONT_PAGE);
+    let url = &draft.project().url;
+    let board = board::directory(&config.name) + board::FRONT_PAGE;
     let checks = draft.project().ci.is_some().then(|| {
         format!(
             "Then commit an ocx.toml, which `ocx2 init` writes for you, and see {url}/uv/{board}\n"
         )
     });
     let asking = agent.map(|agent| {
-        let (askers, node) = (agent.askers.join(", "), &config.name);
+        let askers = agent.askers.join(", ");
+        let node = &config.name;
         format!("On a ticket, {askers} can then comment: @{node} {COMMAND} please fix this\n")
     });
     format!(

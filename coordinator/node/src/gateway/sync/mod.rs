@@ -39,8 +39,8 @@ impl Syncs<'_> {
         let mut session = Session::open(self).await?;
         while let Ok(Ok(length)) = timeout(PATIENCE, stream.read_u32()).await {
             let mut message = tokio::fs::File::from_std(tempfile::tempfile_in(&session.directory)?);
-            let (mut body, is_small) =
-                ((&mut stream).take(length.into()), u64::from(length) <= MAX_MESSAGE);
+            let mut body = (&mut stream).take(length.into());
+            let is_small = u64::from(length) <= MAX_MESSAGE;
             let mut kept = (&mut body).take(MAX_MESSAGE);
             timeout(PATIENCE, tokio::io::copy(&mut kept, &mut message)).await??;
             timeout(PATIENCE, tokio::io::copy(&mut body, &mut tokio::io::sink())).await??;

@@ -75,8 +75,8 @@ fn refusal(error: anyhow::Error) -> anyhow::Error {
 
 impl<'a> Session<'a> {
     pub async fn open(syncs: &'a Syncs<'a>) -> Result<Self> {
-        let (run, directory) =
-            (syncs.store.record(syncs.id).await, syncs.config.get().paths().run(syncs.id));
+        let run = syncs.store.record(syncs.id).await;
+        let directory = syncs.config.get().paths().run(syncs.id);
         crate::tree::make_private(&directory)?;
         let mirror = syncs.projects.mirror(&run.project)?;
         Ok(Self { syncs, run, mirror, directory, gathered: None, gathered_bytes: 0 })
@@ -134,7 +134,8 @@ impl<'a> Session<'a> {
         let config = self.syncs.config.get();
         let user = config.project.get(&self.run.project).and_then(|it| it.user.get(&self.run.user));
         let user = user.context("its user is no longer configured")?;
-        let (max, pushed) = (user.max_push.0, &self.run.pushed);
+        let max = user.max_push.0;
+        let pushed = &self.run.pushed;
         let refused = match std::fs::read_to_string(self.refused_file()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             text => text?,
@@ -222,7 +223,9 @@ impl<'a> Session<'a> {
     }
 
     async fn pass_on(&mut self, stage: &Stage, push: Push) -> Result<Result<(), Refused>> {
-        let (store, id, push) = (self.syncs.store, self.run.id.clone(), Arc::new(push));
+        let store = self.syncs.store;
+        let id = self.run.id.clone();
+        let push = Arc::new(push);
         let judged = push.clone();
         let branches = match store.transact(move |tx| tx.judge_push(&id, &judged)).await? {
             Ok(branches) => branches,
@@ -246,7 +249,9 @@ impl<'a> Session<'a> {
 
     /// Files go first and parents before children, so the server never has a check-in in part.
     async fn send(&self, stage: &Stage, push: &Push) -> Result<()> {
-        let (server, mut batch, mut size) = (self.server().await?, Vec::new(), 0);
+        let server = self.server().await?;
+        let mut batch = Vec::new();
+        let mut size = 0;
         let files = push.files.iter().map(|hash| (hash, None));
         // Such a check-in takes its branch from its parent. With none, Fossil would count it as trunk's.
         let checkins = push
@@ -290,7 +295,8 @@ impl<'a> Session<'a> {
                 return Ok("the node cannot sync just now; try again. Its log says why".into());
             }
         };
-        let (words, bytes) = (refused.to_string(), std::mem::take(&mut self.gathered_bytes));
+        let words = refused.to_string();
+        let bytes = std::mem::take(&mut self.gathered_bytes);
         refused.why = self.syncs.masker.text(&refused.why);
         let tell = move |tx: &mut Tx<'_>, id: &RunId| {
             tx.amend_and_say(id, |run| ((), run.pushed.refuse(&refused, bytes)))?;

@@ -47,8 +47,11 @@ struct Exporter {
 
 impl Exporter {
     async fn export(&self, scratch: &Scratch, checkin: &Checkin) -> Result<PathBuf> {
-        let (home, into) = (scratch.home().to_owned(), scratch.fresh_directory());
-        let (turns, shelves, patience) = (&self.turns, &self.shelves, Duration::from_secs(60));
+        let home = scratch.home().to_owned();
+        let into = scratch.fresh_directory();
+        let turns = &self.turns;
+        let shelves = &self.shelves;
+        let patience = Duration::from_secs(60);
         let source = Source { file: scratch.file(), home, patience, turns, shelves };
         source.export(checkin, self.settings.clone(), into.clone()).await.map(|()| into)
     }
@@ -65,7 +68,8 @@ impl Exporter {
 
 #[tokio::test]
 async fn every_version_is_written_as_fossil_opens_it() {
-    let (scratch, exporter) = (Scratch::new(), Exporter::default());
+    let scratch = Scratch::new();
+    let exporter = Exporter::default();
     let mut text = noise(1, 4000);
     for name in ["a b/ü #1.c", "a b.c", "a/b/c/d", ".hidden", "gone", "run"] {
         scratch.write(name, name);
@@ -91,7 +95,8 @@ async fn every_version_is_written_as_fossil_opens_it() {
 
 #[tokio::test]
 async fn files_too_large_for_memory_and_trees_of_many_batches_are_whole() {
-    let (scratch, exporter) = (Scratch::sha1(), Exporter::default());
+    let scratch = Scratch::sha1();
+    let exporter = Exporter::default();
     let mut large = noise(2, 1100 << 10);
     (0..BATCH_FILES + 9)
         .for_each(|number| scratch.write(&format!("d{}/{number}", number % 7), [b'x'; 3]));
@@ -106,7 +111,8 @@ async fn files_too_large_for_memory_and_trees_of_many_batches_are_whole() {
 
 #[tokio::test]
 async fn the_manifests_files_follow_the_versioned_setting_or_else_the_projects() {
-    let (scratch, mut exporter) = (Scratch::new(), Exporter::default());
+    let scratch = Scratch::new();
+    let mut exporter = Exporter::default();
     scratch.write("file", "text");
     let plain = scratch.commit(&["--branch", "topic", "--tag", "v1"]);
     let signed = scratch.signed_copy_of(&plain);
@@ -124,7 +130,8 @@ async fn the_manifests_files_follow_the_versioned_setting_or_else_the_projects()
 
 #[tokio::test]
 async fn empty_directories_are_made_and_odd_names_are_as_fossil_has_them() {
-    let (scratch, exporter) = (Scratch::new(), Exporter::default());
+    let scratch = Scratch::new();
+    let exporter = Exporter::default();
     let cards = [
         (".fossil-settings/empty-dirs", "one\r\ntwo/deep/, ./three\n/four\nfile\n"),
         (".fslckout", "no database"),
@@ -139,9 +146,11 @@ async fn empty_directories_are_made_and_odd_names_are_as_fossil_has_them() {
 
 #[tokio::test]
 async fn nothing_is_written_outside_the_tree_or_through_a_link() {
-    let (scratch, exporter) = (Scratch::new(), Exporter::default());
+    let scratch = Scratch::new();
+    let exporter = Exporter::default();
     let outside = scratch.fresh_directory();
-    let (target, name) = (outside.to_str().unwrap(), outside.file_name().unwrap().display());
+    let target = outside.to_str().unwrap();
+    let name = outside.file_name().unwrap().display();
     let directories = format!("../{name}/up link/through 'a b' {target}/absolute");
     let cards = [
         scratch.card(".fossil-settings/empty-dirs", &directories, ""),
@@ -162,7 +171,8 @@ async fn nothing_is_written_outside_the_tree_or_through_a_link() {
 
 #[tokio::test]
 async fn a_tree_that_cannot_be_written_is_blamed_and_a_faulty_node_is_not() {
-    let (scratch, exporter) = (Scratch::new(), Exporter::default());
+    let scratch = Scratch::new();
+    let exporter = Exporter::default();
     let deep = |top| scratch.card(&format!("{top}/{}f", "d/".repeat(2000)), "text", "");
     for (cards, words) in [
         (scratch.card(&"n".repeat(256), "text", ""), "longer name"),
@@ -192,7 +202,8 @@ async fn a_tree_that_cannot_be_written_is_blamed_and_a_faulty_node_is_not() {
 /// With `TMPDIR` on XFS or Btrfs this tests the shelves, and elsewhere that there are none.
 #[tokio::test]
 async fn jobs_that_export_at_once_get_equal_trees_of_their_own() {
-    let (scratch, exporter) = (Scratch::new(), Exporter::default());
+    let scratch = Scratch::new();
+    let exporter = Exporter::default();
     let cards = [("a", "same", ""), ("b", "same", " x"), ("c/d", "../a", " l"), ("e", "", "")];
     let checkin =
         scratch.forge(&cards.map(|(name, text, mode)| scratch.card(name, text, mode)).concat());
@@ -215,7 +226,8 @@ async fn jobs_that_export_at_once_get_equal_trees_of_their_own() {
 
 #[tokio::test]
 async fn an_export_outwaits_a_pull_that_is_writing() {
-    let (scratch, exporter) = (Scratch::new(), Exporter::default());
+    let scratch = Scratch::new();
+    let exporter = Exporter::default();
     let checkin = scratch.forge(&scratch.card("file", "text", ""));
     let pull = scratch.db();
     pull.execute_batch("BEGIN EXCLUSIVE").unwrap();

@@ -44,7 +44,8 @@ impl Mirror {
         let exists = self.file().exists();
         if exists || !relied_on.is_empty() {
             let reply = project.with_link(async |link| Ok(link.sync.catalog().await?)).await?;
-            let (catalog, shunned) = (reply.offered, BTreeSet::from_iter(reply.shunned));
+            let catalog = reply.offered;
+            let shunned = BTreeSet::from_iter(reply.shunned);
             let (mut lost, mut may_return, mut shuns_differ) = Default::default();
             let listed = if exists {
                 let wanted = shunned.clone();
@@ -73,7 +74,8 @@ impl Mirror {
     }
 
     async fn purge(&self, lost: Vec<String>, shunned: BTreeSet<String>) -> Result<()> {
-        let (project, count) = (&self.project, lost.len());
+        let project = &self.project;
+        let count = lost.len();
         let _turn = self.reading.take().await;
         // A restored server may not have the mirror's login.
         self.has_login.set(false);
@@ -86,8 +88,8 @@ impl Mirror {
         let rebuild = async {
             shun(shunned.iter().cloned().chain(lost).chain([UNFINISHED.into()]).collect()).await?;
             // Runs get copies of the whole file, so its free pages must go too.
-            let (file, time) =
-                (self.file().display().to_string(), project.node_config.get().step_wall.0);
+            let file = self.file().display().to_string();
+            let time = project.node_config.get().step_wall.0;
             self.run_fossil(&["rebuild", "--vacuum", &file], Vec::new(), time).await?;
             // What a restore has lost may be pushed again.
             shun(shunned).await

@@ -71,7 +71,8 @@ impl Mirror {
 
     /// Clones the project, in place of any mirror that there is.
     async fn create(&self) -> Result<()> {
-        let (file, fresh) = (self.file(), self.home().join("fresh"));
+        let file = self.file();
+        let fresh = self.home().join("fresh");
         Keeper::clear(&self.home().join("keeper")).await?;
         crate::tree::remove(&fresh)?;
         crate::tree::make_private(&fresh)?;
@@ -161,14 +162,16 @@ impl Mirror {
     /// input, where no other user can see the password, and `--once` keeps it out of the mirror.
     async fn fossil(&self, before: &[&str], after: &[&str], time: Duration) -> Result<String> {
         let project = &self.project;
-        let (config, login) = (project.config()?, Account::of_mirror(project)?);
+        let config = project.config()?;
+        let login = Account::of_mirror(project)?;
         if !self.has_login.get() {
             logins::make_for_mirror(project, &login).await?;
         }
         let password = login.password.expose_secret();
         let url = config.url.with_credentials(&format!("{}:{password}", login.in_url()));
         let relay = Relay::open(Http::new(config.url.clone(), config.ca_file.as_deref())?).await?;
-        let (url, proxy) = (url.replacen("https://", "http://", 1), relay.address()?);
+        let url = url.replacen("https://", "http://", 1);
+        let proxy = relay.address()?;
         let arguments = [before, &["--once", "--proxy", &proxy, &url], after].concat();
         let (said, fault) =
             relay.during(self.run_fossil(&arguments, vec![password.to_owned()], time)).await;
@@ -185,7 +188,9 @@ impl Mirror {
         masks: Vec<String>,
         time: Duration,
     ) -> Result<String> {
-        let (project, verb, arguments) = (&self.project, arguments[0], arguments.join("\n") + "\n");
+        let project = &self.project;
+        let verb = arguments[0];
+        let arguments = arguments.join("\n") + "\n";
         let home = self.home().display().to_string();
         let mut env = vec![("FOSSIL_HOME".into(), home.clone()), ("USER".into(), "ocx".into())];
         env.push(("SQLITE_TMPDIR".into(), home.clone()));

@@ -24,7 +24,8 @@ struct Feed {
 impl Node {
     /// Leaves out the looks and pulls that could find nothing. They would only hide a lost wake-up.
     pub(super) async fn follow(self: Rc<Self>) {
-        let (world, mut feed) = (&self.world, Feed::default());
+        let world = &self.world;
+        let mut feed = Feed::default();
         let news = world.server.borrow().news.clone();
         loop {
             if !self.until_done(async || self.turn(&mut feed).await).await {
@@ -90,7 +91,8 @@ impl Node {
         });
         let (mut asked, mut first): (Vec<String>, _) = (ask.await?, true);
         while first || !asked.is_empty() {
-            let (wanted, before) = (asked.clone(), self.now().date);
+            let wanted = asked.clone();
+            let before = self.now().date;
             let pull = self.world.request(move |world| {
                 let server = world.server.borrow();
                 (server.pull(&wanted), server.catalog(), world.server_date() / 1000)
@@ -108,7 +110,8 @@ impl Node {
                 }
                 tx.to_ask(&PROJECT.into(), false)
             });
-            (asked, first) = (take.await?, false);
+            asked = take.await?;
+            first = false;
         }
         Ok(())
     }
@@ -123,7 +126,8 @@ impl Node {
             return Ok(false);
         };
         let more = hashes.len() >= BATCH as usize;
-        let (mut receipts, mut fault) = (Vec::new(), None);
+        let mut receipts = Vec::new();
+        let mut fault = None;
         for hash in hashes {
             let read = world.request(move |world| {
                 (hash.clone(), world.server.borrow().find(&hash).map(|(_, it)| it.receipt.clone()))
@@ -148,7 +152,8 @@ impl Node {
 
     async fn push_some(&self) -> Result<bool> {
         let unsent = self.transact(|tx| tx.unsent(&PROJECT.into(), |_| true)).await?;
-        let (mut artifacts, seqs) = (unsent.artifacts, unsent.seqs);
+        let mut artifacts = unsent.artifacts;
+        let seqs = unsent.seqs;
         if artifacts.is_empty() {
             return Ok(false);
         }

@@ -112,7 +112,8 @@ pub struct Node {
 impl Node {
     pub fn start(world: &Rc<World>) {
         world.note("starts", format_args!(""));
-        let (mut db, fail_commit) = (world.disk.take().unwrap(), Arc::new(AtomicBool::new(false)));
+        let mut db = world.disk.take().unwrap();
+        let fail_commit = Arc::new(AtomicBool::new(false));
         let fails = fail_commit.clone();
         db.commit_hook(Some(move || fails.load(Relaxed))).unwrap();
         let store = Store::over(db, world.config.clone()).unwrap();

@@ -72,7 +72,8 @@ impl Node {
             world.tasks.sleep(1500).await;
             asked = self.transact(|tx| tx.last_request()).await?;
         }
-        let (project, seen) = (PROJECT.into(), Seen { leaves, ..Seen::default() });
+        let project = PROJECT.into();
+        let seen = Seen { leaves, ..Seen::default() };
         let pull = self.transact(|tx| {
             Ok(tx.pull_triggers(&project, &seen.leaves, &users)?
                 | tx.pull_pipelines(&project, &seen)?)

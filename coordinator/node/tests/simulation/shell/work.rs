@@ -21,7 +21,9 @@ use crate::world::PROJECT;
 
 impl Node {
     pub(super) async fn check_runs(self: Rc<Self>) {
-        let (tasks, mut backoff, mut pause) = (&self.world.tasks, Backoff::default(), 0);
+        let tasks = &self.world.tasks;
+        let mut backoff = Backoff::default();
+        let mut pause = 0;
         while !self.retry(|tx| Ok(tx.is_open(&PROJECT.into()))).await {
             tasks.wait(&self.to_check, NEVER).await;
         }
@@ -168,7 +170,8 @@ impl Node {
         keeper: &Keeper,
         interrupt: &Interrupt,
     ) -> Outcome {
-        let (world, mut sent) = (&self.world, 0);
+        let world = &self.world;
+        let mut sent = 0;
         keeper.follower.replace(Some(interrupt.bell.clone()));
         loop {
             if interrupt.stop.get() {
