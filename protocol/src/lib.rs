@@ -3,6 +3,7 @@
 //! Without features there is only [`wire`], which is all that the jailer links. With `messages`, a
 //! post goes through `order::orders_for` and `values::resolve`, and `report` writes the answers.
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 pub mod wire;
 

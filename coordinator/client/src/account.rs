@@ -17,7 +17,6 @@ use ocx_fossil::url::BaseUrl;
 /// One login on one server. It has no `Debug`, because of the cookie.
 #[derive(Serialize, Deserialize)]
 pub struct Account {
-    /// The server.
     pub url: BaseUrl,
     /// The user's name there.
     pub login: String,

@@ -41,7 +41,6 @@ enum Doubt {
 pub struct Own {
     /// The node's name, and the branches that it checks.
     pub index: Index,
-    /// Its check.
     pub check: Option<Check>,
 }
 

@@ -14,7 +14,6 @@ pub fn run() -> Option<String> {
     std::env::var("OCX_RUN").ok().filter(|run| !run.is_empty())
 }
 
-/// That run's socket.
 pub fn socket() -> Result<PathBuf> {
     let socket = std::env::var_os("OCX_SOCKET").map(PathBuf::from);
     socket.context("OCX_RUN is set but OCX_SOCKET is not; pass both on, or neither")

@@ -21,7 +21,6 @@ pub fn listen(path: &Path) -> io::Result<tokio::net::UnixListener> {
     tokio::net::UnixListener::from_std(listener)
 }
 
-/// Connects to `path`.
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
     by_short_name(path, |path| UnixStream::connect(path))
 }

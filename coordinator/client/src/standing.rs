@@ -31,7 +31,6 @@ pub struct Asked {
     pub is_again: bool,
 }
 
-/// The answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Standing {
     /// The check-in's full hash.

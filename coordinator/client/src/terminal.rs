@@ -30,7 +30,6 @@ pub fn one_line(text: &str, width: usize) -> String {
     line.chars().take(width - 1).chain(['…']).collect()
 }
 
-/// Prints a line of the result.
 pub fn print(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", harmless(&line.to_string()))
 }

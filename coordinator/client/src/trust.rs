@@ -30,7 +30,6 @@ impl<'a> Trust<'a> {
         Ok(self.users().await?.is_some())
     }
 
-    /// Whether `login` is that of `node`.
     pub async fn is_login_of(&self, node: &str, login: &str) -> Result<bool> {
         let expected = self.site.account.node_logins.get(node).map_or(node, String::as_str);
         Ok(match self.users().await? {

@@ -32,7 +32,6 @@ pub enum Source {
 pub struct Request {
     /// The id that it would have.
     pub id: RunId,
-    /// Its project.
     pub project: ProjectName,
     /// Where it is answered. A job has no thread.
     pub thread: Option<Thread>,

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::Tick;
 
-/// One hour in ticks.
 pub const HOUR: Tick = 3_600_000;
 
 /// A token bucket, kept as the moment at which it is full again.

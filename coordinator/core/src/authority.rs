@@ -22,9 +22,7 @@ pub enum Origin<'a> {
 /// One project's configuration, with its server's users as they are now.
 #[derive(Clone, Copy, Debug)]
 pub struct Authority<'a> {
-    /// The configuration.
     pub project: &'a ProjectConfig,
-    /// The users.
     pub users: &'a Users,
 }
 

@@ -41,7 +41,6 @@ pub struct Command {
 }
 
 impl Command {
-    /// The run's process.
     pub fn process(run: &Run) -> Self {
         let process = &run.process;
         Self {

@@ -40,7 +40,6 @@ pub enum Outcome {
     Approve(String),
     /// Stop this run. With true, its own `ended` is the answer.
     StopRun(RunId, bool),
-    /// Stop this check.
     StopCheck(Checkin),
     /// Reply with this Markdown, which with true counts against the sender's ration.
     Answer(String, bool),
@@ -51,11 +50,8 @@ pub enum Outcome {
 /// One command, from a sender who is verified.
 #[derive(Clone, Copy, Debug)]
 pub struct Asked<'a> {
-    /// The node's name.
     pub node: &'a str,
-    /// The sender.
     pub sender: &'a str,
-    /// The post's thread.
     pub thread: &'a Thread,
     /// Who may do what.
     pub authority: Authority<'a>,

@@ -22,9 +22,7 @@ pub struct Echo {
 /// A run that must not be carried out again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shown {
-    /// Its id.
     pub id: RunId,
-    /// Its thread.
     pub thread: Thread,
     /// Whether it has had its `ended`.
     pub has_ended: bool,

@@ -40,7 +40,6 @@ impl Host {
         &self.name
     }
 
-    /// The port.
     pub fn port(&self) -> u16 {
         self.port
     }

@@ -16,7 +16,6 @@ use ocx_protocol::bridge::Endpoint;
 pub const POST_SOCKET: &str = "socket";
 /// The socket through which a run with `push_branches` syncs.
 pub const SYNC_SOCKET: &str = "sync";
-/// The socket of the proxy.
 pub const PROXY_SOCKET: &str = "proxy";
 /// The proxy's port on a private loopback; the services' follow. Linux gives out none this high.
 const PROXY_PORT: u16 = 61000;
@@ -25,7 +24,6 @@ const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "
 /// One of a command's services, as its jail sees it.
 #[derive(Clone, Debug)]
 pub struct ServiceEndpoint {
-    /// The service's name.
     pub name: String,
     /// The name of its socket.
     pub socket: String,
@@ -33,7 +31,6 @@ pub struct ServiceEndpoint {
     pub port: u16,
 }
 
-/// The command's services.
 pub fn services(command: &Command) -> impl Iterator<Item = ServiceEndpoint> {
     (PROXY_PORT + 1..).zip(command.services.keys()).map(|(port, name)| ServiceEndpoint {
         name: name.clone(),

@@ -32,7 +32,6 @@ const TO: &str = "/ocx-copy";
 /// A jail to ask for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wanted {
-    /// The request.
     pub jail: Jail,
     /// Fields of its limits that are only the node's defaults, and may go if they cannot be had.
     pub optional: Vec<String>,

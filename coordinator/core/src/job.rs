@@ -19,7 +19,6 @@ use crate::time::{Tick, between};
 pub const WORKSPACE: &str = "/workspace";
 /// Where it sees its own tree, and those of other projects.
 pub const TREES: &str = "/workspace/src";
-/// Its `HOME`.
 pub const HOME: &str = "/workspace/home";
 /// Where it finds what the jobs that it needs have kept.
 pub const NEEDS: &str = "/workspace/needs";
@@ -50,7 +49,6 @@ pub fn usual_variables(ci: &CiConfig, user: &str) -> BTreeMap<String, String> {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobRun {
-    /// The job's name.
     pub name: String,
     /// Its steps. Each is one turn of the run.
     pub steps: Vec<StepRun>,
@@ -81,7 +79,6 @@ pub struct JobRun {
     step_began: Tick,
 }
 
-/// A worker's claim.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Worker {
@@ -93,11 +90,9 @@ pub struct Worker {
     pub lost_after: Span,
 }
 
-/// One step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StepRun {
-    /// Its name.
     pub name: String,
     /// How it is doing.
     pub verdict: State,
@@ -120,7 +115,6 @@ impl JobRun {
         Some(format!("It runs on {}, in the pool {pool}.", worker.host))
     }
 
-    /// The step of this turn.
     pub fn step(&mut self, turn: u64) -> Option<&mut StepRun> {
         self.steps.get_mut(usize::try_from(turn).ok()?.checked_sub(1)?)
     }

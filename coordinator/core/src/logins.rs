@@ -31,7 +31,6 @@ pub fn info_when_disabled(user: &str, node: &str) -> String {
 /// Who made a run's login that may still work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Maker {
-    /// This node.
     ThisNode,
     /// The first release of some node, which did not name itself.
     Unnamed,
@@ -56,7 +55,6 @@ pub fn in_use<'u>(users: &'u Users, node: &str) -> Vec<(&'u str, Maker)> {
     users.0.iter().filter_map(maker).collect()
 }
 
-/// Whether `login` is that of `run`.
 pub fn is_of(run: &Record, login: &str) -> bool {
     run.has_login && run_login(&run.user, &run.id) == login
 }

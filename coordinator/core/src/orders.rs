@@ -21,9 +21,7 @@ use crate::record::Record;
 pub struct Verified<'a> {
     /// The name of the node that reads it.
     pub node: &'a str,
-    /// Its project.
     pub project: &'a ProjectName,
-    /// The post.
     pub post: &'a Post,
     /// How it reached the server.
     pub receipt: &'a Receipt,
@@ -36,7 +34,6 @@ pub struct Verified<'a> {
 pub enum Action {
     /// Put this before [`crate::admission::admit`].
     Admit(Box<Request>),
-    /// End this run.
     Stop(RunId, Reason),
     /// Remember the stop of a run that has not come, and whether an admin sent it.
     RememberStop(RunId, bool),
@@ -56,7 +53,6 @@ pub struct Answer {
 /// Whom a session would hear a post from.
 #[derive(Clone, Copy, Debug)]
 pub struct Speaker<'a> {
-    /// The name.
     pub name: &'a str,
     /// Whether it is another run.
     pub is_run: bool,

@@ -62,7 +62,6 @@ impl Paths {
         Self { own: state.join("workers"), work: state.join("work/.workers") }
     }
 
-    /// The SQLite store.
     pub fn store(&self) -> PathBuf {
         self.own.join("ocx.db")
     }

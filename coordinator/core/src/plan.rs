@@ -22,13 +22,9 @@ use crate::terms::Terms;
 /// A run whose values are replaced.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// The run's id.
     pub id: RunId,
-    /// Its project's name.
     pub project: ProjectName,
-    /// Its message.
     pub run: Run,
-    /// Its `$$values$$`.
     pub values: BTreeMap<String, String>,
     /// What it was admitted on.
     pub terms: Terms,
@@ -212,7 +208,6 @@ impl Plan {
         self.has_login() && !self.syncs_through_node()
     }
 
-    /// The command of a turn.
     pub fn command(&self, turn: u64) -> Command {
         let step = usize::try_from(turn.saturating_sub(1)).ok().filter(|_| self.is_job);
         let step = step.and_then(|index| Command::steps(&self.run).nth(index));

@@ -30,7 +30,6 @@ pub enum Hold {
 /// Whose turn a run takes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Party {
-    /// Its project.
     pub project: ProjectName,
     /// As [`crate::record::Record::party`] gives it.
     pub name: String,
@@ -39,9 +38,7 @@ pub struct Party {
 /// The run of one party that has waited longest.
 #[derive(Clone, Debug)]
 pub struct Candidate {
-    /// The run.
     pub run: RunId,
-    /// Its party.
     pub party: Party,
     /// How many slots that party holds.
     pub slots: u32,

@@ -51,12 +51,9 @@ pub enum Voice {
     Mute,
 }
 
-/// A run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// Its id.
     pub id: RunId,
-    /// Its project.
     pub project: ProjectName,
     /// Its thread. A job has none.
     pub thread: Option<Thread>,
@@ -86,7 +83,6 @@ pub struct Record {
     pub letters: String,
     /// Whether it gets a login.
     pub has_login: bool,
-    /// Its workspace.
     pub workspace: Option<String>,
     /// The copies of its homes.
     pub homes: Vec<String>,
@@ -118,7 +114,6 @@ pub struct Record {
     pub postponed: u32,
     /// Whether its thread has been told that too much is waiting for it.
     pub overfed: bool,
-    /// When it ended.
     pub ended: Option<Tick>,
     /// How many posts its processes may still send.
     pub posts: Allowance,
@@ -135,7 +130,6 @@ pub struct Record {
     /// What it was admitted on, for as long as it is live. The first release stored none.
     #[serde(default)]
     pub terms: Option<Terms>,
-    /// Its state.
     pub state: State,
 }
 

@@ -37,7 +37,6 @@ pub struct Memory {
 /// Which branches are checked, and when.
 #[derive(Clone, Copy, Debug)]
 pub struct Watch<'a> {
-    /// The branches.
     pub branches: &'a Branches,
     /// The times; without this, each new leaf is checked.
     pub schedule: Option<&'a Schedule>,

@@ -17,7 +17,6 @@ const FIRST: Ipv4Addr = Ipv4Addr::new(127, 61, 0, 1);
 /// The most tunnels for names. All must fit in one variable.
 const MAX_NAMED: usize = 256;
 
-/// One command's tunnels.
 #[derive(Clone, Debug, Default)]
 pub struct Tunnels {
     /// Where the bridge listens.

@@ -13,7 +13,6 @@ pub struct About {
     pub colour: Option<String>,
     /// Its symbolic tags that do not propagate, in order of name.
     pub tags: Vec<String>,
-    /// Its manifest.
     pub signed: Signed,
     /// The artifact that moved it, or the ancestor whose branch it inherits, to that branch. There
     /// is none if a check-in named the branch for itself.
@@ -23,7 +22,6 @@ pub struct About {
 /// An artifact, and the claim that a receipt can bear out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signed {
-    /// Its hash.
     pub hash: String,
     /// Its `U` card.
     pub user: String,
@@ -35,7 +33,6 @@ pub struct Signed {
 /// What a check-in has under one name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum FileAt {
-    /// Nothing.
     #[default]
     Missing,
     /// A file that is larger than was asked for.

@@ -52,9 +52,7 @@ impl FromStr for Thread {
 /// A new forum post, or a ticket change with a comment. Never an edit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Post {
-    /// The artifact's hash.
     pub hash: String,
-    /// Its thread.
     pub thread: Thread,
     /// The `U` card, which is only a claim.
     pub user: String,
@@ -106,7 +104,6 @@ pub fn is_named(hash: &str, bytes: &[u8]) -> bool {
     hash == if hash.len() == 40 { hex::encode(Sha1::digest(bytes)) } else { hash_of(bytes) }
 }
 
-/// Reads an artifact.
 pub fn read(hash: &str, bytes: &[u8]) -> Artifact {
     let Some(cards) = Cards::split(bytes) else { return Artifact::Other };
     if cards.only("M") {

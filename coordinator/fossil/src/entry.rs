@@ -14,7 +14,6 @@ const OF_A_COMMENT: [&str; 5] = ["comment", "icomment", "login", "mimetype", "us
 /// What such an artifact claims. A forum post's title is its field `title`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
-    /// Its hash.
     pub hash: String,
     /// Its `U` card.
     pub user: String,
@@ -31,18 +30,15 @@ pub struct Entry {
 /// A change to one field.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Field {
-    /// The field's name.
     pub name: String,
     /// Whether `value` is added to what was there.
     pub appends: bool,
-    /// The value.
     pub value: Excerpt,
 }
 
 /// The start of a text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Excerpt {
-    /// That start.
     pub text: String,
     /// Whether there was more.
     pub is_cut: bool,

@@ -108,7 +108,6 @@ pub enum Fault {
     Unauthorized {
         /// The server's address.
         url: String,
-        /// The card's text.
         text: String,
     },
     /// Any other `error` card.
@@ -116,7 +115,6 @@ pub enum Fault {
     Refused {
         /// The server's address.
         url: String,
-        /// The card's text.
         text: String,
     },
 }
@@ -124,7 +122,6 @@ pub enum Fault {
 /// How a server has asked for fewer requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Busy {
-    /// 429.
     #[error("HTTP 429, from a rate limit such as nginx's limit_req")]
     TooMany,
     /// Fossil's own 503.

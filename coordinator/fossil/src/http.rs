@@ -56,7 +56,6 @@ pub fn connector(
     Ok(builder.https_or_http().enable_http1().wrap_connector(tcp))
 }
 
-/// One server.
 #[derive(Clone, Debug)]
 pub struct Http {
     url: BaseUrl,
@@ -188,9 +187,7 @@ fn bad_certificate(error: &(dyn std::error::Error + 'static)) -> Option<BadCerti
 #[derive(Debug)]
 pub struct Answer<'a> {
     http: &'a Http,
-    /// The status.
     pub status: StatusCode,
-    /// The headers.
     pub headers: HeaderMap,
     body: Incoming,
     period: Duration,

@@ -76,8 +76,6 @@ name_type! {
 /// An open leaf of a branch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Leaf {
-    /// The branch.
     pub branch: String,
-    /// The check-in.
     pub checkin: Checkin,
 }

@@ -20,7 +20,6 @@ const SLOW_FOR: Duration = Duration::from_secs(300);
 /// The most that is waited on a server's word, so that one mistaken header cannot stop a node for days.
 const LONGEST_WAIT: Duration = Duration::from_secs(900);
 
-/// One server's pace.
 #[derive(Debug, Default)]
 pub struct Pace {
     state: Mutex<State>,

@@ -112,7 +112,6 @@ fn number_after(text: &str, open: &str) -> Option<u64> {
 /// One entry of `/timeline.rss`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
-    /// The artifact.
     pub hash: String,
     /// Whether it is dated after the feed itself.
     pub in_future: bool,

@@ -66,11 +66,9 @@ impl Catalog {
 /// A `uvfile` card.
 #[derive(Debug)]
 pub struct Card<'a> {
-    /// The file's name.
     pub name: &'a str,
     /// The hash of its content, or `None` to delete it.
     pub hash: Option<String>,
-    /// Its content.
     pub content: &'a [u8],
     mtime: i64,
 }

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 /// The word that starts the info field of a node's login.
 pub const NODE_MARK: &str = "ocx-node";
 
-/// One login.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct User {
     /// Its own capability letters.

@@ -121,7 +121,6 @@ impl Web {
         }
     }
 
-    /// Submits a form.
     pub async fn submit(&self, path: &str, fields: &[(&str, &str)]) -> Result<Answer<'_>, Fault> {
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
         let referer = format!("{}{path}", self.http.url());

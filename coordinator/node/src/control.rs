@@ -25,15 +25,12 @@ use crate::images::Listed;
 pub enum Request {
     /// Show live and recent runs.
     Status,
-    /// Show one run.
     Run(String),
-    /// Stop one run.
     Stop(String),
     /// Start nothing more, or start again.
     Drain(bool),
     /// Read the configuration again.
     Reload,
-    /// Show the images.
     Images,
     /// Store the image of this name, and show it.
     Pull(String),
@@ -47,7 +44,6 @@ pub enum Request {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
-    /// Its name.
     pub name: String,
     /// Whether every project's history is marked.
     pub ready: bool,
@@ -73,7 +69,6 @@ pub struct Status {
     /// The images that a request is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Listed>,
-    /// Its pools.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<PoolStatus>,
     /// The host on which a trial has passed.
@@ -92,9 +87,7 @@ impl Status {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PoolStatus {
-    /// Its name.
     pub name: String,
-    /// Its `max_jobs`.
     pub max_jobs: u32,
     /// How many of its jobs have a worker.
     pub running: u32,
@@ -105,9 +98,7 @@ pub struct PoolStatus {
 /// What counts against one user's `max_tokens_per_day`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TokensToday {
-    /// The user's project.
     pub project: ProjectName,
-    /// Its name.
     pub user: String,
     /// The tokens of its runs since 00:00 UTC.
     pub tokens: u64,
@@ -117,9 +108,7 @@ pub struct TokensToday {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunStatus {
-    /// Its id.
     pub id: RunId,
-    /// Its project.
     pub project: ProjectName,
     /// Who sent it.
     pub sender: String,
@@ -129,7 +118,6 @@ pub struct RunStatus {
     pub objective: String,
     /// `queued`, `preparing`, `running`, `idle`, `ending`, or the reason of its end.
     pub phase: String,
-    /// How it ended.
     pub ended: Option<Reason>,
     /// Milliseconds from `started` to its end, or to now.
     pub millis: Option<u64>,
@@ -138,7 +126,6 @@ pub struct RunStatus {
     /// Its pool, if it is a job in one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
-    /// Its worker's host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
 }

@@ -26,7 +26,6 @@ pub struct Connection(OwnedFd);
 pub struct Asked {
     /// The connection, for what follows `Started`.
     pub connection: Connection,
-    /// The reply.
     pub reply: Reply,
     /// Why each default limit that had to go could not be had.
     pub inactive: Vec<String>,
@@ -131,7 +130,6 @@ impl Connection {
         Ok(reply)
     }
 
-    /// Sends one packet.
     pub fn send(&self, value: &impl Serialize, fds: &[RawFd]) -> io::Result<()> {
         let packet = bincode::serde::encode_to_vec(value, bincode::config::legacy());
         let packet = packet.map_err(io::Error::other)?;

@@ -110,9 +110,7 @@ impl Page {
 
 /// A live session.
 pub struct Site {
-    /// Whose it is.
     pub account: Account,
-    /// Its connection.
     pub web: Web,
     /// Whether a node reads it for a run. A node has other work, so it reads less.
     pub(crate) is_nodes: bool,

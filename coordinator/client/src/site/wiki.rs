@@ -15,9 +15,7 @@ const MARKDOWN: &str = "text/x-markdown";
 /// The current version of a page.
 #[derive(Debug, Deserialize)]
 pub struct WikiPage {
-    /// Its whole name.
     pub name: String,
-    /// That version's hash.
     pub version: String,
     /// Empty in a list.
     #[serde(default)]

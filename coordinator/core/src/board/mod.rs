@@ -28,7 +28,6 @@ pub const MAX_RECENT: usize = 50;
 /// The most bytes in each of a check's two files.
 pub const MAX_CHECK_FILE: usize = 256 << 10;
 
-/// Each check-in's slot.
 pub type Slots = BTreeMap<String, u32>;
 
 /// What belongs on a board now.
@@ -47,7 +46,6 @@ pub struct Contents {
 /// How a branch stands.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Standing {
-    /// Its name.
     pub name: String,
     /// The check-in of its newest check.
     pub latest: String,

@@ -64,14 +64,12 @@ pub struct Asked {
     pub requests: u64,
     /// Those whose replies have not ended.
     pub under_way: u64,
-    /// Their tokens.
     pub tokens: Used,
 }
 
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
-    /// It is sent.
     Send,
     /// Requests that are under way may use all that is left, so it waits for their replies.
     Wait,

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 pub struct Request {
     /// What to check.
     pub target: Target,
-    /// Why.
     pub cause: Cause,
     /// The command to answer, if one asked.
     pub asker: Option<Asker>,
@@ -20,7 +19,6 @@ pub struct Request {
 /// A check-in, or the words that lead to one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {
-    /// This one.
     Checkin(Checkin),
     /// The one that this branch, tag or hash names.
     Name(String),
@@ -44,9 +42,7 @@ pub enum Cause {
 /// A command that is owed an answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Asker {
-    /// Its post.
     pub post: String,
-    /// That post's thread.
     pub thread: Thread,
     /// Its date, which the answer must follow.
     pub date: i64,
@@ -57,10 +53,8 @@ pub struct Asker {
 /// A check-in's `ocx.toml`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum File {
-    /// It has none.
     #[default]
     Missing,
-    /// Its text.
     Text(String),
     /// It cannot be a pipeline, for this reason of its own.
     Unfit(String),
@@ -71,7 +65,6 @@ pub enum File {
 /// What is known of a check-in when its check starts.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
-    /// The check-in.
     pub checkin: Checkin,
     /// What the repository says of it.
     pub about: About,

@@ -14,7 +14,6 @@ use crate::ids::{ProjectName, RunId};
 
 /// Why nothing is started. Only a command is told.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[expect(missing_docs, reason = "each has its message")]
 pub enum Nothing {
     #[error("this node has no CI for the project")]
     NoCi,

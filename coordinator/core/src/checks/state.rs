@@ -36,15 +36,11 @@ pub enum Status {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Entry {
-    /// Its name.
     pub name: String,
-    /// Its table's name.
     pub table: String,
     /// The tables that it needs.
     pub needs: Vec<String>,
-    /// Where it is.
     pub status: Status,
-    /// Its latest run.
     pub run: Option<RunId>,
     /// The tag that started it.
     pub tag: Option<String>,
@@ -68,9 +64,7 @@ pub struct Entry {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Check {
-    /// The check-in.
     pub checkin: Checkin,
-    /// Its branch.
     pub branch: String,
     /// The name on it.
     pub author: String,

@@ -9,7 +9,6 @@ use super::trigger::Branches;
 use crate::ids::ProjectName;
 use crate::paths::Absolute;
 
-/// One project's CI.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CiConfig {
@@ -58,7 +57,6 @@ pub enum Report {
     Changes,
     /// Each that is red.
     Failures,
-    /// None.
     Never,
 }
 

@@ -9,7 +9,6 @@ use serde::Deserialize;
 
 use super::pattern;
 
-/// One named command.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CommandConfig {

@@ -35,7 +35,6 @@ impl Default for ImagesConfig {
     }
 }
 
-/// A private registry.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RegistryConfig {
@@ -79,7 +78,6 @@ pub struct ImageGlob {
 }
 
 impl ImageGlob {
-    /// Whether `image` is one of them.
     pub fn covers(&self, image: &Reference) -> bool {
         let version = match image.version() {
             Version::Tag(tag) => format!(":{tag}"),

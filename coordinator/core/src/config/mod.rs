@@ -43,13 +43,11 @@ pub struct Config {
     pub name: String,
     /// Where it keeps everything.
     pub state: Absolute,
-    /// The jailer's socket.
     pub jailer: Absolute,
     /// Whether an admin's run may go without a sandbox.
     pub unconfined: bool,
     /// How many runs may prepare or execute at once.
     pub max_processes: NonZeroU32,
-    /// `$$release$$`.
     pub release: Absolute,
     /// How long a workspace outlasts its run.
     pub keep_workspaces: Span,
@@ -85,7 +83,6 @@ pub struct Config {
     pub images: ImagesConfig,
     /// Private registries, by their hosts.
     pub registry: BTreeMap<String, RegistryConfig>,
-    /// The web page.
     pub web: Option<WebConfig>,
     /// Metrics and the health route.
     pub metrics: Option<MetricsConfig>,
@@ -116,7 +113,6 @@ pub struct LimitsConfig {
 pub struct Bounds {
     /// Time since `started`.
     pub wall: Option<Span>,
-    /// Memory.
     pub memory: Option<Size>,
     /// Processes and threads.
     pub pids: Option<NonZeroU64>,
@@ -181,7 +177,6 @@ pub struct UserConfig {
     pub push_branches: Option<Branches>,
     /// The most bytes that such a run may push, over all its pushes.
     pub max_push: Size,
-    /// The most check-ins.
     pub max_push_checkins: u32,
     /// The most tokens that its runs may use in a day, over all its services.
     pub max_tokens_per_day: Option<u64>,

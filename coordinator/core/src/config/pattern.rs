@@ -13,7 +13,6 @@ pub struct PatternFile<'a> {
     pub table: &'static str,
     /// The trigger's or command's name.
     pub name: &'a str,
-    /// The file.
     pub path: &'a Path,
     /// What that held when the configuration was read.
     pub run: &'a Run,

@@ -17,7 +17,6 @@ use crate::paths::Absolute;
 /// A worker reports twice a second, and may need a few tries to get through.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 
-/// `[workers]`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WorkersConfig {

@@ -10,7 +10,6 @@ use serde::{Deserialize, Deserializer, de::Error};
 use crate::paths::Absolute;
 use ocx_fossil::url::BaseUrl;
 
-/// One service.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceConfig {
@@ -40,7 +39,6 @@ pub struct ServiceConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Api {
-    /// Messages.
     Anthropic,
     /// Chat completions and Responses.
     OpenAi,

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::pattern;
 
-/// One trigger.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TriggerConfig {
@@ -37,9 +36,7 @@ pub enum TriggerReport {
     Always,
     /// One that fails after a pass, and one that passes after a failure.
     Changes,
-    /// Each that fails.
     Failures,
-    /// None.
     Never,
 }
 
@@ -68,7 +65,6 @@ impl TriggerConfig {
         Ok(())
     }
 
-    /// The run that checks `checkin`.
     pub fn run_for(&self, branch: &str, checkin: &Checkin) -> Run {
         let mut run = self.run.clone();
         run.objective =

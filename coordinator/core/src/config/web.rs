@@ -8,7 +8,6 @@ use serde::Deserialize;
 
 use ocx_fossil::url::BaseUrl;
 
-/// `[metrics]`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MetricsConfig {
@@ -16,7 +15,6 @@ pub struct MetricsConfig {
     pub listen: Listen,
 }
 
-/// `[web]`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WebConfig {

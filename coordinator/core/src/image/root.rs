@@ -12,7 +12,6 @@ use crate::paths::Paths;
 pub const BIN: &str = "/.ocx/bin";
 /// The host's libraries that it needs. The node's build script makes it look here first.
 pub const LIBRARIES: &str = "/.ocx/lib";
-/// The host's loader.
 pub const LOADER: &str = "/.ocx/lib/ld.so";
 /// Where a jail in an image sees its run's sockets.
 pub const SOCKETS: &str = "/.ocx/sockets";

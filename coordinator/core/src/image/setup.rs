@@ -41,13 +41,11 @@ pub const APT_SETTINGS: &str = "APT::Sandbox::User \"root\";\n";
 /// All but the image that decides what is built. Runs with the same recipe share the result.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recipe {
-    /// Whose it is.
     pub project: ProjectName,
     /// The user whose network it is built with.
     pub user: String,
     /// The packages, in alphabetical order.
     pub packages: Vec<String>,
-    /// The script.
     pub setup: Option<String>,
 }
 

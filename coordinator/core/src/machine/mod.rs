@@ -80,7 +80,6 @@ pub enum Phase {
 /// A post that a session has heard.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heard {
-    /// Its hash.
     pub post: String,
     /// Whether another run wrote it.
     pub from_run: bool,
@@ -143,7 +142,6 @@ pub enum Event {
     GotSlot,
     /// Its workspace is ready.
     Prepared {
-        /// Its `$$values$$`.
         values: BTreeMap<String, String>,
         /// What `started` should mention.
         notes: Vec<String>,
@@ -223,12 +221,10 @@ pub enum Effect {
     Do(Work),
 }
 
-/// A run's state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// What it may do.
     pub rules: Rules,
-    /// Where it is.
     pub phase: Phase,
     /// When `started` was said.
     pub started: Option<Tick>,

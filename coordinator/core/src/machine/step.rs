@@ -14,7 +14,6 @@ struct Step<'a> {
 }
 
 impl State {
-    /// Applies an event.
     pub fn step(&mut self, event: Event, now: Tick) -> Vec<Effect> {
         let mut step = Step { state: self, now, effects: Vec::new() };
         step.apply(event);

@@ -22,19 +22,13 @@ use crate::terms::Terms;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Assignment {
-    /// The node's name.
     pub node: String,
-    /// The job's own.
     pub name: String,
-    /// Its check-in.
     pub checkin: Checkin,
-    /// The branch of that.
     pub branch: String,
-    /// What it runs.
     pub message: Run,
     /// The names of its steps.
     pub steps: Vec<String>,
-    /// Its `publish`.
     pub publish: Vec<String>,
     /// The directory in which that is done.
     pub publish_in: Option<String>,

@@ -14,7 +14,6 @@ use crate::ids::RunId;
 
 /// The version of these messages.
 pub const VERSION: u32 = 1;
-/// This release.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// The variable that holds a worker's token.
 pub const TOKEN_VARIABLE: &str = "OCX_WORKER_TOKEN";
@@ -40,7 +39,6 @@ pub const MAX_PATH: usize = 1024;
 pub struct Hello {
     /// Each [`VERSION`] that it knows.
     pub speaks: Vec<u32>,
-    /// Its [`RELEASE`].
     pub release: String,
     /// The run that it was started for.
     pub run: RunId,
@@ -61,10 +59,8 @@ pub enum Request {
     /// For what its workspace starts with.
     Inputs,
     /// Gives the part of its log that begins `at` this byte.
-    #[expect(missing_docs, reason = "the variant says it")]
     Log { at: u64, bytes: u64 },
     /// Gives all the files for one purpose, each as a [`File`].
-    #[expect(missing_docs, reason = "the variant says it")]
     Files { purpose: Purpose, count: usize },
     /// Says how far it is. The answer is `done` or `stop`.
     Progress(Box<Progress>),
@@ -76,18 +72,15 @@ pub enum Request {
 pub enum Purpose {
     /// The job's `keep`.
     Keep,
-    /// Its `publish`.
     Publish,
 }
 
-/// One file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct File {
     /// Its path in the job's tree.
     pub path: String,
     /// Whether its owner may run it.
     pub is_executable: bool,
-    /// Its size.
     pub bytes: u64,
 }
 
@@ -105,23 +98,29 @@ impl File {
 /// What the node answers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "each variant says what its fields are")]
 pub enum Reply {
     /// The job is this worker's, and they talk in this version.
-    Welcome { speaks: u32, release: String },
+    Welcome {
+        speaks: u32,
+        release: String,
+    },
     /// Ask again soon. The connection ends.
     Later(String),
     /// Give up, for this reason. The connection ends.
     Refused(String),
-    /// The job.
     Job(Box<Assignment>),
     /// A tar archive of the workspace, with the node's remarks on it.
-    Inputs { bytes: u64, notes: Vec<String> },
+    Inputs {
+        bytes: u64,
+        notes: Vec<String>,
+    },
     /// There is no such archive, through the commit's fault or the node's.
-    NoInputs { why: String, is_own_fault: bool },
+    NoInputs {
+        why: String,
+        is_own_fault: bool,
+    },
     /// The next part of the log begins at this byte.
     Logged(u64),
-    /// It is noted.
     Done,
     /// It is noted, and the job must end.
     Stop,

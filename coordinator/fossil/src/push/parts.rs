@@ -27,7 +27,6 @@ pub struct Push {
 /// A new check-in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CheckIn {
-    /// Its name.
     pub hash: String,
     /// The `U` card.
     pub user: String,
@@ -52,7 +51,6 @@ pub struct Tag {
     pub name: String,
     /// The artifact that gets it, if that is not the check-in itself.
     pub target: Option<String>,
-    /// Its value.
     pub value: Option<String>,
 }
 
@@ -61,7 +59,6 @@ pub struct Tag {
 pub struct Base {
     /// In Unix milliseconds.
     pub date: i64,
-    /// Its branch.
     pub branch: Option<String>,
     /// The names that its children inherit, without their `sym-`.
     pub names: Vec<String>,
@@ -70,7 +67,6 @@ pub struct Base {
 /// A blob that is neither a check-in nor a harmless file of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stray {
-    /// Its name.
     pub hash: String,
     /// What Fossil might take it for, such as `a wiki page`.
     pub what: String,

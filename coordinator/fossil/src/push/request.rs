@@ -16,7 +16,6 @@ const MAX_WANTED: usize = 2000;
 /// What a message asks to be sent.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Request {
-    /// Whether it pulls.
     pub pulls: bool,
     /// The artifacts that it asks for.
     pub wanted: Vec<String>,

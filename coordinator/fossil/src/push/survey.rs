@@ -21,7 +21,6 @@ const MAX_SHOWN: usize = 200;
 pub enum Survey {
     /// The client must send these.
     Lacks(Vec<String>),
-    /// It is whole.
     Whole(Push),
 }
 

@@ -21,7 +21,6 @@ pub struct Layout {
     pub directories: BTreeSet<Vec<u8>>,
     /// The files and links that were committed.
     pub files: Vec<Placed>,
-    /// The bytes in those.
     pub bytes: u64,
     /// The files that the `manifest` setting asks for, with their bytes.
     pub generated: Vec<(&'static str, Vec<u8>)>,
@@ -30,9 +29,7 @@ pub struct Layout {
 /// A file or link of a tree.
 #[derive(Debug)]
 pub struct Placed {
-    /// Its path.
     pub path: Vec<u8>,
-    /// What it is.
     pub kind: Kind,
     /// The artifact with its bytes.
     pub hash: String,

@@ -1,6 +1,5 @@
 //! How much a check-in may ask of a node, and the error for one that asks more.
 
-/// The largest manifest.
 pub const MAX_MANIFEST: u64 = 32 << 20;
 /// The most files, links and directories in a tree.
 pub const MAX_ENTRIES: usize = 250_000;

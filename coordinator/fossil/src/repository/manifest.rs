@@ -15,7 +15,6 @@ pub type Files = BTreeMap<Vec<u8>, File>;
 pub struct File {
     /// The artifact with its bytes, or with its target if it is a link.
     pub hash: String,
-    /// What it is.
     pub kind: Kind,
 }
 
@@ -24,9 +23,7 @@ pub struct File {
 pub enum Kind {
     /// A file that is not executable.
     Plain,
-    /// One that is.
     Executable,
-    /// A symbolic link.
     Link,
 }
 

@@ -41,7 +41,6 @@ pub enum Unresolved {
 /// What a name leads to.
 #[derive(Clone, Debug)]
 pub struct Resolved {
-    /// The check-in.
     pub checkin: Checkin,
     /// The branch that it is on.
     pub branch: Option<String>,
@@ -56,7 +55,6 @@ pub enum Remote {
     Direct {
         /// The address, with the login in it.
         url: String,
-        /// The login's password.
         password: SecretString,
         /// A file of the authorities to trust, which the jail can see.
         authorities: Option<PathBuf>,

@@ -19,7 +19,6 @@ use ocx_core::ids::RunId;
 const CONNECTIONS: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One process's posts.
 pub struct Posts<'a> {
     pub store: &'a Handle,
     pub id: &'a RunId,

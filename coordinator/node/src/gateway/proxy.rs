@@ -36,7 +36,6 @@ const LOOKUPS: usize = 4;
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-/// One command's proxy.
 pub struct Proxy<'a> {
     config: &'a Current,
     store: &'a Handle,

@@ -18,7 +18,6 @@ use crate::tree;
 const PASSED_ON: [&str; 7] =
     ["PATH", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
-/// The skopeo program.
 pub fn find_skopeo() -> Result<PathBuf> {
     which::which("skopeo").ok().context("the node lacks skopeo; ask its operator to install that")
 }

@@ -91,7 +91,6 @@ pub struct Listed {
     pub recipe: Option<Recipe>,
 }
 
-/// The node's images.
 #[derive(Debug)]
 pub struct Images {
     config: Current,

@@ -45,7 +45,6 @@ impl Pipes {
 /// A command that has started.
 #[derive(Debug)]
 pub enum Child {
-    /// In a jail.
     Jailed(Arc<Connection>),
     /// The keeper's own child.
     Unconfined(Arc<Process>),

@@ -16,7 +16,6 @@ pub const GRACE: Duration = Duration::from_secs(5);
 /// What to run, and how to keep it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
-    /// The command.
     pub target: Target,
     /// How long it may take.
     pub time: Duration,
@@ -46,7 +45,6 @@ pub enum Target {
     Jail(PathBuf, Box<Wanted>),
     /// With the coordinator's own rights.
     Unconfined {
-        /// The arguments.
         command: Vec<String>,
         /// The whole environment.
         env: Vec<(String, String)>,

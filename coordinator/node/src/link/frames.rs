@@ -49,7 +49,6 @@ impl Link {
         Ok(serde_json::from_slice(&timeout(self.patience, read).await.context(STALLED)??)?)
     }
 
-    /// Sends these bytes of `file`.
     pub async fn send_bytes(&mut self, file: &File, mut part: Range<u64>) -> Result<()> {
         let mut buffer = vec![0; piece(part.end - part.start)];
         while !part.is_empty() {

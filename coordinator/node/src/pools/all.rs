@@ -16,7 +16,6 @@ use crate::run::{Runner, dispatch};
 
 #[derive(Debug)]
 pub struct Pools {
-    /// The node's own.
     pub(super) runner: Rc<Runner>,
     pub(super) engines: Engines,
     escorts: Escorts,

@@ -37,7 +37,6 @@ pub enum Standing {
     Ended {
         /// How it ended, in words for anyone.
         why: String,
-        /// Its exit code.
         code: Option<i64>,
     },
 }

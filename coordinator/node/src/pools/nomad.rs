@@ -28,7 +28,6 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 const HEARTBEATS: Duration = Duration::from_secs(60);
 const TASK: &str = "worker";
 
-/// One pool's Nomad.
 #[derive(Debug)]
 pub struct Nomad {
     pub pool: PoolConfig,

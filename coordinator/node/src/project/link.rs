@@ -12,9 +12,7 @@ use crate::config::read_secret;
 /// Both ways of talking to a server, under the node's login.
 #[derive(Debug)]
 pub struct Link {
-    /// The sync protocol.
     pub sync: Sync,
-    /// The web session.
     pub web: Web,
 }
 

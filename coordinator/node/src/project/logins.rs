@@ -24,9 +24,7 @@ const SELDOM: Duration = Duration::from_secs(60);
 /// A login with its password.
 #[derive(Debug)]
 pub struct Account {
-    /// The name.
     pub name: Login,
-    /// The password.
     pub password: SecretString,
 }
 

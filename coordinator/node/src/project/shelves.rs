@@ -36,7 +36,6 @@ impl Shelf {
 
 type Place = Rc<OnceCell<Option<Arc<Shelf>>>>;
 
-/// One mirror's shelves.
 #[derive(Debug, Default)]
 pub struct Shelves {
     recent: RefCell<VecDeque<(Checkin, Place)>>,

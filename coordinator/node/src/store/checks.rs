@@ -50,7 +50,6 @@ pub(super) fn report(
 }
 
 impl Tx<'_> {
-    /// The check of a check-in.
     pub fn check(&self, project: &ProjectName, checkin: &Checkin) -> Result<Option<Check>> {
         load(&self.db, project, checkin)
     }

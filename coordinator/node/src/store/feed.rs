@@ -15,7 +15,6 @@ const MAX_RETRIED: u32 = 200;
 /// Where a project's history ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mark {
-    /// The project's code.
     pub code: String,
     /// The first second, on the clock of the server's pages, that is not history.
     pub since: i64,

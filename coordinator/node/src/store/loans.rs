@@ -16,7 +16,6 @@ use super::transaction::Tx;
 /// This node's work on one check-in.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Awaited {
-    /// Its check.
     pub check: Option<Check>,
     /// The triggers that have a run of it which is live, or whose result the server may not show yet.
     pub triggers: Vec<String>,

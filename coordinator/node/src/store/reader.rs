@@ -79,9 +79,7 @@ const JUDGED: &str = "SELECT seq, record, is_red, project FROM branch JOIN check
 /// Results whose times can be compared: those of one source on one branch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Series {
-    /// The project.
     pub project: String,
-    /// The branch.
     pub branch: String,
     /// What made them.
     pub source: Source,
@@ -105,10 +103,8 @@ impl Source {
     }
 }
 
-/// One result.
 #[derive(Debug)]
 pub enum Item {
-    /// A run.
     Run(Box<Record>),
     /// A check of the project with this name.
     Check(String, Box<Check>),
@@ -117,7 +113,6 @@ pub enum Item {
 /// How a series stands.
 #[derive(Debug)]
 pub struct Standing {
-    /// The series.
     pub series: Series,
     /// When its latest run or check came, in Unix milliseconds.
     pub date: i64,
@@ -157,7 +152,6 @@ impl<T> Found<T> {
     }
 }
 
-/// The connection.
 #[derive(Debug)]
 pub struct Reader(Connection);
 
@@ -215,7 +209,6 @@ impl Reader {
         self.search(CHECKS, [window.before], window, check_item)
     }
 
-    /// The results of a series.
     pub fn of_series(&self, series: &Series, window: Window) -> Result<Found<Item>> {
         let Series { project, branch, source } = series;
         let trigger = match source {

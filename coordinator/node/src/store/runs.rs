@@ -135,7 +135,6 @@ impl Tx<'_> {
         ids.iter().try_for_each(|id| self.apply(id, event.clone()))
     }
 
-    /// The run with this id.
     pub fn record(&self, id: &RunId) -> Result<Option<Record>> {
         Ok(self.records("SELECT record FROM run WHERE id = ?", [id.as_str()])?.pop())
     }

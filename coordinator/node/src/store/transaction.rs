@@ -47,13 +47,9 @@ pub enum AfterCommit {
     Requested(ProjectName),
     /// A request to a service has been paid for.
     Charged {
-        /// The run's project.
         project: ProjectName,
-        /// Its user.
         user: String,
-        /// The service.
         service: String,
-        /// The cost.
         tokens: ocx_protocol::report::Tokens,
     },
     /// A run has a new phase, which the operator's log should show.
@@ -201,7 +197,6 @@ impl Store {
     }
 }
 
-/// One transaction.
 #[derive(Debug)]
 pub struct Tx<'a> {
     pub(super) db: Transaction<'a>,

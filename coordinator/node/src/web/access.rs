@@ -41,7 +41,6 @@ impl Access {
         self.secret.run_link(&self.base, run)
     }
 
-    /// Whether `key` is that of `run`.
     pub fn opens(&self, run: &RunId, key: &str) -> bool {
         same(key, &self.secret.run_key(run))
     }

@@ -23,7 +23,6 @@ const MAX_WHY: usize = 300;
 pub struct Entry {
     /// Where it is, or how it came out.
     pub state: State,
-    /// Its page.
     pub link: String,
     /// How long it took, or has taken so far.
     pub took: Option<Duration>,

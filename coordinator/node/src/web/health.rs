@@ -19,7 +19,6 @@ pub struct Health {
 }
 
 impl Health {
-    /// Judges a status.
     pub fn of(status: &Result<Status>) -> Self {
         let Ok(status) = status else {
             let troubles = vec!["the node cannot read its own state".to_owned()];

@@ -24,7 +24,6 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub struct View {
     /// The configuration in force.
     pub config: Arc<Config>,
-    /// For links.
     pub access: Arc<Access>,
     /// When it was asked for.
     pub now: Now,
@@ -49,7 +48,6 @@ impl View {
         html! { a href=[url] { code { (short_hash(hash)) } } }
     }
 
-    /// A whole page.
     pub fn page(&self, status: StatusCode, title: &str, body: &Markup) -> Response {
         let page = html! {
             (DOCTYPE)

@@ -30,7 +30,6 @@ const LONGEST: Duration = Duration::from_hours(1);
 
 /// A request, with its body unread.
 pub type Request = hyper::Request<Incoming>;
-/// A response.
 pub type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 /// Gives each request that comes to `listener` to `answer`.
@@ -90,7 +89,6 @@ pub fn respond(status: StatusCode, media_type: &str, body: impl Into<Bytes>) -> 
     with(response, header::CONTENT_TYPE, media_type)
 }
 
-/// A response of one line.
 pub fn plain(status: StatusCode, line: &str) -> Response {
     respond(status, "text/plain; charset=utf-8", format!("{line}\n"))
 }

@@ -9,24 +9,23 @@ use crate::store::{Series, Source};
 /// What a path asks for.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route {
-    /// `/`.
     List,
-    /// `/sign-in`.
     SignIn,
-    /// `/sign-out`.
     SignOut,
     /// A file built into the program: its media type and its text.
     Asset(&'static str, &'static str),
     /// `/run/ID/KEY`, or what lies below it. The key is not checked yet.
-    Run { id: RunId, key: String, part: Part },
+    Run {
+        id: RunId,
+        key: String,
+        part: Part,
+    },
 }
 
 /// What is wanted of a run.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Part {
-    /// Its page.
     Page,
-    /// `/log`.
     Log,
     /// `/files/NAME`: a relative path that cannot leave its directory.
     File(String),
@@ -67,12 +66,10 @@ fn file_name(encoded: &str) -> Option<String> {
 pub struct Query(Vec<(String, String)>);
 
 impl Query {
-    /// Decodes it.
     pub fn of(text: &str) -> Self {
         Self(form_urlencoded::parse(text.as_bytes()).into_owned().collect())
     }
 
-    /// One field.
     pub fn get<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.0.iter().find(|(key, _)| key == name)?.1.parse().ok()
     }

@@ -27,7 +27,6 @@ pub struct Draft {
     pub is_changed: bool,
     /// What that text says.
     pub config: Config,
-    /// The project's name.
     pub name: String,
     /// Whether the project was not there before.
     pub is_new: bool,
@@ -97,7 +96,6 @@ impl Draft {
         Ok(read_if_present(path)? == self.original)
     }
 
-    /// The project's table.
     pub fn project(&self) -> &ProjectConfig {
         &self.config.project[self.name.as_str()]
     }

@@ -145,7 +145,6 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Makes the node's login.
     pub async fn make_node_login(&self, password: &SecretString) -> Result<()> {
         let login = &self.project.login;
         let stored = stored_password(self.sync.project_code(), login, password);

@@ -28,7 +28,6 @@ use crate::tasks::blocking;
 /// The most refused artifacts that are remembered for one run.
 const MAX_REMEMBERED: usize = 100_000;
 
-/// One command's syncs.
 pub struct Syncs<'a> {
     pub config: &'a Current,
     pub store: &'a Handle,
@@ -38,7 +37,6 @@ pub struct Syncs<'a> {
     pub masker: Masker,
 }
 
-/// One connection.
 pub struct Session<'a> {
     syncs: &'a Syncs<'a>,
     run: Record,
