@@ -9,7 +9,6 @@ use crate::{report::Kept, state::State};
 /// All the jobs of one check-in on one node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Check {
     /// The node's name.
     pub node: String,
@@ -36,7 +35,6 @@ pub struct Check {
 /// One job of a check, as its latest run left it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Job {
     /// Such as `test (CC=gcc)`.
     pub name: String,
@@ -69,7 +67,6 @@ pub struct Job {
 /// One step of a job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Step {
     /// Its name.
     pub name: String,
@@ -82,7 +79,6 @@ pub struct Step {
 /// What one node's board holds. It is the file `index.json`, below [`directory`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Index {
     /// The node's name.
     pub node: String,
@@ -95,13 +91,12 @@ pub struct Index {
     /// How many of those are red.
     pub unlisted_red: u64,
     /// Every check on the board, newest first.
-    pub checks: Vec<Entry>,
+    pub checks: Vec<ListedCheck>,
 }
 
 /// A branch in an [`Index`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Branch {
     /// Its name.
     pub name: String,
@@ -118,8 +113,7 @@ pub struct Branch {
 /// A check in an [`Index`]. The fields that a [`Check`] has too mean the same.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
-pub struct Entry {
+pub struct ListedCheck {
     /// The check-in's full hash.
     pub checkin: String,
     /// Its branch.

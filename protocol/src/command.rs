@@ -7,7 +7,6 @@ use crate::refusal::shortened;
 
 /// A command. Its words are as they were typed, so they are other people's text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Command {
     /// `check BRANCH [JOB...]`.
     Check {

@@ -11,7 +11,6 @@ use crate::report::{Exit, Reason, StepEnd};
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
 pub enum State {
     /// Its post waits for a moderator.
     Held,

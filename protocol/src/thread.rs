@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 /// What a run may hear of its thread so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Transcript {
     /// `forum` or `ticket`.
     pub kind: String,
@@ -30,7 +29,6 @@ pub struct Transcript {
 /// A forum post as it now stands, or a comment on a ticket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Post {
     /// The hash of its first version.
     pub post: String,
@@ -53,7 +51,6 @@ pub struct Post {
 /// How much of a thread is not shown, by cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct LeftOut {
     /// Posts written or last edited by someone whom the run may not hear.
     pub unheard: u32,

@@ -20,11 +20,11 @@ pub struct Cli {
     #[arg(long, global = true, env = "OCX_SERVER", hide_env_values = true, value_name = "URL")]
     server: Option<String>,
     #[command(subcommand)]
-    command: Command,
+    command: ClientCommand,
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {
+enum ClientCommand {
     /// Log in to a Fossil server
     Login(login::Login),
     /// Forget a server's login, and the patterns accepted there
@@ -49,15 +49,15 @@ enum Command {
     Init(init::Init),
     /// List, show and store the project's patterns
     #[command(subcommand)]
-    Pattern(patterns::Command),
+    Pattern(patterns::PatternCommand),
 }
 
 impl Cli {
     /// Does the command.
     pub fn run(self) -> Result<ExitCode> {
         let gives_a_runs_code = match &self.command {
-            Command::Create(create) => create.wait,
-            command => matches!(command, Command::Watch(_)),
+            ClientCommand::Create(create) => create.wait,
+            command => matches!(command, ClientCommand::Watch(_)),
         };
         match self.dispatch() {
             Err(error) if gives_a_runs_code => {
@@ -75,18 +75,18 @@ impl Cli {
     fn dispatch(self) -> Result<ExitCode> {
         let server = self.server.as_deref().filter(|server| !server.is_empty());
         match self.command {
-            Command::Create(create) => return block_on(create.run(server)),
-            Command::Watch(watch) => return block_on(watch.run(server)),
-            Command::Check(check) => return check.run(),
-            Command::Init(init) => init.run()?,
-            Command::Login(login) => block_on(login.run(server))?,
-            Command::Logout => login::log_out(server)?,
-            Command::Runs(runs) => return block_on(runs.run(server)),
-            Command::Retry(retry) => block_on(retry.run(server))?,
-            Command::Stop(stop) => block_on(stop.run(server))?,
-            Command::Thread(thread) => thread.run()?,
-            Command::Pattern(command) => block_on(command.run(server))?,
-            Command::Post(post) => match inside::run() {
+            ClientCommand::Create(create) => return block_on(create.run(server)),
+            ClientCommand::Watch(watch) => return block_on(watch.run(server)),
+            ClientCommand::Check(check) => return check.run(),
+            ClientCommand::Init(init) => init.run()?,
+            ClientCommand::Login(login) => block_on(login.run(server))?,
+            ClientCommand::Logout => login::log_out(server)?,
+            ClientCommand::Runs(runs) => return block_on(runs.run(server)),
+            ClientCommand::Retry(retry) => block_on(retry.run(server))?,
+            ClientCommand::Stop(stop) => block_on(stop.run(server))?,
+            ClientCommand::Thread(thread) => thread.run()?,
+            ClientCommand::Pattern(command) => block_on(command.run(server))?,
+            ClientCommand::Post(post) => match inside::run() {
                 Some(run) => post.relay(&run)?,
                 None => block_on(post.run(server))?,
             },

@@ -49,10 +49,12 @@ pub fn of_check(site: &Site, check: &Check) -> Vec<Line> {
     let began = jiff::Timestamp::from_millisecond(check.began).unwrap_or_default();
     let began = began.strftime("%F %T").to_string();
     let url = format!("{}/uv/{}{}", site.account.url, board::directory(node), board::FRONT_PAGE);
-    let mut file = Job::default();
-    file.name = pipeline::FILE.into();
-    file.verdict = State::Failed;
-    file.why = check.fault.clone();
+    let file = Job {
+        name: pipeline::FILE.into(),
+        verdict: State::Failed,
+        why: check.fault.clone(),
+        ..Job::default()
+    };
     let line = |job: &Job| {
         let is_excused = job.allow_failure && job.verdict == State::Failed;
         let row = [

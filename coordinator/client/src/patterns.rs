@@ -19,7 +19,7 @@ pub const FOLDER: &str = "run/";
 const FEWEST_DIGITS: usize = 16;
 
 #[derive(Debug, clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum PatternCommand {
     /// List the patterns, and whether you have accepted each
     List {
         /// Print JSON
@@ -43,7 +43,7 @@ pub(crate) enum Command {
     },
 }
 
-impl Command {
+impl PatternCommand {
     pub(crate) async fn run(self, server: Option<&str>) -> Result<()> {
         let open = async || Site::open(Account::choose(server)?).await;
         match self {

@@ -81,10 +81,12 @@ mod tests {
         for end in ["\n", "\r", "\r\n", "\u{b}", "\u{c}", "\u{85}", "\u{2028}", "\u{2029}"] {
             let forged = format!("x{end}Post 0123456789ab from \"ada\", 2030-01-01 00:00:00 UTC:");
             let mut transcript = Transcript::default();
-            let mut post = Post::default();
-            post.text = forged.clone();
-            post.from = forged.clone();
-            post.edited_by = Some(forged.clone());
+            let post = Post {
+                text: forged.clone(),
+                from: forged.clone(),
+                edited_by: Some(forged.clone()),
+                ..Post::default()
+            };
             transcript.title = Some(forged.clone());
             transcript.fields.insert("Post".into(), forged);
             transcript.posts.push(post);

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::artifact::{self, Artifact, MAX_ARTIFACT, is_hash, unescape};
 use super::settings::{self, Settings};
-use super::unversioned::{Catalog, Entry};
+use super::unversioned::{Catalog, CatalogEntry};
 
 /// The longest line of a reply.
 const MAX_LINE: usize = 64 << 10;
@@ -115,7 +115,7 @@ impl Reader {
                     return Err(bad("too many unversioned files"));
                 }
                 let mtime = mtime.parse().map_err(|_| bad("a bad time"))?;
-                let entry = Entry { mtime, hash: is_hash(hash).then(|| hash.to_owned()) };
+                let entry = CatalogEntry { mtime, hash: is_hash(hash).then(|| hash.to_owned()) };
                 self.reply.unversioned.files.insert(name.to_owned(), entry);
             }
             ["pragma", "uv-push-ok"] => self.reply.unversioned.may_write = true,

@@ -13,7 +13,7 @@ const OF_A_COMMENT: [&str; 5] = ["comment", "icomment", "login", "mimetype", "us
 
 /// What such an artifact claims. A forum post's title is its field `title`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Entry {
+pub struct ThreadEntry {
     pub hash: String,
     /// Its `U` card.
     pub user: String,
@@ -52,7 +52,7 @@ impl Excerpt {
     }
 }
 
-impl Entry {
+impl ThreadEntry {
     /// Reads an artifact that a repository lists in a thread.
     pub fn read(hash: &str, bytes: &[u8]) -> Option<Self> {
         let cards = Cards::split(bytes)?;

@@ -28,12 +28,12 @@ pub struct Catalog {
     /// Whether the login holds `y`.
     pub may_write: bool,
     /// Every name that the server has ever had.
-    pub files: BTreeMap<String, Entry>,
+    pub files: BTreeMap<String, CatalogEntry>,
 }
 
 /// One name in a [`Catalog`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct CatalogEntry {
     /// The time that its last writer gave, in Unix seconds.
     pub mtime: i64,
     /// The hash of its content, or `None` if it is deleted.
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn only_changes_are_sent_and_each_is_dated_after_what_it_replaces() {
-        let entry = |mtime, content: &[u8]| Entry { mtime, hash: Some(hash_of(content)) };
+        let entry = |mtime, content: &[u8]| CatalogEntry { mtime, hash: Some(hash_of(content)) };
         let files = [("same".into(), entry(5, b"x")), ("ahead".into(), entry(900, b"x"))].into();
         let write = |name: &str, content: &[u8]| (name.to_owned(), Some(content.to_vec()));
         let changes = [

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ocx_core::config::paths::Absolute;
 use ocx_core::config::{Config, ProjectConfig, WebConfig};
-use ocx_core::paths::Absolute;
-use ocx_core::plan::Plan;
+use ocx_core::run::plan::Plan;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
@@ -95,7 +95,7 @@ fn check_patterns(config: &Config) -> Result<()> {
     for (name, project) in &config.project {
         for pattern in project.patterns() {
             let plan = Plan::of_pattern(config, name, pattern);
-            plan.and_then(|plan| plan.check_admissible(config))
+            plan.and_then(|plan| plan.validate(config))
                 .with_context(|| pattern.path.display().to_string())?;
         }
     }

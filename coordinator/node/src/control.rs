@@ -1,6 +1,6 @@
 //! The control socket: what the operator's commands ask of a running node, and what it answers.
 //!
-//! A connection carries one [`Request`] as a line of JSON, and gets a `Result` of [`Status`] back.
+//! A connection carries one [`ControlRequest`] as a line of JSON, and gets a `Result` of [`Status`] back.
 //! The socket lies in the state directory, outside all that a jail can be shown.
 
 use std::io::{ErrorKind, Write};
@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use ocx_core::config::Config;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::Phase;
-use ocx_core::queue::Hold;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Phase;
+use ocx_core::run::queue::Hold;
+use ocx_core::run::record::Record;
 use ocx_core::time::Tick;
 
 use crate::images::Listed;
@@ -22,7 +22,7 @@ use crate::images::Listed;
 /// A command. A run is named by its id or the start of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
+pub enum ControlRequest {
     /// Show live and recent runs.
     Status,
     Run(String),
@@ -154,7 +154,7 @@ impl RunStatus {
 }
 
 /// Asks the node that runs with this configuration.
-pub fn ask(config: &Config, request: &Request) -> Result<Status> {
+pub fn ask(config: &Config, request: &ControlRequest) -> Result<Status> {
     let path = config.paths().control();
     let mut stream = ocx_client::sockets::connect(&path).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => {
@@ -162,7 +162,10 @@ pub fn ask(config: &Config, request: &Request) -> Result<Status> {
         }
         _ => anyhow!("the node is not running: nothing answers at {} ({error})", path.display()),
     })?;
-    let is_quick = !matches!(request, Request::Pull(_) | Request::Prune | Request::Trial(_));
+    let is_quick = !matches!(
+        request,
+        ControlRequest::Pull(_) | ControlRequest::Prune | ControlRequest::Trial(_)
+    );
     stream.set_read_timeout(is_quick.then_some(Duration::from_secs(60)))?;
     writeln!(stream, "{}", serde_json::to_string(request)?)?;
     let answer: Result<Status, String> = serde_json::from_reader(std::io::BufReader::new(stream))

@@ -51,7 +51,7 @@ pub fn ask(path: &Path, wanted: &Wanted, stdio: Option<[RawFd; 3]>) -> Result<As
     // They come last, so that a refusal's index still fits `wanted`. A check has no use for them.
     let needed = jail.read_only.len();
     if stdio.is_some() {
-        let present = wanted.conveniences.iter().filter(|path| Path::new(path).exists());
+        let present = wanted.optional_mounts.iter().filter(|path| Path::new(path).exists());
         jail.read_only.extend(present.cloned());
     }
     let name = || path.display().to_string();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ocx_core::board::{Board, MAX_RECENT};
-use ocx_core::checks::{Check, Entry, Status};
+use ocx_core::checks::{Check, CheckJob, Status};
 use ocx_core::config::Config;
 use ocx_core::ids::ProjectName;
 use ocx_core::time::Now;
@@ -19,7 +19,8 @@ fn commit(db: &Connection, number: u32) {
     let checkin = hash_of(&number.to_be_bytes());
     let branch = format!("branch-{}", number % 5);
     let status = Status::Ended(State::Passed, None);
-    let job = |n| Entry { name: format!("job-{n}"), status: status.clone(), ..Entry::default() };
+    let job =
+        |n| CheckJob { name: format!("job-{n}"), status: status.clone(), ..CheckJob::default() };
     let began = 1_800_000_000_000 + i64::from(number) * 60_000;
     let check = Check {
         checkin: checkin.clone().into(),
@@ -62,7 +63,7 @@ fn after_a_thousand_commits_the_board_is_no_larger_than_after_a_hundred() {
         });
         for card in catalog.cards(&drawn.unwrap().0, 1) {
             sizes.insert(card.name.to_owned(), card.content.len());
-            let entry = unversioned::Entry { mtime: 1, hash: card.hash };
+            let entry = unversioned::CatalogEntry { mtime: 1, hash: card.hash };
             catalog.files.insert(card.name.into(), entry);
         }
         totals.push((sizes.len(), sizes.values().sum::<usize>()));

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ocx_core::config::Config;
 use ocx_core::ids::ProjectName;
-use ocx_core::machine::Event;
+use ocx_core::run::machine::Event;
 use ocx_core::time::Now;
 use ocx_fossil::Leaf;
 use ocx_fossil::users::Users;

@@ -13,7 +13,6 @@ pub const LOCAL: &str = "local";
 
 /// One job.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Job {
     /// Its table's name, which all the combinations of one matrix share.
     pub table: String,

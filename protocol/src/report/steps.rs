@@ -8,7 +8,6 @@ use crate::units::Span;
 /// `ended` has no field for this, so it is written into the `why` of a `failed` run in a fixed
 /// form. Only this type writes and reads that form.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum StepEnd {
     /// With a code other than 0, or by a signal.
     Exited(Exit),

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize, Serializer};
 /// A count of tokens. Each token is in one field only.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Tokens {
     /// What the models read, from their caches too.
     pub input: u64,

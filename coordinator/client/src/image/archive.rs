@@ -16,7 +16,7 @@ const MAX_EXTENSION: u64 = 1 << 20;
 /// The most runs of data in a sparse file.
 const MAX_EXTENTS: usize = 1 << 18;
 
-pub struct Entry {
+pub struct ArchiveEntry {
     pub name: Vec<u8>,
     pub mode: u32,
     pub mtime: TimeSpec,
@@ -67,7 +67,7 @@ impl<R: BufRead> Archive<R> {
         Self { source, unread: 0, padding: 0 }
     }
 
-    pub fn next_entry(&mut self) -> Result<Option<Entry>> {
+    pub fn next_entry(&mut self) -> Result<Option<ArchiveEntry>> {
         let mut overrides = None::<Overrides>;
         while let Some(header) = self.next_header()? {
             let flag = header.as_old().linkflag[0];
@@ -144,7 +144,12 @@ impl<R: BufRead> Archive<R> {
         self.copy(RECORD, &mut &mut record[..])
     }
 
-    fn entry(&mut self, header: &Header, name: &[u8], mut overrides: Overrides) -> Result<Entry> {
+    fn entry(
+        &mut self,
+        header: &Header,
+        name: &[u8],
+        mut overrides: Overrides,
+    ) -> Result<ArchiveEntry> {
         let fields = header.as_old();
         let mode = u32::try_from(number(&fields.mode)? & 0o7777).unwrap_or_default();
         let mtime = overrides.mtime.unwrap_or(TimeSpec::new(number(&fields.mtime)?, 0));
@@ -159,7 +164,7 @@ impl<R: BufRead> Archive<R> {
             b'5' => Kind::Directory,
             other => refuse!("its tar type {} is unknown; build the image again", quoted([other])),
         };
-        Ok(Entry { name: name.into(), mode, mtime, kind })
+        Ok(ArchiveEntry { name: name.into(), mode, mtime, kind })
     }
 
     fn file(&mut self, header: &Header, mut overrides: Overrides) -> Result<Kind> {

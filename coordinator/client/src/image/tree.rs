@@ -12,7 +12,7 @@ use nix::fcntl::{AtFlags, OpenHow, ResolveFlag, openat, openat2};
 use nix::sys::stat::{Mode, SFlag, UtimensatFlags, fchmod, mkdirat, utimensat};
 use nix::unistd::{linkat, mkfifoat, symlinkat};
 
-use super::archive::{Archive, Entry, Extent, Kind};
+use super::archive::{Archive, ArchiveEntry, Extent, Kind};
 use super::budget::{BLOCK, Budget};
 use super::directory::{CREATE, Directory, OPEN, kind_of};
 use super::failure::{Result, Within, quoted, refuse};
@@ -51,7 +51,7 @@ impl Tree {
         self.close_last()
     }
 
-    pub fn apply(&mut self, entry: &Entry, data: &mut Archive<impl BufRead>) -> Result<()> {
+    pub fn apply(&mut self, entry: &ArchiveEntry, data: &mut Archive<impl BufRead>) -> Result<()> {
         self.budget.spend(cost(&entry.kind))?;
         let (parent, name) = match (names::split(&entry.name)?, &entry.kind) {
             (Some(split), _) => split,
@@ -120,7 +120,7 @@ impl Tree {
         &mut self,
         parent: &mut Directory,
         name: &[u8],
-        entry: &Entry,
+        entry: &ArchiveEntry,
         data: &mut Archive<impl BufRead>,
     ) -> Result<()> {
         let mode = Mode::from_bits_truncate(entry.mode);

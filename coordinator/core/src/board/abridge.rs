@@ -1,6 +1,6 @@
 //! Cutting a check down to what the board has room for. Every cut shows.
 
-use ocx_protocol::board::{Check, Entry, Job};
+use ocx_protocol::board::{Check, Job, ListedCheck};
 use ocx_protocol::report::Kept;
 use ocx_protocol::state::State;
 
@@ -42,7 +42,7 @@ pub fn rank(job: &Job) -> u8 {
 /// `check`, within `room` and without control characters.
 pub fn check(check: &Check, room: Room) -> Check {
     let mut check = check.clone();
-    let Entry { branch, author, comment, .. } = entry(&check);
+    let ListedCheck { branch, author, comment, .. } = entry(&check);
     check.branch = branch;
     check.author = author;
     check.comment = comment;
@@ -80,17 +80,18 @@ pub fn check(check: &Check, room: Room) -> Check {
 }
 
 /// What the index says of `check`, but for the names of its files.
-pub fn entry(check: &Check) -> Entry {
-    let mut entry = Entry::default();
-    entry.checkin = check.checkin.clone();
-    entry.branch = line(&check.branch, NAME);
-    entry.author = line(&check.author, 40);
-    entry.comment = line(&check.comment, 120);
-    entry.summary = summary(check);
-    entry.verdict = check.verdict;
-    entry.began = check.began;
-    entry.ended = check.ended;
-    entry
+pub fn entry(check: &Check) -> ListedCheck {
+    ListedCheck {
+        checkin: check.checkin.clone(),
+        branch: line(&check.branch, NAME),
+        author: line(&check.author, 40),
+        comment: line(&check.comment, 120),
+        summary: summary(check),
+        verdict: check.verdict,
+        began: check.began,
+        ended: check.ended,
+        ..ListedCheck::default()
+    }
 }
 
 fn summary(check: &Check) -> String {

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use ocx_fossil::artifact::hash_of;
 use ocx_fossil::unversioned::{Catalog, Change, is_plain_name};
-use ocx_protocol::board::{self, Branch, Check, Entry, Index};
+use ocx_protocol::board::{self, Branch, Check, Index, ListedCheck};
 use ocx_protocol::state::State;
 
 pub use self::abridge::{entry, line, rank};
@@ -109,7 +109,7 @@ pub struct Board {
 #[derive(Debug)]
 struct Drawn {
     version: Version,
-    entry: Entry,
+    entry: ListedCheck,
     /// The full name and the hash of each of its files.
     files: [(String, String); 2],
 }
@@ -160,11 +160,13 @@ impl Board {
         let directory = board::directory(&self.node);
         let known = catalog.files.keys().filter_map(|name| name.strip_prefix(&directory));
         let mut badges = badge::Names::new(known);
-        let mut index = Index::default();
-        index.node = self.node.clone();
-        index.covers = self.covers.clone();
-        index.unlisted = contents.unlisted;
-        index.unlisted_red = contents.unlisted_red;
+        let mut index = Index {
+            node: self.node.clone(),
+            covers: self.covers.clone(),
+            unlisted: contents.unlisted,
+            unlisted_red: contents.unlisted_red,
+            ..Index::default()
+        };
         let mut files = Vec::new();
         for standing in &contents.branches {
             let mut branch = self.branch(standing);
@@ -190,13 +192,13 @@ impl Board {
 
     fn branch(&self, standing: &Standing) -> Branch {
         let latest = self.drawn.get(&standing.latest).map(|drawn| drawn.entry.verdict);
-        let mut branch = Branch::default();
-        branch.name = abridge::line(&standing.name, abridge::NAME);
-        branch.verdict =
-            if standing.is_red { State::Failed } else { latest.unwrap_or(State::Unknown) };
-        branch.latest = standing.latest.clone();
-        branch.judged = standing.judged.clone();
-        branch
+        Branch {
+            name: abridge::line(&standing.name, abridge::NAME),
+            verdict: if standing.is_red { State::Failed } else { latest.unwrap_or(State::Unknown) },
+            latest: standing.latest.clone(),
+            judged: standing.judged.clone(),
+            ..Branch::default()
+        }
     }
 
     fn file(&self, name: &str, text: String) -> Change {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use maud::{Markup, PreEscaped, html};
-use ocx_protocol::board::{self, Branch, Check, Entry, Index, Job};
+use ocx_protocol::board::{self, Branch, Check, Index, Job, ListedCheck};
 use ocx_protocol::markdown::inline;
 use ocx_protocol::report::{Kept, rounded};
 use ocx_protocol::state::State;
@@ -81,7 +81,7 @@ fn branch_row(index: &Index, branch: &Branch) -> Markup {
     }
 }
 
-fn check_row(node: &str, entry: &Entry) -> Markup {
+fn check_row(node: &str, entry: &ListedCheck) -> Markup {
     html! {
         tr.red[entry.verdict == State::Failed] {
             td.tight { (pill(entry.verdict)) }
@@ -96,7 +96,7 @@ fn check_row(node: &str, entry: &Entry) -> Markup {
 }
 
 /// The page of one check, with what went wrong at the top.
-pub fn check(check: &Check, entry: &Entry) -> String {
+pub fn check(check: &Check, entry: &ListedCheck) -> String {
     let Check { node, checkin, verdict, .. } = check;
     let short = format!("{checkin:.10}");
     let mut with_output: Vec<_> = check.jobs.iter().filter(|job| job.output.is_some()).collect();
@@ -193,7 +193,7 @@ fn address(node: &str, file: &str) -> String {
     format!("$ROOT/uv/{}{file}", board::directory(node))
 }
 
-fn link(node: &str, entry: &Entry) -> Markup {
+fn link(node: &str, entry: &ListedCheck) -> Markup {
     html! { a href=(address(node, &entry.page)) { (format!("{:.10}", entry.checkin)) } }
 }
 
@@ -206,7 +206,7 @@ fn date(millis: i64) -> String {
     time.strftime("%Y-%m-%d %H:%M").to_string()
 }
 
-fn span(entry: &Entry) -> Option<u64> {
+fn span(entry: &ListedCheck) -> Option<u64> {
     entry.ended?.saturating_sub(entry.began).try_into().ok()
 }
 

@@ -24,21 +24,19 @@ fn board() -> Board {
 }
 
 fn check(number: usize, branch: &str, verdict: State) -> Check {
-    let mut check = Check::default();
-    check.node = "lab-1".into();
-    check.checkin = hash_of(&number.to_be_bytes());
-    check.branch = branch.into();
-    check.verdict = verdict;
-    check.began = number.try_into().unwrap();
-    check
+    Check {
+        node: "lab-1".into(),
+        checkin: hash_of(&number.to_be_bytes()),
+        branch: branch.into(),
+        verdict,
+        began: number.try_into().unwrap(),
+        ..Check::default()
+    }
 }
 
 fn failed_job(text: &str, steps: usize) -> Job {
     let mut job = Job::default();
-    let mut step = Step::default();
-    step.name = text.into();
-    step.verdict = State::Failed;
-    step.millis = Some(1);
+    let step = Step { name: text.into(), verdict: State::Failed, millis: Some(1) };
     job.name = text.into();
     job.verdict = State::Failed;
     job.why = Some(text.into());
@@ -84,7 +82,7 @@ impl Stage {
             assert!(is_plain_name(card.name), "{}", card.name);
             let name = card.name.strip_prefix("ocx/lab-1/").unwrap().to_owned();
             self.files.insert(name.clone(), String::from_utf8(card.content.into()).unwrap());
-            let entry = unversioned::Entry { mtime: 1, hash: card.hash };
+            let entry = unversioned::CatalogEntry { mtime: 1, hash: card.hash };
             self.catalog.files.insert(card.name.into(), entry);
             written.push(name);
         }

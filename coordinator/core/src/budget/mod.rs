@@ -3,6 +3,7 @@
 //! A request's estimate is stored as a *claim* before it is sent, and what its reply reports then
 //! replaces the claim. So requests under way count, and no crash makes one free.
 
+pub mod allowance;
 mod caps;
 mod meter;
 mod request;

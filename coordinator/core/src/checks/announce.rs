@@ -4,7 +4,7 @@ use ocx_fossil::artifact::{escape, seal};
 use ocx_fossil::{About, Checkin, Login};
 use ocx_protocol::state::State;
 
-use super::state::{Check, Entry};
+use super::state::{Check, CheckJob};
 use crate::config::Report;
 
 /// The colour of a check-in that has failed. It is translucent, so that a dark skin's white text stays
@@ -93,7 +93,7 @@ impl Branch {
                 .jobs
                 .iter()
                 .find(|job| job.name == *name && job.has_a_result())
-                .map(Entry::bearing)
+                .map(CheckJob::contribution)
         };
         let has_failed = |name: &&String| {
             result(name).map_or(self.failed_on_schedule.contains(name), |it| it == State::Failed)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// A check that is asked for. It waits in the store until its facts are gathered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Request {
+pub struct CheckRequest {
     /// What to check.
     pub target: Target,
     pub cause: Cause,

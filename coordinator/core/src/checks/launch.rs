@@ -8,13 +8,13 @@ use ocx_protocol::Refusal;
 use ocx_protocol::pipeline::{Job, LOCAL, Script};
 use ocx_protocol::run::{Keep, Limits, Network, Process, Run, Sandbox, Step, When};
 
-use super::state::{Check, Entry};
-use crate::admission::{Request, Source};
-use crate::command::shell;
+use super::state::{Check, CheckJob};
 use crate::config::{CiConfig, Config, UserConfig};
 use crate::ids::{ProjectName, RunId};
 use crate::jail::SYSTEM;
-use crate::job::{HOME, JobRun, NEEDS, TREES, WORKSPACE, usual_variables};
+use crate::run::admission::{RunRequest, Source};
+use crate::run::job::{HOME, JobRun, NEEDS, TREES, WORKSPACE, usual_variables};
+use crate::run::program::shell;
 
 /// The request for a new run of the check's job at `index`, whose file holds `jobs`.
 pub fn request(
@@ -22,7 +22,7 @@ pub fn request(
     check: &mut Check,
     index: usize,
     jobs: &[Job],
-) -> Request {
+) -> RunRequest {
     check.runs += 1;
     let seed =
         format!("job {} {project} {} {} {}", config.name, check.checkin, check.began, check.runs);
@@ -50,7 +50,7 @@ pub fn request(
         of_job.saves_no_cache = entry.supplies_trusted && !entry.is_trusted && !entry.is_approved;
     }
     let leaf = ocx_fossil::Leaf { branch: check.branch.clone(), checkin: check.checkin.clone() };
-    Request {
+    RunRequest {
         id,
         project: project.clone(),
         thread: None,
@@ -76,7 +76,7 @@ fn needed_files(check: &Check, job: &Job, jobs: &[Job]) -> BTreeMap<String, RunI
 
 struct Message<'a> {
     check: &'a Check,
-    entry: &'a Entry,
+    entry: &'a CheckJob,
     job: &'a Job,
     ci: &'a CiConfig,
     user: &'a UserConfig,
@@ -161,8 +161,11 @@ impl Message<'_> {
             Some(below) => format!("{HOME}/{below}"),
             None => format!("{}/{directory}", self.tree),
         };
-        let name =
-            format!("{}{:.24}", crate::job::CACHE_PREFIX, hash_of(owner.to_string().as_bytes()));
+        let name = format!(
+            "{}{:.24}",
+            crate::run::job::CACHE_PREFIX,
+            hash_of(owner.to_string().as_bytes())
+        );
         Step::Cache { name, at: at.trim_end_matches('/').to_owned() }
     }
 

@@ -7,7 +7,7 @@ use ocx_protocol::quoted;
 use ocx_protocol::state::State;
 
 use super::facts::{Cause, Facts, File};
-use super::state::{Check, Entry, Status};
+use super::state::{Check, CheckJob, Status};
 use super::{announce, grants, trust};
 use crate::config::Config;
 use crate::ids::{ProjectName, RunId};
@@ -40,7 +40,7 @@ struct Start<'a> {
     cause: &'a Cause,
     facts: &'a Facts,
     jobs: &'a [Job],
-    before: BTreeMap<&'a str, &'a Entry>,
+    before: BTreeMap<&'a str, &'a CheckJob>,
     /// The check so far.
     check: &'a Check,
     suppliers: BTreeSet<&'a str>,
@@ -226,14 +226,14 @@ impl<'a> Start<'a> {
     }
 
     /// What the check holds of `job` from now on.
-    fn entry(&self, job: &Job, is_chosen: bool) -> Option<Entry> {
+    fn entry(&self, job: &Job, is_chosen: bool) -> Option<CheckJob> {
         let before = self.before.get(job.name.as_str()).copied();
         let status = match before {
             Some(entry) if self.is_busy(job) => return Some(entry.clone()),
             _ if is_chosen => Status::Pending,
             // What held it up may run again.
-            Some(entry @ Entry { status: Status::Blocked(..) | Status::NotHere(_), .. }) => {
-                return Some(Entry { status: Status::Pending, ..entry.clone() });
+            Some(entry @ CheckJob { status: Status::Blocked(..) | Status::NotHere(_), .. }) => {
+                return Some(CheckJob { status: Status::Pending, ..entry.clone() });
             }
             Some(entry) => return Some(entry.clone()),
             None if !self.runs_on_branch(job) => return None,
@@ -246,7 +246,7 @@ impl<'a> Start<'a> {
         // A job that a tag starts has the tag's trust alone, since anyone who may push can tag anything.
         let (tag, is_trusted) = match before {
             _ if self.runs_on_tag(job) => (facts.tag.clone(), facts.tag_is_trusted),
-            Some(Entry { tag: Some(tag), is_trusted, .. })
+            Some(CheckJob { tag: Some(tag), is_trusted, .. })
                 if matches!(self.cause, Cause::Retry(_)) || !self.runs_on_branch(job) =>
             {
                 (Some(tag.clone()), *is_trusted)
@@ -257,9 +257,9 @@ impl<'a> Start<'a> {
         let is_asked_again =
             matches!(self.cause, Cause::Retry(_) | Cause::Check(_) | Cause::Schedule(_));
         // Nobody else may repeat a deployment, or bring an old one back.
-        let has_passed = same.is_some_and(Entry::has_passed);
+        let has_passed = same.is_some_and(CheckJob::has_passed);
         let may_ask = !facts.asker_is_untrusted || facts.is_head && !has_passed;
-        let entry = Entry {
+        let entry = CheckJob {
             name: job.name.clone(),
             table: job.table.clone(),
             needs: job.needs.clone(),
@@ -276,8 +276,8 @@ impl<'a> Start<'a> {
             tag,
         };
         // An approval must be of the very tag that was announced, and a stranger takes no pass away.
-        let waits_for_another = |it: &Entry| it.status == Status::Waiting && it.tag != entry.tag;
-        let stays = |it: &&Entry| {
+        let waits_for_another = |it: &CheckJob| it.status == Status::Waiting && it.tag != entry.tag;
+        let stays = |it: &&CheckJob| {
             entry.lacks_trust() && (waits_for_another(it) || has_passed && facts.asker_is_untrusted)
         };
         Some(before.filter(stays).unwrap_or(&entry).clone())

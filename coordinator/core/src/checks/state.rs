@@ -8,7 +8,7 @@ use ocx_protocol::state::State;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::RunId;
-use crate::record::Record;
+use crate::run::record::Record;
 
 /// Where a job of a check is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub enum Status {
 /// One job of a check.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Entry {
+pub struct CheckJob {
     pub name: String,
     pub table: String,
     /// The tables that it needs.
@@ -75,7 +75,7 @@ pub struct Check {
     /// A verdict that needs no job, and why.
     pub fault: Option<(State, String)>,
     /// Its jobs, in the file's order.
-    pub jobs: Vec<Entry>,
+    pub jobs: Vec<CheckJob>,
     /// The names of the jobs that its file runs on a schedule.
     pub scheduled: Vec<String>,
     /// Tags that start their jobs once the check's live runs have ended.
@@ -100,7 +100,7 @@ pub struct Check {
     pub thread: Option<String>,
 }
 
-impl Entry {
+impl CheckJob {
     /// Whether it runs or will, with no more being asked.
     pub fn is_live(&self) -> bool {
         matches!(self.status, Status::Pending | Status::Live)
@@ -119,7 +119,7 @@ impl Entry {
     /// Whether it has passed or failed.
     pub fn has_a_result(&self) -> bool {
         self.has_passed()
-            || self.bearing() == State::Failed
+            || self.contribution() == State::Failed
             || matches!(self.status, Status::Ended(State::Failed, _))
     }
 
@@ -129,7 +129,7 @@ impl Entry {
     }
 
     /// What it makes of the check's verdict, once nothing runs.
-    pub(super) fn bearing(&self) -> State {
+    pub(super) fn contribution(&self) -> State {
         match self.status {
             Status::Ended(State::Failed, _) | Status::Blocked(_, State::Failed)
                 if self.allow_failure =>
@@ -155,7 +155,8 @@ impl Check {
 
     /// Its verdict. It passes only if every job that runs here has passed or may fail.
     pub fn verdict(&self) -> State {
-        let all = self.jobs.iter().map(Entry::bearing).chain(self.fault.as_ref().map(|it| it.0));
+        let all =
+            self.jobs.iter().map(CheckJob::contribution).chain(self.fault.as_ref().map(|it| it.0));
         let all: Vec<State> = all.collect();
         [State::Running, State::Failed, State::Error, State::Stopped, State::Waiting, State::Passed]
             .into_iter()
@@ -166,7 +167,7 @@ impl Check {
     /// Takes in the end of one of its runs.
     pub fn run_ended(&mut self, run: &Record) {
         let is_its =
-            |job: &&mut Entry| job.status == Status::Live && job.run == Some(run.id.clone());
+            |job: &&mut CheckJob| job.status == Status::Live && job.run == Some(run.id.clone());
         let Some(job) = self.jobs.iter_mut().find(is_its) else { return };
         let (verdict, why) = run.verdict();
         job.status = if verdict == State::Error && std::mem::take(&mut job.may_retry) {
@@ -195,7 +196,7 @@ impl Check {
         ready
     }
 
-    fn next_status(&self, job: &Entry) -> Status {
+    fn next_status(&self, job: &CheckJob) -> Status {
         let mut has_all = true;
         let mut tables: Vec<&String> = job.needs.iter().collect();
         let mut seen = BTreeSet::new();
@@ -232,7 +233,7 @@ impl Check {
 
     /// Gives the word of a trusted login to the jobs that lack it now. Returns whether any did.
     pub fn approve(&mut self) -> bool {
-        let lacks = |job: &&mut Entry| {
+        let lacks = |job: &&mut CheckJob| {
             let is_ahead =
                 matches!(job.status, Status::Pending | Status::Waiting | Status::Blocked(..));
             is_ahead && job.lacks_trust()
@@ -264,24 +265,28 @@ impl Check {
         runs: &[Option<Record>],
         link: impl Fn(&RunId) -> Option<String>,
     ) -> board::Check {
-        let mut report = board::Check::default();
-        report.node = node.to_owned();
-        report.checkin = self.checkin.to_string();
-        report.branch = self.branch.clone();
-        report.author = self.author.clone();
-        report.comment = self.comment.clone();
-        report.verdict = self.verdict();
-        report.began = self.began;
-        report.ended = self.ended;
+        let mut report = board::Check {
+            node: node.to_owned(),
+            checkin: self.checkin.to_string(),
+            branch: self.branch.clone(),
+            author: self.author.clone(),
+            comment: self.comment.clone(),
+            verdict: self.verdict(),
+            began: self.began,
+            ended: self.ended,
+            ..board::Check::default()
+        };
         let not_granted = self.jobs.iter().find_map(|job| match &job.status {
             Status::NotGranted(lines) => Some(lines),
             _ => None,
         });
         report.fault = self.fault.as_ref().map(|(_, why)| why).or(not_granted).cloned();
         for (entry, run) in self.jobs.iter().zip(runs) {
-            let mut job = board::Job::default();
-            job.name = entry.name.clone();
-            job.allow_failure = entry.allow_failure;
+            let mut job = board::Job {
+                name: entry.name.clone(),
+                allow_failure: entry.allow_failure,
+                ..board::Job::default()
+            };
             (job.verdict, job.why) = match &entry.status {
                 Status::Pending => {
                     (State::Queued, Some(format!("it needs {}", entry.needs.join(", "))))

@@ -7,7 +7,7 @@ use ocx_fossil::Signed;
 use ocx_fossil::pages::Receipt;
 use ocx_protocol::pipeline::Job;
 
-use crate::authority::Authority;
+use crate::forum::authority::Authority;
 
 /// Whether `job` runs only on the word of a trusted login. `public` are the projects that anyone may read.
 pub fn is_needed(job: &Job, public: &BTreeSet<String>) -> bool {

@@ -5,7 +5,7 @@ use ocx_protocol::markdown::{indented, inline};
 use ocx_protocol::report::{Kept, rounded};
 use ocx_protocol::state::State;
 
-use super::state::Entry;
+use super::state::CheckJob;
 
 /// The lines of output that a post shows, so that they fit on a screen with the words above them.
 const LINES: usize = 16;
@@ -33,8 +33,8 @@ fn in_title(name: &str) -> String {
 }
 
 /// The post about these jobs, which wait for approval.
-pub fn waiting(check: &Check, jobs: &[Entry]) -> String {
-    let name = |job: &Entry| match &job.tag {
+pub fn waiting(check: &Check, jobs: &[CheckJob]) -> String {
+    let name = |job: &CheckJob| match &job.tag {
         Some(tag) => format!("{} for the tag {}", inline(&job.name), inline(tag)),
         None => inline(&job.name),
     };

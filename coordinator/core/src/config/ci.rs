@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::trigger::Branches;
+use crate::config::paths::Absolute;
 use crate::ids::ProjectName;
-use crate::paths::Absolute;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

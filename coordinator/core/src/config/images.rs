@@ -10,8 +10,8 @@ use ocx_protocol::image::{self, Reference, Version};
 use ocx_protocol::units::{Size, Span};
 use serde::Deserialize;
 
-use crate::egress::Host;
-use crate::paths::Absolute;
+use crate::config::paths::Absolute;
+use crate::jail::egress::Host;
 
 /// How images are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -3,6 +3,7 @@
 mod ci;
 mod command;
 mod images;
+pub mod paths;
 mod pattern;
 mod pool;
 mod service;
@@ -29,10 +30,10 @@ pub use self::pool::{Constraint, PoolConfig, WorkersConfig};
 pub use self::service::{Api, ServiceConfig, ServicePath, is_plain_path};
 pub use self::trigger::{Branches, Schedule, TriggerConfig, TriggerReport};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
-use crate::conveniences::USUAL;
-use crate::egress::Host;
+use crate::config::paths::{Absolute, Paths};
 use crate::ids::ProjectName;
-use crate::paths::{Absolute, Paths};
+use crate::jail::egress::Host;
+use crate::jail::optional_mounts::USUAL;
 use ocx_fossil::url::BaseUrl;
 
 /// The whole file. `docs/configuration.md` describes each key.

@@ -11,8 +11,8 @@ use ocx_protocol::units::Span;
 use serde::Deserialize;
 
 use super::web::Listen;
-use crate::egress::Host;
-use crate::paths::Absolute;
+use crate::config::paths::Absolute;
+use crate::jail::egress::Host;
 
 /// A worker reports twice a second, and may need a few tries to get through.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use http::header::HeaderName;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use crate::paths::Absolute;
+use crate::config::paths::Absolute;
 use ocx_fossil::url::BaseUrl;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -9,14 +9,14 @@ use ocx_protocol::run::{Process, Run, Sandbox, Step};
 use ocx_protocol::units::Span;
 use serde::{Deserialize, Serialize};
 
-use crate::admission::{Request, Source};
 use crate::config::{CiConfig, Config, ProjectConfig, UserConfig};
 use crate::ids::{ProjectName, RunId};
 use crate::jail::SYSTEM;
-use crate::job::{JobRun, WORKSPACE};
-use crate::plan::Plan;
-use crate::record::Record;
-use crate::terms::Terms;
+use crate::run::admission::{RunRequest, Source};
+use crate::run::job::{JobRun, WORKSPACE};
+use crate::run::plan::Plan;
+use crate::run::record::Record;
+use crate::run::terms::Terms;
 
 /// One job. A worker refuses a field that it does not know, since that may be a limit.
 #[derive(Clone, Serialize, Deserialize)]
@@ -159,7 +159,7 @@ impl Assignment {
     }
 
     /// The request for its run under that configuration. Its jails end with the worker.
-    pub fn request(&self, config: &Config, id: &RunId) -> Request {
+    pub fn request(&self, config: &Config, id: &RunId) -> RunRequest {
         let mut run = self.message.clone();
         for step in &mut run.workspace {
             if let Step::Directory { at } = step {
@@ -171,7 +171,7 @@ impl Assignment {
         job.publish = self.publish.clone();
         job.saves_no_cache = self.saves_no_cache;
         let leaf = Leaf { branch: self.branch.clone(), checkin: self.checkin.clone() };
-        Request {
+        RunRequest {
             id: id.clone(),
             project: self.project(),
             thread: None,

@@ -4,10 +4,10 @@ use ocx_fossil::artifact::hash_of;
 use ocx_protocol::units::Span;
 
 use super::wire::{Hello, RELEASE, Reply, VERSION};
-use crate::job::Worker;
-use crate::machine::Phase;
-use crate::queue::{Hold, why_waiting};
-use crate::record::Record;
+use crate::run::job::Worker;
+use crate::run::machine::Phase;
+use crate::run::queue::{Hold, why_waiting};
+use crate::run::record::Record;
 
 /// The answer to a worker that has the token of `run`. The first to be welcome is noted there.
 pub fn claim(run: &mut Record, hello: &Hello, holds: &[Hold], lost_after: Span) -> Reply {

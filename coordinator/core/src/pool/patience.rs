@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::progress::{MAX_WORDS, tame};
 use crate::config::Config;
-use crate::machine::{End, Event, Phase};
-use crate::record::Record;
+use crate::run::machine::{End, Event, Phase};
+use crate::run::record::Record;
 use crate::time::{Tick, between};
 
 /// How long a worker has to end its jail and say so. A keeper kills after five seconds.

@@ -4,9 +4,9 @@ use ocx_protocol::report::{Exit, Kept, Reason};
 use ocx_protocol::state::State;
 use serde::{Deserialize, Serialize};
 
-use crate::job::MAX_NOTES;
-use crate::machine::{End, Event, Phase};
-use crate::record::Record;
+use crate::run::job::MAX_NOTES;
+use crate::run::machine::{End, Event, Phase};
+use crate::run::record::Record;
 
 /// The most characters of a remark or a reason, of a name, and of each end of a step's output.
 pub(super) const MAX_WORDS: usize = 2000;
@@ -127,7 +127,7 @@ fn word(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::{JobRun, Worker};
+    use crate::run::job::{JobRun, Worker};
 
     /// The record of a job of three steps, after each of these reports.
     fn after(reports: &[Progress]) -> Record {

@@ -23,7 +23,7 @@ pub const HOST_VARIABLE: &str = "OCX_WORKER_HOST";
 pub const TURNED_AWAY: u8 = 3;
 /// The longest [`Hello`] and [`File`].
 pub const MAX_SHORT: u32 = 8 << 10;
-/// The longest [`Request`].
+/// The longest [`WorkerRequest`].
 pub const MAX_REQUEST: u32 = 256 << 10;
 /// The longest [`Reply`].
 pub const MAX_REPLY: u32 = 8 << 20;
@@ -53,7 +53,7 @@ pub struct Hello {
 /// All that a worker can ask. None names a run: each is about the one that it has claimed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
+pub enum WorkerRequest {
     /// For its [`Assignment`].
     Job,
     /// For what its workspace starts with.

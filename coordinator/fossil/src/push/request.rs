@@ -15,7 +15,7 @@ const MAX_WANTED: usize = 2000;
 
 /// What a message asks to be sent.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Request {
+pub struct PushRequest {
     pub pulls: bool,
     /// The artifacts that it asks for.
     pub wanted: Vec<String>,
@@ -36,8 +36,8 @@ pub trait Receiver {
 }
 
 /// Reads a whole message. An error that is [`Unfit`] is the client's.
-pub fn read(mut message: impl BufRead, receiver: &mut impl Receiver) -> Result<Request> {
-    let mut request = Request::default();
+pub fn read(mut message: impl BufRead, receiver: &mut impl Receiver) -> Result<PushRequest> {
+    let mut request = PushRequest::default();
     let mut line = Vec::new();
     let refused = |what: &str| Unfit(format!("it holds {what}, and only check-ins are passed on"));
     while (&mut message).take(MAX_CARD).read_until(b'\n', &mut line)? > 0 {

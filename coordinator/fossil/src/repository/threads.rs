@@ -5,14 +5,14 @@ use rusqlite::Connection;
 
 use super::content::{self, Work};
 use crate::artifact::{MAX_ARTIFACT, Thread};
-use crate::entry::Entry;
+use crate::entry::ThreadEntry;
 
 /// The most artifacts of one thread that are read, and the most bytes in them.
 const MAX_ENTRIES: u32 = 2000;
 const MAX_BYTES: u64 = 16 << 20;
 
 /// The artifact `first` and the newest others of `thread`, oldest first, and how many more it has.
-pub fn entries(db: &Connection, thread: &Thread, first: &str) -> Result<(Vec<Entry>, u32)> {
+pub fn entries(db: &Connection, thread: &Thread, first: &str) -> Result<(Vec<ThreadEntry>, u32)> {
     let (listed, id) = match thread {
         // Fossil makes this table for the first post.
         Thread::Forum(_) if !db.table_exists(None, "forumpost")? => return Ok((Vec::new(), 0)),
@@ -46,7 +46,7 @@ pub fn entries(db: &Connection, thread: &Thread, first: &str) -> Result<(Vec<Ent
         room -= size;
         let bytes =
             if size <= MAX_ARTIFACT as u64 { content::read(db, &hash, work)? } else { Vec::new() };
-        entries.extend(Entry::read(&hash, &bytes));
+        entries.extend(ThreadEntry::read(&hash, &bytes));
     }
     entries.sort_by(|a, b| (a.date, &a.hash).cmp(&(b.date, &b.hash)));
     let unread = all.saturating_sub(entries.len().try_into()?);

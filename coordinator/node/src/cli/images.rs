@@ -10,7 +10,7 @@ use ocx_core::config::Config;
 use ocx_protocol::image::Reference;
 use ocx_protocol::report::rounded;
 
-use crate::control::{Request, ask};
+use crate::control::{ControlRequest, ask};
 use crate::images::Listed;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -22,11 +22,11 @@ pub struct Options {
     #[arg(long, global = true)]
     json: bool,
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<ImagesCommand>,
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+enum ImagesCommand {
     /// Show the stored images, and the pulls that are under way; this is the default
     List,
     /// Look a tag up now, and store its image
@@ -40,10 +40,10 @@ enum Command {
 
 /// Does the command.
 pub fn run(config: &Config, options: &Options) -> Result<()> {
-    let (images, total) = match options.command.as_ref().unwrap_or(&Command::List) {
-        Command::List => (ask(config, &Request::Images)?.images, "in all"),
-        Command::Pull { image } => (pull(config, image)?, "stored"),
-        Command::Prune => (ask(config, &Request::Prune)?.images, "deleted"),
+    let (images, total) = match options.command.as_ref().unwrap_or(&ImagesCommand::List) {
+        ImagesCommand::List => (ask(config, &ControlRequest::Images)?.images, "in all"),
+        ImagesCommand::Pull { image } => (pull(config, image)?, "stored"),
+        ImagesCommand::Prune => (ask(config, &ControlRequest::Prune)?.images, "deleted"),
     };
     let mut out = io::stdout().lock();
     if options.json {
@@ -90,9 +90,9 @@ fn pull(config: &Config, image: &Reference) -> Result<Vec<Listed>> {
         ProgressStyle::with_template("{spinner} {msg} {wide_bar} {bytes} of {total_bytes}")?;
     let bar = ProgressBar::no_length().with_style(style).with_message(format!("looking {name} up"));
     let pulled = std::thread::scope(|scope| {
-        let pull = scope.spawn(|| ask(config, &Request::Pull(name.clone())));
+        let pull = scope.spawn(|| ask(config, &ControlRequest::Pull(name.clone())));
         while !pull.is_finished() && !bar.is_hidden() {
-            let all = ask(config, &Request::Images).unwrap_or_default().images;
+            let all = ask(config, &ControlRequest::Images).unwrap_or_default().images;
             if let Some(own) = all.iter().find(|it| it.name == name && it.last_used.is_none()) {
                 bar.set_message(format!("{} {name}", own.state));
                 bar.set_length(own.download.unwrap_or_default());

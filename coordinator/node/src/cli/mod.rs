@@ -15,7 +15,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::config::DEFAULT_PATH;
-use crate::control::{self, Request};
+use crate::control::{self, ControlRequest};
 
 /// Runs what is posted in a Fossil forum or ticket, in a jail, and answers there
 #[derive(Debug, Parser)]
@@ -25,11 +25,11 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "FILE", default_value = DEFAULT_PATH)]
     config: PathBuf,
     #[command(subcommand)]
-    command: Command,
+    command: NodeCommand,
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {
+enum NodeCommand {
     /// Serve the configured projects until SIGTERM; SIGHUP reloads
     Serve {
         /// The least important messages to log: error, warn, info or debug
@@ -93,25 +93,27 @@ impl Cli {
             account::become_the_nodes_user(&config).map(|()| config)
         };
         match self.command {
-            Command::Serve { log } => {
+            NodeCommand::Serve { log } => {
                 log_to_stderr(log);
                 crate::daemon::serve(&self.config)?;
             }
-            Command::Init(options) => init::run(&self.config, &options)?,
-            Command::InitClient => init::run_client()?,
-            Command::Doctor(options) => return doctor::run(&self.config, &options),
-            Command::Worker(options) => {
+            NodeCommand::Init(options) => init::run(&self.config, &options)?,
+            NodeCommand::InitClient => init::run_client()?,
+            NodeCommand::Doctor(options) => return doctor::run(&self.config, &options),
+            NodeCommand::Worker(options) => {
                 log_to_stderr(tracing::Level::INFO);
                 return crate::worker::work(&self.config, options);
             }
-            Command::Sweeper { run } => crate::worker::after_a_worker(&self.config, &run.into())?,
-            Command::Keeper => crate::keeper::run()?,
-            Command::Status { json } => watch::status(&config()?, json)?,
-            Command::Logs { follow, run } => watch::logs(&config()?, &run, follow)?,
-            Command::Stop { run } => watch::stop(&config()?, &run)?,
-            Command::Drain { resume, no_wait } => watch::drain(&config()?, !resume, !no_wait)?,
-            Command::Images(options) => images::run(&config()?, &options)?,
-            Command::Reload => drop(control::ask(&config()?, &Request::Reload)?),
+            NodeCommand::Sweeper { run } => {
+                crate::worker::after_a_worker(&self.config, &run.into())?
+            }
+            NodeCommand::Keeper => crate::keeper::run()?,
+            NodeCommand::Status { json } => watch::status(&config()?, json)?,
+            NodeCommand::Logs { follow, run } => watch::logs(&config()?, &run, follow)?,
+            NodeCommand::Stop { run } => watch::stop(&config()?, &run)?,
+            NodeCommand::Drain { resume, no_wait } => watch::drain(&config()?, !resume, !no_wait)?,
+            NodeCommand::Images(options) => images::run(&config()?, &options)?,
+            NodeCommand::Reload => drop(control::ask(&config()?, &ControlRequest::Reload)?),
         }
         Ok(ExitCode::SUCCESS)
     }

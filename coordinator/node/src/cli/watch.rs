@@ -9,16 +9,16 @@ use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::short_hash;
 use ocx_protocol::units::Span;
 
-use crate::control::{PoolStatus, Request, RunStatus, ask};
+use crate::control::{ControlRequest, PoolStatus, RunStatus, ask};
 use crate::keeper::spool::clean;
 use ocx_core::config::Config;
-use ocx_core::queue::Hold;
+use ocx_core::run::queue::Hold;
 
 const POLL: Duration = Duration::from_millis(200);
 
 /// Prints the node's status.
 pub fn status(config: &Config, json: bool) -> Result<()> {
-    let status = ask(config, &Request::Status)?;
+    let status = ask(config, &ControlRequest::Status)?;
     let mut out = io::stdout().lock();
     if json {
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?);
@@ -74,13 +74,13 @@ fn state_of(run: &RunStatus) -> String {
     }
 }
 
-fn run(config: &Config, request: Request) -> Result<RunStatus> {
+fn run(config: &Config, request: ControlRequest) -> Result<RunStatus> {
     ask(config, &request)?.runs.pop().context("the node named no run")
 }
 
 /// Prints a run's full log. A terminal gets it without escapes, which are the process's own.
 pub fn logs(config: &Config, prefix: &str, follow: bool) -> Result<()> {
-    let mut status = run(config, Request::Run(prefix.to_owned()))?;
+    let mut status = run(config, ControlRequest::Run(prefix.to_owned()))?;
     let path = config.paths().log(&status.id);
     let mut out = io::stdout().lock();
     let mut log = None;
@@ -108,23 +108,23 @@ pub fn logs(config: &Config, prefix: &str, follow: bool) -> Result<()> {
         }
         std::thread::sleep(POLL);
         // The process may outlive a restart of the node, and its log then goes on.
-        status = run(config, Request::Run(status.id.to_string())).unwrap_or(status);
+        status = run(config, ControlRequest::Run(status.id.to_string())).unwrap_or(status);
     }
 }
 
 /// Stops a run, and waits until nothing of it is running.
 pub fn stop(config: &Config, prefix: &str) -> Result<()> {
-    let mut status = run(config, Request::Stop(prefix.to_owned()))?;
+    let mut status = run(config, ControlRequest::Stop(prefix.to_owned()))?;
     while status.ended.is_none() && status.phase != "ending" {
         std::thread::sleep(POLL);
-        status = run(config, Request::Run(status.id.to_string()))?;
+        status = run(config, ControlRequest::Run(status.id.to_string()))?;
     }
     Ok(writeln!(io::stdout(), "run {}: {}", short_hash(&status.id), state_of(&status))?)
 }
 
 /// Holds new processes back, or lets them start again.
 pub fn drain(config: &Config, on: bool, wait: bool) -> Result<()> {
-    let mut status = ask(config, &Request::Drain(on))?;
+    let mut status = ask(config, &ControlRequest::Drain(on))?;
     if !on {
         return Ok(writeln!(io::stdout(), "{} starts runs again", status.name)?);
     }
@@ -138,7 +138,7 @@ pub fn drain(config: &Config, on: bool, wait: bool) -> Result<()> {
     }
     while wait && status.at_work() > 0 {
         std::thread::sleep(POLL);
-        status = ask(config, &Request::Status)?;
+        status = ask(config, &ControlRequest::Status)?;
     }
     if status.at_work() == 0 {
         writeln!(

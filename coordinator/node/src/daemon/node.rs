@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use ocx_core::ids::ProjectName;
-use ocx_core::machine::{Phase, Work};
-use ocx_core::record::Record;
+use ocx_core::run::machine::{Phase, Work};
+use ocx_core::run::record::Record;
 use sd_notify::NotifyState;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};

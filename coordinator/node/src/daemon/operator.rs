@@ -3,15 +3,15 @@
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
-use ocx_core::machine::Event;
-use ocx_core::queue::Hold;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Event;
+use ocx_core::run::queue::Hold;
+use ocx_core::run::record::Record;
 use ocx_protocol::report::Reason;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::node::Node;
-use crate::control::{Request, Status};
+use crate::control::{ControlRequest, Status};
 use crate::store::Handle;
 use crate::tasks::accept;
 
@@ -31,25 +31,31 @@ pub async fn serve(node: &Rc<Node>, listener: UnixListener) {
 async fn answer(node: &Node, stream: &mut UnixStream) -> Result<Status> {
     let mut line = String::new();
     BufReader::new(stream.take(4096)).read_line(&mut line).await?;
-    let request: Request = serde_json::from_str(&line)?;
+    let request: ControlRequest = serde_json::from_str(&line)?;
     let store = &node.runner.store;
     let mut about = None;
     let mut images = Vec::new();
     let mut trial_host = None;
     match request {
-        Request::Status => {}
-        Request::Run(prefix) => about = Some(find(store, &prefix).await?.id),
-        Request::Stop(prefix) => {
+        ControlRequest::Status => {}
+        ControlRequest::Run(prefix) => about = Some(find(store, &prefix).await?.id),
+        ControlRequest::Stop(prefix) => {
             let id = about.insert(find(store, &prefix).await?.id).clone();
             let stop = Event::End(Reason::Stopped { by: "operator".into() });
             store.transact(move |tx| tx.apply(&id, stop)).await?;
         }
-        Request::Drain(on) => store.transact(move |tx| tx.set_hold(Hold::Draining, on)).await?,
-        Request::Reload => node.reload().await?,
-        Request::Images => images = node.runner.janitor.images.list().await?,
-        Request::Pull(name) => images = super::images::pull(&node.runner, &name).await?,
-        Request::Prune => images = node.runner.janitor.images.evict(None, usize::MAX).await?,
-        Request::Trial(pool) => trial_host = Some(crate::pools::trial(&node.pools, &pool).await?),
+        ControlRequest::Drain(on) => {
+            store.transact(move |tx| tx.set_hold(Hold::Draining, on)).await?
+        }
+        ControlRequest::Reload => node.reload().await?,
+        ControlRequest::Images => images = node.runner.janitor.images.list().await?,
+        ControlRequest::Pull(name) => images = super::images::pull(&node.runner, &name).await?,
+        ControlRequest::Prune => {
+            images = node.runner.janitor.images.evict(None, usize::MAX).await?
+        }
+        ControlRequest::Trial(pool) => {
+            trial_host = Some(crate::pools::trial(&node.pools, &pool).await?)
+        }
     }
     Ok(Status { images, trial_host, ..node.monitor.status(about).await? })
 }

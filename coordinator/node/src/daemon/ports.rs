@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use hyper::StatusCode;
 use ocx_core::config::{Config, Listen};
-use ocx_core::tokens::Secret;
+use ocx_core::secret::Secret;
 use tokio::net::TcpListener;
 
 use crate::clock::Clock;

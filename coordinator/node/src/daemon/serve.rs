@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use ocx_core::config::Config;
 use ocx_core::ids::ProjectName;
-use ocx_core::machine::{Event, Phase};
-use ocx_core::queue::Hold;
-use ocx_core::record::Record;
+use ocx_core::run::machine::{Event, Phase};
+use ocx_core::run::queue::Hold;
+use ocx_core::run::record::Record;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -13,7 +13,7 @@ use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::net::{UnixListener, UnixStream};
 
-use super::turns::Turns;
+use super::permits::Permits;
 
 /// How long resolving a name, and connecting to one address, may each take.
 pub const CONNECT_TIME: Duration = Duration::from_secs(15);
@@ -23,11 +23,15 @@ pub type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
 /// Hands each connection to `handle` once one of `turns` is free. Only the first in line is accepted
 /// meanwhile: the others wait in the socket's backlog, where they cost the node no descriptor.
-pub async fn serve(listener: &UnixListener, turns: &Turns<'_>, handle: impl AsyncFn(UnixStream)) {
-    let next = async |()| (crate::tasks::accept(listener).await, turns.take().await);
-    let serve = async |(stream, turn)| {
+pub async fn serve(
+    listener: &UnixListener,
+    permits: &Permits<'_>,
+    handle: impl AsyncFn(UnixStream),
+) {
+    let next = async |()| (crate::tasks::accept(listener).await, permits.take().await);
+    let serve = async |(stream, permit)| {
         handle(stream).await;
-        drop(turn);
+        drop(permit);
     };
     stream::repeat(()).then(next).for_each_concurrent(None, serve).await;
 }

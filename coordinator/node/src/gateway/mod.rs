@@ -5,13 +5,13 @@
 
 mod forward;
 mod metered;
+mod permits;
 mod posts;
 mod proxy;
 mod questions;
 mod service;
 mod sockets;
 mod sync;
-mod turns;
 
+pub use self::permits::Connections;
 pub use self::sockets::{Gateway, Masks};
-pub use self::turns::Connections;

@@ -28,7 +28,7 @@ pub struct Posts<'a> {
 }
 
 /// What a process has sent.
-enum Request {
+enum SocketRequest {
     Post(Vec<u8>),
     Question(Vec<u8>),
 }
@@ -40,8 +40,8 @@ impl Posts<'_> {
         let answer = async |mut stream: UnixStream| {
             let request = timeout(TIMEOUT, read(&mut stream)).await;
             let answer = match request.context("the text did not come in time").flatten() {
-                Ok(Request::Question(question)) => self.questions.answer(&question).await,
-                Ok(Request::Post(text)) => answer_to(self.relay(&text).await),
+                Ok(SocketRequest::Question(question)) => self.questions.answer(&question).await,
+                Ok(SocketRequest::Post(text)) => answer_to(self.relay(&text).await),
                 Err(error) => answer_to(Err(error)),
             };
             // A process that has hung up needs no answer.
@@ -63,7 +63,7 @@ impl Posts<'_> {
     }
 }
 
-async fn read(stream: &mut UnixStream) -> Result<Request> {
+async fn read(stream: &mut UnixStream) -> Result<SocketRequest> {
     let mut length = stream.read_u32().await?;
     let mut most = MAX_TEXT;
     let mut kind = "post";
@@ -76,7 +76,7 @@ async fn read(stream: &mut UnixStream) -> Result<Request> {
     ensure!(length <= most, "the text has {length} bytes, and a {kind} may have {most}");
     let mut bytes = vec![0; length as usize];
     stream.read_exact(&mut bytes).await?;
-    Ok(if asks { Request::Question(bytes) } else { Request::Post(bytes) })
+    Ok(if asks { SocketRequest::Question(bytes) } else { SocketRequest::Post(bytes) })
 }
 
 fn answer_to(posted: Result<String>) -> serde_json::Value {

@@ -24,10 +24,10 @@ use crate::config::Current;
 use crate::keeper::mask::Masker;
 use crate::store::Handle;
 use ocx_core::config::ProjectConfig;
-use ocx_core::egress::{Denial, Egress, Host};
-use ocx_core::endpoints::{self, ServiceEndpoint};
-use ocx_core::plan::Plan;
-use ocx_core::record::MAX_DENIED;
+use ocx_core::jail::egress::{Denial, Egress, Host};
+use ocx_core::jail::endpoints::{self, ServiceEndpoint};
+use ocx_core::run::plan::Plan;
+use ocx_core::run::record::MAX_DENIED;
 use ocx_fossil::http::connector;
 
 /// How many names one command may have looked up at once.
@@ -187,10 +187,10 @@ impl<'a> Proxy<'a> {
 
     /// A lookup cannot be cancelled, so it keeps its turn even if the process has hung up.
     async fn look_up(&self, name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        let turn = self.lookups.clone().acquire_owned().await;
+        let permit = self.lookups.clone().acquire_owned().await;
         let name = name.to_owned();
         let look_up = move || {
-            let _turn = turn;
+            let _permit = permit;
             Ok((name, port).to_socket_addrs()?.collect())
         };
         tokio::task::spawn_blocking(look_up).await?

@@ -24,7 +24,7 @@ use crate::config::read_secret;
 use crate::store::{Claim, Handle, Tx};
 use ocx_core::budget::{self, Cap, Caps, Decision, Estimate, MAX_REQUEST, Meter, Route};
 use ocx_core::config::{Api, ServiceConfig};
-use ocx_core::plan::Plan;
+use ocx_core::run::plan::Plan;
 use ocx_fossil::http::connector;
 
 /// How many unused connections to the upstream are kept.

@@ -8,20 +8,20 @@ use futures_util::future::{OptionFuture, join_all};
 use tokio::net::UnixListener;
 
 use super::forward;
+use super::permits::{Connections, Permits};
 use super::posts::Posts;
 use super::proxy::Proxy;
 use super::questions::Questions;
 use super::service::{self, Service};
 use super::sync::Syncs;
-use super::turns::{Connections, Turns};
 use crate::config::Current;
 use crate::keeper::mask::Masker;
 use crate::project::Projects;
 use crate::store::Handle;
-use ocx_core::command::Command;
-use ocx_core::endpoints::{self, POST_SOCKET, PROXY_SOCKET, SYNC_SOCKET};
-use ocx_core::plan::Plan;
-use ocx_core::tokens::Secret;
+use ocx_core::jail::endpoints::{self, POST_SOCKET, PROXY_SOCKET, SYNC_SOCKET};
+use ocx_core::run::plan::Plan;
+use ocx_core::run::program::Program;
+use ocx_core::secret::Secret;
 
 /// How long news of a denied host waits for more of its kind.
 const DENIALS_EVERY: Duration = Duration::from_secs(5);
@@ -41,7 +41,7 @@ pub struct Gateway<'a> {
     services: Vec<(UnixListener, Service<'a>)>,
     syncs: Option<(UnixListener, Syncs<'a>)>,
     /// Those of its proxy, and those of its services.
-    turns: Option<[Turns<'a>; 2]>,
+    permits: Option<[Permits<'a>; 2]>,
 }
 
 impl<'a> Gateway<'a> {
@@ -52,7 +52,7 @@ impl<'a> Gateway<'a> {
         secret: &Secret,
         connections: &'a Connections,
         plan: &'a Plan,
-        command: &Command,
+        command: &Program,
         masks: &Masks,
     ) -> Result<Self> {
         let directory = config.get().paths().sockets(&plan.id);
@@ -63,8 +63,8 @@ impl<'a> Gateway<'a> {
         };
         // Each service has a listener, the first in line there, and unused connections.
         let besides = endpoints::services(command).count() * (2 + service::MAX_IDLE);
-        let turns = connections.turns(config.get().max_processes.get(), besides)?;
-        let mut gateway = Self { turns: Some(turns), ..Self::closed() };
+        let permits = connections.permits(config.get().max_processes.get(), besides)?;
+        let mut gateway = Self { permits: Some(permits), ..Self::closed() };
         if command.posts || command.reads {
             gateway.posts = Some((
                 listen(POST_SOCKET)?,
@@ -106,7 +106,7 @@ impl<'a> Gateway<'a> {
 
     /// A gateway with no sockets.
     pub fn closed() -> Self {
-        Self { posts: None, proxy: None, services: Vec::new(), syncs: None, turns: None }
+        Self { posts: None, proxy: None, services: Vec::new(), syncs: None, permits: None }
     }
 
     /// Serves until `command` is done, and then tells the thread of any host that was denied.
@@ -122,7 +122,7 @@ impl<'a> Gateway<'a> {
     }
 
     async fn serve(&self) -> Infallible {
-        let Some([for_proxy, for_services]) = &self.turns else {
+        let Some([for_proxy, for_services]) = &self.permits else {
             return std::future::pending().await;
         };
         let posts = self.posts.as_ref().map(|(listener, posts)| posts.serve(listener));

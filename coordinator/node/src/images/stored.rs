@@ -12,8 +12,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use ocx_core::config::Config;
-use ocx_core::image::Root;
-use ocx_core::image::setup::Recipe;
+use ocx_core::jail::image::Root;
+use ocx_core::jail::image::setup::Recipe;
 use ocx_fossil::artifact::hash_of;
 use ocx_protocol::image::Reference;
 use ocx_protocol::unpacker::About;

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use ocx_core::config::Config;
-use ocx_core::image::setup::{APT_FILE, APT_SETTINGS};
-use ocx_core::image::{BIN, LIBRARIES, LOADER, SOCKETS};
+use ocx_core::jail::image::setup::{APT_FILE, APT_SETTINGS};
+use ocx_core::jail::image::{BIN, LIBRARIES, LOADER, SOCKETS};
 use ocx_protocol::unpacker::TOOLS;
 
 use crate::locks::{Lock, Mode};

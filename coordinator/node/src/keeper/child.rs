@@ -15,7 +15,7 @@ use ocx_protocol::wire::{self, Limit, Reply, Status};
 use super::orders::Target;
 use super::unconfined::{self, Process};
 use crate::jailer::{self, Asked, Connection, Unanswered};
-use ocx_core::machine::End;
+use ocx_core::run::machine::End;
 
 /// The jailer had the request and gave no account of it, so the command may have run.
 #[derive(Debug, thiserror::Error)]

@@ -11,7 +11,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::orders::{NODE_WENT_DOWN, OUTCOME, Order, SOCKET, Spec};
 use ocx_client::sockets;
-use ocx_core::machine::{End, Outcome};
+use ocx_core::run::machine::{End, Outcome};
 
 /// A keeper, alive or not.
 #[derive(Debug)]

@@ -17,7 +17,7 @@ use super::mask::Masker;
 use super::orders::{GRACE, NODE_WENT_DOWN, OUTCOME, Order, Spec};
 use super::spool::{Ends, Log};
 use crate::clock::since_boot;
-use ocx_core::machine::{End, Outcome};
+use ocx_core::run::machine::{End, Outcome};
 use ocx_core::time::{between, millis};
 
 enum News {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ocx_core::pool::wire::{self, Hello, MAX_REPLY, Purpose, RELEASE, Reply, Request};
+use ocx_core::pool::wire::{self, Hello, MAX_REPLY, Purpose, RELEASE, Reply, WorkerRequest};
 use ocx_core::pool::{Assignment, Progress};
 use ocx_core::time::between;
 use ocx_protocol::units::Span;
@@ -114,7 +114,7 @@ impl Client {
 
     /// Claims the job, and gives it.
     pub async fn job(&self) -> Result<Assignment> {
-        match self.ask(async |link| exchange(link, &Request::Job).await).await? {
+        match self.ask(async |link| exchange(link, &WorkerRequest::Job).await).await? {
             Reply::Job(assignment) => {
                 self.lost_after.set(assignment.lost_after);
                 Ok(*assignment)
@@ -131,7 +131,7 @@ impl Client {
     ) -> Result<Result<Archive, NoInputs>> {
         let mut file = tempfile::tempfile_in(directory)?;
         let fetch = async |link: &mut Link| {
-            let reply = exchange(link, &Request::Inputs).await?;
+            let reply = exchange(link, &WorkerRequest::Inputs).await?;
             let Reply::Inputs { bytes, .. } = reply else { return Ok((reply, Ok(()))) };
             make_room(bytes).await.context(NotFetched)?;
             (&file).rewind()?;
@@ -151,7 +151,7 @@ impl Client {
     pub async fn log(&self, log: &File, at: u64, size: u64) -> Result<u64> {
         let bytes = LOG_PIECE.min(size - at);
         let send = async |link: &mut Link| {
-            link.send(&Request::Log { at, bytes }).await?;
+            link.send(&WorkerRequest::Log { at, bytes }).await?;
             link.send_bytes(log, at..at + bytes).await?;
             answer(link).await
         };
@@ -164,7 +164,7 @@ impl Client {
     /// Sends files, each given by its path in the job's tree and that of its copy.
     pub async fn files(&self, purpose: Purpose, files: &[(String, PathBuf)]) -> Result<()> {
         let send = async |link: &mut Link| {
-            link.send(&Request::Files { purpose, count: files.len() }).await?;
+            link.send(&WorkerRequest::Files { purpose, count: files.len() }).await?;
             for (path, copy) in files {
                 let file = File::open(copy)?;
                 let about = file.metadata()?;
@@ -180,7 +180,7 @@ impl Client {
 
     /// Reports, and gives whether the job must end.
     pub async fn report(&self, progress: Progress) -> Result<bool> {
-        let request = Request::Progress(progress.into());
+        let request = WorkerRequest::Progress(progress.into());
         Ok(matches!(self.ask(async |link| exchange(link, &request).await).await?, Reply::Stop))
     }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use ocx_core::tokens::Secret;
+use ocx_core::secret::Secret;
 use ocx_fossil::tls::provider;
 use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use ocx_core::machine::Work;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Work;
+use ocx_core::run::record::Record;
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::escort::{Escort, Escorts};
 use super::listener;
 use super::placing::Engines;
+use super::remote_job::{RemoteJob, RemoteJobs};
 use crate::link::tls;
 use crate::run::{Runner, dispatch};
 
@@ -18,20 +18,20 @@ use crate::run::{Runner, dispatch};
 pub struct Pools {
     pub(super) runner: Rc<Runner>,
     pub(super) engines: Engines,
-    escorts: Escorts,
+    remote_jobs: RemoteJobs,
 }
 
 impl Pools {
     pub fn new(runner: Rc<Runner>) -> Rc<Self> {
-        Rc::new(Self { runner, engines: Engines::default(), escorts: Escorts::default() })
+        Rc::new(Self { runner, engines: Engines::default(), remote_jobs: RemoteJobs::default() })
     }
 
     /// What serves the workers' port.
     pub fn server(&self) -> Result<impl AsyncFnOnce(TcpListener) + use<>> {
         let runner = self.runner.clone();
-        let escorts = self.escorts.clone();
+        let remote_jobs = self.remote_jobs.clone();
         let tls = tls::acceptor(&runner.secret)?;
-        Ok(async move |socket| listener::serve(socket, tls, runner, escorts).await)
+        Ok(async move |socket| listener::serve(socket, tls, runner, remote_jobs).await)
     }
 
     /// Does `work` for one of the node's runs, here or through its pool.
@@ -40,9 +40,9 @@ impl Pools {
             (Some(_), Work::Prepare | Work::Attach(_)) => {
                 let pools = self.clone();
                 let id = run.id.clone();
-                let escorted = self.escort(self.runner.clone(), run.clone());
+                let followed = self.remote_job(self.runner.clone(), run.clone());
                 spawn_local(async move {
-                    let _ = escorted.await;
+                    let _ = followed.await;
                     pools.withdraw(pools.runner.store.record(&id).await).await;
                 });
             }
@@ -53,15 +53,18 @@ impl Pools {
     }
 
     /// Follows a run of `runner`'s until it gives its slot back.
-    pub(super) fn escort(self: &Rc<Self>, runner: Rc<Runner>, run: Record) -> JoinHandle<()> {
+    pub(super) fn remote_job(self: &Rc<Self>, runner: Rc<Runner>, run: Record) -> JoinHandle<()> {
         let pools = self.clone();
-        let escort = Rc::new(Escort::new(runner, run));
-        self.escorts.borrow_mut().insert(escort.id.clone(), escort.clone());
+        let remote_job = Rc::new(RemoteJob::new(runner, run));
+        self.remote_jobs.borrow_mut().insert(remote_job.id.clone(), remote_job.clone());
         spawn_local(async move {
-            tokio::join!(pools.engines.place(&escort, &pools.runner.secret), escort.keep_watch());
-            let mut escorts = pools.escorts.borrow_mut();
-            if escorts.get(&escort.id).is_some_and(|it| Rc::ptr_eq(it, &escort)) {
-                escorts.remove(&escort.id);
+            tokio::join!(
+                pools.engines.place(&remote_job, &pools.runner.secret),
+                remote_job.keep_watch()
+            );
+            let mut remote_jobs = pools.remote_jobs.borrow_mut();
+            if remote_jobs.get(&remote_job.id).is_some_and(|it| Rc::ptr_eq(it, &remote_job)) {
+                remote_jobs.remove(&remote_job.id);
             }
         })
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ocx_core::pool::wire::{Hello, MAX_SHORT, Reply};
-use ocx_core::tokens::Secret;
+use ocx_core::secret::Secret;
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -13,8 +13,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::escort::{Escort, Escorts};
 use super::newest::Newest;
+use super::remote_job::{RemoteJob, RemoteJobs};
 use super::session::Session;
 use crate::link::Link;
 use crate::run::Runner;
@@ -28,7 +28,12 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const PACKING: usize = 2;
 
 /// Serves workers for ever. `runner` is the node's own.
-pub async fn serve(listener: TcpListener, tls: TlsAcceptor, runner: Rc<Runner>, escorts: Escorts) {
+pub async fn serve(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    runner: Rc<Runner>,
+    remote_jobs: RemoteJobs,
+) {
     let mut connections = JoinSet::new();
     let packers = Rc::new(Semaphore::new(PACKING));
     let strangers = Newest::<MAX_STRANGERS>::default();
@@ -42,7 +47,7 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, runner: Rc<Runner>, 
         let ousted = strangers.add();
         let tls = tls.clone();
         let runner = runner.clone();
-        let escorts = escorts.clone();
+        let remote_jobs = remote_jobs.clone();
         let packers = packers.clone();
         // A peer that hangs up, stalls or talks nonsense is no fault of the node's.
         connections.spawn_local(async move {
@@ -50,12 +55,12 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor, runner: Rc<Runner>, 
                 greeted = timeout(PATIENCE, greet(stream, &tls)) => greeted??,
                 _ = ousted => return Ok(()),
             };
-            let escort = escorts.borrow().get(&hello.run).cloned();
-            let reply = answer(&runner, escort.as_deref(), hello).await;
+            let remote_job = remote_jobs.borrow().get(&hello.run).cloned();
+            let reply = answer(&runner, remote_job.as_deref(), hello).await;
             link.send(&reply).await?;
-            match (reply, escort) {
-                (Reply::Welcome { .. }, Some(escort)) => {
-                    Session { escort, link, packers }.serve().await
+            match (reply, remote_job) {
+                (Reply::Welcome { .. }, Some(remote_job)) => {
+                    Session { remote_job, link, packers }.serve().await
                 }
                 _ => Ok(()),
             }
@@ -70,25 +75,26 @@ async fn greet(stream: TcpStream, tls: &TlsAcceptor) -> Result<(Link, Hello)> {
     Ok((link, hello))
 }
 
-async fn answer(runner: &Runner, escort: Option<&Escort>, hello: Hello) -> Reply {
+async fn answer(runner: &Runner, remote_job: Option<&RemoteJob>, hello: Hello) -> Reply {
     // A trial has a store, and so a secret, of its own.
-    if !has_token(&escort.map_or(runner, |it| &it.runner).secret, &hello) {
+    if !has_token(&remote_job.map_or(runner, |it| &it.runner).secret, &hello) {
         return Reply::Refused("that is not the token of a job of this node's".into());
     }
-    let answered = match escort {
-        Some(escort) => {
-            let was_claimed = escort.is_claimed();
-            let claim = escort.change(move |tx, _| tx.claim_for(&hello));
+    let answered = match remote_job {
+        Some(remote_job) => {
+            let was_claimed = remote_job.is_claimed();
+            let claim = remote_job.change(move |tx, _| tx.claim_for(&hello));
             claim.await.inspect(|reply| match reply {
                 Reply::Refused(why) => {
-                    if !escort.has_refused.replace(true) {
-                        tracing::warn!(run = %escort.id, "a worker is refused: {why}");
+                    if !remote_job.has_refused.replace(true) {
+                        tracing::warn!(run = %remote_job.id, "a worker is refused: {why}");
                     }
                 }
                 _ => {
-                    escort.hear();
-                    if let Some(worker) = escort.run.borrow().worker().filter(|_| !was_claimed) {
-                        tracing::info!(run = %escort.id, host = worker.host, "claimed");
+                    remote_job.hear();
+                    if let Some(worker) = remote_job.run.borrow().worker().filter(|_| !was_claimed)
+                    {
+                        tracing::info!(run = %remote_job.id, host = worker.host, "claimed");
                     }
                 }
             })

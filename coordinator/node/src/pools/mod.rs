@@ -5,11 +5,11 @@
 
 mod all;
 mod engine;
-mod escort;
 mod listener;
 mod newest;
 mod nomad;
 mod placing;
+mod remote_job;
 mod session;
 mod trial;
 mod uploads;

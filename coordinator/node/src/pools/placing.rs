@@ -11,12 +11,12 @@ use ocx_core::ids::RunId;
 use ocx_core::jail;
 use ocx_core::pool::Overdue;
 use ocx_core::pool::wire::TURNED_AWAY;
-use ocx_core::record::Record;
-use ocx_core::tokens::Secret;
+use ocx_core::run::record::Record;
+use ocx_core::secret::Secret;
 
 use super::engine::{Engine, Standing, Submission};
-use super::escort::Escort;
 use super::nomad::Nomad;
+use super::remote_job::RemoteJob;
 use crate::link::tls;
 use crate::run::Runner;
 
@@ -53,17 +53,17 @@ impl Engines {
 
     /// Until the job is over. A request is never cut short, so none can follow [`Self::withdraw`].
     /// `node` is the secret behind the workers' port, which a trial's own is not.
-    pub async fn place(&self, escort: &Escort, node: &Secret) {
-        let pool = escort.run.borrow().pool().unwrap_or_default().to_owned();
-        let mut retry = escort.runner.troubles.retry(format!("placing run {}", escort.id));
+    pub async fn place(&self, remote_job: &RemoteJob, node: &Secret) {
+        let pool = remote_job.run.borrow().pool().unwrap_or_default().to_owned();
+        let mut retry = remote_job.runner.troubles.retry(format!("placing run {}", remote_job.id));
         let mut placing = Placing::default();
         let mut pause = LOOKS[0];
-        while !escort.is_over() {
-            if escort.is_claimed() && escort.silence() < SUSPECT_AFTER {
+        while !remote_job.is_over() {
+            if remote_job.is_claimed() && remote_job.silence() < SUSPECT_AFTER {
                 retry.worked();
                 pause = LOOKS[0];
             } else {
-                let delay = match self.look(escort, &pool, node, &mut placing).await {
+                let delay = match self.look(remote_job, &pool, node, &mut placing).await {
                     Ok(delay) => {
                         retry.worked();
                         delay
@@ -71,19 +71,19 @@ impl Engines {
                     Err(error) => {
                         let delay = format!("the pool {pool} is down: {error}");
                         retry.note(&error.context(format!("the pool {pool} is down")));
-                        wait_on(escort);
+                        wait_on(remote_job);
                         Some(delay)
                     }
                 };
-                let shown = escort.run.borrow().job.as_ref().and_then(|job| job.delay.clone());
+                let shown = remote_job.run.borrow().job.as_ref().and_then(|job| job.delay.clone());
                 if let Some(why) =
-                    delay.filter(|it| shown.as_ref() != Some(it) && !escort.is_claimed())
+                    delay.filter(|it| shown.as_ref() != Some(it) && !remote_job.is_claimed())
                 {
                     // The next look tries again.
-                    let _ = escort.change(move |tx, id| tx.delay(id, why)).await;
+                    let _ = remote_job.change(move |tx, id| tx.delay(id, why)).await;
                 }
             }
-            let _ = tokio::time::timeout(pause, escort.over()).await;
+            let _ = tokio::time::timeout(pause, remote_job.over()).await;
             pause = (pause + pause / 4).min(LOOKS[1]);
         }
     }
@@ -91,56 +91,56 @@ impl Engines {
     /// One request. Gives why the job has no worker yet, if there is something to say.
     async fn look(
         &self,
-        escort: &Escort,
+        remote_job: &RemoteJob,
         pool: &str,
         node: &Secret,
         Placing { is_submitted, is_inherited, is_seen_running }: &mut Placing,
     ) -> Result<Option<String>> {
-        let config = escort.runner.config.get();
+        let config = remote_job.runner.config.get();
         let engine = self.of(&config, pool)?;
-        if !*is_submitted && !escort.is_claimed() {
-            let submission = submission(escort, &config, node).await?;
-            let is_new = escort.change(|tx, id| tx.set_submitted(id, true)).await?;
+        if !*is_submitted && !remote_job.is_claimed() {
+            let submission = submission(remote_job, &config, node).await?;
+            let is_new = remote_job.change(|tx, id| tx.set_submitted(id, true)).await?;
             is_inherited.get_or_insert(!is_new);
             engine.submit(&submission).await?;
             *is_submitted = true;
             *is_seen_running = false;
-            wait_on(escort);
+            wait_on(remote_job);
             return Ok(None);
         }
-        Ok(Some(match engine.watch(&name(&escort.id)).await? {
+        Ok(Some(match engine.watch(&name(&remote_job.id)).await? {
             Standing::Absent => {
                 *is_submitted = false;
-                wait_on(escort);
+                wait_on(remote_job);
                 return Ok(None);
             }
             Standing::Waiting(why) => {
-                wait_on(escort);
+                wait_on(remote_job);
                 format!("the pool {pool} {:.300}", why.as_deref().unwrap_or("is finding it a host"))
             }
             Standing::Placed { has_begun } => {
                 // A worker's patience runs from its own start, and its last words come after that.
                 if has_begun && !std::mem::replace(is_seen_running, true) {
-                    wait_on(escort);
+                    wait_on(remote_job);
                 }
                 format!("its worker in the pool {pool} has not begun yet")
             }
             // Another has the job, and its engine knows nothing of that one.
             Standing::Ended { code, .. }
-                if escort.is_claimed() && code == Some(TURNED_AWAY.into()) =>
+                if remote_job.is_claimed() && code == Some(TURNED_AWAY.into()) =>
             {
                 return Ok(None);
             }
-            Standing::Ended { .. } if !escort.is_claimed() && *is_inherited == Some(true) => {
-                engine.stop(&name(&escort.id)).await?;
+            Standing::Ended { .. } if !remote_job.is_claimed() && *is_inherited == Some(true) => {
+                engine.stop(&name(&remote_job.id)).await?;
                 *is_submitted = false;
                 *is_inherited = Some(false);
-                wait_on(escort);
+                wait_on(remote_job);
                 return Ok(None);
             }
             Standing::Ended { why, .. } => {
-                if !escort.is_claimed() || escort.silence() >= SUSPECT_AFTER {
-                    escort.give_up(Overdue::Gone(why)).await;
+                if !remote_job.is_claimed() || remote_job.silence() >= SUSPECT_AFTER {
+                    remote_job.give_up(Overdue::Gone(why)).await;
                 }
                 return Ok(None);
             }
@@ -163,9 +163,9 @@ impl Engines {
 }
 
 /// No worker can be expected yet, so none is overdue.
-fn wait_on(escort: &Escort) {
-    if !escort.is_claimed() {
-        escort.hear();
+fn wait_on(remote_job: &RemoteJob) {
+    if !remote_job.is_claimed() {
+        remote_job.hear();
     }
 }
 
@@ -175,9 +175,9 @@ fn name(run: &RunId) -> String {
 }
 
 /// No word in it is a committer's.
-async fn submission(escort: &Escort, config: &Config, node: &Secret) -> Result<Submission> {
-    let run = escort.run.borrow().clone();
-    let runner = &escort.runner;
+async fn submission(remote_job: &RemoteJob, config: &Config, node: &Secret) -> Result<Submission> {
+    let run = remote_job.run.borrow().clone();
+    let runner = &remote_job.runner;
     let plan = runner.plan(&run, None).await?;
     let workers = config.workers.as_ref();
     let workers = workers.context("the node listens for no workers")?;

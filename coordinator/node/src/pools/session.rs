@@ -6,15 +6,15 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures_util::FutureExt;
 use ocx_core::ids::RunId;
-use ocx_core::machine::{Event, Phase};
 use ocx_core::pool::Progress;
-use ocx_core::pool::wire::{MAX_REQUEST, Reply, Request};
+use ocx_core::pool::wire::{MAX_REQUEST, Reply, WorkerRequest};
+use ocx_core::run::machine::{Event, Phase};
 use ocx_protocol::report::Reason;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use super::escort::{Escort, Packing};
+use super::remote_job::{Packing, RemoteJob};
 use super::uploads::{self, Unfit};
 use crate::link::{Link, NoInputs};
 use crate::run::remote;
@@ -29,18 +29,18 @@ const BETWEEN_PACKINGS: Duration = Duration::from_secs(10);
 const BETWEEN_CHANGES: Duration = Duration::from_millis(50);
 
 pub struct Session {
-    pub escort: Rc<Escort>,
+    pub remote_job: Rc<RemoteJob>,
     pub link: Link,
     pub packers: Rc<Semaphore>,
 }
 
 impl Session {
     pub async fn serve(mut self) -> Result<()> {
-        let escort = self.escort.clone();
-        let ousted = self.escort.connections.add();
+        let remote_job = self.remote_job.clone();
+        let ousted = self.remote_job.connections.add();
         // The answer to its last report is on its way when the job is over.
         let over = async {
-            escort.over().await;
+            remote_job.over().await;
             sleep(WAIT_FOR_INPUTS).await;
         };
         tokio::select! {
@@ -60,56 +60,59 @@ impl Session {
                 }
                 Err(error) => return Err(error),
             };
-            tracing::warn!(run = %self.escort.id, "{error}");
+            tracing::warn!(run = %self.remote_job.id, "{error}");
             let end = Event::End(Reason::Failed { why: error.clone() });
-            self.escort.change(move |tx, id| tx.apply(id, end)).await?;
-            self.escort.give_up(ocx_core::pool::Overdue::NotStopped).await;
+            self.remote_job.change(move |tx, id| tx.apply(id, end)).await?;
+            self.remote_job.give_up(ocx_core::pool::Overdue::NotStopped).await;
             return self.link.send(&Reply::Refused(error)).await;
         }
     }
 
     async fn answer_one(&mut self) -> Result<()> {
-        let escort = &*self.escort;
+        let remote_job = &*self.remote_job;
         let request = self.link.receive(MAX_REQUEST).await?;
-        escort.hear();
-        let is_preparing = escort.run.borrow().state.phase == Phase::Preparing;
+        remote_job.hear();
+        let is_preparing = remote_job.run.borrow().state.phase == Phase::Preparing;
         let reply = match (request, is_preparing) {
-            _ if !escort.is_open() => Reply::Refused("the job is over".into()),
-            (Request::Job, true) => {
-                let run = escort.run.borrow().clone();
-                let assignment = remote::assignment(&escort.runner, &run).await;
+            _ if !remote_job.is_open() => Reply::Refused("the job is over".into()),
+            (WorkerRequest::Job, true) => {
+                let run = remote_job.run.borrow().clone();
+                let assignment = remote::assignment(&remote_job.runner, &run).await;
                 Reply::Job(assignment.map_err(|error| Unfit(format!("{error:#}")))?.into())
             }
-            (Request::Inputs, true) => return self.send_inputs().await,
-            (Request::Job | Request::Inputs, false) | (Request::Files { .. }, true) => {
+            (WorkerRequest::Inputs, true) => return self.send_inputs().await,
+            (WorkerRequest::Job | WorkerRequest::Inputs, false)
+            | (WorkerRequest::Files { .. }, true) => {
                 bail!(Unfit("its worker has asked out of turn".into()))
             }
-            (Request::Log { at, bytes }, _) => {
-                Reply::Logged(uploads::log(escort, &mut self.link, at, bytes).await?)
+            (WorkerRequest::Log { at, bytes }, _) => {
+                Reply::Logged(uploads::log(remote_job, &mut self.link, at, bytes).await?)
             }
-            (Request::Files { purpose, count }, false) => {
-                uploads::files(escort, &mut self.link, purpose, count).await?;
+            (WorkerRequest::Files { purpose, count }, false) => {
+                uploads::files(remote_job, &mut self.link, purpose, count).await?;
                 Reply::Done
             }
-            (Request::Progress(progress), _) => return self.take_report(*progress).await,
+            (WorkerRequest::Progress(progress), _) => return self.take_report(*progress).await,
         };
         self.link.send(&reply).await
     }
 
     async fn take_report(&mut self, progress: Progress) -> Result<()> {
-        let escort = &*self.escort;
-        let is_news = *escort.progress.borrow() != progress;
+        let remote_job = &*self.remote_job;
+        let is_news = *remote_job.progress.borrow() != progress;
         if is_news {
-            let log = escort.runner.config.get().paths().log(&escort.id);
+            let log = remote_job.runner.config.get().paths().log(&remote_job.id);
             let logged = log.metadata().map_or(0, |it| it.len());
             let news = progress.clone();
-            escort.change(move |tx: &mut Tx<'_>, id: &RunId| tx.follow(id, &news, logged)).await?;
+            remote_job
+                .change(move |tx: &mut Tx<'_>, id: &RunId| tx.follow(id, &news, logged))
+                .await?;
             if progress.turn > 0 {
-                escort.packing.take();
+                remote_job.packing.take();
             }
-            escort.progress.replace(progress);
+            remote_job.progress.replace(progress);
         }
-        self.link.send(if escort.must_stop() { &Reply::Stop } else { &Reply::Done }).await?;
+        self.link.send(if remote_job.must_stop() { &Reply::Stop } else { &Reply::Done }).await?;
         if is_news {
             sleep(BETWEEN_CHANGES).await;
         }
@@ -117,10 +120,11 @@ impl Session {
     }
 
     async fn send_inputs(&mut self) -> Result<()> {
-        let packing = self.escort.packing.borrow_mut().get_or_insert_with(|| self.pack()).clone();
+        let packing =
+            self.remote_job.packing.borrow_mut().get_or_insert_with(|| self.pack()).clone();
         match timeout(WAIT_FOR_INPUTS, packing).await {
             waited @ (Err(_) | Ok(Ok(None))) => {
-                self.escort.packing.borrow_mut().take_if(|_| waited.is_ok());
+                self.remote_job.packing.borrow_mut().take_if(|_| waited.is_ok());
                 self.link.send(&Reply::Later("the node is packing the tree".into())).await
             }
             Ok(Err(NoInputs { why, is_own_fault })) => {
@@ -137,18 +141,18 @@ impl Session {
 
     /// It is done once, and goes on if the connection does not.
     fn pack(&self) -> Packing {
-        let escort = self.escort.clone();
+        let remote_job = self.remote_job.clone();
         let packers = self.packers.clone();
         let fault = |why: String| NoInputs { why, is_own_fault: false };
         let task = spawn_local(async move {
-            let run = escort.run.borrow().clone();
+            let run = remote_job.run.borrow().clone();
             let mut packed = None;
-            if remote::has_a_mirror(&escort.runner, &run).await {
+            if remote::has_a_mirror(&remote_job.runner, &run).await {
                 let _turn = packers.acquire().await;
-                if escort.is_over() {
+                if remote_job.is_over() {
                     return Err(fault("the job is over".into()));
                 }
-                packed = remote::inputs(&escort.runner, &run).await?;
+                packed = remote::inputs(&remote_job.runner, &run).await?;
             }
             if packed.is_none() {
                 sleep(BETWEEN_PACKINGS).await;

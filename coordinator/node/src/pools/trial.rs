@@ -4,11 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ocx_core::admission::Source;
 use ocx_core::config::Config;
 use ocx_core::ids::RunId;
-use ocx_core::machine::{Event, Work};
 use ocx_core::pool::Assignment;
+use ocx_core::run::admission::Source;
+use ocx_core::run::machine::{Event, Work};
 use ocx_fossil::artifact::hash_of;
 use ocx_protocol::report::Reason;
 use ocx_protocol::state::State;
@@ -48,7 +48,7 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
     let (runner, mut to_do) = Runner::for_one(config, request, None).await?;
     pools.engines.withdraw(&runner, &runner.store.record(&id).await).await?;
     let deadline = Instant::now() + TIME;
-    let mut escorted = None;
+    let mut followed = None;
     loop {
         let (_, delay) = runner.store.record(&id).await.verdict();
         let is_down = !runner.troubles.list().is_empty();
@@ -58,7 +58,7 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
                 runner.store.tell(&id, Event::Checked).await
             }
             Ok(Some(AfterCommit::Work(run, Work::Prepare))) => {
-                escorted = Some(pools.escort(runner.clone(), *run));
+                followed = Some(pools.remote_job(runner.clone(), *run));
             }
             Ok(Some(AfterCommit::Work(_, Work::Interrupt))) => runner.janitor.interrupts.stop(&id),
             Ok(Some(AfterCommit::Changed(run))) if !run.is_live() => break,
@@ -71,8 +71,8 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
         }
     }
     runner.janitor.interrupts.close(&id);
-    if let Some(escorted) = escorted {
-        escorted.await?;
+    if let Some(followed) = followed {
+        followed.await?;
     }
     let run = runner.store.record(&id).await;
     let withdrawn = pools.engines.withdraw(&runner, &run).await;

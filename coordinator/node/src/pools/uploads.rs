@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ocx_core::pool::wire::{self, MAX_FILES, MAX_SHORT, Purpose};
 
-use super::escort::Escort;
+use super::remote_job::RemoteJob;
 use crate::link::Link;
 use crate::tasks::blocking;
 use crate::tree::{self, Usage};
@@ -52,30 +52,35 @@ impl Write for Appender {
 
 /// Takes a piece of the log, and gives where the next should begin. A log that cannot be written ends
 /// there, as on the node itself.
-pub async fn log(escort: &Escort, link: &mut Link, at: u64, bytes: u64) -> Result<u64> {
-    let config = escort.runner.config.get();
-    let path = config.paths().log(&escort.id);
-    let most = escort.run.borrow().terms(&config).max_log;
+pub async fn log(remote_job: &RemoteJob, link: &mut Link, at: u64, bytes: u64) -> Result<u64> {
+    let config = remote_job.runner.config.get();
+    let path = config.paths().log(&remote_job.id);
+    let most = remote_job.run.borrow().terms(&config).max_log;
     let most = most.0.saturating_add(LAST_LINE);
     let end = at.saturating_add(bytes);
     let open = || {
         tree::make_private(&path.with_file_name("")).ok()?;
         File::options().create(true).append(true).open(&path).ok()
     };
-    let is_written = match (!escort.is_log_closed.get()).then(open).flatten() {
+    let is_written = match (!remote_job.is_log_closed.get()).then(open).flatten() {
         Some(file) => link.receive_bytes(bytes, Appender { file, at, most }).await?.is_ok(),
         None => link.receive_bytes(bytes, io::sink()).await.map(|_| false)?,
     };
     let size = path.metadata().map_or(0, |log| log.len());
-    escort.is_log_closed.set(!is_written || size >= most);
-    Ok(if escort.is_log_closed.get() { end } else { size })
+    remote_job.is_log_closed.set(!is_written || size >= most);
+    Ok(if remote_job.is_log_closed.get() { end } else { size })
 }
 
 /// Takes `count` files, in place of any earlier ones. Only directories and plain files are ever made.
 /// What is to be published goes where the job would have left it, so the node applies the globs itself.
-pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: usize) -> Result<()> {
-    let runner = &escort.runner;
-    let run = escort.run.borrow().clone();
+pub async fn files(
+    remote_job: &RemoteJob,
+    link: &mut Link,
+    purpose: Purpose,
+    count: usize,
+) -> Result<()> {
+    let runner = &remote_job.runner;
+    let run = remote_job.run.borrow().clone();
     let plan = runner.plan(&run, None).await?;
     let (into, shares) = match purpose {
         Purpose::Keep => {
@@ -88,7 +93,7 @@ pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: us
         }
     };
     ensure!(shares > 0 && count <= shares * MAX_FILES, too_much());
-    let mut uploads = escort.uploads.lock().await;
+    let mut uploads = remote_job.uploads.lock().await;
     *uploads += 1;
     ensure!(
         *uploads <= MAX_UPLOADS,
@@ -101,9 +106,9 @@ pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: us
         blocking(move || Ok(both.iter().try_for_each(|it| tree::remove(it)).map_err(unstored)?))
     };
     clear().await?;
-    let stored = receive(escort, link, &new, count, room).await.and_then(|()| {
+    let stored = receive(remote_job, link, &new, count, room).await.and_then(|()| {
         // Once the job has ended, other jobs may be reading them.
-        ensure!(escort.is_open(), "the job is over");
+        ensure!(remote_job.is_open(), "the job is over");
         let replaced = if into.exists() { fs::rename(&into, &old) } else { Ok(()) };
         Ok(replaced.and_then(|()| fs::rename(&new, &into)).map_err(unstored)?)
     });
@@ -112,7 +117,7 @@ pub async fn files(escort: &Escort, link: &mut Link, purpose: Purpose, count: us
 
 /// Writes `count` files of at most `room` bytes in the new directory `into`.
 async fn receive(
-    escort: &Escort,
+    remote_job: &RemoteJob,
     link: &mut Link,
     into: &Path,
     count: usize,
@@ -126,7 +131,8 @@ async fn receive(
             bail!(Unfit("its worker has sent a file whose path leaves the job's tree".into()));
         }
         let need = Usage { bytes: sent.bytes, files: 1 };
-        let _claim = escort.runner.janitor.make_room(&escort.id, need).await.map_err(unstored)?;
+        let _claim =
+            remote_job.runner.janitor.make_room(&remote_job.id, need).await.map_err(unstored)?;
         let path = into.join(&sent.path);
         let mode = if sent.is_executable { 0o700 } else { 0o600 };
         let file = tree::make_private(&path.with_file_name(""))

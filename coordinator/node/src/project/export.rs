@@ -25,8 +25,8 @@ use ocx_fossil::settings::Settings;
 use rusqlite::Connection;
 
 use super::mirror::Mirror;
-use super::shelves::{Shelf, Shelves};
-use super::turns::Turns;
+use super::mirror_lock::MirrorLock;
+use super::tree_cache::{CachedTree, TreeCache};
 use crate::tasks::blocking;
 use crate::tree;
 
@@ -44,8 +44,8 @@ impl Mirror {
             home: self.home(),
             // No pull may take longer.
             patience: self.project.node_config.get().step_wall.0,
-            turns: &self.reading,
-            shelves: &self.shelves,
+            lock: &self.reading,
+            tree_cache: &self.tree_cache,
         };
         source.export(checkin, settings, into).await
     }
@@ -56,24 +56,30 @@ struct Source<'a> {
     file: PathBuf,
     home: PathBuf,
     patience: Duration,
-    turns: &'a Turns,
-    shelves: &'a Shelves,
+    lock: &'a MirrorLock,
+    tree_cache: &'a TreeCache,
 }
 
 impl Source<'_> {
     async fn export(&self, checkin: &Checkin, settings: Settings, into: PathBuf) -> Result<()> {
         let wanted = checkin.clone();
         let layout = self.read(move |db| Layout::of(db, &wanted, &settings)).await?;
-        let fill = async |shelf: &Path| self.write(by_hash(&layout), None, shelf.into()).await;
-        let shelf = self.shelves.find(checkin, self.home.join("shelves"), into.clone(), fill).await;
-        self.write(layout, shelf, into.clone()).await?;
+        let fill = async |cached: &Path| self.write(by_hash(&layout), None, cached.into()).await;
+        let cached =
+            self.tree_cache.find(checkin, self.home.join("shelves"), into.clone(), fill).await;
+        self.write(layout, cached, into.clone()).await?;
         blocking(move || Ok(tree::give_one_time(&into, &into)?)).await
     }
 
-    async fn write(&self, layout: Layout, shelf: Option<Arc<Shelf>>, into: PathBuf) -> Result<()> {
+    async fn write(
+        &self,
+        layout: Layout,
+        cached: Option<Arc<CachedTree>>,
+        into: PathBuf,
+    ) -> Result<()> {
         let waiting = Arc::new(());
         let work = Work::on_disk(self.home.clone(), &waiting);
-        let mut export = blocking(move || Export::begin(layout, shelf, &into, work)).await?;
+        let mut export = blocking(move || Export::begin(layout, cached, &into, work)).await?;
         while !export.left.is_empty() {
             export = self.read(|db| export.fetch(db)).await?;
             export = blocking(|| export.write()).await?;
@@ -85,7 +91,7 @@ impl Source<'_> {
         &self,
         action: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.turns.read(self.file.clone(), self.patience, |db, _| action(db)).await
+        self.lock.read(self.file.clone(), self.patience, |db, _| action(db)).await
     }
 }
 
@@ -115,7 +121,7 @@ impl Export {
     /// Writes all that needs nothing more from the mirror.
     fn begin(
         layout: Layout,
-        shelf: Option<Arc<Shelf>>,
+        cached: Option<Arc<CachedTree>>,
         into: &Path,
         mut work: Work,
     ) -> Result<Self> {
@@ -132,9 +138,9 @@ impl Export {
         }
         let mut left = Vec::new();
         for file in layout.files {
-            if let Some(shelf) = shelf.as_ref().filter(|_| file.kind != Kind::Link) {
+            if let Some(cached) = cached.as_ref().filter(|_| file.kind != Kind::Link) {
                 work.spend(0)?;
-                if shelf.share(&file.hash, &create(&top, &file.path, file.kind)?).is_ok() {
+                if cached.share(&file.hash, &create(&top, &file.path, file.kind)?).is_ok() {
                     continue;
                 }
                 unlinkat(&top, &file.path[..], UnlinkatFlags::NoRemoveDir)

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
-use ocx_core::authority::Authority;
-use ocx_core::checks::{Cause, Facts, File, Request, Target, trust};
+use ocx_core::checks::{Cause, CheckRequest, Facts, File, Target, trust};
 use ocx_core::config::{CiConfig, ProjectConfig};
+use ocx_core::forum::authority::Authority;
 use ocx_fossil::repository::{self, FileAt};
 use ocx_fossil::{Checkin, Leaf, Signed};
 use ocx_protocol::pipeline::{FILE, Job, MAX_SIZE, Pipeline};
@@ -61,7 +61,7 @@ pub fn main_branch(db: &Connection, ci: Option<&CiConfig>) -> Result<String> {
 pub async fn gather(
     mirror: &Mirror,
     projects: &Projects,
-    request: &Request,
+    request: &CheckRequest,
     leaves: &[Leaf],
 ) -> Result<Result<Facts, String>> {
     let config = mirror.project.config()?;
@@ -97,7 +97,7 @@ pub async fn gather(
 fn in_mirror(
     db: &Connection,
     ci: Option<&CiConfig>,
-    request: &Request,
+    request: &CheckRequest,
 ) -> Result<Result<(Facts, Option<Signed>), String>> {
     let checkin = match &request.target {
         Target::Checkin(it) if !repository::lacking(db, &[it.to_string()])?.is_empty() => {

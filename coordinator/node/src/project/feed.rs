@@ -10,11 +10,11 @@ use anyhow::{Context, Result};
 
 use super::link::Link;
 use super::served::Project;
-use super::{echoes, receipts, stops};
+use super::{receipts, restore, stops};
 use crate::clock;
 use crate::store::Mark;
 use ocx_core::config::ProjectConfig;
-use ocx_core::pulls::{self, Pulls};
+use ocx_core::forum::pulls::{self, Pulls};
 use ocx_core::time::millis;
 use ocx_fossil::artifact::{self, Artifact, MAX_ARTIFACT};
 use ocx_fossil::cards::Reply;
@@ -123,7 +123,7 @@ impl Feed<'_> {
             Err(_) => drop(self.pull(false, pulls::EVERY, &[]).await?),
         }
         if !*project.open.borrow() {
-            echoes::verify(project).await?;
+            restore::verify(project).await?;
         }
         let more = project.with_link(async |link| receipts::verify(project, link).await).await?;
         let was_open = *project.open.borrow();
@@ -243,11 +243,11 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
     let mut first = true;
     let mut any = false;
     let mut peeked = Vec::new();
-    project.doubts.begin_round();
+    project.loss_watch.begin_round();
     while first || !asked.is_empty() {
         let before = clock::date();
         let mut reply = link.sync.pull(&asked).await?;
-        project.doubts.take_in(&reply);
+        project.loss_watch.take_in(&reply);
         project.settings.replace(std::mem::take(&mut reply.settings));
         let skew = skew(before, &reply);
         if let Some((hash, _)) = reply.arrived.iter().rfind(|(_, it)| it.may_move_a_name()) {
@@ -271,6 +271,6 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
         first = false;
         any = any || came;
     }
-    project.doubts.finish_round();
+    project.loss_watch.finish_round();
     Ok(any)
 }

@@ -9,10 +9,10 @@ use secrecy::SecretString;
 
 use super::link::Link;
 use super::served::Project;
-use ocx_core::logins::{self, Maker, disabled_at, made_at};
-use ocx_core::machine::Say;
-use ocx_core::record::Record;
-use ocx_core::tokens::Secret;
+use ocx_core::forum::logins::{self, Maker, disabled_at, made_at};
+use ocx_core::run::machine::Say;
+use ocx_core::run::record::Record;
+use ocx_core::secret::Secret;
 use ocx_fossil::Login;
 use ocx_fossil::sync::stored_password;
 use ocx_fossil::users::{mirror_login, run_login, user_of_run_login};
@@ -70,7 +70,7 @@ pub async fn make_for_mirror(project: &Project, login: &Account) -> Result<()> {
 pub async fn make_for_run(project: &Project, run: &Record, login: &Account) -> Result<Result<()>> {
     let info = logins::info(&run.user, &project.node_config.get().name);
     let make = async |link: &Link| {
-        let fields = [("pw", &*login.stored(link)), ("cap", &run.letters), ("info", &info)];
+        let fields = [("pw", &*login.stored(link)), ("cap", &run.capabilities), ("info", &info)];
         Ok(match link.sync.offer_user(&login.name, &fields, made_at(run)).await? {
             // It may have been made before a restart, by an earlier release or with letters since cut.
             Err(_) => link.sync.offer_user(&login.name, &fields[..1], made_at(run)).await?,
@@ -104,7 +104,7 @@ pub async fn watch(project: &Project) {
         let retry = project.troubles.retry(format!("reviewing the logins of {}", project.name));
         let rest = retry.until_done(async || review(project).await).await;
         tokio::select! {
-            () = project.doubts.raised.notified() => {}
+            () = project.loss_watch.raised.notified() => {}
             () = tokio::time::sleep(rest) => {}
             () = project.has_new_login.notified(), if rest > OFTEN => tokio::time::sleep(OFTEN).await,
         }

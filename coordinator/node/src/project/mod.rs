@@ -1,25 +1,25 @@
 //! Following one server: its feed, its receipts, its mirror, the node's logins there and the outbox.
 
 pub mod board;
-mod doubts;
-mod echoes;
 mod export;
 mod facts;
 pub mod feed;
 mod link;
 pub mod logins;
+mod loss_watch;
 mod mirror;
+mod mirror_lock;
 pub mod outbox;
 mod receipts;
 mod registry;
 mod relay;
+mod restore;
 mod served;
-mod shelves;
 pub mod standing;
 mod stops;
 pub mod transcript;
+mod tree_cache;
 pub mod triggers;
-mod turns;
 
 pub use ocx_fossil::repository::BadTree;
 

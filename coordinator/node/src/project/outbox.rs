@@ -147,7 +147,7 @@ impl Outbox<'_> {
 
     async fn send(&self, seqs: &[i64], artifacts: &[Vec<u8>]) -> Result<()> {
         self.project.with_link(async |link| Ok(link.sync.push(artifacts).await?)).await?;
-        self.project.doubts.pushed(artifacts);
+        self.project.loss_watch.pushed(artifacts);
         let seqs = seqs.to_vec();
         self.project.transact(move |tx, _| tx.sent(&seqs)).await
     }

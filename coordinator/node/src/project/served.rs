@@ -6,13 +6,13 @@ use std::rc::Rc;
 use anyhow::{Result, anyhow, ensure};
 use ocx_core::config::ProjectConfig;
 use ocx_core::ids::ProjectName;
-use ocx_core::tokens::Secret;
+use ocx_core::secret::Secret;
 use ocx_fossil::Fault;
 use ocx_fossil::settings::Settings;
 use tokio::sync::{Mutex, Notify, watch};
 
-use super::doubts::Doubts;
 use super::link::Link;
+use super::loss_watch::LossWatch;
 use crate::config::Current;
 use crate::store::{Handle, Tx};
 use crate::trouble::Troubles;
@@ -51,7 +51,7 @@ pub struct Project {
     /// A run has been given a login.
     pub has_new_login: Notify,
     /// Whether its server may have lost something.
-    pub doubts: Doubts,
+    pub loss_watch: LossWatch,
     link: Mutex<Option<Rc<Link>>>,
     link_is_stale: Cell<bool>,
 }
@@ -84,7 +84,7 @@ impl Project {
             to_push_soon: Notify::new(),
             to_board: Notify::new(),
             has_new_login: Notify::new(),
-            doubts: Doubts::default(),
+            loss_watch: LossWatch::default(),
             link: None.into(),
             link_is_stale: false.into(),
         }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ocx_core::authority::Authority;
-use ocx_core::record::Record;
-use ocx_core::transcript::{Reading, Receipts};
+use ocx_core::forum::authority::Authority;
+use ocx_core::forum::transcript::{Reading, Receipts};
+use ocx_core::run::record::Record;
 use ocx_fossil::repository::threads;
 use ocx_protocol::Refusal;
 use ocx_protocol::thread::Transcript;

@@ -1,7 +1,7 @@
 //! Telling a command that has failed from one that the node's disk has failed.
 
-use ocx_core::machine::{End, Outcome};
-use ocx_core::record::Record;
+use ocx_core::run::machine::{End, Outcome};
+use ocx_core::run::record::Record;
 use ocx_protocol::report::{Exit, Kept};
 
 use super::janitor::Janitor;

@@ -13,8 +13,8 @@ use ocx_protocol::units::Size;
 use crate::locks::{Lock, Mode};
 use crate::tree;
 use ocx_core::config::Config;
-use ocx_core::job::CACHE_PREFIX;
-use ocx_core::plan::Plan;
+use ocx_core::run::job::CACHE_PREFIX;
+use ocx_core::run::plan::Plan;
 
 /// The lock on the caches of the run's user. It is shared while one is copied, and held alone while
 /// one is replaced.

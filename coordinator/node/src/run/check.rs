@@ -5,14 +5,14 @@
 
 use anyhow::Result;
 use ocx_core::ids::RunId;
-use ocx_core::machine::{Event, Phase};
-use ocx_core::record::Record;
+use ocx_core::run::machine::{Event, Phase};
+use ocx_core::run::record::Record;
 use ocx_protocol::Refusal;
 
 use super::credentials;
 use super::job;
-use super::line::Line;
 use super::preflight::ask_jailer;
+use super::preflight_queue::Line;
 use super::runner::Runner;
 use crate::config::NoFossil;
 use crate::project::logins::{self, Account};

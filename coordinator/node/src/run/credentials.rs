@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ocx_core::command::Command;
 use ocx_core::config::Config;
 use ocx_core::jail::Credentials;
-use ocx_core::plan::Plan;
-use ocx_core::tokens::Secret;
+use ocx_core::run::plan::Plan;
+use ocx_core::run::program::Program;
+use ocx_core::secret::Secret;
 use ocx_protocol::{Refusal, quoted};
 use secrecy::ExposeSecret;
 
@@ -21,7 +21,7 @@ pub fn read(
     config: &Config,
     secret: &Secret,
     plan: &Plan,
-    command: &Command,
+    command: &Program,
 ) -> Result<Credentials, Refusal> {
     let user = plan.user(config);
     let at = command.field();

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use ocx_core::machine::Work;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Work;
+use ocx_core::run::record::Record;
 use tokio::task::spawn_local;
 use tracing::Instrument;
 

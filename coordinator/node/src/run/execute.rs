@@ -15,13 +15,13 @@ use crate::gateway::{Gateway, Masks};
 use crate::keeper::client::Keeper;
 use crate::keeper::{Order, Spec, Target};
 use crate::store::Tx;
-use ocx_core::command::Command;
 use ocx_core::ids::RunId;
 use ocx_core::jail;
-use ocx_core::launch;
-use ocx_core::machine::{End, Event, Outcome};
-use ocx_core::plan::Plan;
-use ocx_core::record::Record;
+use ocx_core::run::launch;
+use ocx_core::run::machine::{End, Event, Outcome};
+use ocx_core::run::plan::Plan;
+use ocx_core::run::program::Program;
+use ocx_core::run::record::Record;
 use ocx_protocol::bridge;
 
 /// Starts the process of this turn, or finds the one that an earlier coordinator started, and tells
@@ -76,7 +76,7 @@ async fn start<'a>(
     turn: u64,
 ) -> Result<(Keeper, Gateway<'a>)> {
     let time = launch::time_allowed(&run.state, runner.clock.now().tick)?;
-    plan.check_granted(&runner.config.get())?;
+    plan.validate_grants(&runner.config.get())?;
     let (spec, gateway) = set_up(runner, run, plan, &plan.command(turn), time).await?;
     let keeper = Keeper::launch(&runner.config.get().paths().turn(&run.id, turn), spec).await;
     Ok((keeper.context("the node cannot start it")?, gateway))
@@ -103,7 +103,7 @@ impl Runner {
     fn gateway<'a>(
         &'a self,
         plan: &'a Plan,
-        command: &Command,
+        command: &Program,
         masks: &Masks,
     ) -> Result<Gateway<'a>> {
         let Self { config, store, projects, secret, connections, .. } = self;
@@ -117,7 +117,7 @@ pub async fn set_up<'a>(
     runner: &'a Runner,
     run: &Record,
     plan: &'a Plan,
-    command: &Command,
+    command: &Program,
     time: Duration,
 ) -> Result<(Spec, Gateway<'a>)> {
     let config = runner.config.get();
@@ -146,7 +146,7 @@ pub async fn set_up<'a>(
 }
 
 /// A command that the bridge could not start has failed as one that the jailer could not start.
-pub fn past_the_bridge(command: &Command, outcome: Outcome) -> Outcome {
+pub fn past_the_bridge(command: &Program, outcome: Outcome) -> Outcome {
     let complaint =
         outcome.stderr.head.strip_prefix(bridge::COMPLAINT).filter(|_| command.is_bridged());
     match complaint.filter(|_| outcome.end == End::Exited(Exit::Code(bridge::FAILED.into()))) {

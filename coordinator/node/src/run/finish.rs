@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use ocx_core::ids::RunId;
-use ocx_core::job::JobRun;
-use ocx_core::machine::{Event, Phase, Say};
-use ocx_core::plan::Plan;
-use ocx_core::record::Record;
+use ocx_core::run::job::JobRun;
+use ocx_core::run::machine::{Event, Phase, Say};
+use ocx_core::run::plan::Plan;
+use ocx_core::run::record::Record;
 use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::state::State;
 

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::Result;
 use ocx_core::config::Config;
-use ocx_core::machine::Phase;
-use ocx_core::queue::Hold;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Phase;
+use ocx_core::run::queue::Hold;
+use ocx_core::run::record::Record;
 use ocx_protocol::report::Reason;
 
 use super::janitor::{Janitor, delete, directories_of, has_begun};

@@ -3,18 +3,18 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::FutureExt;
-use ocx_core::command::Command;
-use ocx_core::image::setup::Recipe;
-use ocx_core::image::{self, Root};
+use ocx_core::jail::image::setup::Recipe;
+use ocx_core::jail::image::{self, Root};
 use ocx_core::jail::{self, Credentials};
-use ocx_core::machine::Say;
-use ocx_core::plan::Plan;
+use ocx_core::run::machine::Say;
+use ocx_core::run::plan::Plan;
+use ocx_core::run::program::Program;
 use ocx_protocol::image::{Reference, Version};
 
 use super::job::OwnFault;
 use super::preparing::Preparing;
 use crate::images::pull::{self, Pull, Unavailable};
-use crate::images::{Stored, Tag, grafts, tools};
+use crate::images::{Stored, Tag, mount_points, tools};
 use crate::tasks::blocking;
 
 /// The image that a run has got.
@@ -71,18 +71,19 @@ pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Go
 }
 
 /// Gives the run's jails the places that they mount on and that its image lacks.
-pub async fn graft(preparing: &mut Preparing<'_>, plan: &mut Plan) -> Result<()> {
+pub async fn mount_point(preparing: &mut Preparing<'_>, plan: &mut Plan) -> Result<()> {
     let Some(root) = preparing.run.image.clone() else { return Ok(()) };
     plan.image = Some(root.clone());
     let config = preparing.runner.config.get();
     let none = Credentials::default();
     let jail = |it| jail::for_command(&config, plan, &it, &none, Default::default());
-    let jails = Vec::from_iter(Command::all(&plan.run).filter_map(jail).map(|it| it.jail));
+    let jails = Vec::from_iter(Program::all(&plan.run).filter_map(jail).map(|it| it.jail));
     let tree = config.paths().image_root(&root.stored);
     let own = config.paths().copies(&plan.id).join(".grafts");
-    let grafts = blocking(move || grafts::make(&tree, &jails, &own)).await.context("image")?;
-    if !grafts.is_empty() {
-        let root = plan.image.insert(Root { grafts, ..root }).clone();
+    let mount_points =
+        blocking(move || mount_points::make(&tree, &jails, &own)).await.context("image")?;
+    if !mount_points.is_empty() {
+        let root = plan.image.insert(Root { mount_points, ..root }).clone();
         preparing.amend(move |run| run.image = Some(root)).await;
     }
     Ok(())
@@ -183,7 +184,7 @@ impl Getting<'_, '_> {
         let user = plan.user(config).context("its user is no longer configured")?;
         let of_run = Plan { image: self.preparing.run.image.clone(), ..plan.clone() };
         let setup = recipe.plan(&of_run, user, &copy);
-        for (key, command) in recipe.keys().zip(Command::steps(&setup.run)) {
+        for (key, command) in recipe.keys().zip(Program::steps(&setup.run)) {
             self.pull.tell(&format!("Running its {key}, once for all runs that have the same."));
             let Some(failure) = self.preparing.run_command(&setup, &command).await? else {
                 continue;
@@ -206,7 +207,8 @@ impl Getting<'_, '_> {
     async fn hold(&mut self, stored: Stored) -> Result<Stored> {
         let tools = tools::provide(self.pull.config).await?;
         let about = stored.about.clone();
-        let root = Root { stored: stored.directory.clone(), tools, about, grafts: Vec::new() };
+        let root =
+            Root { stored: stored.directory.clone(), tools, about, mount_points: Vec::new() };
         if self.preparing.run.image.as_ref() != Some(&root) {
             self.pull.images.hold(&root).await?;
             self.preparing.amend(move |run| run.image = Some(root)).await;

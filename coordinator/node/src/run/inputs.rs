@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ocx_client::sync;
-use ocx_core::job::{JobRun, NEEDS, TREES};
-use ocx_core::paths::Absolute;
-use ocx_core::plan::Plan;
-use ocx_core::record::Record;
-use ocx_core::{endpoints, jail};
+use ocx_core::config::paths::Absolute;
+use ocx_core::jail;
+use ocx_core::jail::endpoints;
+use ocx_core::run::job::{JobRun, NEEDS, TREES};
+use ocx_core::run::plan::Plan;
+use ocx_core::run::record::Record;
 use ocx_fossil::repository::{self, Remote, Resolved};
 use rusqlite::Connection;
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use ocx_core::config::Config;
 use ocx_core::ids::RunId;
-use ocx_core::machine::Phase;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Phase;
+use ocx_core::run::record::Record;
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_local;
 

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use ocx_core::config::Config;
 use ocx_core::ids::ProjectName;
-use ocx_core::job::{NEEDS, TMP};
-use ocx_core::plan::Plan;
-use ocx_core::record::Record;
+use ocx_core::run::job::{NEEDS, TMP};
+use ocx_core::run::plan::Plan;
+use ocx_core::run::record::Record;
 use ocx_protocol::pipeline::Also;
 use ocx_protocol::quoted;
 

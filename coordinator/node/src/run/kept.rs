@@ -15,9 +15,9 @@ use nix::sys::stat::Mode;
 use super::job::OwnFault;
 use crate::tree;
 use ocx_core::config::Config;
-use ocx_core::machine::Say;
-use ocx_core::plan::Plan;
 use ocx_core::pool::wire::{MAX_DEPTH, MAX_FILES, MAX_PATH};
+use ocx_core::run::machine::Say;
+use ocx_core::run::plan::Plan;
 
 /// The most directory entries looked at.
 const MAX_ENTRIES: u32 = 1_000_000;

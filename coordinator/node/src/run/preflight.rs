@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::credentials;
 use anyhow::{Context, Result, anyhow};
-use ocx_core::command::Command;
 use ocx_core::config::{Config, PatternFile};
 use ocx_core::ids::ProjectName;
 use ocx_core::jail::{self, Credentials};
-use ocx_core::plan::Plan;
-use ocx_core::tokens::Secret;
+use ocx_core::run::plan::Plan;
+use ocx_core::run::program::Program;
+use ocx_core::secret::Secret;
 use ocx_protocol::Refusal;
 use ocx_protocol::wire::Reply;
 
@@ -28,7 +28,7 @@ pub fn check_patterns(config: &Config, secret: &Secret) -> Result<()> {
     for (name, project) in &config.project {
         for pattern in project.patterns() {
             let read =
-                |plan: &Plan, command: &Command| credentials::read(config, secret, plan, command);
+                |plan: &Plan, command: &Program| credentials::read(config, secret, plan, command);
             let asked = ask_for_pattern(config, name, pattern, read);
             let pattern = pattern.path.display();
             asked
@@ -44,7 +44,7 @@ pub fn ask_for_pattern(
     config: &Config,
     project: &ProjectName,
     pattern: PatternFile<'_>,
-    credentials: impl Fn(&Plan, &Command) -> Result<Credentials, Refusal>,
+    credentials: impl Fn(&Plan, &Program) -> Result<Credentials, Refusal>,
 ) -> Result<Result<Allowed, Refusal>> {
     let plan = Plan::of_pattern(config, project, pattern)?;
     ask_jailer(config, &plan, plan.rules(config).wall.0, credentials)
@@ -55,21 +55,21 @@ pub fn ask_jailer(
     config: &Config,
     plan: &Plan,
     wall: Duration,
-    credentials: impl Fn(&Plan, &Command) -> Result<Credentials, Refusal>,
+    credentials: impl Fn(&Plan, &Program) -> Result<Credentials, Refusal>,
 ) -> Result<Result<Allowed, Refusal>> {
-    let all = Command::all(&plan.run).map(|command| credentials(plan, &command));
+    let all = Program::all(&plan.run).map(|command| credentials(plan, &command));
     let credentials = match all.collect::<Result<Vec<_>, _>>() {
         Ok(all) => all,
         Err(refusal) => return Ok(Err(refusal)),
     };
     let fossil = plan.run.checkout_of().map(|_| find_fossil(config)).transpose()?;
-    let commands = Command::all(&plan.run).zip(&credentials).map(|(command, credentials)| {
+    let commands = Program::all(&plan.run).zip(&credentials).map(|(command, credentials)| {
         let time = if command.is_process() { wall } else { plan.terms.step_wall.0 };
         (jail::for_command(config, plan, &command, credentials, time), Some(command))
     });
     let own = [
         (fossil.and_then(|fossil| jail::for_checkout(config, plan, &fossil)), None),
-        (jail::for_homes(config, plan), Some(Command::process(&plan.run))),
+        (jail::for_homes(config, plan), Some(Program::process(&plan.run))),
     ];
     let mut allowed = Allowed::default();
     for (wanted, command) in commands.chain(own) {

@@ -14,7 +14,7 @@ use super::interrupts::Interrupt;
 use super::janitor::{self, NoRoom};
 use super::preparing::{DiskFull, Passing, Preparing};
 use super::runner::Runner;
-use super::{blame, caches, image, inputs, job, needs};
+use super::{blame, caches, image, inputs, job, room};
 use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
 use crate::link::{Archive, NoInputs};
@@ -22,12 +22,12 @@ use crate::locks::Mode;
 use crate::store::Leftover;
 use crate::tasks::blocking;
 use crate::tree::{self, Usage};
-use ocx_core::command::Command;
-use ocx_core::endpoints;
 use ocx_core::ids::RunId;
 use ocx_core::jail;
-use ocx_core::machine::Event;
-use ocx_core::plan::Plan;
+use ocx_core::jail::endpoints;
+use ocx_core::run::machine::Event;
+use ocx_core::run::plan::Plan;
+use ocx_core::run::program::Program;
 use ocx_fossil::repository::Resolved;
 use ocx_protocol::state::State;
 
@@ -113,19 +113,19 @@ impl Preparing<'_> {
             Ok(Event::Prepared { values: plan.values, notes: std::mem::take(notes) })
         };
         let Some(top) = plan.workspace().map(PathBuf::from) else {
-            image::graft(self, &mut plan).await?;
+            image::mount_point(self, &mut plan).await?;
             return prepared(plan, notes);
         };
         start_afresh(top.clone()).await.context("directory")?;
         let archive = self.download().await?;
-        let need = needs::estimate(runner, &self.run, &plan, archive.as_ref()).await?;
+        let need = room::estimate(runner, &self.run, &plan, archive.as_ref()).await?;
         let claim = self.make_room(need).await?;
         // Its parent keeps others out.
         std::fs::set_permissions(&top, PermissionsExt::from_mode(0o755)).context("directory")?;
 
         let needs_plain = |plan: &Plan, it: &_| endpoints::needs_plain_remote(&config, plan, it);
         let mut is_plain =
-            Command::all(&plan.run).find_map(|it| needs_plain(&plan, &it)).unwrap_or_default();
+            Program::all(&plan.run).find_map(|it| needs_plain(&plan, &it)).unwrap_or_default();
         if !plan.is_job
             && let Some(Resolved { checkin, branch, remark }) =
                 inputs::clone(runner, &self.run, &plan, &top, is_plain).await?
@@ -134,7 +134,7 @@ impl Preparing<'_> {
             plan = runner.granted_plan(&self.run, Some(&checkin)).await?;
             self.amend(move |run| (run.branch, run.checkin) = (branch, Some(checkin))).await;
         }
-        image::graft(self, &mut plan).await?;
+        image::mount_point(self, &mut plan).await?;
         // Before the checkout, so that build tools find every source newer than what is cached.
         for (name, at) in plan.caches() {
             notes.extend(self.restore(&plan, name, plan.cache_label(name, at)).await?);
@@ -147,7 +147,7 @@ impl Preparing<'_> {
         if let Some(tree) = plan.values.get("tree").filter(|_| plan.values.contains_key("clone")) {
             self.check_out(&plan, &top, tree).await?;
         }
-        if self.run.has_login && !self.run.letters.contains('i') {
+        if self.run.has_login && !self.run.capabilities.contains('i') {
             notes.push(format!(
                 "{} may not push on this server, so commits stay in the clone.",
                 self.run.user
@@ -164,7 +164,7 @@ impl Preparing<'_> {
             return prepared(plan, notes);
         }
         drop(claim);
-        for command in Command::all(&plan.run) {
+        for command in Program::all(&plan.run) {
             if needs_plain(&plan, &command) == Some(!is_plain) {
                 is_plain = !is_plain;
                 let wanted = jail::for_remote(&config, &plan, &find_fossil(&config)?, is_plain);
@@ -233,14 +233,14 @@ impl Preparing<'_> {
     }
 
     /// A `run` step. Its output goes to the full log, and to the thread if it fails.
-    async fn run_step(&mut self, plan: &Plan, index: usize, command: &Command) -> Result<()> {
+    async fn run_step(&mut self, plan: &Plan, index: usize, command: &Program) -> Result<()> {
         let runner = self.runner;
         if runner.closing.get() {
             return Err(Passing("the node is shutting down").into());
         }
         ensure!(!*self.interrupt.borrow(), "it was stopped");
-        plan.check_granted(&runner.config.get())?;
-        let steps = Command::steps(&plan.run).count();
+        plan.validate_grants(&runner.config.get())?;
+        let steps = Program::steps(&plan.run).count();
         let begin = runner.store.retry(&self.run.id, move |tx, id| {
             let now = tx.now().tick;
             tx.amend_and_say(id, |run| ((), run.begin_step(steps, now)))?;

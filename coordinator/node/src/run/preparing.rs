@@ -1,12 +1,12 @@
 //! A run that is being prepared, and the commands that this takes.
 
 use anyhow::{Context, Result, anyhow, bail};
-use ocx_core::command::Command;
 use ocx_core::ids::RunId;
 use ocx_core::jail::Wanted;
-use ocx_core::machine::{End, Outcome, Say};
-use ocx_core::plan::Plan;
-use ocx_core::record::Record;
+use ocx_core::run::machine::{End, Outcome, Say};
+use ocx_core::run::plan::Plan;
+use ocx_core::run::program::Program;
+use ocx_core::run::record::Record;
 use ocx_protocol::report::{Exit, Kept, StepEnd, Stream};
 use secrecy::ExposeSecret;
 
@@ -73,7 +73,7 @@ impl Preparing<'_> {
     }
 
     /// Runs a command of the message's. Its output goes to the full log, and to the thread if it fails.
-    pub async fn run_command(&mut self, plan: &Plan, command: &Command) -> Result<Option<Failure>> {
+    pub async fn run_command(&mut self, plan: &Plan, command: &Program) -> Result<Option<Failure>> {
         let runner = self.runner;
         let (spec, gateway) =
             execute::set_up(runner, &self.run, plan, command, plan.terms.step_wall.0).await?;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use ocx_core::job::JobRun;
-use ocx_core::plan::Plan;
-use ocx_core::record::Record;
+use ocx_core::run::job::JobRun;
+use ocx_core::run::plan::Plan;
+use ocx_core::run::record::Record;
 use ocx_fossil::{Fault, unversioned};
 use ocx_protocol::quoted;
 

@@ -7,15 +7,15 @@ use std::io::{BufWriter, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use ocx_core::command::Command;
 use ocx_core::pool::Assignment;
-use ocx_core::record::Record;
+use ocx_core::run::program::Program;
+use ocx_core::run::record::Record;
 use ocx_protocol::run::Step;
 
 use super::janitor::NoRoom;
 use super::preparing::Passing;
 use super::runner::Runner;
-use super::{credentials, inputs, job, masks, needs};
+use super::{credentials, inputs, job, masks, room};
 use crate::link::{Archive, NoInputs};
 use crate::tasks::blocking;
 use crate::tree;
@@ -25,7 +25,7 @@ pub async fn assignment(runner: &Runner, run: &Record) -> Result<Assignment> {
     let config = runner.config.get();
     let mut secrets = BTreeMap::new();
     let plan = runner.granted_plan(run, None).await?;
-    for command in Command::all(&plan.run) {
+    for command in Program::all(&plan.run) {
         let credentials = credentials::read(&config, &runner.secret, &plan, &command)?;
         masks::add(runner, run, &credentials).await?;
         secrets.extend(credentials.secrets);
@@ -72,7 +72,7 @@ async fn pack(runner: &Runner, run: &Record, top: &Path) -> Result<Archive> {
     }
     // Its caches are those of its worker's host.
     plan.run.workspace.retain(|step| !matches!(step, Step::Cache { .. }));
-    let need = needs::estimate(runner, run, &plan, None).await?;
+    let need = room::estimate(runner, run, &plan, None).await?;
     let _room = runner.janitor.make_room(&run.id, need + need).await?;
     let fresh = top.clone();
     blocking(move || Ok(tree::make_afresh(&fresh)?)).await?;

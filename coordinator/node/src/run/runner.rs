@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use anyhow::Result;
-use ocx_core::admission::Request;
 use ocx_core::config::Config;
-use ocx_core::plan::Plan;
-use ocx_core::record::Record;
-use ocx_core::tokens::Secret;
+use ocx_core::run::admission::RunRequest;
+use ocx_core::run::plan::Plan;
+use ocx_core::run::record::Record;
+use ocx_core::secret::Secret;
 use ocx_fossil::Checkin;
 use ocx_protocol::Refusal;
 use rusqlite::Connection;
@@ -73,7 +73,7 @@ impl Runner {
     /// Starts one whose store is in memory, and holds only the run of `request`.
     pub async fn for_one(
         config: Config,
-        request: Request,
+        request: RunRequest,
         node: Option<Rc<Client>>,
     ) -> Result<(Rc<Self>, UnboundedReceiver<AfterCommit>)> {
         let store = Store::over(Connection::open_in_memory()?, config.into())?;
@@ -89,7 +89,7 @@ impl Runner {
         checkin: Option<&Checkin>,
     ) -> Result<Plan, Refusal> {
         let plan = self.plan(run, checkin).await?;
-        plan.check_granted(&self.config.get()).map(|()| plan)
+        plan.validate_grants(&self.config.get()).map(|()| plan)
     }
 
     /// The plan of a live run.

@@ -15,10 +15,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use nix::errno::Errno;
 use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
-use ocx_core::command::Command;
 use ocx_core::ids::RunId;
-use ocx_core::job;
-use ocx_core::plan::Plan;
+use ocx_core::run::job;
+use ocx_core::run::plan::Plan;
+use ocx_core::run::program::Program;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, Reader, WatchFlags};
 
 use crate::tree;
@@ -63,7 +63,7 @@ struct Followed {
 impl Watches {
     /// Watches where a command is likely to put temporary files. Its other directories follow when
     /// the disk is low. If Linux has no watch to spare, only files with names count against it.
-    pub fn begin(&self, plan: &Plan, command: &Command, is_new: bool) -> Watching<'_> {
+    pub fn begin(&self, plan: &Plan, command: &Program, is_new: bool) -> Watching<'_> {
         if let Some(top) = plan.workspace()
             && let Ok(events) = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
         {

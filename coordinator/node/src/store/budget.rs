@@ -3,8 +3,8 @@
 use anyhow::Result;
 use ocx_core::budget::{self, Asked, Cap, Caps, Day, Decision, Used};
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::{Event, Say};
-use ocx_core::record::Record;
+use ocx_core::run::machine::{Event, Say};
+use ocx_core::run::record::Record;
 use ocx_protocol::report::Tokens;
 
 use super::transaction::{AfterCommit, Tx};

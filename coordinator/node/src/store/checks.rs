@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, anyhow};
 use ocx_core::checks::announce::{self, Branch, News};
 use ocx_core::checks::{
-    self, Cause, Check, Entry, Facts, File, Nothing, Request, Status, Target, words,
+    self, Cause, Check, CheckJob, CheckRequest, Facts, File, Nothing, Status, Target, words,
 };
 use ocx_core::config::{Config, Report};
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::Event;
-use ocx_core::record::Record;
-use ocx_core::tokens::Secret;
+use ocx_core::run::machine::Event;
+use ocx_core::run::record::Record;
+use ocx_core::secret::Secret;
 use ocx_fossil::Checkin;
 use ocx_fossil::artifact::{self, Thread, hash_of};
 use ocx_protocol::board;
@@ -183,7 +183,7 @@ impl Tx<'_> {
             for tag in std::mem::take(&mut check.later_tags) {
                 let target = Target::Checkin(check.checkin.clone());
                 let cause = Cause::Tag(tag);
-                self.add_request(project, &Request { target, cause, asker: None })?;
+                self.add_request(project, &CheckRequest { target, cause, asker: None })?;
                 self.after.push(AfterCommit::Requested(project.clone()));
             }
             self.after.push(AfterCommit::Judged(project.clone(), check.verdict()));
@@ -191,7 +191,7 @@ impl Tx<'_> {
                 self.send_own(project, &mark)?;
             }
         }
-        let is_news = |job: &&mut Entry| job.status == Status::Waiting && !job.is_announced;
+        let is_news = |job: &&mut CheckJob| job.status == Status::Waiting && !job.is_announced;
         let mut waiting = Vec::new();
         for job in check.jobs.iter_mut().filter(is_news) {
             job.is_announced = true;
@@ -282,7 +282,7 @@ impl Tx<'_> {
         &mut self,
         project: &ProjectName,
         mut check: Check,
-        jobs: &[Entry],
+        jobs: &[CheckJob],
     ) -> Result<()> {
         let Some(first) = jobs.first().filter(|_| self.reporting(project) != Report::Never) else {
             return Ok(());

@@ -1,14 +1,15 @@
 //! Carrying out commands, and answering each when its work has ended.
 
 use anyhow::Result;
-use ocx_core::admission::{self, Source};
-use ocx_core::checks::{Asker, Cause, Facts, Nothing, Request, words};
-use ocx_core::commands::{Asked, Context, Outcome, nothing_done};
+use ocx_core::checks::watch;
+use ocx_core::checks::{Asker, Cause, CheckRequest, Facts, Nothing, words};
+use ocx_core::forum::commands::{Asked, Context, Outcome, nothing_done};
+use ocx_core::forum::orders::{Answer, Verified};
+use ocx_core::forum::posts;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::Event;
-use ocx_core::orders::{Answer, Verified};
-use ocx_core::record::{Record, Voice};
-use ocx_core::{posts, triggers};
+use ocx_core::run::admission::{self, Source};
+use ocx_core::run::machine::Event;
+use ocx_core::run::record::{Record, Voice};
 use ocx_fossil::artifact::{self, Thread};
 use ocx_fossil::users::Users;
 use ocx_fossil::{Checkin, Leaf};
@@ -22,7 +23,7 @@ use super::transaction::{AfterCommit, Tx};
 
 /// A command's work. When none of it is live, the command is answered.
 #[derive(Debug, Serialize, Deserialize)]
-struct Owed {
+struct PendingReply {
     asker: Asker,
     check: Option<Checkin>,
     runs: Vec<RunId>,
@@ -44,12 +45,13 @@ impl Tx<'_> {
                 self.answer(it, &Answer { text, rationed })?;
             }
             Outcome::Start(target, cause) => {
-                self.add_request(project, &Request { target, cause, asker: Some(asker) })?;
+                self.add_request(project, &CheckRequest { target, cause, asker: Some(asker) })?;
                 self.after.push(AfterCommit::Requested(project.clone()));
             }
             Outcome::Admit(name, run) => {
                 let source = Source::Command(name);
-                let request = admission::Request::in_post(project, post, receipt, source, Ok(*run));
+                let request =
+                    admission::RunRequest::in_post(project, post, receipt, source, Ok(*run));
                 self.admit_or_answer(it, request)?;
             }
             Outcome::Approve(prefix) => self.approve(project, asker, &prefix)?,
@@ -57,12 +59,15 @@ impl Tx<'_> {
                 self.publish_run(&id)?;
                 self.apply(&id, Event::End(Reason::Stopped { by: receipt.sender.to_string() }))?;
                 if !answers_itself {
-                    self.owe(project, &Owed { asker, check: None, runs: vec![id] })?;
+                    self.owe(project, &PendingReply { asker, check: None, runs: vec![id] })?;
                 }
             }
             Outcome::StopCheck(checkin) => {
                 if self.stop_check(project, &checkin, &receipt.sender)? {
-                    self.owe(project, &Owed { asker, check: Some(checkin), runs: Vec::new() })?;
+                    self.owe(
+                        project,
+                        &PendingReply { asker, check: Some(checkin), runs: Vec::new() },
+                    )?;
                 } else {
                     self.reply(project, &asker, &nothing_done(&"this thread has no live run"))?;
                 }
@@ -121,7 +126,7 @@ impl Tx<'_> {
                 if check.approve() {
                     self.owe(
                         project,
-                        &Owed { asker, check: Some(checkin.clone()), runs: Vec::new() },
+                        &PendingReply { asker, check: Some(checkin.clone()), runs: Vec::new() },
                     )?;
                     return self.resume(project, check);
                 }
@@ -153,9 +158,8 @@ impl Tx<'_> {
         for name in authority.project.trigger.keys() {
             latest.extend(self.latest_run_of(project, name, &leaf)?);
         }
-        let (asked, of_jobs) =
-            triggers::asked_for(&authority.project.trigger, cause, &leaf, &latest);
-        let mut owed = Owed { asker, check: None, runs: Vec::new() };
+        let (asked, of_jobs) = watch::asked_for(&authority.project.trigger, cause, &leaf, &latest);
+        let mut owed = PendingReply { asker, check: None, runs: Vec::new() };
         // Noted first, so that a verdict that comes at once is not posted twice in this thread.
         owed.check = of_jobs.is_some().then(|| leaf.checkin.clone());
         let seq = self.owe(project, &owed)?;
@@ -202,13 +206,13 @@ impl Tx<'_> {
         Ok(runs.into_iter().find(|run| run.checkin.as_ref() == Some(&leaf.checkin)))
     }
 
-    fn owe(&self, project: &ProjectName, owed: &Owed) -> Result<i64> {
+    fn owe(&self, project: &ProjectName, owed: &PendingReply) -> Result<i64> {
         let sql = "INSERT INTO owed(project, json) VALUES(?, ?)";
         self.execute(sql, (project.as_str(), serde_json::to_string(owed)?))?;
         Ok(self.db.last_insert_rowid())
     }
 
-    fn all_owed(&self) -> Result<Vec<(i64, ProjectName, Owed)>> {
+    fn all_owed(&self) -> Result<Vec<(i64, ProjectName, PendingReply)>> {
         let rows = self.rows::<(i64, String, String)>("SELECT seq, project, json FROM owed", [])?;
         let read = |(seq, project, json): (i64, String, String)| {
             Ok((seq, project.into(), serde_json::from_str(&json)?))
@@ -218,13 +222,14 @@ impl Tx<'_> {
 
     /// Whether a command in `thread` awaits the check of `checkin`.
     pub(super) fn is_owed_in(&self, thread: &Thread, checkin: &Checkin) -> Result<bool> {
-        let awaits = |it: &Owed| it.asker.thread == *thread && it.check.as_ref() == Some(checkin);
+        let awaits =
+            |it: &PendingReply| it.asker.thread == *thread && it.check.as_ref() == Some(checkin);
         Ok(self.all_owed()?.iter().any(|(.., owed)| awaits(owed)))
     }
 
     /// Answers each command whose work has ended.
     pub(super) fn answer_commands(&mut self) -> Result<()> {
-        for (seq, project, Owed { asker, check, runs }) in self.all_owed()? {
+        for (seq, project, PendingReply { asker, check, runs }) in self.all_owed()? {
             let runs = runs.iter().map(|id| self.known(id)).collect::<Result<Vec<_>>>()?;
             let sql = "SELECT 1 FROM checks WHERE project = ? AND checkin = ? AND live";
             if runs.iter().any(Record::is_live)

@@ -116,7 +116,7 @@ impl Tx<'_> {
                 continue;
             }
             any = true;
-            self.note_echo(project, hash, artifact)?;
+            self.note_own_artifact(project, hash, artifact)?;
             match artifact {
                 Artifact::Post(post) => self.take_in(project, post)?,
                 Artifact::Cluster(members) => {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ocx_core::config::Config;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::Event;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Event;
+use ocx_core::run::record::Record;
 use ocx_core::time::between;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
@@ -16,12 +16,12 @@ use super::transaction::{AfterCommit, Store, Tx};
 use crate::clock::Clock;
 use crate::trouble::Troubles;
 
-type Request = Box<dyn FnOnce(&mut Owner) + Send>;
+type StoreTask = Box<dyn FnOnce(&mut Owner) + Send>;
 
 /// Transactions are done one at a time, in the order in which they were asked for.
 #[derive(Clone, Debug)]
 pub struct Handle {
-    requests: mpsc::Sender<Request>,
+    requests: mpsc::Sender<StoreTask>,
     troubles: Troubles,
 }
 
@@ -41,7 +41,7 @@ impl Handle {
         troubles: Troubles,
         after: UnboundedSender<AfterCommit>,
     ) -> Self {
-        let (requests, inbox) = mpsc::channel::<Request>();
+        let (requests, inbox) = mpsc::channel::<StoreTask>();
         let mut owner = Owner { store, clock, after, failed: false };
         std::thread::spawn(move || {
             loop {

@@ -9,8 +9,8 @@ use ocx_protocol::order::orders_for;
 use ocx_core::ids::ProjectName;
 
 use super::transaction::Tx;
-use ocx_core::orders::{Verified, command_in};
-use ocx_core::rank::Rank;
+use ocx_core::forum::orders::{Verified, command_in};
+use ocx_core::forum::rank::Rank;
 use ocx_fossil::artifact::{Post, Thread};
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::users::Users;

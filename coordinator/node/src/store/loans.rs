@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::loans;
-use ocx_core::machine::Event;
-use ocx_core::queue::Hold;
-use ocx_core::record::Record;
+use ocx_core::run::loans;
+use ocx_core::run::machine::Event;
+use ocx_core::run::queue::Hold;
+use ocx_core::run::record::Record;
 use ocx_core::time::Tick;
 use ocx_fossil::Checkin;
 use ocx_protocol::board::Check;

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use ocx_core::admission::{Admission, Prior, Request, admit};
-use ocx_core::allowance::HOUR;
-use ocx_core::authority::Authority;
+use ocx_core::budget::allowance::HOUR;
+use ocx_core::forum::authority::Authority;
+use ocx_core::forum::orders::{Action, Answer, Verified, command_in, explained};
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::{Event, Heard};
-use ocx_core::orders::{Action, Answer, Verified, command_in, explained};
+use ocx_core::run::admission::{Admission, Prior, RunRequest, admit};
+use ocx_core::run::machine::{Event, Heard};
 use ocx_fossil::users::Users;
 use ocx_protocol::Refusal;
 use ocx_protocol::order::orders_for;
@@ -65,7 +65,7 @@ impl<'a> Tx<'a> {
     }
 
     /// Enters the run that a post asks for, or tells its sender why not.
-    pub(super) fn admit_or_answer(&mut self, it: &Verified<'_>, request: Request) -> Result<()> {
+    pub(super) fn admit_or_answer(&mut self, it: &Verified<'_>, request: RunRequest) -> Result<()> {
         match self.admit(Some(it.authority), request)? {
             Ok(()) => Ok(()),
             Err(refusal) => self.answer(it, &it.turn_away(&refusal)),
@@ -76,7 +76,7 @@ impl<'a> Tx<'a> {
     pub(super) fn admit(
         &mut self,
         authority: Option<Authority<'_>>,
-        request: Request,
+        request: RunRequest,
     ) -> Result<Result<(), Refusal>> {
         let prior = self.prior(&request)?;
         let date = self.server_date(&request.project);
@@ -97,8 +97,8 @@ impl<'a> Tx<'a> {
         Ok(Ok(()))
     }
 
-    fn prior(&self, request: &Request) -> Result<Prior> {
-        let Request { id, project, thread, sender, .. } = request;
+    fn prior(&self, request: &RunRequest) -> Result<Prior> {
+        let RunRequest { id, project, thread, sender, .. } = request;
         let mut stoppers = self.names(
             "SELECT sender FROM early_stop
              WHERE run = ? AND project = ? AND thread = ? AND (admin OR sender = ?) LIMIT 1",

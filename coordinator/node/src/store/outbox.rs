@@ -2,10 +2,10 @@
 //! until the server has them; its hash is then fixed, so a second push adds nothing.
 
 use anyhow::{Context, Result};
+use ocx_core::forum::posts;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::{Event, Phase, Say};
-use ocx_core::posts;
-use ocx_core::record::{NotRelayed, Record, Voice};
+use ocx_core::run::machine::{Event, Phase, Say};
+use ocx_core::run::record::{NotRelayed, Record, Voice};
 use ocx_fossil::Login;
 use ocx_fossil::artifact::{self, Post};
 use ocx_protocol::report;

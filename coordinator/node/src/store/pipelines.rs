@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
-use ocx_core::checks::{Cause, Check, Facts, Request, Target};
+use ocx_core::checks::watch::{self, Live, Watch};
+use ocx_core::checks::{Cause, Check, CheckRequest, Facts, Target};
 use ocx_core::config::Schedule;
 use ocx_core::ids::ProjectName;
-use ocx_core::triggers::{self, Live, Watch};
 use ocx_fossil::users::Users;
 use ocx_fossil::{Checkin, Leaf};
 
@@ -67,7 +67,7 @@ impl Tx<'_> {
 
         let before = self.memory(project, BRANCHES)?;
         let watch = Watch { branches: &ci.branches, schedule: None };
-        let look = triggers::look(watch, &before, &seen.leaves, &live, self.now.date);
+        let look = watch::look(watch, &before, &seen.leaves, &live, self.now.date);
         self.remember(project, BRANCHES, &before, &look.memory)?;
         self.set_behind(project, BRANCHES, look.is_behind);
         for head in self.returned_heads(project, &seen.leaves)? {
@@ -80,7 +80,7 @@ impl Tx<'_> {
             self.ask_for(project, check.leaf.checkin, Cause::Commit(replaced.collect()))?;
         }
         let before = self.memory(project, TAGS)?;
-        let tagged = triggers::look_at_tags(&before, &seen.tags, live.len(), self.now.date);
+        let tagged = watch::look_at_tags(&before, &seen.tags, live.len(), self.now.date);
         self.remember(project, TAGS, &before, &tagged.memory)?;
         for check in tagged.checks {
             self.ask_for(project, check.leaf.checkin, Cause::Tag(check.leaf.branch))?;
@@ -158,10 +158,13 @@ impl Tx<'_> {
     }
 
     fn ask_for(&mut self, project: &ProjectName, checkin: Checkin, cause: Cause) -> Result<()> {
-        self.add_request(project, &Request { target: Target::Checkin(checkin), cause, asker: None })
+        self.add_request(
+            project,
+            &CheckRequest { target: Target::Checkin(checkin), cause, asker: None },
+        )
     }
 
-    pub(super) fn add_request(&self, project: &ProjectName, request: &Request) -> Result<()> {
+    pub(super) fn add_request(&self, project: &ProjectName, request: &CheckRequest) -> Result<()> {
         let sql = "INSERT INTO check_request(project, json) VALUES(?, ?)";
         self.execute(sql, (project.as_str(), serde_json::to_string(request)?)).map(drop)
     }
@@ -172,7 +175,7 @@ impl Tx<'_> {
     }
 
     /// The project's oldest request, with its number.
-    pub fn next_request(&self, project: &ProjectName) -> Result<Option<(i64, Request)>> {
+    pub fn next_request(&self, project: &ProjectName) -> Result<Option<(i64, CheckRequest)>> {
         let sql = "SELECT seq, json FROM check_request WHERE project = ? ORDER BY seq LIMIT 1";
         let row = self.rows::<(i64, String)>(sql, [project.as_str()])?.pop();
         row.map(|(seq, json)| Ok((seq, serde_json::from_str(&json)?))).transpose()
@@ -182,7 +185,7 @@ impl Tx<'_> {
     pub fn serve_request(
         &mut self,
         project: &ProjectName,
-        (seq, request): (i64, Request),
+        (seq, request): (i64, CheckRequest),
         facts: Result<Facts, String>,
         users: &Users,
     ) -> Result<()> {

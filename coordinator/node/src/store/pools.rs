@@ -1,19 +1,19 @@
 //! Jobs in pools: a worker's claim and reports, and what an engine still has to forget.
 
 use anyhow::Result;
-use ocx_core::admission::Request;
 use ocx_core::ids::RunId;
-use ocx_core::machine::Event;
 use ocx_core::pool::wire::{Hello, Reply};
 use ocx_core::pool::{self, Overdue, Progress};
-use ocx_core::queue::why_waiting;
-use ocx_core::record::Record;
+use ocx_core::run::admission::RunRequest;
+use ocx_core::run::machine::Event;
+use ocx_core::run::queue::why_waiting;
+use ocx_core::run::record::Record;
 
 use super::transaction::Tx;
 
 impl Tx<'_> {
     /// Enters the one run of a worker, or of a trial.
-    pub fn admit_alone(&mut self, request: Request) -> Result<()> {
+    pub fn admit_alone(&mut self, request: RunRequest) -> Result<()> {
         self.set_open(&request.project, true);
         Ok(self.admit(None, request)??)
     }

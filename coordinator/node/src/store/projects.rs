@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::Event;
+use ocx_core::run::machine::Event;
 use ocx_protocol::report::Reason;
 
 use super::transaction::{AfterCommit, Tx};

@@ -1,8 +1,8 @@
 //! Which run has which branch, and what a run with `push_branches` has pushed.
 
 use anyhow::{Context, Result};
+use ocx_core::forum::pushes::{Holder, Refused, Rules};
 use ocx_core::ids::RunId;
-use ocx_core::pushes::{Holder, Refused, Rules};
 use ocx_fossil::push::Push;
 
 use super::transaction::Tx;

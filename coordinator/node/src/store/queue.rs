@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::Event;
-use ocx_core::queue::{self, Candidate, Hold, Party, why_waiting};
+use ocx_core::run::machine::Event;
+use ocx_core::run::queue::{self, Candidate, Hold, Party, why_waiting};
 use ocx_core::time::Tick;
 
 use super::transaction::Tx;

@@ -4,8 +4,8 @@ use std::mem::discriminant;
 
 use anyhow::{Context, Result};
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::{Effect, Event, Phase, Say, Work};
-use ocx_core::record::Record;
+use ocx_core::run::machine::{Effect, Event, Phase, Say, Work};
+use ocx_core::run::record::Record;
 use ocx_protocol::run::Run;
 
 use super::transaction::{AfterCommit, Tx};
@@ -163,7 +163,7 @@ impl Tx<'_> {
     /// The run that has this login on a server.
     pub fn run_with_login(&self, login: &str) -> Result<Option<Record>> {
         let runs = self.with_prefix(login.rsplit('+').next().unwrap_or_default())?;
-        Ok(runs.into_iter().find(|run| ocx_core::logins::is_of(run, login)))
+        Ok(runs.into_iter().find(|run| ocx_core::forum::logins::is_of(run, login)))
     }
 
     /// Every live run, oldest first.

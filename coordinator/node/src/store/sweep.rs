@@ -6,10 +6,10 @@ use anyhow::Result;
 use ocx_protocol::report::Reason;
 
 use ocx_core::ids::RunId;
-use ocx_core::record::Record;
+use ocx_core::run::record::Record;
 
 use super::transaction::Tx;
-use ocx_core::machine::Event;
+use ocx_core::run::machine::Event;
 use ocx_core::time::millis;
 
 /// Something that outlasts its run for a while. They go in this order.

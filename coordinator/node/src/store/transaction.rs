@@ -7,11 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use ocx_core::config::Config;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::Work;
-use ocx_core::queue::{Hold, Turns};
-use ocx_core::record::Record;
+use ocx_core::run::machine::Work;
+use ocx_core::run::queue::{Hold, Turns};
+use ocx_core::run::record::Record;
+use ocx_core::secret::Secret;
 use ocx_core::time::{Now, Tick};
-use ocx_core::tokens::Secret;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction};
 

@@ -8,14 +8,14 @@
 //! shows whether they are wanted.
 
 use anyhow::{Result, anyhow};
-use ocx_core::admission::{Request, Source};
-use ocx_core::authority::Authority;
+use ocx_core::checks::watch::{self, Handled, Live, Memory, RUNS_PER_THREAD};
 use ocx_core::config::{TriggerConfig, TriggerReport};
+use ocx_core::forum::authority::Authority;
+use ocx_core::forum::posts;
 use ocx_core::ids::{ProjectName, RunId};
-use ocx_core::machine::{Event, Phase, Say};
-use ocx_core::posts;
-use ocx_core::record::{Record, Voice};
-use ocx_core::triggers::{self, Dealt, Live, Memory, RUNS_PER_THREAD};
+use ocx_core::run::admission::{RunRequest, Source};
+use ocx_core::run::machine::{Event, Phase, Say};
+use ocx_core::run::record::{Record, Voice};
 use ocx_fossil::Leaf;
 use ocx_fossil::artifact::{self, Post, Thread};
 use ocx_fossil::pages::Receipt;
@@ -31,7 +31,7 @@ impl Tx<'_> {
     pub fn triggers_due(&self, project: &ProjectName) -> Result<Option<i64>> {
         let all = self.config.project.get(project).into_iter().flat_map(|it| &it.trigger);
         let dues =
-            all.map(|(name, config)| Ok(triggers::due(config.into(), self.looked(project, name)?)));
+            all.map(|(name, config)| Ok(watch::due(config.into(), self.looked(project, name)?)));
         Ok(dues
             .chain([self.pipelines_due(project)])
             .collect::<Result<Vec<_>>>()?
@@ -63,7 +63,7 @@ impl Tx<'_> {
                        WHERE project = ? AND ended IS NULL AND trigger_name = ? ORDER BY seq";
             let live = self.records(sql, [project.as_str(), name])?;
             let as_live: Vec<Live> = live.iter().map(Live::from).collect();
-            let look = triggers::look(config.into(), &before, leaves, &as_live, self.now.date);
+            let look = watch::look(config.into(), &before, leaves, &as_live, self.now.date);
             self.remember(project, name, &before, &look.memory)?;
             let is_posted = config.report == TriggerReport::Always;
             let voice = if is_posted { Voice::Posted } else { Voice::Withheld };
@@ -82,8 +82,8 @@ impl Tx<'_> {
         let sql =
             "SELECT branch, checkin, passed_over FROM trigger_leaf WHERE project = ? AND name = ?";
         let leaf = |(branch, checkin, passed_over): (String, String, bool)| {
-            let dealt = if passed_over { Dealt::PassedOver } else { Dealt::Done };
-            (Leaf { branch, checkin: checkin.into() }, dealt)
+            let handled = if passed_over { Handled::PassedOver } else { Handled::Done };
+            (Leaf { branch, checkin: checkin.into() }, handled)
         };
         let leaves = self.rows(sql, [project, name])?.into_iter().map(leaf).collect();
         Ok(Memory { looked: self.looked(project, name)?, leaves })
@@ -96,9 +96,9 @@ impl Tx<'_> {
         before: &Memory,
         now: &Memory,
     ) -> Result<()> {
-        for (leaf, dealt) in &now.leaves {
-            if before.leaves.get(leaf) != Some(dealt) {
-                let passed_over = *dealt == Dealt::PassedOver;
+        for (leaf, handled) in &now.leaves {
+            if before.leaves.get(leaf) != Some(handled) {
+                let passed_over = *handled == Handled::PassedOver;
                 let row = (project, name, &leaf.branch, leaf.checkin.as_str(), passed_over);
                 self.execute("REPLACE INTO trigger_leaf VALUES(?, ?, ?, ?, ?)", row)?;
             }
@@ -153,7 +153,7 @@ impl Tx<'_> {
         let receipt = Receipt { sender: login.clone(), time: now / 1000, only_a_post: true };
         let post = Post { hash, thread, user: login.to_string(), date, text };
         let source = Source::Trigger(name.to_owned(), leaf.clone(), voice);
-        let request = Request::in_post(project, &post, &receipt, source, Ok(run));
+        let request = RunRequest::in_post(project, &post, &receipt, source, Ok(run));
         self.admit(Some(authority), request)?.map_err(|refusal| anyhow!("{refusal}"))?;
         self.amend(&id, |run| run.queued = places.into_iter().min()).map(|()| id)
     }
@@ -180,7 +180,7 @@ impl Tx<'_> {
             date = date.max(previous.last_date + 1);
         }
         let login = self.login(project)?;
-        let first = triggers::first_post(trigger, &self.config.name, branch, &login, date);
+        let first = watch::first_post(trigger, &self.config.name, branch, &login, date);
         let root = artifact::hash_of(&first);
         self.withhold(&root, &first).map(|()| (root, date))
     }

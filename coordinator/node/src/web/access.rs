@@ -7,7 +7,7 @@ use anyhow::Result;
 use hyper::{HeaderMap, header};
 use ocx_core::config::WebConfig;
 use ocx_core::ids::RunId;
-use ocx_core::tokens::Secret;
+use ocx_core::secret::Secret;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 

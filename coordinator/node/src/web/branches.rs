@@ -6,7 +6,7 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::chart;
-use super::entry::Entry;
+use super::entry::ListEntry;
 use super::html::View;
 use crate::store::{Reader, Series, Source, Standing, Window};
 
@@ -35,9 +35,10 @@ pub fn cards<'a>(
 ) -> Result<Markup> {
     let window = Window { before, count: chart::BARS, only_failures: false };
     let card = |series| {
-        let verdict =
-            reader.verdict(series)?.map(|(state, it)| Entry { state, ..Entry::of(view, &it) });
-        let recent = reader.of_series(series, window)?.map(|it| Entry::of(view, &it));
+        let verdict = reader
+            .verdict(series)?
+            .map(|(state, it)| ListEntry { state, ..ListEntry::of(view, &it) });
+        let recent = reader.of_series(series, window)?.map(|it| ListEntry::of(view, &it));
         Ok(chart::card(view, series, verdict.as_ref(), &recent.items))
     };
     let cards = series.map(card).collect::<Result<Vec<_>>>()?;

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use ocx_protocol::report::rounded;
 use ocx_protocol::state::State;
 
-use super::entry::Entry;
+use super::entry::ListEntry;
 use super::html::{View, badge, duration, tone};
 use super::route::Query;
 use crate::store::{Series, Source};
@@ -18,7 +18,12 @@ const HEIGHT: u128 = 44;
 const LEAST: u128 = 4;
 
 /// The card of one series. `recent` is newest first, and need not reach back to `verdict`.
-pub fn card(view: &View, series: &Series, verdict: Option<&Entry>, recent: &[Entry]) -> Markup {
+pub fn card(
+    view: &View,
+    series: &Series,
+    verdict: Option<&ListEntry>,
+    recent: &[ListEntry],
+) -> Markup {
     let longest = recent.iter().filter_map(|it| it.took).max().unwrap_or_default();
     let passes = || recent.iter().filter(|it| it.state == State::Passed);
     let mut times: Vec<_> = passes().filter_map(|it| it.took).collect();

@@ -5,8 +5,8 @@ use std::time::Duration;
 use maud::{Markup, html};
 use ocx_core::board;
 use ocx_core::checks::Check;
-use ocx_core::machine::Phase;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Phase;
+use ocx_core::run::record::Record;
 use ocx_core::time::between;
 use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::short_hash;
@@ -20,7 +20,7 @@ const MAX_WHY: usize = 300;
 
 /// A run or a check, as lists show it.
 #[derive(Debug)]
-pub struct Entry {
+pub struct ListEntry {
     /// Where it is, or how it came out.
     pub state: State,
     pub link: String,
@@ -35,7 +35,7 @@ pub struct Entry {
     pub date: i64,
 }
 
-impl Entry {
+impl ListEntry {
     pub fn of(view: &View, item: &Item) -> Self {
         match item {
             Item::Run(run) => Self::of_run(view, run),
@@ -103,7 +103,7 @@ pub fn table(view: &View, what: &str, items: &[Item]) -> Markup {
                 th.number { "Duration" } th.number { "When" }
             } }
             tbody {
-                @for it in items.iter().map(|it| Entry::of(view, it)) {
+                @for it in items.iter().map(|it| ListEntry::of(view, it)) {
                     tr {
                         td { (badge(it.state)) }
                         td {

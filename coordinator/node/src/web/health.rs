@@ -1,7 +1,7 @@
 //! Whether the node can do its work, for a monitor that has not signed in.
 
 use anyhow::Result;
-use ocx_core::queue::Hold;
+use ocx_core::run::queue::Hold;
 use serde::Serialize;
 
 use crate::control::Status;

@@ -29,13 +29,13 @@ const STALLED: Duration = Duration::from_secs(30);
 const LONGEST: Duration = Duration::from_hours(1);
 
 /// A request, with its body unread.
-pub type Request = hyper::Request<Incoming>;
+pub type HttpRequest = hyper::Request<Incoming>;
 pub type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 /// Gives each request that comes to `listener` to `answer`.
 pub async fn serve(
     listener: TcpListener,
-    answer: impl AsyncFn(Request) -> Response + Clone + 'static,
+    answer: impl AsyncFn(HttpRequest) -> Response + Clone + 'static,
 ) {
     let mut connections = JoinSet::new();
     loop {
@@ -52,7 +52,7 @@ pub async fn serve(
     }
 }
 
-async fn converse(stream: TcpStream, answer: impl AsyncFn(Request) -> Response) {
+async fn converse(stream: TcpStream, answer: impl AsyncFn(HttpRequest) -> Response) {
     let mut stream = TimeoutStream::new(stream);
     stream.set_write_timeout(Some(STALLED));
     let service = service_fn(|request| async { Ok::<_, Infallible>(guard(answer(request).await)) });
@@ -100,7 +100,7 @@ pub fn with(mut response: Response, name: HeaderName, value: &str) -> Response {
 }
 
 /// The refusal of a request that does more than read.
-pub fn unless_reading(request: &Request) -> Option<Response> {
+pub fn unless_reading(request: &HttpRequest) -> Option<Response> {
     (!matches!(*request.method(), Method::GET | Method::HEAD)).then(|| {
         with(
             plain(StatusCode::METHOD_NOT_ALLOWED, "This is read-only."),

@@ -15,13 +15,13 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::health::Health;
-use super::http::{Request, Response, plain, respond, unless_reading};
+use super::http::{HttpRequest, Response, plain, respond, unless_reading};
 use crate::clock::{self};
 use crate::control::Status;
 use crate::status::Monitor;
 use ocx_core::config::Config;
-use ocx_core::queue::Hold;
-use ocx_core::record::Record;
+use ocx_core::run::queue::Hold;
+use ocx_core::run::record::Record;
 use strum::VariantArray;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -103,7 +103,7 @@ impl Metrics {
         &self,
         config: &Config,
         monitor: &Rc<Monitor>,
-        request: Request,
+        request: HttpRequest,
     ) -> Response {
         if let Some(refusal) = unless_reading(&request) {
             return refusal;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use maud::{Markup, html};
-use ocx_core::record::Record;
+use ocx_core::run::record::Record;
 
 use super::html::{View, size};
 use super::log::{Piece, Wanted};

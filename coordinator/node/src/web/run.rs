@@ -13,7 +13,7 @@ use super::steps::Steps;
 use super::{entry, files};
 use crate::store::Reader;
 use ocx_core::ids::RunId;
-use ocx_core::record::Record;
+use ocx_core::run::record::Record;
 use ocx_fossil::artifact::Thread;
 
 /// The page, with the piece of the log that `query` asks for.

@@ -8,7 +8,7 @@ use maud::html;
 use ocx_core::time::millis;
 
 use super::html::View;
-use super::http::{Request, Response, SENDING, with};
+use super::http::{HttpRequest, Response, SENDING, with};
 use super::route::Query;
 
 /// How long a browser stays signed in.
@@ -38,7 +38,7 @@ pub fn form(view: &View, complaint: Option<&str>) -> Response {
 }
 
 /// Takes the form.
-pub async fn sign_in(view: &View, request: Request) -> Response {
+pub async fn sign_in(view: &View, request: HttpRequest) -> Response {
     let body = Limited::new(request.into_body(), MAX_FORM).collect();
     let body = tokio::time::timeout(SENDING, body).await.ok().and_then(Result::ok);
     let fields = Query::of(&String::from_utf8_lossy(&body.unwrap_or_default().to_bytes()));

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use hyper::{Method, StatusCode};
 use ocx_core::config::{Config, WebConfig};
-use ocx_core::tokens::Secret;
+use ocx_core::secret::Secret;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::access::Access;
 use super::html::View;
-use super::http::{Request, Response, plain, respond, unless_reading};
+use super::http::{HttpRequest, Response, plain, respond, unless_reading};
 use super::route::{Part, Query, Route};
 use super::{check, files, list, run, sign_in};
 use crate::clock::Clock;
@@ -68,7 +68,7 @@ impl Site {
     }
 
     /// Answers a request to `web.listen`.
-    pub async fn answer(&self, request: Request) -> Response {
+    pub async fn answer(&self, request: HttpRequest) -> Response {
         self.dispatch(request).await.unwrap_or_else(|error| {
             // The address holds a run's key, so it is never logged.
             let text = format!("{error:#}");
@@ -77,7 +77,7 @@ impl Site {
         })
     }
 
-    async fn dispatch(&self, request: Request) -> Result<Response> {
+    async fn dispatch(&self, request: HttpRequest) -> Result<Response> {
         let access = self.access.clone();
         let now = self.clock.now();
         let is_operator = access.is_operator(request.headers(), now.date);

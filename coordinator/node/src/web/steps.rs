@@ -1,7 +1,7 @@
 //! A job's steps, of which one is open.
 
 use maud::{Markup, html};
-use ocx_core::job::StepRun;
+use ocx_core::run::job::StepRun;
 use ocx_protocol::state::State;
 
 use super::html::{badge, millis};

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ocx_core::ids::RunId;
-use ocx_core::machine::{Event, Phase};
 use ocx_core::pool::Progress;
 use ocx_core::pool::wire::Purpose;
+use ocx_core::run::machine::{Event, Phase};
 use ocx_protocol::report::Reason;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};

@@ -1,6 +1,6 @@
 //! The promises about triggers. They look at the server's branches, posts and tags.
 
-use ocx_core::record::Record;
+use ocx_core::run::record::Record;
 use ocx_protocol::report::{Exit, Reason};
 
 use crate::branches::is_watched;

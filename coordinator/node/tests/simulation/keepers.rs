@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use ocx_core::machine::{End, Outcome};
+use ocx_core::run::machine::{End, Outcome};
 use ocx_protocol::report::{Exit, Kept};
 
 use crate::executor::{Bell, NEVER};

@@ -1,7 +1,7 @@
 //! The model's `ocx.toml`, the runs of its jobs, and the commands that people give about them.
 
-use ocx_core::machine::Phase;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Phase;
+use ocx_core::run::record::Record;
 use ocx_fossil::artifact::{self, Thread};
 use ocx_protocol::report::Reason;
 use ocx_protocol::state::State;
@@ -58,7 +58,7 @@ pub struct JobRun {
 }
 
 /// A command that has been posted.
-pub struct Command {
+pub struct PostedCommand {
     pub post: String,
     pub word: &'static str,
     /// Whether its sender is who it says, and has the right.
@@ -73,7 +73,7 @@ pub struct Command {
 pub struct Pipelines {
     /// In the order of their making.
     pub runs: Vec<JobRun>,
-    pub commands: Vec<Command>,
+    pub commands: Vec<PostedCommand>,
 }
 
 impl Pipelines {
@@ -86,8 +86,12 @@ impl Pipelines {
     }
 
     /// The commands with one of these words that may have had an effect on a check-in.
-    pub fn commands_about(&self, of: &Checkin, words: &[&str]) -> impl Iterator<Item = &Command> {
-        let is_about = |it: &Command| {
+    pub fn commands_about(
+        &self,
+        of: &Checkin,
+        words: &[&str],
+    ) -> impl Iterator<Item = &PostedCommand> {
+        let is_about = |it: &PostedCommand| {
             it.branch == of.branch && it.checkin.as_ref().is_none_or(|hash| *hash == of.hash)
         };
         self.commands.iter().filter(move |it| it.counts && words.contains(&it.word) && is_about(it))
@@ -158,7 +162,8 @@ pub fn command(world: &World) {
     let post = server::read(&bytes);
     let counts = sender == user && (sender == "boss" || sender == "mallory" && word != "approve");
     let is_trusted = counts && sender == "boss";
-    let command = Command { post: post.hash.clone(), word, counts, is_trusted, branch, checkin };
+    let command =
+        PostedCommand { post: post.hash.clone(), word, counts, is_trusted, branch, checkin };
     world.note("commands", format_args!("{:.12}", post.hash));
     world.pipelines.borrow_mut().commands.push(command);
     server::receive(world, sender, post, false);

@@ -1,6 +1,6 @@
 //! The invariants. They look at the server and at the processes, as a user could.
 
-use ocx_core::machine::{End, Phase};
+use ocx_core::run::machine::{End, Phase};
 use ocx_protocol::report::{Reason, Report};
 
 use crate::people::{Asked, Fate};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ocx_core::machine::Phase;
-use ocx_core::record::Record;
+use ocx_core::run::machine::Phase;
+use ocx_core::run::record::Record;
 
 use crate::world::World;
 

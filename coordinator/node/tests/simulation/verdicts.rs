@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use ocx_core::machine::End;
+use ocx_core::run::machine::End;
 use ocx_fossil::artifact::Post;
 use ocx_protocol::report::Exit;
 use ocx_protocol::state::State;

@@ -1,9 +1,9 @@
 //! The checks of a project's `ci` table.
 
-use ocx_core::checks::{self, Check, Entry};
+use ocx_core::checks::{self, Check, CheckJob};
 use ocx_core::config::{CiConfig, ProjectConfig};
 use ocx_core::ids::ProjectName;
-use ocx_core::plan::Plan;
+use ocx_core::run::plan::Plan;
 use ocx_fossil::sync::Sync;
 use ocx_fossil::users::Users;
 use ocx_protocol::board;
@@ -55,7 +55,7 @@ impl Doctor<'_> {
         let broken = |error| failure(error, "see the jailer's log");
         let jobs = Pipeline::parse(&file).map_err(|it| broken(it.to_string()))?.jobs;
         let mut check = Check { checkin: "0".repeat(64).into(), ..Check::default() };
-        check.jobs.push(Entry { name: "trial".into(), ..Entry::default() });
+        check.jobs.push(CheckJob { name: "trial".into(), ..CheckJob::default() });
         let request = checks::request((self.config, name), &mut check, 0, &jobs);
         let asked = match request.run {
             Ok(run) => {

@@ -1,7 +1,7 @@
 //! The checks of a project's named commands against its server's logins.
 
-use ocx_core::authority::Authority;
 use ocx_core::config::CommandConfig;
+use ocx_core::forum::authority::Authority;
 
 use super::report::{Finding, Report, failure, warning};
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::context::Doctor;
 use super::report::{Finding, Problem, failure, warning};
-use crate::control::{self, Request};
+use crate::control::{self, ControlRequest};
 
 /// The oldest Fossil that works, as client or server.
 pub const OLDEST_FOSSIL: (u32, u32) = (2, 21);
@@ -112,7 +112,7 @@ impl Doctor<'_> {
     /// What the node itself says, if it is running.
     pub fn node(&self) -> Finding {
         let start = "systemctl start ocx-node, or run `ocx-node serve` as its user";
-        let status = control::ask(self.config, &Request::Status)
+        let status = control::ask(self.config, &ControlRequest::Status)
             .map_err(|_| warning("it is not running", start))?;
         if !status.troubles.is_empty() {
             let fix = "it keeps trying; after a change to its configuration, ocx-node reload";

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use ocx_core::config::RegistryConfig;
-use ocx_core::image::BIN;
 use ocx_core::jail;
+use ocx_core::jail::image::BIN;
 use ocx_protocol::unpacker::TOOLS;
 use ocx_protocol::wire::Jail;
 

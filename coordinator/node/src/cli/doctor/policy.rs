@@ -74,7 +74,7 @@ impl Doctor<'_> {
         ] {
             allowed &= paths.is_empty() || report.add(check, self.shows(&paths));
         }
-        let (shown, refused) = self.conveniences();
+        let (shown, refused) = self.optional_mounts();
         report.add("policy read_only_if_allowed", left_out(&refused));
         report.add("links into /etc", links::check(config, &shown, &refused));
         report.add("policy homes", self.homes());
@@ -115,7 +115,7 @@ impl Doctor<'_> {
     }
 
     /// What the host has of `read_only_if_allowed`: the paths that the policy allows, and the rest.
-    fn conveniences(&self) -> (Vec<&str>, Vec<&str>) {
+    fn optional_mounts(&self) -> (Vec<&str>, Vec<&str>) {
         let present = self.config.read_only_if_allowed.iter().filter(|path| path.exists());
         present.map(|path| path.as_str()).partition(|&path| self.shows(&[path.into()]).is_ok())
     }
@@ -219,7 +219,7 @@ impl Doctor<'_> {
     }
 
     fn allows(&self, jail: Jail, refused: impl FnOnce(&str) -> Problem) -> Result<(), Problem> {
-        match self.ask(&Wanted { jail, optional: Vec::new(), conveniences: Vec::new() })?.reply {
+        match self.ask(&Wanted { jail, optional: Vec::new(), optional_mounts: Vec::new() })?.reply {
             Reply::Allowed => Ok(()),
             Reply::Refused { why, .. } => Err(refused(reason(&why))),
             other => Err(failure(format!("the jailer answers {other:?}"), "see its log")),

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::context::Doctor;
 use super::report::failure;
-use crate::control::{Request, ask};
+use crate::control::{ControlRequest, ask};
 use crate::pools;
 use crate::tasks::blocking;
 
@@ -26,7 +26,7 @@ impl Doctor<'_> {
             let trial = pools::trial_without_a_node(config, name);
             return tokio::task::LocalSet::new().run_until(trial).await;
         }
-        let request = Request::Trial(name.to_owned());
+        let request = ControlRequest::Trial(name.to_owned());
         blocking(move || ask(&config, &request)?.trial_host.context("the node named no host")).await
     }
 }

@@ -8,8 +8,8 @@ use secrecy::SecretString;
 use crate::cli::account::Account;
 use crate::config::read_secret;
 use ocx_client::program::block_on;
-use ocx_core::authority::{Authority, Origin};
 use ocx_core::config::{Config, ProjectConfig, UserConfig};
+use ocx_core::forum::authority::{Authority, Origin};
 use ocx_fossil::Fault;
 use ocx_fossil::http::Http;
 use ocx_fossil::pages::Receipt;
@@ -86,7 +86,7 @@ fn rights(config: &Config, authority: Authority, login: &str) -> Vec<String> {
             asks |= right;
         }
         if starts || steers || asks {
-            let resources = resources(user, &authority.sync_letters(name));
+            let resources = resources(user, &authority.sync_capabilities(name));
             rights.extend(resources.iter().map(|it| format!("  and so can use {it}")));
         }
     }

@@ -11,8 +11,8 @@ use super::host::OLDEST_FOSSIL;
 use super::report::{Finding, Problem, failure, warning};
 use crate::cli::password::password_hint;
 use crate::clock;
-use ocx_core::authority::Authority;
 use ocx_core::config::ProjectConfig;
+use ocx_core::forum::authority::Authority;
 use ocx_fossil::Fault;
 use ocx_fossil::cards::Reply;
 use ocx_fossil::http::{Http, connector};
@@ -280,7 +280,7 @@ pub fn is_address(host: &str) -> bool {
 
 fn is_loopback(url: &BaseUrl) -> bool {
     let (name, port) = url.host();
-    ocx_core::egress::Host::new(&name, port).is_loopback()
+    ocx_core::jail::egress::Host::new(&name, port).is_loopback()
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ use crate::keeper::{Spec, Target};
 use crate::tree;
 use ocx_core::config::ProjectConfig;
 use ocx_core::jail::{SYSTEM, fossil_prefix};
-use ocx_core::machine::End;
+use ocx_core::run::machine::End;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const COMPILE: &str = "command -v cc >/dev/null || { echo none; exit; }; cd /tmp && \

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::document::Draft;
-use super::request::{Request, Start};
+use super::request::{InitRequest, Start};
 use crate::cli::account::Account;
 use ocx_client::terminal::harmless;
 
@@ -51,12 +51,12 @@ impl Client {
     }
 
     /// Sends a request that has an answer.
-    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &InitRequest) -> Result<T> {
         self.exchange(request)
     }
 
     /// Sends a request that only succeeds or fails.
-    pub fn tell(&mut self, request: &Request) -> Result<()> {
+    pub fn tell(&mut self, request: &InitRequest) -> Result<()> {
         self.exchange(request)
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::request::{Request, Start};
+use super::request::{InitRequest, Start};
 use super::server::{Server, Session};
 use crate::cli::account::Account;
 use crate::control;
@@ -43,41 +43,45 @@ fn serve() -> Result<()> {
 }
 
 async fn handle<'a>(
-    request: Request,
+    request: InitRequest,
     config: &Config,
     server: &Server<'a>,
     session: &mut Option<Session<'a>>,
 ) -> Result<Value> {
     let current = session.as_ref().context("not logged in");
     Ok(match request {
-        Request::TryNodePassword { password } => {
+        InitRequest::TryNodePassword { password } => {
             *session = server.try_node_password(&password.into()).await?;
             json!(session.is_some())
         }
-        Request::LogIn { login, password } => {
+        InitRequest::LogIn { login, password } => {
             *session = Some(server.log_in(&login, &password.into()).await?);
             Value::Null
         }
-        Request::CheckProcessUsers { users } => json!(current?.check_process_users(&users)?),
-        Request::CheckAskers { logins } => json!(current?.check_askers(&logins)?),
-        Request::CheckLoginIsFree => json!(current?.check_login_is_free()?),
-        Request::MakeNodeLogin { password } => {
+        InitRequest::CheckProcessUsers { users } => json!(current?.check_process_users(&users)?),
+        InitRequest::CheckAskers { logins } => json!(current?.check_askers(&logins)?),
+        InitRequest::CheckLoginIsFree => json!(current?.check_login_is_free()?),
+        InitRequest::MakeNodeLogin { password } => {
             json!(current?.make_node_login(&password.into()).await?)
         }
-        Request::ProvideProcessUser { user } => json!(current?.provide_process_user(&user).await?),
-        Request::LetNodeWriteFiles => json!(current?.let_node_write_files().await?),
-        Request::AddBoardToMenu => json!(current?.add_board_to_menu(&config.name).await?),
-        Request::HasWikiPage { page } => json!(current?.site.wiki_page(&page).await?.is_some()),
-        Request::WriteWikiPage { page, text } => {
+        InitRequest::ProvideProcessUser { user } => {
+            json!(current?.provide_process_user(&user).await?)
+        }
+        InitRequest::LetNodeWriteFiles => json!(current?.let_node_write_files().await?),
+        InitRequest::AddBoardToMenu => json!(current?.add_board_to_menu(&config.name).await?),
+        InitRequest::HasWikiPage { page } => json!(current?.site.wiki_page(&page).await?.is_some()),
+        InitRequest::WriteWikiPage { page, text } => {
             current?.site.write_wiki_page(&page, &text).await?;
             Value::Null
         }
-        Request::IsNodeRunning => json!(control::ask(config, &control::Request::Status).is_ok()),
+        InitRequest::IsNodeRunning => {
+            json!(control::ask(config, &control::ControlRequest::Status).is_ok())
+        }
     })
 }
 
 /// A prompt can take minutes. Meanwhile the runtime must see the server close an idle connection.
-async fn wait_for_request() -> Result<Option<Request>> {
+async fn wait_for_request() -> Result<Option<InitRequest>> {
     tokio::task::spawn_blocking(receive).await?
 }
 

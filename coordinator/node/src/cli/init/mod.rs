@@ -33,7 +33,7 @@ use self::document::Draft;
 use self::files::Staged;
 pub use self::options::Options;
 use self::output::say;
-use self::request::{ProcessUser, Request};
+use self::request::{InitRequest, ProcessUser};
 use super::account::Account;
 use crate::config::read_secret;
 use ocx_fossil::url::BaseUrl;
@@ -57,14 +57,16 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     let stored =
         file.exists().then(|| guard(file, &path, &account, || read_secret(file))).transpose()?;
     let works = match &stored {
-        Some(password) => client.ask(&Request::TryNodePassword { password: expose(password) })?,
+        Some(password) => {
+            client.ask(&InitRequest::TryNodePassword { password: expose(password) })?
+        }
         None => false,
     };
     let password = match stored {
         Some(password) if works => password,
         stored => {
             let (login, password) = ask::admin(options, &url)?;
-            client.tell(&Request::LogIn { login, password: expose(&password) })?;
+            client.tell(&InitRequest::LogIn { login, password: expose(&password) })?;
             new_password(&draft, &code, stored.as_ref())?
         }
     };
@@ -72,11 +74,11 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     let agent = if has_agent { None } else { ask::agent(options, &draft.config.name)? };
     if let Some(agent) = &agent {
         draft.add_agent(&path, agent)?;
-        client.tell(&Request::CheckAskers { logins: agent.askers.clone() })?;
+        client.tell(&InitRequest::CheckAskers { logins: agent.askers.clone() })?;
     }
-    client.tell(&Request::CheckProcessUsers { users: draft.users.clone() })?;
+    client.tell(&InitRequest::CheckProcessUsers { users: draft.users.clone() })?;
     if !works {
-        client.tell(&Request::CheckLoginIsFree)?;
+        client.tell(&InitRequest::CheckLoginIsFree)?;
     }
 
     files::make_state(&draft.config.state, &account)?;
@@ -89,13 +91,14 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
         say!("Kept the node's login {login}: the password in {} works.", file.display());
     } else {
         say!("Wrote {}, which only {account} can read.", file.display());
-        client.tell(&Request::MakeNodeLogin { password: expose(&password) })?;
+        client.tell(&InitRequest::MakeNodeLogin { password: expose(&password) })?;
         say!("Made the node's login {login}, which holds admin.");
-        client.tell(&Request::LogIn { login: login.to_string(), password: expose(&password) })?;
+        client
+            .tell(&InitRequest::LogIn { login: login.to_string(), password: expose(&password) })?;
     }
     draft.users.iter().try_for_each(|user| provide_process_user(&mut client, user))?;
     let ci = draft.project().ci.as_ref().filter(|_| !options.no_ci);
-    if ci.is_some() && client.ask(&Request::LetNodeWriteFiles)? {
+    if ci.is_some() && client.ask(&InitRequest::LetNodeWriteFiles)? {
         say!("Gave {login} the capability y, to write its board of checks.");
     }
     match &agent {
@@ -114,7 +117,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
         say!("Turned CI on: whoever may push can now run jobs as {}, by ocx.toml.", ci.user);
     }
     if ci.is_some() && !options.no_menu {
-        let added = client.ask(&Request::AddBoardToMenu);
+        let added = client.ask(&InitRequest::AddBoardToMenu);
         if added
             .context("the node is set up, but the menu lacks its board; --no-menu does without")?
         {
@@ -126,7 +129,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     } else {
         patterns::offer(&draft, &mut client, |pages| ask::patterns(options, pages))
     };
-    let is_running = client.ask(&Request::IsNodeRunning).unwrap_or(false);
+    let is_running = client.ask(&InitRequest::IsNodeRunning).unwrap_or(false);
     say!("{}", next::steps(&path, &draft, &account, agent.as_ref(), is_running));
     offered.context("the node is set up, but the wiki lacks the patterns")
 }
@@ -159,7 +162,7 @@ fn new_password(draft: &Draft, code: &str, stored: Option<&SecretString>) -> Res
 }
 
 fn provide_process_user(client: &mut Client, user: &str) -> Result<()> {
-    match client.ask(&Request::ProvideProcessUser { user: user.to_owned() })? {
+    match client.ask(&InitRequest::ProvideProcessUser { user: user.to_owned() })? {
         ProcessUser::Made => {
             say!("Made the user {user}, who may clone and push and has no password.");
         }

@@ -8,7 +8,7 @@ use super::agent::{CLAUDE, CODEX};
 use super::client::Client;
 use super::document::{DEFAULT_USER, Draft};
 use super::output::say;
-use super::request::Request;
+use super::request::InitRequest;
 use ocx_client::patterns::FOLDER;
 
 const SHIPPED: [(&str, &str); 4] = [
@@ -28,7 +28,7 @@ pub fn offer(
     let mut missing = Vec::new();
     for (name, text) in SHIPPED {
         let page = format!("{FOLDER}{name}");
-        if client.ask(&Request::HasWikiPage { page: page.clone() })? {
+        if client.ask(&InitRequest::HasWikiPage { page: page.clone() })? {
             say!("Kept the wiki page {page}.");
         } else {
             missing.push((page, fill_in(draft, text)?.to_page(name)));
@@ -39,7 +39,7 @@ pub fn offer(
         return Ok(());
     }
     for (page, text) in missing {
-        let write = Request::WriteWikiPage { page: page.clone(), text };
+        let write = InitRequest::WriteWikiPage { page: page.clone(), text };
         client.tell(&write).with_context(|| format!("cannot write {page}"))?;
         say!("Added the wiki page {page}.");
     }

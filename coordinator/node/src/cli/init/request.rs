@@ -17,7 +17,7 @@ pub struct Start {
 
 /// Each later line. The answer is a `Result<Value, String>`, with no value unless one is named here.
 #[derive(Serialize, Deserialize)]
-pub enum Request {
+pub enum InitRequest {
     /// Logs in as the node if this is its password, and answers whether it is.
     TryNodePassword {
         password: String,

@@ -9,10 +9,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use ocx_core::forum::pushes::Refused;
 use ocx_core::ids::RunId;
-use ocx_core::pushes::Refused;
-use ocx_core::record::Record;
-use ocx_core::tokens::Secret;
+use ocx_core::run::record::Record;
+use ocx_core::secret::Secret;
 use ocx_fossil::Fault;
 use ocx_fossil::artifact::escape;
 use ocx_fossil::push::{Push, Stage, Survey, Surveyor, Unfit, request};

@@ -40,8 +40,8 @@ fn seen(top: &Path) -> BTreeMap<PathBuf, Seen> {
 
 #[derive(Default)]
 struct Exporter {
-    turns: Turns,
-    shelves: Shelves,
+    lock: MirrorLock,
+    tree_cache: TreeCache,
     settings: Settings,
 }
 
@@ -49,10 +49,10 @@ impl Exporter {
     async fn export(&self, scratch: &Scratch, checkin: &Checkin) -> Result<PathBuf> {
         let home = scratch.home().to_owned();
         let into = scratch.fresh_directory();
-        let turns = &self.turns;
-        let shelves = &self.shelves;
+        let lock = &self.lock;
+        let tree_cache = &self.tree_cache;
         let patience = Duration::from_secs(60);
-        let source = Source { file: scratch.file(), home, patience, turns, shelves };
+        let source = Source { file: scratch.file(), home, patience, lock, tree_cache };
         source.export(checkin, self.settings.clone(), into.clone()).await.map(|()| into)
     }
 
@@ -207,8 +207,8 @@ async fn jobs_that_export_at_once_get_equal_trees_of_their_own() {
     let cards = [("a", "same", ""), ("b", "same", " x"), ("c/d", "../a", " l"), ("e", "", "")];
     let checkin =
         scratch.forge(&cards.map(|(name, text, mode)| scratch.card(name, text, mode)).concat());
-    let shelves = scratch.home().join("shelves");
-    fs::create_dir_all(shelves.join("left/over")).unwrap();
+    let tree_cache = scratch.home().join("shelves");
+    fs::create_dir_all(tree_cache.join("left/over")).unwrap();
     let expected = seen(&scratch.open(&checkin));
     let trees = try_join_all((0..10).map(|_| exporter.export(&scratch, &checkin))).await.unwrap();
     for tree in trees {
@@ -219,8 +219,8 @@ async fn jobs_that_export_at_once_get_equal_trees_of_their_own() {
 
     let probe = || tempfile::tempfile_in(scratch.home()).unwrap();
     let shares = rustix::fs::ioctl_ficlone(probe(), probe()).is_ok();
-    assert_eq!(walk(&shelves).len(), if shares { 3 } else { 0 });
-    fs::remove_dir_all(shelves).unwrap();
+    assert_eq!(walk(&tree_cache).len(), if shares { 3 } else { 0 });
+    fs::remove_dir_all(tree_cache).unwrap();
     exporter.agrees(&scratch, &checkin).await;
 }
 
@@ -233,7 +233,7 @@ async fn an_export_outwaits_a_pull_that_is_writing() {
     pull.execute_batch("BEGIN EXCLUSIVE").unwrap();
     let pulling = async {
         // The export has had the first turn, and SQLite has given up on it.
-        drop(exporter.turns.take().await);
+        drop(exporter.lock.take().await);
         pull.execute_batch("COMMIT").unwrap();
     };
     let (tree, ()) = tokio::join!(biased; exporter.export(&scratch, &checkin), pulling);

@@ -23,13 +23,13 @@ impl Mirror {
     pub async fn follow_losses(&self) {
         let project = &self.project;
         loop {
-            if tokio::time::timeout(ANYWAY, project.doubts.arise()).await.is_err() {
-                project.doubts.raise();
+            if tokio::time::timeout(ANYWAY, project.loss_watch.arise()).await.is_err() {
+                project.loss_watch.raise();
             }
             let retry = project.troubles.retry(format!("comparing with {}", project.name));
             let attempt = async || {
                 let _alone = self.writing.lock().await;
-                self.clear_doubts().await
+                self.settle_losses().await
             };
             retry.until_done(attempt).await;
         }
@@ -37,9 +37,9 @@ impl Mirror {
 
     /// Drops what the server no longer has from the mirror and the store, if it may have lost
     /// anything. No pull may run meanwhile, or what it brought would not be in the catalog.
-    pub(super) async fn clear_doubts(&self) -> Result<()> {
+    pub(super) async fn settle_losses(&self) -> Result<()> {
         let project = &self.project;
-        let Some(raised) = project.doubts.open().await else { return Ok(()) };
+        let Some(raised) = project.loss_watch.open().await else { return Ok(()) };
         let mut relied_on = project.transact(|tx, name| tx.relied_on(name)).await?;
         let exists = self.file().exists();
         if exists || !relied_on.is_empty() {
@@ -69,7 +69,7 @@ impl Mirror {
                 self.purge(lost, shunned).await?;
             }
         }
-        project.doubts.clear(raised);
+        project.loss_watch.clear(raised);
         Ok(())
     }
 
@@ -80,7 +80,7 @@ impl Mirror {
         // A restored server may not have the mirror's login.
         self.has_login.set(false);
         self.whole.set(false);
-        self.shelves.discard();
+        self.tree_cache.discard();
         let shun = async |names: BTreeSet<String>| {
             let file = self.file();
             blocking(move || Ok(losses::set_shunned(&mut Connection::open(file)?, &names)?)).await

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ocx_core::machine::End;
+use ocx_core::run::machine::End;
 use ocx_fossil::http::Http;
 use ocx_fossil::repository;
 use ocx_protocol::report::Exit;
@@ -19,10 +19,10 @@ use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
 use super::logins::{self, Account};
+use super::mirror_lock::MirrorLock;
 use super::relay::Relay;
 use super::served::Project;
-use super::shelves::Shelves;
-use super::turns::Turns;
+use super::tree_cache::TreeCache;
 use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
 use crate::keeper::{Spec, Target};
@@ -42,15 +42,15 @@ pub struct Mirror {
     shortfalls: Cell<u32>,
     /// Held for a clone or pull.
     writing: Mutex<()>,
-    pub(super) reading: Turns,
-    pub(super) shelves: Shelves,
+    pub(super) reading: MirrorLock,
+    pub(super) tree_cache: TreeCache,
 }
 
 impl Mirror {
     pub fn new(project: Rc<Project>) -> Self {
-        let (has_login, whole, timeouts, shortfalls, writing, reading, shelves) =
+        let (has_login, whole, timeouts, shortfalls, writing, reading, tree_cache) =
             Default::default();
-        Self { project, has_login, whole, timeouts, shortfalls, writing, reading, shelves }
+        Self { project, has_login, whole, timeouts, shortfalls, writing, reading, tree_cache }
     }
 
     pub(super) fn home(&self) -> PathBuf {
@@ -101,7 +101,7 @@ impl Mirror {
     pub async fn catch_up(&self, witnesses: &[String]) -> Result<bool> {
         let project = &self.project;
         let _alone = self.writing.lock().await;
-        self.clear_doubts().await?;
+        self.settle_losses().await?;
         let exists = self.file().exists();
         if exists && self.whole.get() && self.lacking(witnesses).await?.is_empty() {
             return Ok(true);

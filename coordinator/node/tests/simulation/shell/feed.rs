@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use ocx_core::pulls::{self, Pulls};
+use ocx_core::forum::pulls::{self, Pulls};
 use ocx_fossil::artifact;
 use ocx_node::store::BATCH;
 

@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use ocx_core::backoff::Backoff;
+use ocx_core::forum::logins;
 use ocx_core::ids::RunId;
-use ocx_core::machine::{End, Event, Outcome, Phase};
-use ocx_core::record::Record;
+use ocx_core::run::launch;
+use ocx_core::run::machine::{End, Event, Outcome, Phase};
+use ocx_core::run::record::Record;
 use ocx_core::time::millis;
-use ocx_core::{launch, logins};
 use ocx_protocol::report::Exit;
 
 use super::{Bug, Interrupt, Node};

@@ -1,0 +1,68 @@
+//! What a node's own artifacts tell a store that did not write them, as one from a backup did not.
+
+use ocx_fossil::artifact::{Artifact, Thread};
+use ocx_protocol::board;
+use ocx_protocol::report::{Report, preparing_in, reports_in};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::RunId;
+
+/// An artifact that claims to be this node's. It counts only if its receipt says so too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnArtifact {
+    /// Its date, in Unix milliseconds.
+    pub date: i64,
+    /// The run that it shows to have begun or ended.
+    pub run: Option<Shown>,
+    /// The run that it shows to have been admitted, and to be waiting.
+    #[serde(default)]
+    pub queued: Option<RunId>,
+}
+
+/// A run that must not be carried out again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shown {
+    pub id: RunId,
+    pub thread: Thread,
+    /// Whether it has had its `ended`.
+    pub has_ended: bool,
+}
+
+impl OwnArtifact {
+    /// One that shows only that the node was at work.
+    pub fn at(date: i64) -> Self {
+        Self { date, run: None, queued: None }
+    }
+
+    /// Reads an artifact for the node of this name and login. It must name the node as only the node's
+    /// reports and verdicts do, since a person may have used the login.
+    pub fn of(artifact: &Artifact, node: &str, login: &str) -> Option<Self> {
+        match artifact {
+            Artifact::Post(post) if post.user == login => {
+                let shown = |id: String, has_ended| {
+                    Some(Shown { id: id.into(), thread: post.thread.clone(), has_ended })
+                };
+                let report = reports_in(&post.text).into_iter().find(|it| it.node == node);
+                let run = match (report, preparing_in(&post.text).filter(|it| it.node == node)) {
+                    (Some(it), _) if it.report == Report::Queued => {
+                        return Some(Self { queued: Some(it.run.into()), ..Self::at(post.date) });
+                    }
+                    (Some(it), _) => shown(it.run, matches!(it.report, Report::Ended(_))),
+                    (_, Some(it)) => shown(it.run, false),
+                    _ if post.text.contains(&format!("](/uv/{}", board::directory(node))) => None,
+                    _ => return None,
+                };
+                Some(Self { run, ..Self::at(post.date) })
+            }
+            Artifact::Tags { user, date, added } if user == login => {
+                let is_a_verdict = |tag: &String| {
+                    let of_a_check = ["passed", "failed"].map(|it| format!("sym-{node}-{it}"));
+                    of_a_check.contains(tag)
+                        || tag.starts_with("ocx-") && tag.ends_with(&format!("@{node}"))
+                };
+                added.iter().any(is_a_verdict).then_some(Self::at(*date))
+            }
+            _ => None,
+        }
+    }
+}

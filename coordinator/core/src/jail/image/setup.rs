@@ -1,0 +1,115 @@
+//! `packages` and `setup`: the commands that make a run's own image out of a registry's.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ocx_protocol::run::{Network, Process, Run, Sandbox, Step};
+use ocx_protocol::wire::Tree;
+use serde::{Deserialize, Serialize};
+
+use super::root::Root;
+use crate::config::UserConfig;
+use crate::ids::ProjectName;
+use crate::run::plan::Plan;
+use crate::run::program::shell;
+
+/// Installs the packages in its arguments. Without `Error-Mode`, apt takes a mirror that is down for
+/// an empty one. A jail cannot give a file capabilities, so dnf is told not to try.
+const INSTALL: &str = r#"exec 2>&1
+has() { command -v "$1" >/dev/null; }
+if has apt-get; then
+    apt-get -q -o APT::Update::Error-Mode=any update
+    apt-get -q -y --no-install-recommends install "$@"
+    apt-get clean
+elif has apk; then
+    apk add --no-cache "$@"
+elif has dnf; then
+    dnf -y --setopt=install_weak_deps=0 --setopt=tsflags=nodocs,nocaps install "$@"
+    dnf clean all
+elif has microdnf; then
+    microdnf -y --setopt=install_weak_deps=0 install "$@"
+    microdnf clean all
+else
+    echo "The image has none of apt, apk and dnf. Use setup, or another image."
+    exit 1
+fi"#;
+/// The file of [`APT_SETTINGS`].
+pub const APT_FILE: &str = "/.ocx/apt.conf";
+/// Apt checks that it has become another user before it downloads, and a jail has only one.
+pub const APT_SETTINGS: &str = "APT::Sandbox::User \"root\";\n";
+
+/// All but the image that decides what is built. Runs with the same recipe share the result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub project: ProjectName,
+    /// The user whose network it is built with.
+    pub user: String,
+    /// The packages, in alphabetical order.
+    pub packages: Vec<String>,
+    pub setup: Option<String>,
+}
+
+impl Recipe {
+    /// That of a run; `None` if it takes its image as it is.
+    pub fn of(plan: &Plan) -> Option<Self> {
+        let Sandbox { mut packages, setup, .. } = plan.run.sandbox.clone()?;
+        packages.sort();
+        packages.dedup();
+        let project = plan.project.clone();
+        let user = plan.run.process.user.clone();
+        (!packages.is_empty() || setup.is_some()).then_some(Self { project, user, packages, setup })
+    }
+
+    /// The key that each step of [`Self::plan`] comes from.
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        let packages = (!self.packages.is_empty()).then_some("packages");
+        packages.into_iter().chain(self.setup.as_ref().map(|_| "setup"))
+    }
+
+    /// A plan whose steps change `copy`, a copy of the image of `run`. Of that run it has only the
+    /// id and the limits: no workspace, variable, secret or login.
+    pub fn plan(&self, run: &Plan, user: &UserConfig, copy: &Path) -> Plan {
+        let network = if user.has_network() { user.fetching() } else { Network::Closed };
+        let install = ["sh", "-e", "-c", INSTALL, "packages"].map(str::to_owned).into_iter();
+        let install = Vec::from_iter(install.chain(self.packages.iter().cloned()));
+        let commands = Some(install).filter(|_| !self.packages.is_empty()).into_iter();
+        let env =
+            [("DEBIAN_FRONTEND", "noninteractive"), ("APT_CONFIG", APT_FILE), ("HOME", "/root")];
+        let steps = commands.chain(self.setup.as_deref().map(shell)).map(|command| Step::Run {
+            command,
+            cwd: None,
+            env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            network: network.clone(),
+            secrets: Vec::new(),
+        });
+        let sandbox = Sandbox {
+            uid: 0,
+            gid: 0,
+            image: run.run.image().map(str::to_owned),
+            read_only: Vec::from_iter(user.network.then(|| "/etc/resolv.conf".to_owned())),
+            proc: Some("/proc".into()),
+            dev: Some("/dev".into()),
+            tmp: Some("/tmp".into()),
+            ..Sandbox::default()
+        };
+        let process = Process {
+            user: self.user.clone(),
+            cwd: "/".into(),
+            keep: run.run.process.keep.clone(),
+            ..Process::default()
+        };
+        let copy = Tree { source: copy.display().to_string(), at: "/".into(), writable: true };
+        Plan {
+            run: Run {
+                workspace: steps.collect(),
+                sandbox: Some(sandbox),
+                process,
+                ..run.run.clone()
+            },
+            values: BTreeMap::new(),
+            is_job: false,
+            image: Some(Root { mount_points: vec![copy], ..run.image.clone().unwrap_or_default() }),
+            ..run.clone()
+        }
+    }
+}

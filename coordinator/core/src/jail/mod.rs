@@ -1,0 +1,392 @@
+//! The jails that a plan needs, as requests to the jailer, and the jailer's refusals in the
+//! message's own terms.
+
+pub mod egress;
+pub mod endpoints;
+pub mod image;
+pub mod optional_mounts;
+pub mod tunnels;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use ocx_protocol::Refusal;
+use ocx_protocol::run::Network;
+use ocx_protocol::wire::{self, File, Home, Jail, Tree};
+use serde::{Deserialize, Serialize};
+
+use self::endpoints::POST_SOCKET;
+use self::image::User;
+use crate::config::{Config, LimitsConfig};
+use crate::run::job;
+use crate::run::plan::Plan;
+use crate::run::program::Program;
+use ocx_protocol::bridge;
+
+/// Where a jail sees its run's sockets.
+pub const SOCKETS: &str = "/run/ocx";
+/// How long after the node's own deadline the jailer's falls, so that it acts only if the node does not.
+const BACKSTOP: Duration = Duration::from_secs(30);
+/// What the node's own helper programs need of the host.
+pub const SYSTEM: [&str; 4] = ["/usr", "/bin", "/lib", "/lib64"];
+/// Where a jail that copies a tree sees that, and the copy.
+const FROM: &str = "/ocx-cache";
+const TO: &str = "/ocx-copy";
+
+/// A jail to ask for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub jail: Jail,
+    /// Fields of its limits that are only the node's defaults, and may go if they cannot be had.
+    pub optional: Vec<String>,
+    /// Host paths to show read-only as well, as far as the jailer's policy allows.
+    #[serde(default)]
+    pub optional_mounts: Vec<String>,
+}
+
+/// What the node reads or derives for one command.
+#[derive(Clone, Debug, Default)]
+pub struct Credentials {
+    /// Its secrets, by name.
+    pub secrets: BTreeMap<String, String>,
+    /// The keys of its services. They stay outside, but an upstream could repeat one.
+    pub keys: Vec<String>,
+    /// What guards its services if it shares the host's loopback.
+    pub token: String,
+}
+
+/// The arguments that start a command.
+pub fn arguments(config: &Config, plan: &Plan, command: &Program) -> Vec<String> {
+    let bridge = [ocx2_in(config, plan), "bridge".to_owned()];
+    bridge.into_iter().filter(|_| command.is_bridged()).chain(command.arguments.clone()).collect()
+}
+
+/// The whole environment of a command.
+pub fn environment(
+    config: &Config,
+    plan: &Plan,
+    command: &Program,
+    credentials: &Credentials,
+) -> BTreeMap<String, String> {
+    let sockets = match plan.run.sandbox {
+        Some(_) => sockets_in(plan).into(),
+        None => config.paths().sockets(&plan.id),
+    };
+    let tunnels = endpoints::tunnels(config, plan, command);
+    let mut env = endpoints::no_proxy(command, &tunnels);
+    env.extend(command.env.clone().into_iter().chain(credentials.secrets.clone()));
+    if let Some(root) = &plan.image {
+        let ci = config.project.get(&plan.project).and_then(|it| it.ci.as_ref());
+        let usual = ci.filter(|_| plan.is_job).map(|ci| job::usual_variables(ci, &user(plan).name));
+        env = image::environment(&root.about, usual.unwrap_or_default(), env);
+    }
+    if command.is_bridged() {
+        let endpoints = endpoints::of(command, &tunnels, &sockets, &credentials.token);
+        env.insert(bridge::ENDPOINTS.into(), serde_json::json!(endpoints).to_string());
+        for (name, withheld) in bridge::WITHHELD.into_iter().filter(|_| plan.image.is_some()) {
+            let value = env.remove(name);
+            env.extend(value.map(|value| (withheld.to_owned(), value)));
+        }
+    }
+    env.insert("OCX_RUN".into(), plan.id.to_string());
+    env.insert("OCX_NODE".into(), config.name.clone());
+    env.insert("OCX_SOCKET".into(), sockets.join(POST_SOCKET).display().to_string());
+    env
+}
+
+/// Where the run's jails see `ocx2`.
+pub fn ocx2_in(config: &Config, plan: &Plan) -> String {
+    let release = plan.image.as_ref().map_or(config.release.as_str(), |_| image::BIN);
+    Path::new(release).join("ocx2").display().to_string()
+}
+
+/// Where they see its sockets.
+pub fn sockets_in(plan: &Plan) -> &'static str {
+    if plan.image.is_some() { image::SOCKETS } else { SOCKETS }
+}
+
+/// Whom the run's commands run as. A job's is its image's user.
+fn user(plan: &Plan) -> User {
+    let name = &plan.run.process.user;
+    let sandbox = plan.run.sandbox.as_ref();
+    let (uid, gid) = sandbox.map(|it| (it.uid, it.gid)).unwrap_or_default();
+    let root = plan.image.as_ref().filter(|_| plan.is_job);
+    let of_image = root.and_then(|root| image::default_user(&root.about, name).ok());
+    of_image.unwrap_or(User { name: name.clone(), uid, gid })
+}
+
+/// The jail of a command that has `time` to run; `None` if the run is unconfined.
+pub fn for_command(
+    config: &Config,
+    plan: &Plan,
+    command: &Program,
+    credentials: &Credentials,
+    time: Duration,
+) -> Option<Wanted> {
+    let sandbox = plan.run.sandbox.as_ref()?;
+    let inside = |path: &&String| plan.on_host(path).is_some();
+    let (own, mut host): (Vec<&String>, _) = sandbox.read_only.iter().partition(inside);
+    // In an image, `$$release$$` is there already.
+    host.retain(|path| plan.image.is_none() || !Path::new(path).starts_with(image::BIN));
+    let writable = sandbox.read_write.iter().filter_map(|path| own_tree(plan, path, true));
+    let mut trees: Vec<Tree> =
+        writable.chain(own.iter().filter_map(|path| own_tree(plan, path, false))).collect();
+    trees.extend(
+        own_tree(plan, job::TMP, true)
+            .filter(|_| plan.is_job)
+            .map(|it| Tree { at: "/tmp".into(), ..it }),
+    );
+    for (name, at) in plan.caches().filter(|_| !plan.is_job) {
+        let source = config.paths().copies(&plan.id).join(name).display().to_string();
+        trees.push(Tree { source, at: at.to_owned(), writable: true });
+    }
+    let needs_ocx2 = command.is_bridged() || plan.syncs_through_node();
+    // A run that has put something of its own there goes without, unless it cannot.
+    let mut own_places = host.iter().copied().chain(sandbox.files.iter().map(|it| &it.at));
+    let sockets = Path::new(sockets_in(plan));
+    let is_free =
+        !own_places.any(|at| sockets.starts_with(at) || Path::new(at).starts_with(sockets));
+    if command.posts || needs_ocx2 || command.reads && is_free {
+        let source = config.paths().sockets(&plan.id).display().to_string();
+        trees.push(Tree { source, at: sockets_in(plan).into(), writable: false });
+    }
+    trees.extend(plan.image.iter().flat_map(|root| root.trees(&config.paths())));
+    let mut files: Vec<File> =
+        sandbox.files.iter().map(|it| File { at: it.at.clone(), text: it.text.clone() }).collect();
+    let supplied = |path: &str| {
+        sandbox.files.iter().any(|file| Path::new(&file.at).starts_with(path))
+            || host.iter().any(|shown| Path::new(path).starts_with(shown))
+    };
+    let user = user(plan);
+    files.extend(accounts(plan, &user).into_iter().filter(|file| !supplied(&file.at)));
+    endpoints::tunnels(config, plan, command).name_in(&mut files);
+    let always = config.always_read_only.iter().map(|path| path.as_str());
+    let always = always.chain(needs_ocx2.then_some(config.release.as_str()));
+    let always = always.filter(|path| plan.image.is_none() && !supplied(path)).map(str::to_owned);
+    let jail = Jail {
+        label: plan.id.to_string(),
+        uid: user.uid,
+        gid: user.gid,
+        capabilities: sandbox.capabilities.clone(),
+        network: command.network == Network::Host,
+        read_only: host.iter().copied().cloned().chain(always).collect(),
+        trees,
+        homes: Vec::new(),
+        files,
+        proc: sandbox.proc.clone(),
+        dev: sandbox.dev.clone(),
+        tmp: sandbox.tmp.clone(),
+        limits: wire::Limits::default(),
+        command: arguments(config, plan, command),
+        env: environment(config, plan, command, credentials)
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect(),
+        cwd: command.cwd.clone(),
+    };
+    let offered = config.read_only_if_allowed.iter().map(|path| path.as_str());
+    let optional_mounts = optional_mounts::fitting(offered.filter(|_| plan.image.is_none()), &jail);
+    Some(Wanted { optional_mounts, ..limited(plan.terms.limits, plan.run.limits, jail, time) })
+}
+
+/// The jail in which `fossil` opens the checkout; `None` if the run has no such step.
+pub fn for_checkout(config: &Config, plan: &Plan, fossil: &Path) -> Option<Wanted> {
+    let [clone, checkin, tree] = ["clone", "checkin", "tree"].map(|name| plan.values.get(name));
+    let mut wanted =
+        for_fossil(config, plan, fossil, &["open", clone?, checkin?, "--nosync", "--force"])?;
+    wanted.jail.cwd = tree?.clone();
+    Some(wanted)
+}
+
+/// The jail that turns the clone's remote to plain HTTP for the proxy, or back. A step has had the
+/// clone by then, so only a jail may open it.
+pub fn for_remote(config: &Config, plan: &Plan, fossil: &Path, plain: bool) -> Option<Wanted> {
+    let (from, to) = if plain { ("https:", "http:") } else { ("http:", "https:") };
+    // Only the run's own login has a `+`, so a remote that a step has set is left alone.
+    let sql = format!(
+        "UPDATE config SET value = '{to}' || substr(value, {}) WHERE name = 'last-sync-url' \
+         AND value GLOB '{from}//*%2B*@*'",
+        from.len() + 1
+    );
+    for_fossil(config, plan, fossil, &["sql", "-R", plan.values.get("clone")?, &sql])
+}
+
+fn for_fossil(config: &Config, plan: &Plan, fossil: &Path, arguments: &[&str]) -> Option<Wanted> {
+    let program = fossil.display().to_string();
+    let mut wanted = for_helper(config, plan, &[&[program.as_str()], arguments].concat())?;
+    wanted.jail.env.extend(["FOSSIL_HOME=/tmp".into(), format!("USER={}", plan.run.process.user)]);
+    wanted.jail.read_only.extend(fossil_prefix(fossil));
+    Some(wanted)
+}
+
+/// What a jail must be shown, beside [`SYSTEM`], to run `fossil`. Below a prefix of its own, Fossil
+/// may need that prefix's libraries.
+pub fn fossil_prefix(fossil: &Path) -> Option<String> {
+    let prefix = fossil.parent().filter(|it| it.ends_with("bin")).and_then(Path::parent);
+    (!fossil.starts_with("/usr")).then(|| prefix.unwrap_or(fossil).display().to_string())
+}
+
+/// The jail that copies the run's homes; `None` if it has none. The shell gets paths only as
+/// arguments, in pairs.
+pub fn for_homes(config: &Config, plan: &Plan) -> Option<Wanted> {
+    const COPY: &str = "while [ $# -gt 0 ]; do rm -rf -- \"$2\" && \
+        cp -RPT --preserve=mode,timestamps -- \"$1\" \"$2\" && chmod -R u+w -- \"$2\" || exit; \
+        shift 2; done";
+    let homes = plan.homes();
+    let mut wanted = for_helper(config, plan, &["sh", "-c", COPY, "homes"])?;
+    for (index, (source, copy)) in homes.iter().enumerate() {
+        let at = format!("/ocx-homes/{index}");
+        wanted.jail.command.extend([at.clone(), copy.clone()]);
+        wanted.jail.homes.push(Home { source: (*source).to_owned(), at });
+    }
+    (!homes.is_empty()).then_some(wanted)
+}
+
+/// The jail that copies one of the node's trees into the empty directory `to`.
+pub fn for_copy(config: &Config, plan: &Plan, from: &Path, to: &Path) -> Wanted {
+    let command = ["cp", "-RPT", "--preserve=mode,timestamps,links", "--reflink=auto", FROM, TO];
+    let trees = vec![tree(from, FROM, false), tree(to, TO, true)];
+    with_the_system(config, plan, &command, trees)
+}
+
+/// The jail that lets the owner write everywhere in a copy of an image, as its root would expect.
+pub fn for_unlocking(config: &Config, plan: &Plan, copy: &Path) -> Wanted {
+    with_the_system(config, plan, &["chmod", "-R", "u+w", TO], vec![tree(copy, TO, true)])
+}
+
+/// The directory `source`, shown at `at`.
+pub fn tree(source: &Path, at: &str, writable: bool) -> Tree {
+    Tree { source: source.display().to_string(), at: at.to_owned(), writable }
+}
+
+/// A jail of the node's own choosing: the workspace, the system's programs and no network.
+fn for_helper(config: &Config, plan: &Plan, command: &[&str]) -> Option<Wanted> {
+    let workspace = own_tree(plan, plan.workspace_in_jail()?, true)?;
+    Some(with_the_system(config, plan, command, vec![workspace]))
+}
+
+fn with_the_system(config: &Config, plan: &Plan, command: &[&str], trees: Vec<Tree>) -> Wanted {
+    let always = config.always_read_only.iter().map(|path| path.as_str());
+    let jail = Jail {
+        label: format!("{} step", plan.id),
+        uid: 1000,
+        gid: 1000,
+        read_only: SYSTEM.into_iter().chain(always).map(str::to_owned).collect(),
+        trees,
+        proc: Some("/proc".into()),
+        dev: Some("/dev".into()),
+        tmp: Some("/tmp".into()),
+        command: command.iter().map(|&word| word.to_owned()).collect(),
+        env: vec!["PATH=/usr/bin:/bin".into()],
+        cwd: "/".into(),
+        ..Jail::default()
+    };
+    limited(plan.terms.limits, Default::default(), jail, plan.terms.step_wall.0)
+}
+
+/// The part of the workspace that jails see at `at`.
+fn own_tree(plan: &Plan, at: &str, writable: bool) -> Option<Tree> {
+    Some(Tree { source: plan.on_host(at)?, at: at.to_owned(), writable })
+}
+
+/// Without these files, `whoami` and `localhost` fail.
+fn accounts(plan: &Plan, user: &User) -> Vec<File> {
+    let home = plan.run.process.env.get("HOME").filter(|home| !home.contains([':', '\n']));
+    let home = home.map_or("/", String::as_str);
+    let User { name, uid, gid } = user;
+    let file = |at: &str, text| File { at: at.to_owned(), text };
+    let mut files = match &plan.image {
+        // A setup may add users, so nothing covers the files that it would change.
+        Some(root) if root.mount_points.iter().any(|mount_point| mount_point.writable) => {
+            Vec::new()
+        }
+        Some(root) => image::files_for(&root.about, user, home),
+        None => {
+            let nobody = "nobody:x:65534:65534::/:/bin/false";
+            vec![
+                file("/etc/passwd", format!("{name}:x:{uid}:{gid}::{home}:/bin/sh\n{nobody}\n")),
+                file("/etc/group", format!("{name}:x:{gid}:\nnogroup:x:65534:\n")),
+            ]
+        }
+    };
+    let hosts = format!("127.0.0.1 localhost {}\n::1 localhost\n", wire::HOSTNAME);
+    files.push(file("/etc/hosts", hosts));
+    files
+}
+
+/// `jail` for `time`, under the limits that a run names, or else the node's.
+pub fn limited(
+    LimitsConfig { default, max }: LimitsConfig,
+    named: ocx_protocol::run::Limits,
+    mut jail: Jail,
+    time: Duration,
+) -> Wanted {
+    let thousandths = |cpus: f64| {
+        let time = Duration::try_from_secs_f64(cpus).unwrap_or(Duration::MAX);
+        u64::try_from(time.as_micros().div_ceil(1000)).unwrap_or(u64::MAX)
+    };
+    jail.limits = wire::Limits {
+        seconds: Some((time + BACKSTOP).as_secs()),
+        memory: named.memory.or(default.memory).or(max.memory).map(|size| size.0),
+        pids: named.pids.or(default.pids.or(max.pids).map(Into::into)),
+        millicpus: named.cpus.or(default.cpus).or(max.cpus).map(thousandths),
+    };
+    let optional = [
+        ("limits.memory", named.memory.is_none()),
+        ("limits.pids", named.pids.is_none()),
+        ("limits.millicpus", named.cpus.is_none()),
+    ];
+    let optional = optional.into_iter().filter(|it| it.1).map(|it| it.0.to_owned()).collect();
+    Wanted { jail, optional, optional_mounts: Vec::new() }
+}
+
+/// Names the field of the message that a refusal of the jailer's is about.
+pub fn refusal(
+    plan: &Plan,
+    command: &Program,
+    jail: &Jail,
+    field: &str,
+    index: Option<u32>,
+    why: &str,
+) -> Refusal {
+    let sandbox = plan.run.sandbox.clone().unwrap_or_default();
+    let index = index.and_then(|index| usize::try_from(index).ok());
+    let at = index.map(|index| format!("[{index}]")).unwrap_or_default();
+    let listed = |path: &String| {
+        [("read_only", &sandbox.read_only), ("read_write", &sandbox.read_write)].iter().find_map(
+            |(name, list)| {
+                Some(format!("sandbox.{name}[{}]", list.iter().position(|it| it == path)?))
+            },
+        )
+    };
+    if field == "trees" && index.and_then(|it| jail.trees.get(it)).is_some_and(|it| it.at == "/") {
+        let problem = format!(
+            "the node's jailer refuses an image as the root, as one of release 0.1.0 does; ask the \
+             operator to run ocx-node doctor (the jailer says: {why})"
+        );
+        return Refusal::new("sandbox.image", problem);
+    }
+    let field = match field {
+        "read_only" => index.and_then(|index| listed(jail.read_only.get(index)?)),
+        "trees" => index.and_then(|index| jail.trees.get(index)).and_then(|tree| {
+            let is_cache = plan.caches().any(|(_, at)| at == tree.at);
+            listed(&tree.at).or(is_cache.then(|| "workspace".into()))
+        }),
+        "network" => Some(command.network_field()),
+        "files" if index >= Some(sandbox.files.len()) => None,
+        "limits.seconds" => Some("limits.wall".into()),
+        "limits.millicpus" => Some("limits.cpus".into()),
+        "limits.memory" | "limits.pids" => Some(field.into()),
+        "command" | "cwd" => Some(format!("{}.{field}{at}", command.field())),
+        "env" => Some(format!("{}.env", command.field())),
+        "request" => Some("sandbox".into()),
+        _ => Some(format!("sandbox.{field}{at}")),
+    };
+    match field {
+        Some(field) => Refusal::new(field, why),
+        None => {
+            Refusal::new("node", format!("its jailer refuses what the node itself needs: {why}"))
+        }
+    }
+}

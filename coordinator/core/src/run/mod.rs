@@ -1,0 +1,13 @@
+//! One run, from its admission through the queue to its end.
+
+pub mod admission;
+pub mod job;
+pub mod launch;
+pub mod loans;
+pub mod machine;
+pub mod plan;
+pub mod preflight_queue;
+pub mod program;
+pub mod queue;
+pub mod record;
+pub mod terms;

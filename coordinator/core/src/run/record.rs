@@ -1,0 +1,372 @@
+//! All that is kept about a run but its message, and the changes that are made to it.
+//!
+//! A record is stored as JSON, and later releases read it. So a field is only ever added, with a default.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ocx_fossil::artifact::Thread;
+use ocx_fossil::{Checkin, Login};
+use ocx_protocol::report::{Reason, Tokens};
+use ocx_protocol::state::State as RunState;
+use serde::{Deserialize, Serialize};
+
+use crate::budget::allowance::Allowance;
+use crate::config::Config;
+use crate::forum::pushes::Pushed;
+use crate::ids::{ProjectName, RunId};
+use crate::jail::image::Root;
+use crate::run::job::{JobRun, Worker};
+use crate::run::machine::{Effect, Event, Phase, Rules, Say, State, Work};
+use crate::run::terms::Terms;
+use crate::time::Tick;
+
+/// The most denied hosts that one run's thread is told of.
+pub const MAX_DENIED: usize = 20;
+/// The bytes of input lines past which a session hears nothing. A line is held until its process ends.
+const MAX_HELD: u32 = 64 << 20;
+
+/// Why a process's post is not sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotRelayed {
+    /// It came too late.
+    #[error("this run has no process now")]
+    NoProcess,
+    /// It is past `posts_burst` and `posts_per_hour`.
+    #[error(
+        "a run may post {0} times at once and {1} times an hour; wait, and say more in fewer posts"
+    )]
+    TooMany(u32, u32),
+}
+
+/// What becomes of a run's posts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Voice {
+    /// They are pushed.
+    #[default]
+    Posted,
+    /// They are kept back, with the run's own post, unless its trigger comes to report it.
+    Withheld,
+    /// They are dropped, and it leaves no tag: the server has its result already.
+    Mute,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: RunId,
+    pub project: ProjectName,
+    /// Its thread. A job has none.
+    pub thread: Option<Thread>,
+    /// Who sent it.
+    pub sender: Login,
+    /// The time of its receipt.
+    pub received: i64,
+    /// Its `D` card.
+    pub date: i64,
+    /// When the node admitted it, in Unix milliseconds on the server's clock.
+    pub admitted: i64,
+    /// The date of its latest post.
+    pub last_date: i64,
+    /// Its place in the queue, if that is earlier than its own arrival there.
+    #[serde(default)]
+    pub queued: Option<Tick>,
+    /// The run whose slot it shares, and the turn in which that lent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lender: Option<(RunId, u64)>,
+    /// The start of its objective.
+    pub objective: String,
+    /// Its `process.user`.
+    pub user: String,
+    /// Its `process.hears`.
+    pub hears: Vec<String>,
+    /// Which of clone, pull and push its user held.
+    #[serde(rename = "letters")]
+    pub capabilities: String,
+    /// Whether it gets a login.
+    pub has_login: bool,
+    pub workspace: Option<String>,
+    /// The copies of its homes.
+    pub homes: Vec<String>,
+    /// What its checkout asked for.
+    pub of: Option<String>,
+    /// What that resolved to.
+    pub checkin: Option<Checkin>,
+    /// The branch of that check-in.
+    pub branch: Option<String>,
+    /// The trigger that made it.
+    pub trigger: Option<String>,
+    /// The named command that its sender asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// What becomes of its posts.
+    #[serde(default)]
+    pub voice: Voice,
+    /// The job that it carries out.
+    #[serde(default)]
+    pub job: Option<JobRun>,
+    /// Its image, from its preparation to its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Root>,
+    /// Whether a trigger, a pipeline or an admin made it.
+    pub trusted: bool,
+    /// Whether a `run` step has begun, after which it can never be prepared again.
+    pub stepped: bool,
+    /// How often its preparation has met a fault that may pass.
+    pub postponed: u32,
+    /// Whether its thread has been told that too much is waiting for it.
+    pub overfed: bool,
+    pub ended: Option<Tick>,
+    /// How many posts its processes may still send.
+    pub posts: Allowance,
+    /// The denied hosts that its thread has been told of.
+    pub denied: BTreeSet<String>,
+    /// How many requests it has made to each service that has a cap.
+    pub requests: BTreeMap<String, u64>,
+    /// What it has been charged at each service that is counted.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tokens: BTreeMap<String, Tokens>,
+    /// What it has pushed through the node.
+    #[serde(default)]
+    pub pushed: Pushed,
+    /// What it was admitted on, for as long as it is live. The first release stored none.
+    #[serde(default)]
+    pub terms: Option<Terms>,
+    pub state: State,
+}
+
+impl Record {
+    pub(crate) fn new(
+        id: RunId,
+        project: ProjectName,
+        thread: Option<Thread>,
+        sender: Login,
+    ) -> Self {
+        Self {
+            id,
+            project,
+            thread,
+            sender,
+            received: 0,
+            date: 0,
+            admitted: 0,
+            last_date: 0,
+            queued: None,
+            lender: None,
+            terms: None,
+            pushed: Pushed::default(),
+            objective: String::new(),
+            user: String::new(),
+            hears: Vec::new(),
+            capabilities: String::new(),
+            has_login: false,
+            workspace: None,
+            homes: Vec::new(),
+            of: None,
+            checkin: None,
+            branch: None,
+            trigger: None,
+            command: None,
+            voice: Voice::Posted,
+            job: None,
+            image: None,
+            trusted: false,
+            stepped: false,
+            postponed: 0,
+            overfed: false,
+            ended: None,
+            posts: Allowance::default(),
+            denied: BTreeSet::new(),
+            requests: BTreeMap::new(),
+            tokens: BTreeMap::new(),
+            state: State::new(Rules::default()),
+        }
+    }
+
+    /// Whether `ended` is still to be said.
+    pub fn is_live(&self) -> bool {
+        self.ended.is_none()
+    }
+
+    /// Its page on the server: its thread, or its check-in if it is in none.
+    pub fn page(&self) -> String {
+        let checkin = || format!("info/{}", self.checkin.as_deref().unwrap_or_default());
+        self.shown_in().map_or_else(checkin, Thread::to_string)
+    }
+
+    /// The thread that has its post.
+    pub fn shown_in(&self) -> Option<&Thread> {
+        self.thread.as_ref().filter(|_| self.voice != Voice::Withheld)
+    }
+
+    /// The pool that carries it out, unless the node does.
+    pub fn pool(&self) -> Option<&str> {
+        self.job.as_ref()?.pool.as_deref()
+    }
+
+    /// The worker there that has claimed it.
+    pub fn worker(&self) -> Option<&Worker> {
+        self.job.as_ref()?.worker.as_ref()
+    }
+
+    /// Whether nothing of it has begun.
+    pub fn is_queued(&self) -> bool {
+        self.result() == RunState::Queued
+    }
+
+    /// Whose turn it takes in the queue: its trigger's, its branch's if it is a job, or its sender's.
+    pub fn party(&self) -> String {
+        match (&self.trigger, &self.job) {
+            (Some(trigger), _) => format!("trigger {trigger}"),
+            (_, Some(_)) => format!("branch {}", self.branch.as_deref().unwrap_or_default()),
+            _ => self.sender.to_string(),
+        }
+    }
+
+    /// The time from the start of its first command to its end, or to `now`.
+    pub fn took(&self, now: Tick) -> Option<Duration> {
+        self.state.took(self.ended.unwrap_or(now))
+    }
+
+    /// Its own terms, or failing that those in force.
+    pub fn terms(&self, config: &Config) -> Terms {
+        self.terms.clone().unwrap_or_else(|| Terms::of(config, &self.project, &self.user))
+    }
+
+    /// Notes that one of its `steps` begins. The first gives the thread something to follow.
+    pub fn begin_step(&mut self, steps: usize, now: Tick) -> Option<Say> {
+        self.state.first_step.get_or_insert(now);
+        (!std::mem::replace(&mut self.stepped, true)).then_some(Say::Preparing(steps))
+    }
+
+    /// Where it is, or how it came out.
+    pub fn result(&self) -> RunState {
+        match &self.state.phase {
+            Phase::Checking | Phase::Waiting => RunState::Queued,
+            Phase::Preparing if self.pool().is_some() && self.worker().is_none() => {
+                RunState::Queued
+            }
+            Phase::Preparing => RunState::Preparing,
+            Phase::Running { .. } => RunState::Running,
+            Phase::Idle => RunState::Idle,
+            Phase::Ending(_) => RunState::Ending,
+            Phase::Ended(reason) => match &self.job {
+                Some(job) => job.verdict(reason, &self.state.rules).0,
+                None if self.trigger.is_some() && reason.is_out_of_disk() => RunState::Error,
+                None => RunState::of(reason),
+            },
+        }
+    }
+
+    /// Gives a job this verdict, however its run ends, unless it is stopped.
+    pub fn overrule(&mut self, verdict: RunState, why: String) {
+        if let Some(job) = &mut self.job {
+            job.overruled.get_or_insert((verdict, why));
+        }
+    }
+
+    /// Its verdict as a job, and the reason in words if there is one.
+    pub fn verdict(&self) -> (RunState, Option<String>) {
+        match (&self.job, &self.state.phase) {
+            (Some(job), Phase::Ended(reason)) => job.verdict(reason, &self.state.rules),
+            (Some(job), _) if self.is_queued() => (RunState::Queued, job.delay.clone()),
+            (Some(_), _) => (RunState::Running, None),
+            (None, _) => (self.result(), None),
+        }
+    }
+
+    /// Its phase in a word, as `status` gives it: for an ended run, the `reason`.
+    pub fn phase(&self) -> &'static str {
+        match &self.state.phase {
+            Phase::Ended(reason) => reason.name(),
+            _ => self.result().name(),
+        }
+    }
+
+    /// Tells it what has happened.
+    pub fn apply(&mut self, event: Event, now: Tick) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        match (&event, &self.state.phase) {
+            // Its worker has gone on meanwhile, so it keeps its slot.
+            (Event::Restarted, Phase::Preparing) if self.pool().is_some() => {
+                let stop = self.state.ending.as_ref().map(|_| Work::Interrupt);
+                return [Work::Prepare].into_iter().chain(stop).map(Effect::Do).collect();
+            }
+            (Event::Restarted | Event::Postponed(_) | Event::ShuttingDown, Phase::Preparing)
+                if self.stepped =>
+            {
+                let why = "the node went down during a workspace step, which is never run twice";
+                effects = self.state.step(Event::End(Reason::Lost { why: why.into() }), now);
+            }
+            (Event::Prepared { values, .. }, Phase::Preparing) => {
+                let opened = values.get("checkin").map(|checkin| checkin.as_str().into());
+                self.checkin = opened.or(self.checkin.take());
+            }
+            (Event::Checked, Phase::Checking) => _ = self.queued.get_or_insert(now),
+            _ => {}
+        }
+        if let (Some(job), Event::Finished(turn, outcome)) = (&mut self.job, &event)
+            && matches!(self.state.phase, Phase::Running { turn: running, .. } if running == *turn)
+        {
+            job.end_step(*turn, &outcome.end, self.state.ending.is_some(), now);
+        }
+        // A job goes on through a shutdown, and has nobody to tell.
+        let is_silent = self.job.is_some() && event == Event::ShuttingDown;
+        effects.extend(self.state.step(event, now));
+        effects.retain(|effect| !(is_silent && matches!(effect, Effect::Say(_))));
+        for effect in &effects {
+            match (&mut self.job, effect) {
+                (Some(job), Effect::Do(Work::Launch(turn))) => job.begin_step(*turn, now),
+                (Some(job), Effect::Say(Say::Ended(..))) => job.end(),
+                _ => {}
+            }
+        }
+        self.lender.take_if(|_| !self.state.holds_slot());
+        if matches!(self.state.phase, Phase::Ended(_)) {
+            self.ended.get_or_insert(now);
+            self.terms = None;
+            self.image = None;
+        }
+        effects
+    }
+
+    /// Counts a post of its process's, if that may be sent.
+    pub fn count_post(&mut self, config: &Config, now: Tick) -> Result<(), NotRelayed> {
+        let burst = config.posts_burst;
+        let per_hour = config.posts_per_hour;
+        if !matches!(self.state.phase, Phase::Running { .. }) {
+            return Err(NotRelayed::NoProcess);
+        }
+        let allowed = self.posts.take(now, burst, per_hour);
+        if allowed { Ok(()) } else { Err(NotRelayed::TooMany(burst, per_hour)) }
+    }
+
+    /// Whether a session that holds this many bytes of input hears more, and what to tell its thread.
+    pub fn has_room(&mut self, held: u32) -> (bool, Option<Say>) {
+        let is_news = held > MAX_HELD && !std::mem::replace(&mut self.overfed, true);
+        let words = "it holds 64 MiB of posts, so newer ones are not heard while it does.";
+        (held <= MAX_HELD, is_news.then(|| Say::Note(words.into())))
+    }
+
+    /// What to tell its thread of these denied hosts, each with why.
+    pub fn deny(&mut self, denied: BTreeMap<String, String>) -> Option<Say> {
+        let news = denied
+            .into_iter()
+            .filter(|(host, _)| self.denied.len() < MAX_DENIED && self.denied.insert(host.clone()));
+        let lines: String = news.map(|(host, why)| format!("\n{host} {why}.")).collect();
+        let full = self.denied.len() == MAX_DENIED;
+        let last = if full { "\nFurther hosts are denied without a word here." } else { "" };
+        (!lines.is_empty())
+            .then(|| Say::Note(format!("the proxy denied these hosts.{lines}{last}")))
+    }
+
+    /// Adds the cost of a request to a service.
+    pub fn charge(&mut self, service: &str, tokens: Tokens) {
+        let charged = self.tokens.entry(service.to_owned()).or_default();
+        *charged = *charged + tokens;
+    }
+
+    /// Its tokens at all services, if it has asked one that is counted.
+    pub fn tokens_used(&self) -> Option<Tokens> {
+        (!self.tokens.is_empty()).then(|| self.tokens.values().copied().sum())
+    }
+}

@@ -1,0 +1,72 @@
+//! How much room a run's workspace will take before any command of its own has run.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ocx_core::run::plan::Plan;
+use ocx_core::run::record::Record;
+use ocx_fossil::repository::{self, Layout};
+
+use super::job;
+use super::runner::Runner;
+use crate::link::Archive;
+use crate::project::{Mirror, main_branch};
+use crate::tasks::blocking;
+use crate::tree::{self, Usage};
+
+/// The room for its clone, its trees, its caches and what it gets from other jobs. A part that
+/// cannot be read counts as nothing, and its step then says what is wrong. A worker has
+/// all but its caches in `archive`.
+pub async fn estimate(
+    runner: &Runner,
+    run: &Record,
+    plan: &Plan,
+    archive: Option<&Archive>,
+) -> Result<Usage> {
+    let paths = runner.config.get().paths();
+    let mut need = Usage { bytes: archive.map_or(0, |archive| archive.bytes), files: 0 };
+    let caches = paths.caches(&plan.project, &run.user);
+    let mut copied: Vec<PathBuf> = plan.caches().map(|(name, _)| caches.join(name)).collect();
+    copied.extend(run.job.iter().flat_map(|it| it.needs.values()).map(|id| paths.files(id)));
+    let has_clone = plan.values.contains_key("clone");
+    if archive.is_none() && (has_clone || plan.values.contains_key("tree")) {
+        let mirror = runner.projects.mirror(&run.project)?;
+        copied.extend(has_clone.then(|| mirror.file()));
+        let pinned = run.checkin.as_deref().filter(|_| plan.is_job);
+        if let Some(of) = pinned.or(plan.run.checkout_of()) {
+            need = tree_of(&mirror, Some(of.to_owned())).await.unwrap_or_default();
+        }
+    }
+    for also in run.job.iter().flat_map(|job| job.also.values()) {
+        let mirror = job::other_mirror(runner, run, also)?;
+        need = need + tree_of(&mirror, also.of.clone()).await.unwrap_or_default();
+    }
+    if copied.is_empty() {
+        return Ok(need);
+    }
+    blocking(move || {
+        Ok(copied.iter().fold(need, |need, source| {
+            let usage = tree::usage(source);
+            let is_shared = tree::shares_blocks(&source.with_file_name(""), &paths.work());
+            need + Usage {
+                bytes: if is_shared.unwrap_or(false) { 0 } else { usage.bytes },
+                ..usage
+            }
+        }))
+    })
+    .await
+}
+
+/// The room for the tree that `of` names, or else the main branch's.
+async fn tree_of(mirror: &Mirror, of: Option<String>) -> Result<Usage> {
+    let settings = mirror.project.settings.borrow().clone();
+    let ci = mirror.project.config()?.ci;
+    let read = mirror.read(move |db, _| {
+        let of = of.map_or_else(|| main_branch(db, ci.as_ref()), Ok)?;
+        let layout = Layout::of(db, &repository::resolve(db, &of)??.checkin, &settings)?;
+        let files = (layout.files.len() + layout.directories.len()) as u64;
+        // Each ends in a block that it fills only in part.
+        Ok(Usage { bytes: layout.bytes + files * 4096, files })
+    });
+    read.await
+}

@@ -1,0 +1,179 @@
+//! Bringing a store from a backup in line with what the node has done since, as the server shows it.
+//!
+//! The store notes each artifact as seen when it writes it. So one of the node's own that comes in the
+//! backlog was written by a later state of the store, which is lost.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use ocx_core::forum::restore::{OwnArtifact, Shown};
+use ocx_core::ids::{ProjectName, RunId};
+use ocx_core::run::machine::Event;
+use ocx_core::run::record::Voice;
+use ocx_fossil::Checkin;
+use ocx_fossil::artifact::{self, Artifact, Post};
+use ocx_fossil::pages::Receipt;
+use ocx_protocol::command::named_for;
+use ocx_protocol::order::orders_for;
+use ocx_protocol::report::{self, Reason};
+
+use super::BATCH;
+use super::transaction::Tx;
+
+type Runs = BTreeMap<RunId, Shown>;
+
+fn lost() -> Reason {
+    Reason::Lost { why: "the node was restored from a backup, and runs nothing twice".into() }
+}
+
+impl Tx<'_> {
+    /// Keeps a new artifact for [`Self::echoes`], if it may be one.
+    pub(super) fn note_own_artifact(
+        &self,
+        project: &ProjectName,
+        hash: &str,
+        it: &Artifact,
+    ) -> Result<()> {
+        if self.is_open(project) {
+            return Ok(());
+        }
+        let named = OwnArtifact::of(it, &self.config.name, &self.login(project)?);
+        let echo = match (named, it) {
+            (None, Artifact::Post(post)) => self.post_of_a_session(project, post)?,
+            (named, _) => named,
+        };
+        let Some(echo) = echo else { return Ok(()) };
+        // The repository may have been served under another name.
+        let sql = "INSERT INTO echo(project, hash, json) SELECT ?1, ?2, ?3 WHERE NOT EXISTS (
+                     SELECT 1 FROM project CROSS JOIN seen
+                     WHERE name != ?1 AND seen.project = name AND hash = unhex(?2))";
+        self.execute(sql, [project.as_str(), hash, &serde_json::to_string(&echo)?]).map(drop)
+    }
+
+    /// What a session says names no node. But it is dated after all that the store's runs have said
+    /// in its thread, if the store has forgotten it.
+    fn post_of_a_session(&self, project: &ProjectName, post: &Post) -> Result<Option<OwnArtifact>> {
+        let thread = post.thread.to_string();
+        let login = self.login(project)?;
+        let sql = "SELECT record FROM run WHERE project = ? AND thread = ? AND listens";
+        let sessions = self.records(sql, [project.as_str(), &thread])?;
+        if !sessions.iter().any(|it| post.user == it.user || post.user == login.as_str()) {
+            return Ok(None);
+        }
+        let sql = "SELECT 1 FROM run WHERE thread = ? AND record ->> 'last_date' >= ?";
+        Ok((!self.exists(sql, (thread, post.date))?).then_some(OwnArtifact::at(post.date)))
+    }
+
+    /// Some artifacts in the node's name that this store did not write, whose receipts are not read.
+    pub fn echoes(&self, project: &ProjectName) -> Result<Vec<String>> {
+        let sql = "SELECT hash FROM echo WHERE project = ? AND NOT is_own LIMIT ?";
+        self.column(sql, (project.as_str(), BATCH))
+    }
+
+    /// Keeps those that the server did get from the node.
+    pub fn keep_own_artifacts(
+        &self,
+        project: &ProjectName,
+        receipts: &[(String, Option<Receipt>)],
+    ) -> Result<()> {
+        let login = self.login(project)?;
+        for (hash, receipt) in receipts {
+            let sql = match receipt {
+                Some(it) if it.sender == login => {
+                    "UPDATE echo SET is_own = 1 WHERE project = ? AND hash = ?"
+                }
+                _ => "DELETE FROM echo WHERE project = ? AND hash = ?",
+            };
+            self.execute(sql, [project.as_str(), hash])?;
+        }
+        Ok(())
+    }
+
+    /// Acts on all that are kept. Returns whether there are any.
+    pub fn recover_from_restore(&mut self, project: &ProjectName) -> Result<bool> {
+        let sql = "DELETE FROM echo WHERE project = ? AND is_own RETURNING json";
+        let mut runs = Runs::new();
+        let mut waiting = BTreeSet::new();
+        let mut latest = None;
+        for json in self.column::<String>(sql, [project.as_str()])? {
+            let OwnArtifact { date, run, queued } = serde_json::from_str(&json)?;
+            waiting.extend(queued);
+            latest = latest.max(Some(date));
+            if let Some(run) = run.filter(|it| it.has_ended || !runs.contains_key(&it.id)) {
+                runs.insert(run.id.clone(), run);
+            }
+        }
+        let Some(latest) = latest else { return Ok(false) };
+        self.drop_past_orders(project, &runs, &waiting, latest)?;
+        self.end_past_runs(project, &runs, latest)?;
+        // The server does not show each job that has begun, so none is started for what is there now.
+        let sql = "SELECT checkin FROM checks WHERE project = ? AND live";
+        for checkin in self.names::<Checkin>(sql, [project.as_str()])? {
+            self.stop_check(project, &checkin, "the node's restoring")?;
+        }
+        for table in ["check_request", "trigger_look", "trigger_leaf"] {
+            self.execute(&format!("DELETE FROM {table} WHERE project = ?"), [project.as_str()])?;
+        }
+        Ok(true)
+    }
+
+    /// Drops these runs' posts and stops, and the commands from before the node's `latest` word. A
+    /// named command stays if its run was only `waiting`, and goes if a session may have heard it.
+    fn drop_past_orders(
+        &self,
+        project: &ProjectName,
+        runs: &Runs,
+        waiting: &BTreeSet<RunId>,
+        latest: i64,
+    ) -> Result<()> {
+        let sql = "SELECT thread FROM run WHERE project = ? AND listens";
+        let mut hearing = self.column::<String>(sql, [project.as_str()])?;
+        hearing.extend(runs.values().filter(|it| !it.has_ended).map(|it| it.thread.to_string()));
+        let sql = "SELECT hash, thread, date, text FROM inbox JOIN inbox_text USING(project, hash)
+                   WHERE project = ? AND has_order";
+        let is_past = |id: &str| runs.contains_key(&RunId::from(id));
+        let node = &self.config.name;
+        for row in self.rows::<(String, String, i64, String)>(sql, [project.as_str()])? {
+            let (hash, thread, date, text) = row;
+            let orders = orders_for(&text, node);
+            let stops_only_past = orders.stops.iter().flatten().all(|stop| is_past(&stop.run));
+            let is_a_run = orders.run.is_some() || waiting.contains(&RunId::from(hash.as_str()));
+            let may_be_heard = named_for(&text, node).is_some() && hearing.contains(&thread);
+            if is_past(&hash) || !is_a_run && stops_only_past && (date <= latest || may_be_heard) {
+                self.forget(project, &hash)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_past_runs(&mut self, project: &ProjectName, runs: &Runs, latest: i64) -> Result<()> {
+        let date = self.server_date(project).max(latest + 1);
+        for Shown { id, thread, has_ended } in runs.values() {
+            if !has_ended && self.record(id)?.is_none() {
+                let text = report::ended(&self.config.name, id, &lost(), None);
+                let login = self.login(project)?;
+                self.send_own(project, &artifact::reply(thread, id, &login, date, &text))?;
+            }
+        }
+        for run in self.live()?.into_iter().filter(|run| run.project == *project) {
+            let shown = runs.get(&run.id);
+            let has_started = run.state.started.is_some();
+            // A session would hear again what it has heard since.
+            let may_repeat = match has_started {
+                true => run.state.listens(),
+                false => shown.is_some() || run.voice == Voice::Withheld,
+            };
+            let has_ended = shown.is_some_and(|it| it.has_ended);
+            if has_ended || may_repeat {
+                self.amend(&run.id, |run| {
+                    run.last_date = run.last_date.max(latest);
+                    if has_ended || run.voice == Voice::Withheld {
+                        run.voice = Voice::Mute;
+                    }
+                })?;
+                self.apply(&run.id, Event::End(lost()))?;
+            }
+        }
+        Ok(())
+    }
+}
