@@ -1,6 +1,5 @@
 //! What a node tells `ocx2 bridge` inside a jail. It is for OCX's own programs, and no interface.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -19,7 +18,7 @@ pub const FAILED: u8 = 127;
 /// The most connections that are served at once on one socket. Further ones wait.
 pub const MAX_CONNECTIONS: usize = 128;
 
-/// One port and its socket. An older bridge skips the fields that it does not know.
+/// One port and its socket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     /// Where connections go.
@@ -31,12 +30,7 @@ pub struct Endpoint {
     /// What follows the port in that address.
     pub path: String,
     /// For a proxy, the hosts that a client can reach without knowing of it.
-    #[serde(default)]
     pub tunnels: Vec<Tunnel>,
-    /// Variables that turn clients away from the proxy, and so are set only if every tunnel that is
-    /// [`Tunnel::local`] listens.
-    #[serde(default)]
-    pub bypass: BTreeMap<String, String>,
 }
 
 /// An address in the jail for which the bridge itself asks the proxy to connect to one host.
@@ -46,6 +40,4 @@ pub struct Tunnel {
     pub at: SocketAddr,
     /// The `host:port` to ask for.
     pub to: String,
-    /// Whether the jail takes that host's name for its own.
-    pub local: bool,
 }

@@ -61,7 +61,7 @@ fn a_sound_node_passes_as_root_and_as_its_user_and_nothing_is_left() {
     for uid in [0, lab.node().uid] {
         let said = Said::by(lab.node().command(uid).arg("doctor"));
 
-        for check in ["kernel", "jailer", "id mapping", "tunnels", "demo receipts", "demo mirror"] {
+        for check in ["kernel", "jailer", "id mapping", "demo receipts", "demo mirror"] {
             assert_line(&said, &format!("ok    {check}"), &[]);
         }
         assert_line(&said, "ok    cc in a jail", &["built"]);

@@ -23,7 +23,7 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 
-/// How many connections the kernel holds for one port while they wait their turn.
+/// How many connections the kernel holds for one port while they wait.
 const BACKLOG: u32 = 4096;
 
 /// What the server gives the command once it listens.
@@ -105,22 +105,20 @@ fn serve(command: Option<&OsString>) -> Result<()> {
 
 fn open(endpoints: Vec<Endpoint>) -> io::Result<Variables> {
     let mut given = Variables::new();
-    for Endpoint { socket, port, variables, path, tunnels, bypass } in endpoints {
-        let turns = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let start = |listener, to| tokio::spawn(relay(listener, socket.clone(), to, turns.clone()));
+    for Endpoint { socket, port, variables, path, tunnels } in endpoints {
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let start =
+            |listener, to| tokio::spawn(relay(listener, socket.clone(), to, permits.clone()));
         let listener = listen((Ipv4Addr::LOCALHOST, port).into())?;
         let address = format!("http://{}{path}", listener.local_addr()?);
         given.extend(variables.into_iter().map(|name| (name, address.clone())));
         start(listener, None);
-        let mut needs_proxy = false;
         for tunnel in tunnels {
-            match listen(tunnel.at) {
-                Ok(listener) => drop(start(listener, Some(tunnel.to))),
-                // An older jailer allows no port below 1024. The proxy still leads to the host.
-                Err(_) => needs_proxy |= tunnel.local,
+            // A host without IPv6 has no ::1. The proxy still leads there.
+            if let Ok(listener) = listen(tunnel.at) {
+                start(listener, Some(tunnel.to));
             }
         }
-        given.extend(bypass.into_iter().filter(|_| !needs_proxy));
     }
     Ok(given)
 }
@@ -132,17 +130,22 @@ fn listen(at: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Joins each connection to `socket`, or to the host `to` through the proxy there.
-async fn relay(listener: TcpListener, socket: PathBuf, to: Option<String>, turns: Arc<Semaphore>) {
+async fn relay(
+    listener: TcpListener,
+    socket: PathBuf,
+    to: Option<String>,
+    permits: Arc<Semaphore>,
+) {
     loop {
         let Ok((mut inside, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let turn = turns.clone().acquire_owned().await;
+        let permit = permits.clone().acquire_owned().await;
         let socket = socket.clone();
         let to = to.clone();
         tokio::spawn(async move {
-            let _turn = turn;
+            let _permit = permit;
             let Ok(mut outside) = connect(&socket, to).await else { return reset(&inside) };
             inside.set_nodelay(true)?;
             tokio::io::copy_bidirectional(&mut inside, &mut outside).await.map(drop)

@@ -41,8 +41,10 @@ pub fn services(command: &Program) -> impl Iterator<Item = ServiceEndpoint> {
 
 /// The project's server, if the run holds a password for it.
 pub fn own_server(config: &Config, plan: &Plan) -> Option<Host> {
-    let (name, port) =
-        config.project.get(&plan.project).filter(|_| plan.has_password())?.url.host();
+    if !plan.has_password() {
+        return None;
+    }
+    let (name, port) = config.project.get(&plan.project)?.url.host();
     Some(Host::new(&name, port))
 }
 
@@ -89,20 +91,17 @@ pub fn of(command: &Program, tunnels: &Tunnels, sockets: &Path, token: &str) -> 
             variables: PROXY_VARIABLES.map(str::to_owned).into(),
             path: String::new(),
             tunnels: tunnels.list.clone(),
-            bypass: bypass(command),
         });
     }
     endpoints
 }
 
-/// Keeps a program's own loopback servers from the proxy. Where that hides an allowed host, it is
-/// left to the bridge, which alone knows whether the host's tunnel listens.
-pub fn no_proxy(command: &Program, tunnels: &Tunnels) -> BTreeMap<String, String> {
-    let wanted = command.asked_hosts().is_some() && !tunnels.list.iter().any(|it| it.local);
-    if wanted { bypass(command) } else { BTreeMap::new() }
-}
-
-fn bypass(command: &Program) -> BTreeMap<String, String> {
+/// Keeps a program's own loopback servers from the proxy. An allowed host of the same name is
+/// reached through its tunnel.
+pub fn no_proxy(command: &Program) -> BTreeMap<String, String> {
+    if command.asked_hosts().is_none() {
+        return BTreeMap::new();
+    }
     let names = ["no_proxy", "NO_PROXY"].map(str::to_owned).into_iter();
     let unset = |name: &String| !command.env.contains_key(name) && !command.secrets.contains(name);
     names.filter(unset).map(|name| (name, OWN_NAMES.join(","))).collect()

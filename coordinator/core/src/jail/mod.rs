@@ -74,7 +74,7 @@ pub fn environment(
         None => config.paths().sockets(&plan.id),
     };
     let tunnels = endpoints::tunnels(config, plan, command);
-    let mut env = endpoints::no_proxy(command, &tunnels);
+    let mut env = endpoints::no_proxy(command);
     env.extend(command.env.clone().into_iter().chain(credentials.secrets.clone()));
     if let Some(root) = &plan.image {
         let ci = config.project.get(&plan.project).and_then(|it| it.ci.as_ref());

@@ -57,8 +57,7 @@ impl Tunnels {
     fn add(&mut self, address: IpAddr, host: &Host) {
         let at = SocketAddr::new(address, host.port());
         if self.list.iter().all(|it| it.at != at) {
-            let local = OWN_NAMES.contains(&host.name());
-            self.list.push(Tunnel { at, to: host.to_string(), local });
+            self.list.push(Tunnel { at, to: host.to_string() });
         }
     }
 

@@ -14,7 +14,6 @@ mod rights;
 mod secrets;
 mod server;
 mod trial;
-mod tunnels;
 
 use std::path::Path;
 use std::process::ExitCode;

@@ -106,9 +106,6 @@ impl<'a> Trial<'a> {
             let said = self.in_jail(jail).await.map_err(|why| failure(why, fix));
             report.add(&format!("{name} in a jail"), said);
         }
-        if has_release {
-            report.add("tunnels", self.tunnels(&config.release).await);
-        }
         true
     }
 
