@@ -6,7 +6,6 @@ mod filter;
 mod lab;
 mod lifecycle;
 mod mounts;
-mod released;
 mod requests;
 mod shared_host;
 mod startup;

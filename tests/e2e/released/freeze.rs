@@ -1,19 +1,16 @@
 //! Makes `tests/released/NAME/` from what the binaries under test leave on disk.
 
 use std::fs;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, UnixAddr};
+use ocx_tests::pool::Worker;
 use ocx_tests::{
-    CheckIn, Mishap, Order, Run, Setup, Site, binaries, files_below, fossil, install_binaries_from,
-    json, succeed, with_mounts_of_its_own,
+    CheckIn, Mishap, Order, Registry, Run, Setup, binaries, files_below, fossil,
+    install_binaries_from, json, succeed, with_mounts_of_its_own,
 };
 
 use super::*;
 use crate::client::shell::Shell;
-use crate::triggers::{run_of, tag_of};
 
 #[test]
 #[ignore = "WRITES INTO THE CHECKOUT, SO IT RUNS ONLY ON DEMAND: tests/run freeze NAME"]
@@ -22,46 +19,51 @@ fn a_release() {
     let to = frozen(&name);
     assert!(!to.exists(), "{} exists, and a frozen release never changes", to.display());
     with_mounts_of_its_own(|| {
-        let (web, metrics) = (Site::reserve(), Site::reserve());
-        let lab = with_most_keys().table("web", &web.listen()).table("metrics", &metrics.listen());
-        let lab = lab.start_server();
-        start_in_place(&lab);
-        let login = log_in(&lab);
-        let workspaces = leave_runs_in_every_state(&lab);
-
+        let registry = Registry::plain();
+        let web = Site::reserve();
+        let metrics = Site::reserve();
+        let pooled = Pooled::start_engines(|setup| {
+            let setup = with_most_keys(setup, &registry);
+            setup.table("web", &web.listen()).table("metrics", &metrics.listen())
+        });
+        let lab = &pooled.lab;
         let node = lab.node();
-        let write = |name: &str, bytes: &[u8]| {
-            fs::create_dir_all(to.join(name).parent().unwrap()).unwrap();
-            fs::write(to.join(name), bytes).unwrap();
+        start_in_place(&pooled);
+        let login = log_in(lab);
+        freeze_checks::leave_ended(lab, &registry);
+        let workspaces = leave_runs_in_every_state(&pooled);
+
+        fs::create_dir(&to).unwrap();
+        let addresses = addresses(&pooled, &web, &metrics);
+        let write = |name: &str, mut text: String| {
+            for address in &addresses {
+                text = text.replace(&address.in_lab, address.frozen);
+            }
+            fs::write(to.join(name), text).unwrap();
         };
-        let write_text = |name: &str, text: String| {
-            let text = text.replace(&web.listen(), WEB).replace(&metrics.listen(), METRICS);
-            write(name, text.replace(&lab.server.url(), SERVER).as_bytes());
-        };
-        write_text("login.json", login);
-        for name in ["node.toml", "jailer.toml", "pattern.json"] {
-            write_text(name, fs::read_to_string(node.config.with_file_name(name)).unwrap());
+        write("login.json", login);
+        for name in ["node.toml", "jailer.toml", "pattern.json", "quiet.json"] {
+            write(name, fs::read_to_string(node.config.with_file_name(name)).unwrap());
         }
-        write("store.sql", dump(&lab, &node.state.join("ocx.db")).as_bytes());
+        fs::write(to.join("store.sql"), dump(lab, &node.state.join("ocx.db"))).unwrap();
         lab.server.execute(
             "UPDATE user SET cexpire = julianday('9999-01-01') WHERE cookie IS NOT NULL;
-             DELETE FROM config WHERE name GLOB 'baseurl:*'",
+             DELETE FROM config WHERE name GLOB 'baseurl:*'; DELETE FROM accesslog",
         );
-        write("server.sql", dump(&lab, &lab.server.repository()).as_bytes());
-        for top in workspaces.into_iter().chain([node.state.join("runs")]) {
-            for file in files_below(&top).into_iter().filter(|it| it.is_file()) {
-                let name = file.strip_prefix(node.state.parent().unwrap()).unwrap();
-                write(name.to_str().unwrap(), &fs::read(&file).unwrap());
-            }
-        }
-        write("request.bin", &request_to_the_jailer(&lab));
+        fs::write(to.join("server.sql"), dump(lab, &lab.server.repository())).unwrap();
+        let mut tops = workspaces;
+        tops.extend(["runs", "work/.images", "work/.caches"].map(|name| node.state.join(name)));
+        let entries = tops.iter().flat_map(|top| [vec![top.clone()], files_below(top)].concat());
+        // The node copies `ocx2` for images again.
+        let tools = node.root().join(".images/.tools");
+        state::save(&node.state, entries.filter(|entry| !entry.starts_with(&tools)), &to);
     });
 }
 
-fn with_most_keys() -> Setup {
+fn with_most_keys(setup: Setup, registry: &Registry) -> Setup {
     let node = r#"always_read_only = ["/etc/alternatives", "/etc/ld.so.cache"]
         unconfined = false
-        max_processes = 1
+        max_processes = 4
         step_wall = "15m"
         keep_workspaces = "24h"
         keep_logs = "168h"
@@ -78,7 +80,7 @@ fn with_most_keys() -> Setup {
         allow_hosts = ["*.example.org:443"]
         secrets.TOKEN = "token"
         homes = ["/root/.token"]
-        cache_branches = ["trunk"]"#;
+        cache_branches = ["trunk", "passed", "trusted", "live"]"#;
     let service = r#"url = "https://api.example.org"
         header = "authorization"
         prefix = "Bearer "
@@ -93,30 +95,41 @@ fn with_most_keys() -> Setup {
         max_memory_bytes = 4294967296
         max_millicpus = 1024000
         tmp_bytes = 1073741824"#;
-    Lab::setup()
+    setup
         .network()
         .node(node)
         .policy(policy)
         .user("builder", user)
         .table("project.demo.user.builder.service.model", service)
         .table("project.demo.trigger.checks", "branches = ['trunk']\npattern = 'pattern.json'")
+        .table("project.demo.trigger.quiet", "branches = ['quiet']\npattern = 'quiet.json'")
+        .table("project.demo.trigger.quiet", "report = 'changes'")
+        .user("builder", &format!("images = ['{}/*']", registry.host()))
+        .table("project.demo.ci", "publish = 'releases/'")
+        // An image's age is read from the calendar, which no test can set back.
+        .table("images", "rebuild = '87000h'")
+        .table("workers", "lost_after = '5s'")
         .table("limits.default", "wall = '1h'")
         .table("limits.max", "wall = '24h'")
         .table("web", "url = 'https://ci.example.org'\ntoken_file = 'token'")
 }
 
-fn start_in_place(lab: &Lab) {
+fn start_in_place(pooled: &Pooled) {
+    let lab = &pooled.lab;
     let node = lab.node();
     show_in_place(lab);
     for file in [&node.config, &node.jailer.policy] {
         let text = fs::read_to_string(file).unwrap();
         fs::write(file, text.replace(lab.dir().to_str().unwrap(), PLACE)).unwrap();
     }
-    let check = order(CHECK, "ls").in_checkout_of("").without("workspace.3.of");
-    node.private_file("pattern.json", &check.as_pattern());
+    for (file, objective, exit) in [("pattern.json", TRIGGERED, 0), ("quiet.json", WITHHELD, 1)] {
+        let script = format!("test -e slow || exit 0; hold; echo triggered; exit {exit}");
+        let check = order(objective, &script).in_checkout_of("").without("workspace.3.of");
+        node.private_file(file, &check.with("sandbox.ends_with_node", false).as_pattern());
+    }
     node.private_file("token", TOKEN);
     install_binaries_from(&binaries(), &node.release);
-    node.jailer.start();
+    pooled.start_jailers();
     node.start();
 }
 
@@ -135,43 +148,80 @@ fn order(objective: &str, script: &str) -> Order {
 }
 
 /// Leaves the node down. Gives the workspaces of the runs that have not ended.
-fn leave_runs_in_every_state(lab: &Lab) -> [PathBuf; 2] {
-    let (node, alice) = (lab.node(), lab.user("alice"));
+fn leave_runs_in_every_state(pooled: &Pooled) -> Vec<PathBuf> {
+    let lab = &pooled.lab;
+    let node = lab.node();
+    let alice = lab.user("alice");
     let workspace = |run: &Run| node.root().join("builder").join(run.id());
-    let wait_until_it_holds = |run: &Run| {
-        lab.wait_for("`hold`", || workspace(run).join("holding.mark").exists().then_some(()));
+    let wait_until_it_holds = |workspace: &Path| {
+        lab.wait_for("`hold`", || workspace.join("holding.mark").exists().then_some(()));
     };
-    let release = |run: &Run| fs::write(workspace(run).join("released"), "").unwrap();
+    let let_go = |workspace: &Path| fs::write(workspace.join("released"), "").unwrap();
 
     let checkin = alice.commits(CheckIn::after(&lab.trunk).file("NEWS", "news\n"));
-    run_of(lab, &checkin).output();
-    lab.wait_for("a tag", || tag_of(lab, &checkin));
+    let quiet = alice.commits(CheckIn::after(&lab.trunk).branch("quiet"));
+    lab.wait_for("the triggers' tags", || {
+        let tags = lab.server.query("SELECT tagname FROM tag WHERE tagname GLOB 'ocx-*'");
+        (tags.len() == 3).then_some(())
+    });
 
     let ended = order(ENDED, "echo long ago; echo kept > kept.txt; exit 3");
     alice.posts_run(ended.with("process.keep.files", json!(["kept.txt"]))).wait_for_end();
+    assert_eq!(lab.admin().posts_run(counting_in_a_cache()).output(), "1\n");
 
     let session = order(SESSION, "echo x >> turns; echo turn $(wc -l < turns); tail -n 1");
     let session = alice.posts_run(session.with("process.session", true));
     session.wait_for_stdout("turn 1");
     node.wait_for_phase(session.id(), "idle");
 
+    let live_job = freeze_checks::leave_live(lab);
+    freeze_checks::leave_pooled(pooled);
+
+    alice.commits(CheckIn::after(&checkin).file("slow", ""));
+    alice.commits(CheckIn::after(&quiet).file("slow", ""));
+    let triggered = [TRIGGERED, WITHHELD].map(|objective| {
+        let id = lab.wait_for(objective, || {
+            let status = node.status();
+            let run = status["runs"].as_array()?.iter().find(|run| {
+                run["phase"] == "running" && run["objective"].to_string().contains(objective)
+            })?;
+            Some(run["id"].as_str()?.to_owned())
+        });
+        let workspace = node.root().join("builder").join(id);
+        wait_until_it_holds(&workspace);
+        workspace
+    });
+
+    alice.posts(COMMAND_FOR_TRIGGER);
+
     let unsent = alice.posts_run(order(UNSENT, "hold; echo not sent yet")).holding();
     let outliving = order(OUTLIVING, "echo before; hold; echo after $TOKEN >&2; exit 7")
         .with("sandbox.ends_with_node", false)
         .with("process.secrets", json!(["TOKEN"]));
-    let outliving = alice.posts_run(outliving);
+    // Bob has had no slot yet, so he gets the next one.
+    let outliving = lab.user("bob").posts_run(outliving);
     outliving.wait_for_message("queued");
     let queued = alice.posts_run(order(QUEUED, "cat BRANCH").in_checkout_of("dev"));
     queued.wait_for_message("queued");
+    freeze_checks::leave_queued(lab);
 
     lab.server.front.misbehave(Mishap::BadGateway, "\npush ", usize::MAX);
-    release(&unsent);
-    wait_until_it_holds(&outliving);
+    let_go(&workspace(&unsent));
+    wait_until_it_holds(&workspace(&outliving));
+    assert_eq!(crate::pipelines::runs_of(lab, "patient")[0]["phase"], "queued");
     node.crash();
-    release(&outliving);
-    node.wait_until_nothing_runs();
+    let_go(&workspace(&outliving));
+    let_go(&live_job.join("home"));
+    triggered.iter().for_each(|workspace| let_go(workspace));
+    pooled.arm.workers().iter().for_each(Worker::kill);
+    let jailers = pooled.hosts.each_ref().map(|host| host.jailer.process());
+    lab.wait_for("every keeper and jail to go", || {
+        node.workers().iter().all(|process| jailers.contains(process)).then_some(())
+    });
     assert!(!unsent.has("ended") && !outliving.has("started") && !queued.has("started"));
-    [workspace(&session), workspace(&outliving)]
+    // The triggers' workspaces hold whole clones, which no process will read again.
+    let copies = node.root().join(".copies").join(live_job.file_name().unwrap());
+    vec![workspace(&session), workspace(&outliving), live_job, copies]
 }
 
 /// The SQL statements that make this database again.
@@ -182,34 +232,4 @@ fn dump(lab: &Lab, database: &Path) -> String {
     succeed(
         shell.arg("SELECT 'PRAGMA user_version=' || user_version || ';' FROM pragma_user_version"),
     )
-}
-
-/// Plays the jailer for one more run, and gives the packet that asks for its jail.
-fn request_to_the_jailer(lab: &Lab) -> Vec<u8> {
-    const RUN: [u8; 4] = 1u32.to_le_bytes();
-    const ALLOWED: [u8; 4] = 0u32.to_le_bytes();
-    let node = lab.node();
-    lab.server.front.behave();
-    node.start();
-    lab.settle();
-    node.jailer.stop();
-
-    let (family, kind) = (AddressFamily::Unix, SockType::SeqPacket);
-    let listener = socket::socket(family, kind, SockFlag::SOCK_CLOEXEC, None).unwrap();
-    socket::bind(listener.as_raw_fd(), &UnixAddr::new(&node.jailer.socket).unwrap()).unwrap();
-    fs::set_permissions(&node.jailer.socket, fs::Permissions::from_mode(0o666)).unwrap();
-    socket::listen(&listener, Backlog::MAXCONN).unwrap();
-    let script = "trap 'exit 7' TERM; echo $(id -un) $GREETING > said; cat said; sleep 600 & wait";
-    let order = Order::shell(script).with("process.env.GREETING", "hello");
-    lab.admin().posts_run(order.with("sandbox.capabilities", json!(["CAP_CHOWN"])));
-    loop {
-        let peer = socket::accept4(&listener, SockFlag::SOCK_CLOEXEC).unwrap();
-        let mut packet = vec![0; 1 << 17];
-        let length = socket::recv(peer.as_raw_fd(), &mut packet, MsgFlags::empty()).unwrap();
-        packet.truncate(length);
-        if packet.get(4..8) == Some(&RUN) {
-            return packet;
-        }
-        let _ = socket::send(peer.as_raw_fd(), &ALLOWED, MsgFlags::MSG_NOSIGNAL);
-    }
 }

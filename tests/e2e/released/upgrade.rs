@@ -1,24 +1,27 @@
 //! A live node goes from the last release to today's binaries, as the package would take it.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
-use nix::sys::signal::Signal;
-use ocx_tests::{CheckIn, End, Order, Setup, Upstream, binaries, install_binaries_from, json};
+use nix::sys::signal::{Signal, kill};
+use ocx_tests::{End, Order, Setup, Upstream, binaries, install_binaries_from, json};
 
+use super::freeze_checks::four_steps;
+use super::open_checks::assert_each_step_ran_once;
 use super::*;
 use crate::client::shell::Shell;
 use crate::crashes::{live_logins, trusting, with_login_and_home};
-use crate::triggers::{run_of, tag_of};
+use crate::pipelines::{after, holding, with_ci};
 
 #[test]
 #[ignore = "NEEDS THE LAST RELEASE'S BINARIES, SO IT RUNS ONLY ON DEMAND: tests/run upgrade"]
-fn a_live_node_loses_no_run_and_serves_every_kind_beside_the_old_jailer_and_policy() {
+fn a_live_node_loses_no_run_or_job_and_serves_every_kind_under_the_old_policy() {
     let Some(old) = set_by("upgrade", "OCX_OLD_BIN") else { return };
     let upstream = Upstream::saying("upstream\n");
     let lab = allowing_everything(&upstream).start_server();
-    let (node, admin) = (lab.node(), lab.admin());
-    let check = Order::shell("cat round").in_checkout_of("").without("workspace.3.of");
-    node.private_file("pattern.json", &check.as_pattern());
+    lab.server.execute("UPDATE user SET cap = 'ay' WHERE login = 'lab-1'");
+    let node = lab.node();
+    let admin = lab.admin();
     node.private_file("token", TOKEN);
     install_binaries_from(old.as_ref(), &node.release);
     node.jailer.start();
@@ -44,13 +47,23 @@ fn a_live_node_loses_no_run_and_serves_every_kind_beside_the_old_jailer_and_poli
     let served =
         Order::shell("hold; curl -sS $BASE/").with("process.services", json!({"model": "BASE"}));
     let served = outliving(served).holding();
+    let live = lab.user("bob").commits(after(&lab.trunk, &four_steps()).branch("live"));
+    let home = holding(&lab, "build");
     let queued = admin.posts_run(Order::shell("cat BRANCH").in_checkout_of("dev"));
     queued.wait_for_message("queued");
 
     install_binaries_from(&binaries(), &node.release);
+    kill(node.jailer.pid(), Signal::SIGUSR1).unwrap();
+    lab.wait_for("the jailer to hand over", || {
+        let running = fs::metadata(format!("/proc/{}/exe", node.jailer.pid())).ok()?;
+        (running.ino() == node.release.join("ocx-jailer").metadata().unwrap().ino()).then_some(())
+    });
     node.signal(Signal::SIGTERM);
     node.wait_for_exit();
     node.start();
+
+    fs::write(home.join("released"), "").unwrap();
+    assert_each_step_ran_once(&lab, &live, 1);
 
     finishes.release();
     assert_eq!(finishes.wait_for_end(), End::Exited(7));
@@ -69,27 +82,18 @@ fn a_live_node_loses_no_run_and_serves_every_kind_beside_the_old_jailer_and_poli
         run.wait_for_end();
     }
     assert_eq!(live_logins(&lab), [""; 0]);
-
-    let jailer = || fs::read(format!("/proc/{}/exe", node.jailer.pid())).unwrap();
-    assert!(jailer() == fs::read(Path::new(&old).join("ocx-jailer")).unwrap());
-    rounds.serve_every_kind_of_run();
-
-    node.jailer.stop();
-    node.jailer.start();
-    assert!(jailer() == fs::read(binaries().join("ocx-jailer")).unwrap());
     rounds.serve_every_kind_of_run();
 }
 
 fn allowing_everything(upstream: &Upstream) -> Setup {
     let host = upstream.host();
     let service = format!("url = 'http://{host}'\nheader = 'x-api-key'\nkey_file = 'token'");
-    trusting()
-        .node("unconfined = true\nmax_processes = 4")
+    with_ci(trusting(), "")
+        .node("unconfined = true\nmax_processes = 5")
         .policy("capabilities = ['CAP_CHOWN']")
         .user("builder", &format!("allow_hosts = ['{host}']\nsecrets.TOKEN = 'token'"))
         .user("builder", "cache_branches = ['trunk']")
         .table("project.demo.user.builder.service.model", &service)
-        .table("project.demo.trigger.checks", "branches = ['trunk']\npattern = 'pattern.json'")
 }
 
 /// The same runs, again and again.
@@ -102,20 +106,18 @@ struct Rounds<'a> {
 
 impl Rounds<'_> {
     fn serve_every_kind_of_run(&mut self) {
-        let (lab, host) = (self.lab, self.upstream.host());
+        let lab = self.lab;
+        let host = self.upstream.host();
         self.done += 1;
         let round = format!("{}\n", self.done);
-        self.tip = lab.user("bob").commits(CheckIn::after(&self.tip).file("round", &round));
-        let check = run_of(lab, &self.tip);
-        assert_eq!(check.output(), round);
-        let tag = lab.wait_for("a tag", || tag_of(lab, &self.tip));
-        assert_eq!(tag, format!("passed {}", check.id()));
+        let check_in = after(&self.tip, "[job.test]\nrun = 'cat round'\n").file("round", &round);
+        self.tip = lab.user("bob").commits(check_in);
+        assert!(log_of(lab, &shown(lab, &self.tip, "test passed"), "test").contains(&round));
+        wait_for_mark(lab, &self.tip, "passed");
 
-        let (shell, fetch) = (Order::shell, format!("curl -sS http://{host}/"));
+        let shell = Order::shell;
+        let fetch = format!("curl -sS http://{host}/");
         let step = json!({"step": "run", "command": ["sh", "-c", format!("{fetch} > got")], "network": true});
-        let cache = json!({"step": "cache", "name": "rounds", "at": "/cache"});
-        let counting =
-            shell("echo >> /cache/rounds; wc -l < /cache/rounds").in_checkout_of("trunk");
         let kinds = [
             (shell("echo unconfined").without("sandbox"), "unconfined\n"),
             (shell("cat BRANCH").in_checkout_of("dev"), "dev\n"),
@@ -128,7 +130,7 @@ impl Rounds<'_> {
             ),
             (shell("echo $TOKEN").with("process.secrets", json!(["TOKEN"])), "[masked]\n"),
             (shell("cat got").adding("workspace", step), "upstream\n"),
-            (counting.adding("workspace", cache), &round),
+            (counting_in_a_cache(), &round),
             (
                 shell("grep CapEff /proc/self/status")
                     .with("sandbox.capabilities", json!(["CAP_CHOWN"])),
@@ -156,33 +158,5 @@ impl Rounds<'_> {
         session.wait_for_stdout("A question.");
         lab.admin().posts_stop(&session);
         assert_eq!(session.wait_for_end(), End::Stopped("ada".into()));
-    }
-}
-
-#[test]
-#[ignore = "NEEDS THE LAST RELEASE'S BINARIES, SO IT RUNS ONLY ON DEMAND: tests/run upgrade"]
-fn after_an_upgrade_an_old_jailer_or_ocx2_leaves_the_proxy_working_and_doctor_warns() {
-    let Some(old) = set_by("upgrade", "OCX_OLD_BIN") else { return };
-    let upstream = Upstream::saying("web\n");
-    let hosts = [&upstream.host(), "a.test:443"];
-    for (program, warning) in [("ocx-jailer", "below 1024"), ("ocx2", "older than the node")] {
-        let grant = format!("allow_hosts = {}", json!(hosts));
-        let lab = Lab::setup().user("builder", &grant).start_server();
-        let (node, mixed) = (lab.node(), tempfile::tempdir().unwrap());
-        for name in ["ocx-node", "ocx-jailer", "ocx2"] {
-            let from = if name == program { old.clone().into() } else { binaries() };
-            fs::copy(from.join(name), mixed.path().join(name)).unwrap();
-        }
-        install_binaries_from(mixed.path(), &node.release);
-        node.jailer.start();
-        node.start();
-        let script = format!("curl -sS {0}; curl -sS --noproxy '' {0}", hosts[0]);
-        assert_eq!(
-            lab.admin().posts_run(crate::proxy::allowing(&hosts, &script)).output(),
-            "web\nweb\n"
-        );
-        let said = ocx_tests::Said::by(node.command(0).arg("doctor")).text;
-        let warns = |line: &str| line.starts_with("warn  tunnels") && line.contains(warning);
-        assert!(said.lines().any(warns), "{said}");
     }
 }

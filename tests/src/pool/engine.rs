@@ -87,7 +87,8 @@ impl Engine {
         Self { upstream, state }
     }
 
-    pub(super) fn url(&self) -> String {
+    /// The address of its API.
+    pub fn url(&self) -> String {
         format!("http://{}", self.upstream.host())
     }
 

@@ -5,6 +5,7 @@ use std::thread;
 
 use super::engine::Engine;
 use super::relay::Relay;
+use crate::host::install_binaries;
 use crate::lab::{Lab, Setup};
 use crate::port::Port;
 use crate::worker_host::WorkerHost;
@@ -27,6 +28,15 @@ pub struct Pooled {
 impl Pooled {
     /// Starts everything, with CI on and `alice` trusted. `change` has the last word on the setup.
     pub fn start(change: impl FnOnce(Setup) -> Setup) -> Self {
+        let pooled = Self::start_engines(change);
+        install_binaries(&pooled.lab.node().release);
+        pooled.start_jailers();
+        pooled.lab.node().start();
+        pooled
+    }
+
+    /// The same, but it starts nothing of the product's.
+    pub fn start_engines(change: impl FnOnce(Setup) -> Setup) -> Self {
         let arm = Engine::start();
         let x86 = Engine::start();
         let port = Port::reserve();
@@ -38,17 +48,20 @@ impl Pooled {
             .table("pool.x86", &format!("nomad = '{}'", x86.url()))
             .table("project.demo.ci", "user = 'builder'\ntrusted = ['alice']")
             .user("builder", "pools = ['arm', 'x86']");
-        let lab = change(setup).start_all_but_nodes();
+        let lab = change(setup).start_server();
         lab.server.execute("UPDATE user SET cap = 'ay' WHERE login = 'lab-1'");
         let hosts = [("arm-1", &arm), ("x86-1", &x86)].map(|(name, engine)| {
             let host = WorkerHost::create(&lab, name, "", "");
-            host.jailer.start();
             engine.give_host(&host, lab.node());
             host
         });
-        let pooled = Self { arm, x86, hosts, relay, lab, port };
-        pooled.lab.node().start();
-        pooled
+        Self { arm, x86, hosts, relay, lab, port }
+    }
+
+    /// Starts the node's jailer, and those of the hosts.
+    pub fn start_jailers(&self) {
+        self.lab.node().jailer.start();
+        self.hosts.iter().for_each(|host| host.jailer.start());
     }
 
     /// Where the node itself listens for workers.
