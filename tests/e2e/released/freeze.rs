@@ -5,8 +5,8 @@ use std::process::Command;
 
 use ocx_tests::pool::Worker;
 use ocx_tests::{
-    CheckIn, Mishap, Order, Registry, Run, Setup, binaries, files_below, fossil,
-    install_binaries_from, json, succeed, with_mounts_of_its_own,
+    Mishap, Order, Registry, Run, Setup, binaries, files_below, fossil, install_binaries_from,
+    json, succeed, with_mounts_of_its_own,
 };
 
 use super::*;
@@ -42,7 +42,7 @@ fn a_release() {
             fs::write(to.join(name), text).unwrap();
         };
         write("login.json", login);
-        for name in ["node.toml", "jailer.toml", "pattern.json", "quiet.json"] {
+        for name in ["node.toml", "jailer.toml"] {
             write(name, fs::read_to_string(node.config.with_file_name(name)).unwrap());
         }
         fs::write(to.join("store.sql"), dump(lab, &node.state.join("ocx.db"))).unwrap();
@@ -63,7 +63,7 @@ fn a_release() {
 fn with_most_keys(setup: Setup, registry: &Registry) -> Setup {
     let node = r#"always_read_only = ["/etc/alternatives", "/etc/ld.so.cache"]
         unconfined = false
-        max_processes = 4
+        max_processes = 2
         step_wall = "15m"
         keep_workspaces = "24h"
         keep_logs = "168h"
@@ -101,9 +101,6 @@ fn with_most_keys(setup: Setup, registry: &Registry) -> Setup {
         .policy(policy)
         .user("builder", user)
         .table("project.demo.user.builder.service.model", service)
-        .table("project.demo.trigger.checks", "branches = ['trunk']\npattern = 'pattern.json'")
-        .table("project.demo.trigger.quiet", "branches = ['quiet']\npattern = 'quiet.json'")
-        .table("project.demo.trigger.quiet", "report = 'changes'")
         .user("builder", &format!("images = ['{}/*']", registry.host()))
         .table("project.demo.ci", "publish = 'releases/'")
         // An image's age is read from the calendar, which no test can set back.
@@ -121,11 +118,6 @@ fn start_in_place(pooled: &Pooled) {
     for file in [&node.config, &node.jailer.policy] {
         let text = fs::read_to_string(file).unwrap();
         fs::write(file, text.replace(lab.dir().to_str().unwrap(), PLACE)).unwrap();
-    }
-    for (file, objective, exit) in [("pattern.json", TRIGGERED, 0), ("quiet.json", WITHHELD, 1)] {
-        let script = format!("test -e slow || exit 0; hold; echo triggered; exit {exit}");
-        let check = order(objective, &script).in_checkout_of("").without("workspace.3.of");
-        node.private_file(file, &check.with("sandbox.ends_with_node", false).as_pattern());
     }
     node.private_file("token", TOKEN);
     install_binaries_from(&binaries(), &node.release);
@@ -158,13 +150,6 @@ fn leave_runs_in_every_state(pooled: &Pooled) -> Vec<PathBuf> {
     };
     let let_go = |workspace: &Path| fs::write(workspace.join("released"), "").unwrap();
 
-    let checkin = alice.commits(CheckIn::after(&lab.trunk).file("NEWS", "news\n"));
-    let quiet = alice.commits(CheckIn::after(&lab.trunk).branch("quiet"));
-    lab.wait_for("the triggers' tags", || {
-        let tags = lab.server.query("SELECT tagname FROM tag WHERE tagname GLOB 'ocx-*'");
-        (tags.len() == 3).then_some(())
-    });
-
     let ended = order(ENDED, "echo long ago; echo kept > kept.txt; exit 3");
     alice.posts_run(ended.with("process.keep.files", json!(["kept.txt"]))).wait_for_end();
     assert_eq!(lab.admin().posts_run(counting_in_a_cache()).output(), "1\n");
@@ -176,23 +161,6 @@ fn leave_runs_in_every_state(pooled: &Pooled) -> Vec<PathBuf> {
 
     let live_job = freeze_checks::leave_live(lab);
     freeze_checks::leave_pooled(pooled);
-
-    alice.commits(CheckIn::after(&checkin).file("slow", ""));
-    alice.commits(CheckIn::after(&quiet).file("slow", ""));
-    let triggered = [TRIGGERED, WITHHELD].map(|objective| {
-        let id = lab.wait_for(objective, || {
-            let status = node.status();
-            let run = status["runs"].as_array()?.iter().find(|run| {
-                run["phase"] == "running" && run["objective"].to_string().contains(objective)
-            })?;
-            Some(run["id"].as_str()?.to_owned())
-        });
-        let workspace = node.root().join("builder").join(id);
-        wait_until_it_holds(&workspace);
-        workspace
-    });
-
-    alice.posts(COMMAND_FOR_TRIGGER);
 
     let unsent = alice.posts_run(order(UNSENT, "hold; echo not sent yet")).holding();
     let outliving = order(OUTLIVING, "echo before; hold; echo after $TOKEN >&2; exit 7")
@@ -212,14 +180,12 @@ fn leave_runs_in_every_state(pooled: &Pooled) -> Vec<PathBuf> {
     node.crash();
     let_go(&workspace(&outliving));
     let_go(&live_job.join("home"));
-    triggered.iter().for_each(|workspace| let_go(workspace));
     pooled.arm.workers().iter().for_each(Worker::kill);
     let jailers = pooled.hosts.each_ref().map(|host| host.jailer.process());
     lab.wait_for("every keeper and jail to go", || {
         node.workers().iter().all(|process| jailers.contains(process)).then_some(())
     });
     assert!(!unsent.has("ended") && !outliving.has("started") && !queued.has("started"));
-    // The triggers' workspaces hold whole clones, which no process will read again.
     let copies = node.root().join(".copies").join(live_job.file_name().unwrap());
     vec![workspace(&session), workspace(&outliving), live_job, copies]
 }

@@ -25,8 +25,6 @@ const WEB: &str = "listen = \"127.0.0.1:8470\"";
 const METRICS: &str = "listen = \"127.0.0.1:9464\"";
 
 // The objectives of the frozen runs, by which they are found again.
-const TRIGGERED: &str = "A trigger's check";
-const WITHHELD: &str = "A trigger's withheld check";
 const ENDED: &str = "An ended run.";
 const SESSION: &str = "An idle session.";
 const UNSENT: &str = "A run whose end is not sent.";
@@ -35,8 +33,6 @@ const QUEUED: &str = "A queued run.";
 
 /// The command whose answer is still owed.
 const COMMAND: &str = "@lab-1 check queued";
-/// One that awaits a trigger's run.
-const COMMAND_FOR_TRIGGER: &str = "@lab-1 check trunk";
 
 /// What the file `token` holds: a secret, a key and the token of the web page.
 const TOKEN: &str = "a-stand-in-token-0123456789";

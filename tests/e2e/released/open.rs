@@ -4,9 +4,14 @@ use std::fs;
 
 use ocx_tests::End;
 
-use super::thaw::with_each_release;
+use super::thaw::{with_each_release, with_releases};
 use super::*;
 use crate::client::shell::Shell;
+
+// Only the releases 1 and 9 had triggers.
+const TRIGGERED: &str = "A trigger's check";
+const WITHHELD: &str = "A trigger's withheld check";
+const COMMAND_FOR_TRIGGER: &str = "@lab-1 check trunk";
 
 #[test]
 fn its_unsent_posts_arrive_its_keeper_is_heard_and_its_queued_run_runs() {
@@ -66,7 +71,7 @@ fn its_ended_run_stays_ended_and_keeps_its_log_its_file_and_its_link() {
 
 #[test]
 fn its_triggers_runs_end_once_and_none_is_repeated() {
-    with_each_release(|old| {
+    with_releases(&["1", "9"], |old| {
         let lab = old.lab();
         let posted = old.runs(TRIGGERED).len();
         lab.node().start();
@@ -112,7 +117,7 @@ fn its_login_file_still_holds_the_session_and_the_accepted_pattern() {
         assert_eq!(run.post.sender, "ada");
         assert_eq!(run.output(), "from a pattern\n");
         let listed = shell.run(&["runs", "--json"]);
-        assert!(listed.output().contains(old.run(TRIGGERED).id()), "{listed:?}");
+        assert!(listed.output().contains(old.run(ENDED).id()), "{listed:?}");
     });
 }
 

@@ -30,6 +30,10 @@ pub fn with_each_release_that_has_checks(test: impl Fn(&Thawed) + Sync) {
     with_each(releases, test);
 }
 
+pub fn with_releases(names: &[&str], test: impl Fn(&Thawed) + Sync) {
+    with_each(names.iter().map(|name| frozen(name)).collect(), test);
+}
+
 fn releases() -> Vec<PathBuf> {
     let entries = fs::read_dir(frozen("")).unwrap().map(|entry| entry.unwrap().path());
     entries.filter(|path| path.is_dir()).collect()
