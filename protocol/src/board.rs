@@ -22,6 +22,8 @@ pub struct Check {
     pub comment: String,
     /// `running` while any job is queued or runs. Then `passed`, `failed`, `stopped`, `waiting` or `error`.
     pub verdict: State,
+    /// What a script that waits for it should do.
+    pub gate: Gate,
     /// What is wrong with its `ocx.toml`, with the line and the remedy. It may have several lines.
     pub fault: Option<String>,
     /// When it last began, in Unix milliseconds.
@@ -30,6 +32,22 @@ pub struct Check {
     pub ended: Option<i64>,
     /// Its jobs, in the file's order.
     pub jobs: Vec<Job>,
+}
+
+/// What a check means for someone who waits for green. The node decides it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Gate {
+    /// All its work is done, and has passed.
+    Green,
+    /// A job has failed or could not run, however the others end.
+    Red,
+    /// It was stopped or had nothing to run, so green cannot come unless someone asks.
+    Stalled,
+    /// Its jobs are running, or wait for approval.
+    #[default]
+    #[serde(other)]
+    Pending,
 }
 
 /// One job of a check, as its latest run left it.
@@ -84,6 +102,8 @@ pub struct Index {
     pub node: String,
     /// Globs of the branches that the node checks unasked.
     pub covers: Vec<String>,
+    /// Globs of the branches on which the operator's jobs run, even without an `ocx.toml`.
+    pub always: Vec<String>,
     /// The open branches that have had a check, red ones first.
     pub branches: Vec<Branch>,
     /// How many more such branches there are than the board has room for.

@@ -58,11 +58,6 @@ pub fn load(path: &Path) -> Result<Config> {
         for file in of_users.chain([&mut project.password_file]) {
             *file = credentials.join(&file);
         }
-        for trigger in project.trigger.values_mut() {
-            trigger.pattern = beside.join(&trigger.pattern);
-            let read = trigger.set_pattern(&read_text(&trigger.pattern)?, &config.name);
-            read.with_context(|| trigger.pattern.display().to_string())?;
-        }
         for (name, command) in &mut project.command {
             command.pattern = beside.join(&command.pattern);
             let read = command.set_pattern(&read_text(&command.pattern)?, &config.name, name);

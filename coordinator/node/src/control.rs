@@ -61,6 +61,8 @@ pub struct Status {
     pub free_disk: u64,
     /// What is wrong now.
     pub troubles: Vec<String>,
+    /// What should be changed in the configuration.
+    pub warnings: Vec<String>,
     /// Runs, oldest first.
     pub runs: Vec<RunStatus>,
     /// What each user with a counted service has used today.

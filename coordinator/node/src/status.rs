@@ -45,6 +45,7 @@ impl Monitor {
             ready: self.ready.get(),
             slots: config.max_processes.get(),
             free_disk: tree::free_space(&config.state)?,
+            warnings: config.warnings(),
             troubles: self.troubles.list(),
             ..Status::default()
         };

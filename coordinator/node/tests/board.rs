@@ -43,7 +43,7 @@ fn after_a_thousand_commits_the_board_is_no_larger_than_after_a_hundred() {
     let config = Arc::new(Config::parse("name = 'lab-1'").unwrap());
     let project = ProjectName::from("demo");
     let mut store = Store::over(Connection::open_in_memory().unwrap(), config.clone()).unwrap();
-    let mut board = Board::new("lab-1", "trunk", &[]);
+    let mut board = Board::new("lab-1", "trunk", &[], &[]);
     let mut catalog = Catalog::default();
     let mut sizes = BTreeMap::new();
     let mut totals = Vec::new();

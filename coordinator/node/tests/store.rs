@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use ocx_core::checks::{Facts, File};
 use ocx_core::config::Config;
 use ocx_core::ids::ProjectName;
 use ocx_core::run::machine::Event;
 use ocx_core::time::Now;
 use ocx_fossil::Leaf;
-use ocx_fossil::users::Users;
-use ocx_node::store::{Mark, Store, Tx};
+use ocx_node::store::{Mark, Seen, Store, Tx};
 use rusqlite::Connection;
 
 fn store() -> Store {
@@ -30,23 +30,9 @@ fn the_steady_clock_goes_on_after_a_reboot_with_the_date_set_back() {
     assert_eq!(store.clock("third", 20_000).unwrap().anchor, 20_000);
 }
 
-/// One slot, and the triggers `a` and `b`.
-fn two_triggers() -> Config {
-    let text = "name = 'lab-1'\nmax_processes = 1\n[project.demo]\nurl = 'http://server.invalid'\n\
-                login = 'node'\npassword_file = '/p'\nuser.builder.network = true\n\
-                trigger.a = { branches = ['*'], pattern = '/p' }\n\
-                trigger.b = { branches = ['*'], pattern = '/p' }";
-    let pattern = r#"{"sandbox": {"network": true},
-        "process": {"user": "builder", "command": ["work"]}, "workspace": [
-        {"step": "directory", "at": "$$root$$/$$user$$/$$run$$"},
-        {"step": "clone", "into": "$$workspace$$/clone"},
-        {"step": "checkout", "of": "trunk", "into": "$$workspace$$/tree"}]}"#;
-    let mut config = Config::parse(text).unwrap();
-    for trigger in config.project.values_mut().flat_map(|it| it.trigger.values_mut()) {
-        trigger.set_pattern(pattern, "lab-1").unwrap();
-    }
-    config
-}
+const ONE_SLOT: &str = "name = 'lab-1'\nmax_processes = 1\n[project.demo]\n\
+                        url = 'http://server.invalid'\nlogin = 'node'\npassword_file = '/p'\n\
+                        user.builder = {}\nci.user = 'builder'";
 
 #[test]
 fn a_failed_commit_costs_no_party_its_turn() {
@@ -54,16 +40,22 @@ fn a_failed_commit_costs_no_party_its_turn() {
     let fails = Arc::new(AtomicBool::new(false));
     let hook = fails.clone();
     db.commit_hook(Some(move || hook.swap(false, Relaxed))).unwrap();
-    let mut store = Store::over(db, two_triggers().into()).unwrap();
+    let mut store = Store::over(db, Config::parse(ONE_SLOT).unwrap().into()).unwrap();
     let project = ProjectName::from("demo");
     let now = Now { tick: 1, date: 1_700_000_000_000 };
-    let users = Users::from_iter([("node", "a", "ocx-node"), ("builder", "gi", "")]);
     let leaves = ["1", "2"].map(|it| Leaf { branch: it.into(), checkin: it.repeat(64).into() });
     let queue = |tx: &mut Tx<'_>| {
         tx.set_open(&project, true);
         tx.mark_history(&project, &Mark { code: "code".into(), since: 0 }, "")?;
-        tx.pull_triggers(&project, &[], &users)?;
-        tx.pull_triggers(&project, &leaves, &users)?;
+        tx.take_look(&project, &Seen::default())?;
+        tx.take_look(&project, &Seen { leaves: leaves.to_vec(), ..Seen::default() })?;
+        for leaf in &leaves {
+            let file = File::Text("[job.a]\nmatrix.N = [1, 2]\nrun = 'true'".into());
+            let mut facts = Facts { checkin: leaf.checkin.clone(), file, ..Facts::default() };
+            facts.about.branch.clone_from(&leaf.branch);
+            let request = tx.next_request(&project)?.unwrap();
+            tx.serve_request(&project, request, Ok(facts))?;
+        }
         tx.apply_to_live(&project, &Event::Checked)
     };
     store.transact(now, queue).unwrap();

@@ -25,7 +25,7 @@ const FIRST_JOB: &str = "a line [job.test], and below it run = \"make test\"";
 /// A whole file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pipeline {
-    /// Its jobs in the file's order, with one for each combination of a matrix. There is at least one.
+    /// Its jobs in the file's order, with one for each combination of a matrix.
     pub jobs: Vec<Job>,
 }
 
@@ -40,7 +40,23 @@ impl Pipeline {
         }
         let source = Source::new(text);
         let document = source.parse()?;
-        let tables = tables(&Field::top(&source, &document))?;
+        Self::of_tables(tables(&Field::top(&source, &document))?)
+    }
+
+    /// Reads the jobs that another TOML file holds in the table at `path`, as `node.toml` does.
+    pub fn below(text: &str, path: &[&str]) -> Result<Self, Mistake> {
+        let source = Source::new(text);
+        let document = source.parse()?;
+        let mut field = Field::top(&source, &document);
+        for key in path {
+            let member = field.members("a table")?.into_iter().find(|member| member.name == *key);
+            let Some(member) = member else { return Ok(Self { jobs: Vec::new() }) };
+            field = member;
+        }
+        Self::of_tables(with_defaults(&Table::default(), field.members("a table for each job")?)?)
+    }
+
+    fn of_tables(tables: Vec<Table>) -> Result<Self, Mistake> {
         needs::check(&Vec::from_iter(tables.iter().map(|table| &table.job)))?;
         let mut jobs = Vec::new();
         for table in tables {
@@ -91,6 +107,10 @@ fn tables(top: &Field) -> Result<Vec<Table>, Mistake> {
         }
     }
     top.require(!fields.is_empty(), || format!("the file has no job; write {FIRST_JOB}"))?;
+    with_defaults(&defaults, fields)
+}
+
+fn with_defaults(defaults: &Table, fields: Vec<Field>) -> Result<Vec<Table>, Mistake> {
     let mut tables = Vec::new();
     let mut jobs = 0_usize;
     for field in fields {

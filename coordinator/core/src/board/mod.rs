@@ -103,6 +103,7 @@ pub struct Board {
     node: String,
     main_branch: String,
     covers: Vec<String>,
+    always: Vec<String>,
     drawn: BTreeMap<String, Drawn>,
 }
 
@@ -115,11 +116,18 @@ struct Drawn {
 }
 
 impl Board {
-    /// A board with nothing drawn, for a node that checks the branches which match `covers`.
-    pub fn new(node: &str, main_branch: &str, covers: &[String]) -> Self {
+    /// A board with nothing drawn, for a node that checks the branches which match `covers`, and
+    /// has jobs of its own for those which match `always`.
+    pub fn new(node: &str, main_branch: &str, covers: &[String], always: &[String]) -> Self {
         let node = node.to_owned();
         let main_branch = main_branch.to_owned();
-        Self { node, main_branch, covers: covers.to_vec(), drawn: BTreeMap::new() }
+        Self {
+            node,
+            main_branch,
+            covers: covers.to_vec(),
+            always: always.to_vec(),
+            drawn: BTreeMap::new(),
+        }
     }
 
     /// Forgets each check that has left or changed, or whose files the server does not hold as they
@@ -163,6 +171,7 @@ impl Board {
         let mut index = Index {
             node: self.node.clone(),
             covers: self.covers.clone(),
+            always: self.always.clone(),
             unlisted: contents.unlisted,
             unlisted_red: contents.unlisted_red,
             ..Index::default()

@@ -20,7 +20,7 @@ struct Stage {
 }
 
 fn board() -> Board {
-    Board::new("lab-1", "trunk", &["*".into(), "stable".into()])
+    Board::new("lab-1", "trunk", &["*".into(), "stable".into()], &[])
 }
 
 fn check(number: usize, branch: &str, verdict: State) -> Check {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ocx_fossil::artifact::hash_of;
+use ocx_fossil::{Checkin, Leaf};
 use ocx_protocol::Refusal;
 use ocx_protocol::pipeline::{Job, LOCAL, Script};
 use ocx_protocol::run::{Keep, Limits, Network, Process, Run, Sandbox, Step, When};
 
-use super::state::{Check, CheckJob};
 use crate::config::{CiConfig, Config, UserConfig};
 use crate::ids::{ProjectName, RunId};
 use crate::jail::SYSTEM;
@@ -16,42 +16,44 @@ use crate::run::admission::{RunRequest, Source};
 use crate::run::job::{HOME, JobRun, NEEDS, TREES, WORKSPACE, usual_variables};
 use crate::run::program::shell;
 
-/// The request for a new run of the check's job at `index`, whose file holds `jobs`.
-pub fn request(
-    (config, project): (&Config, &ProjectName),
-    check: &mut Check,
-    index: usize,
-    jobs: &[Job],
-) -> RunRequest {
-    check.runs += 1;
-    let seed =
-        format!("job {} {project} {} {} {}", config.name, check.checkin, check.began, check.runs);
-    let id = RunId::from(hash_of(seed.as_bytes()));
-    check.jobs[index].run = Some(id.clone());
+/// All that a check decides about one run of a job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobOrder {
+    pub id: RunId,
+    pub job: Job,
+    pub checkin: Checkin,
+    pub branch: String,
+    /// The tag that started it.
+    pub tag: Option<String>,
+    /// The runs whose kept files it gets, by their directories.
+    pub needs: BTreeMap<String, RunId>,
+    /// Whether it has the caches of trusted check-ins, and not those that any pusher can write.
+    pub is_guarded: bool,
+    pub may_save_caches: bool,
+}
 
-    let entry = &check.jobs[index];
+/// The request for the run.
+pub fn request(config: &Config, project: &ProjectName, order: &JobOrder) -> RunRequest {
+    let JobOrder { id, job, .. } = order;
     let served = config.project.get(project);
     let granted =
         served.and_then(|it| it.ci.as_ref().and_then(|ci| Some((ci, it.user.get(&ci.user)?))));
-    let job = jobs.iter().find(|job| job.name == entry.name);
-    let run = job.zip(granted).map(|(job, (ci, user))| {
+    let run = granted.map(|(ci, user)| {
         let workspace = config.paths().work().join(&ci.user).join("jobs").join(id.as_str());
         let tree = format!("{TREES}/{project}");
-        Message { check, entry, job, ci, user, tree }.write(&config.name, &workspace)
+        Message { order, job, ci, user, tree }.write(&config.name, &workspace)
     });
-    let steps = job.iter().flat_map(|job| job.fetch.iter().chain(&job.run));
-    let mut of_job = JobRun::new(&entry.name, steps.map(|step| step.name.clone()));
-    if let Some(job) = job {
-        of_job.also = job.also.clone();
-        of_job.publish = job.publish.clone();
-        let pool = job.pool.as_ref().or(granted.map(|(ci, _)| &ci.pool));
-        of_job.pool = pool.filter(|pool| *pool != LOCAL).cloned();
-        of_job.needs = needed_files(check, job, jobs);
-        of_job.saves_no_cache = entry.supplies_trusted && !entry.is_trusted && !entry.is_approved;
-    }
-    let leaf = ocx_fossil::Leaf { branch: check.branch.clone(), checkin: check.checkin.clone() };
+    let steps = job.fetch.iter().chain(&job.run);
+    let mut of_job = JobRun::new(&job.name, steps.map(|step| step.name.clone()));
+    of_job.also = job.also.clone();
+    of_job.publish = job.publish.clone();
+    let pool = job.pool.as_ref().or(granted.map(|(ci, _)| &ci.pool));
+    of_job.pool = pool.filter(|pool| *pool != LOCAL).cloned();
+    of_job.needs = order.needs.clone();
+    of_job.saves_no_cache = !order.may_save_caches;
+    let leaf = Leaf { branch: order.branch.clone(), checkin: order.checkin.clone() };
     RunRequest {
-        id,
+        id: id.clone(),
         project: project.clone(),
         thread: None,
         sender: served.map(|it| it.login.clone()).unwrap_or_default(),
@@ -62,21 +64,8 @@ pub fn request(
     }
 }
 
-/// The runs whose kept files `job` gets, by their directories.
-fn needed_files(check: &Check, job: &Job, jobs: &[Job]) -> BTreeMap<String, RunId> {
-    let needed = jobs.iter().filter(|it| job.needs.contains(&it.table) && !it.keep.is_empty());
-    let with_run = |needed: &Job| {
-        let run = check.jobs.iter().find(|entry| entry.name == needed.name)?.run.clone()?;
-        let plain = |value: &str| value.replace('%', "%25").replace('/', "%2F");
-        let values = needed.matrix.iter().map(|(name, value)| format!("/{name}={}", plain(value)));
-        Some((format!("{}{}", needed.table, values.collect::<String>()), run))
-    };
-    needed.filter_map(with_run).collect()
-}
-
 struct Message<'a> {
-    check: &'a Check,
-    entry: &'a CheckJob,
+    order: &'a JobOrder,
     job: &'a Job,
     ci: &'a CiConfig,
     user: &'a UserConfig,
@@ -86,11 +75,11 @@ struct Message<'a> {
 impl Message<'_> {
     /// Each of its commands is one step. Nothing in it is expanded, so `$$` is only text.
     fn write(&self, node: &str, workspace: &Path) -> Run {
-        let Self { check, job, ci, user, tree, .. } = self;
+        let Self { order, job, ci, user, tree, .. } = self;
         let mut steps = vec![Step::Directory { at: workspace.display().to_string() }];
         steps
             .extend(job.history.then(|| Step::Clone { into: format!("{WORKSPACE}/clone.fossil") }));
-        steps.push(Step::Checkout { of: check.checkin.to_string(), into: tree.clone() });
+        steps.push(Step::Checkout { of: order.checkin.to_string(), into: tree.clone() });
         steps.extend(job.cache.iter().map(|directory| self.cache(directory)));
 
         let online = user.fetching();
@@ -114,7 +103,7 @@ impl Message<'_> {
         let on_failure = Some(When::Failure);
         Run {
             node: node.to_owned(),
-            objective: format!("{} ({:.100} at {:.12})", job.name, check.branch, check.checkin),
+            objective: format!("{} ({:.100} at {:.12})", job.name, order.branch, order.checkin),
             workspace: steps,
             sandbox: Some(Sandbox {
                 network: usual,
@@ -155,7 +144,7 @@ impl Message<'_> {
     /// Anyone who may push can write a job's caches. So one that is trusted with more has its own,
     /// and so has one that supplies it with files.
     fn cache(&self, directory: &str) -> Step {
-        let is_guarded = self.entry.needs_trust || self.entry.supplies_trusted;
+        let is_guarded = self.order.is_guarded;
         let owner = serde_json::json!([self.job.name, directory, is_guarded]);
         let at = match directory.strip_prefix("~/") {
             Some(below) => format!("{HOME}/{below}"),
@@ -170,15 +159,15 @@ impl Message<'_> {
     }
 
     fn environment(&self) -> BTreeMap<String, String> {
-        let Self { check, entry, job, ci, .. } = self;
+        let Self { order, job, ci, .. } = self;
         let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
         let own = [
             ("OCX_JOB", job.name.as_str()),
-            ("OCX_CHECKIN", &check.checkin),
-            ("OCX_BRANCH", &check.branch),
+            ("OCX_CHECKIN", &order.checkin),
+            ("OCX_BRANCH", &order.branch),
             ("OCX_NEEDS", NEEDS),
         ];
-        let own = own.into_iter().chain(entry.tag.as_deref().map(|tag| ("OCX_TAG", tag)));
+        let own = own.into_iter().chain(order.tag.as_deref().map(|tag| ("OCX_TAG", tag)));
         let mut env = usual_variables(ci, &ci.user);
         // An image's own variables come before the others, which are added once it is known.
         env.retain(|name, _| job.image.is_none() || name == "HOME");

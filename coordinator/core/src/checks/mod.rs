@@ -15,6 +15,6 @@ pub mod watch;
 pub mod words;
 
 pub use self::facts::{Asker, Cause, CheckRequest, Facts, File, Target};
-pub use self::launch::request;
+pub use self::launch::{JobOrder, request};
 pub use self::start::Nothing;
 pub use self::state::{Check, CheckJob, Status};

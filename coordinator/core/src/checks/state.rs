@@ -7,8 +7,11 @@ use ocx_protocol::board;
 use ocx_protocol::state::State;
 use serde::{Deserialize, Serialize};
 
+use super::launch::JobOrder;
 use crate::ids::RunId;
 use crate::run::record::Record;
+use ocx_fossil::artifact::hash_of;
+use ocx_protocol::pipeline::Job;
 
 /// Where a job of a check is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -164,6 +167,18 @@ impl Check {
             .unwrap_or(State::Skipped)
     }
 
+    /// What it means for someone who waits for green.
+    pub fn gate(&self) -> board::Gate {
+        let has_failed = self.jobs.iter().any(|job| job.contribution() == State::Failed);
+        match self.verdict() {
+            State::Passed => board::Gate::Green,
+            State::Failed | State::Error => board::Gate::Red,
+            State::Stopped | State::Skipped => board::Gate::Stalled,
+            _ if has_failed => board::Gate::Red,
+            _ => board::Gate::Pending,
+        }
+    }
+
     /// Takes in the end of one of its runs.
     pub fn run_ended(&mut self, run: &Record) {
         let is_its =
@@ -175,6 +190,34 @@ impl Check {
         } else {
             Status::Ended(verdict, why)
         };
+    }
+
+    /// The order for a new run of the job at `index`, whose file holds `jobs`.
+    pub fn order(&mut self, seed: &str, index: usize, jobs: &[Job]) -> Option<JobOrder> {
+        let job = jobs.iter().find(|job| job.name == self.jobs[index].name)?;
+        self.runs += 1;
+        let seed = format!("job {seed} {} {} {}", self.checkin, self.began, self.runs);
+        let id = RunId::from(hash_of(seed.as_bytes()));
+        self.jobs[index].run = Some(id.clone());
+        let entry = &self.jobs[index];
+        let needed = jobs.iter().filter(|it| job.needs.contains(&it.table) && !it.keep.is_empty());
+        let with_run = |needed: &Job| {
+            let run = self.jobs.iter().find(|entry| entry.name == needed.name)?.run.clone()?;
+            let plain = |value: &str| value.replace('%', "%25").replace('/', "%2F");
+            let values =
+                needed.matrix.iter().map(|(name, value)| format!("/{name}={}", plain(value)));
+            Some((format!("{}{}", needed.table, values.collect::<String>()), run))
+        };
+        Some(JobOrder {
+            id,
+            job: job.clone(),
+            checkin: self.checkin.clone(),
+            branch: self.branch.clone(),
+            tag: entry.tag.clone(),
+            needs: needed.filter_map(with_run).collect(),
+            is_guarded: entry.needs_trust || entry.supplies_trusted,
+            may_save_caches: !entry.supplies_trusted || entry.is_trusted || entry.is_approved,
+        })
     }
 
     /// Moves on every job that can, and gives the indexes of those that need a run now.
@@ -272,6 +315,7 @@ impl Check {
             author: self.author.clone(),
             comment: self.comment.clone(),
             verdict: self.verdict(),
+            gate: self.gate(),
             began: self.began,
             ended: self.ended,
             ..board::Check::default()

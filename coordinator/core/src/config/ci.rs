@@ -1,11 +1,14 @@
 //! `[project.NAME.ci]`: the bounds within which a project's own `ocx.toml` is carried out.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use ocx_protocol::pipeline::{Job, Mistake};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::trigger::Branches;
+use super::branches::Branches;
 use crate::config::paths::Absolute;
 use crate::ids::ProjectName;
 
@@ -42,6 +45,11 @@ pub struct CiConfig {
     /// The pool of a job that names none.
     #[serde(default = "local")]
     pub pool: String,
+    /// The operator's jobs, which join every check. They are read apart, as those of a file are.
+    #[serde(skip)]
+    pub jobs: Arc<[Job]>,
+    #[serde(default)]
+    pub(crate) job: IgnoredAny,
 }
 
 fn local() -> String {
@@ -75,7 +83,31 @@ impl CiConfig {
             read_only: Vec::new(),
             env: BTreeMap::new(),
             pool: local(),
+            jobs: Arc::default(),
+            job: IgnoredAny,
         }
+    }
+
+    /// A mistake in one of the operator's jobs, as what follows the name of `node.toml`.
+    pub fn locate(project: &str, Mistake { line, key, problem }: &Mistake) -> String {
+        if key.starts_with("job.") {
+            format!(":{line}: project.{project}.ci.{key}: {problem}")
+        } else {
+            format!(":{line}: {key}: {problem}")
+        }
+    }
+
+    /// Globs of the branches on whose check-ins one of the operator's jobs runs.
+    pub fn always(&self) -> Vec<String> {
+        let mut globs = std::collections::BTreeSet::new();
+        for job in self.jobs.iter() {
+            match &job.branches {
+                Some(branches) => globs.extend(branches.iter().cloned()),
+                None if job.runs_on_branch("") => _ = globs.insert("*".to_owned()),
+                None => {}
+            }
+        }
+        globs.into_iter().collect()
     }
 
     /// What the name of a published file starts with.

@@ -1,13 +1,14 @@
 //! `node.toml`: what the operator lets this node do.
 
+mod branches;
 mod ci;
 mod command;
 mod images;
 pub mod paths;
 mod pattern;
 mod pool;
+mod schedule;
 mod service;
-mod trigger;
 mod web;
 
 use std::collections::BTreeMap;
@@ -17,18 +18,20 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use ocx_fossil::Login;
-use ocx_protocol::pipeline::LOCAL;
+use ocx_protocol::pipeline::{LOCAL, Pipeline};
 use ocx_protocol::run::Network;
 use ocx_protocol::units::{Size, Span};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+pub use self::branches::Branches;
 pub use self::ci::{CiConfig, Report};
 pub use self::command::CommandConfig;
 pub use self::images::{ImageGlob, ImagesConfig, RegistryConfig};
 pub use self::pattern::PatternFile;
 pub use self::pool::{Constraint, PoolConfig, WorkersConfig};
+pub use self::schedule::Schedule;
 pub use self::service::{Api, ServiceConfig, ServicePath, is_plain_path};
-pub use self::trigger::{Branches, Schedule, TriggerConfig, TriggerReport};
 pub use self::web::{Listen, MetricsConfig, WebConfig};
 use crate::config::paths::{Absolute, Paths};
 use crate::ids::ProjectName;
@@ -142,9 +145,9 @@ pub struct ProjectConfig {
     /// Each allowed `process.user`.
     #[serde(default)]
     pub user: BTreeMap<String, UserConfig>,
-    /// Runs that the node posts itself.
+    /// Tables that do nothing, and are only warned of.
     #[serde(default)]
-    pub trigger: BTreeMap<String, TriggerConfig>,
+    pub trigger: BTreeMap<String, IgnoredAny>,
     /// Runs that people ask for by name.
     #[serde(default)]
     pub command: BTreeMap<String, CommandConfig>,
@@ -278,18 +281,9 @@ impl ProjectConfig {
         })
     }
 
-    /// The patterns of its triggers and named commands.
+    /// The patterns of its named commands.
     pub fn patterns(&self) -> impl Iterator<Item = PatternFile<'_>> {
-        let triggers =
-            self.trigger.iter().map(|(name, it)| ("trigger", name, &it.pattern, &it.run));
-        let commands =
-            self.command.iter().map(|(name, it)| ("command", name, &it.pattern, &it.run));
-        triggers.chain(commands).map(|(table, name, path, run)| PatternFile {
-            table,
-            name,
-            path,
-            run,
-        })
+        self.command.iter().map(|(name, it)| PatternFile { name, path: &it.pattern, run: &it.run })
     }
 }
 
@@ -326,8 +320,14 @@ impl Config {
             format!(":{}: {key}{}", before.matches('\n').count() + 1, error.message())
         };
         let document = toml::Deserializer::parse(text).map_err(|error| located(&error, ""))?;
-        let config: Self = serde_path_to_error::deserialize(document)
+        let mut config: Self = serde_path_to_error::deserialize(document)
             .map_err(|error| located(error.inner(), &format!("{}: ", error.path())))?;
+        for (name, project) in &mut config.project {
+            if let Some(ci) = &mut project.ci {
+                let own = Pipeline::below(text, &["project", name, "ci", "job"]);
+                ci.jobs = own.map_err(|mistake| CiConfig::locate(name, &mistake))?.jobs.into();
+            }
+        }
         config.check().map_err(|why| format!(": {why}"))?;
         Ok(config)
     }
@@ -362,10 +362,6 @@ impl Config {
                     "project.{name}.{key}: {span} is too often for the server; the least is \"100ms\""
                 );
             }
-            project
-                .trigger
-                .keys()
-                .try_for_each(|it| check_name(&format!("project.{name}.trigger"), it))?;
             for (word, command) in &project.command {
                 command.check(&format!("project.{name}.command"), word)?;
             }
@@ -405,6 +401,25 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    /// What the operator should change, though the node can work with it.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (name, project) in &self.project {
+            for trigger in project.trigger.keys() {
+                warnings.push(format!(
+                    "project.{name}.trigger.{trigger} runs nothing, since there are no triggers any \
+                     more; write it as the job [project.{name}.ci.job.{trigger}], and delete it"
+                ));
+            }
+        }
+        warnings
+    }
+
+    /// The CI of a project, if that is served and has any.
+    pub fn ci(&self, project: &ProjectName) -> Option<&CiConfig> {
+        self.project.get(project)?.ci.as_ref()
     }
 
     /// The places below `state`.
@@ -452,7 +467,7 @@ impl LimitsConfig {
     }
 }
 
-/// Names of nodes, projects and triggers go into paths, posts and tags.
+/// Names of nodes, projects and pools go into paths, posts and tags.
 fn check_name(key: &str, name: &str) -> anyhow::Result<()> {
     ensure!(
         ocx_protocol::run::is_plain_name(name),
@@ -512,6 +527,31 @@ mod tests {
             assert!(error(&with(name, "")).contains("not a command's name"), "{name}");
         }
         assert!(error(&with("a", "asked_by = ['*']")).contains("command.a.asked_by: \"*\""));
+    }
+
+    #[test]
+    fn the_operators_jobs_are_read_as_a_files_are_and_a_mistake_has_its_line() {
+        let with = |job: &str| {
+            let ci = "ci.user = 'b'\nuser.b = {}\n[project.demo.ci.job.lint]";
+            format!("name = 'a'\n{PROJECT}{ci}\n{job}")
+        };
+        let config = Config::parse(&with("matrix.V = [3.10, 4]\nrun = 'lint'")).unwrap();
+        let jobs = &config.ci(&"demo".into()).unwrap().jobs;
+        assert_eq!(Vec::from_iter(jobs.iter().map(|it| &it.name)), ["lint (V=3.10)", "lint (V=4)"]);
+        for (job, start) in [
+            ("rnu = 'x'", ":9: project.demo.ci.job.lint.rnu: unknown key"),
+            ("", ":8: project.demo.ci.job.lint: has nothing to run"),
+            ("run = 'x'\nneeds = 'test'", ":10: project.demo.ci.job.lint.needs: there is no job"),
+        ] {
+            assert!(error(&with(job)).starts_with(start), "{}", error(&with(job)));
+        }
+    }
+
+    #[test]
+    fn a_leftover_trigger_is_only_a_warning() {
+        let text = format!("name = 'a'\n{PROJECT}trigger.old = {{ pattern = '/gone', x = 1 }}");
+        let warnings = Config::parse(&text).unwrap().warnings();
+        assert!(warnings[0].contains("[project.demo.ci.job.old]"), "{warnings:?}");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The file that holds the run of a trigger or of a named command.
+//! The file that holds the run of a named command.
 
 use std::path::Path;
 
@@ -9,9 +9,7 @@ use ocx_protocol::run::Run;
 /// A run that the operator has written down.
 #[derive(Clone, Copy, Debug)]
 pub struct PatternFile<'a> {
-    /// The table that names it: `trigger` or `command`.
-    pub table: &'static str,
-    /// The trigger's or command's name.
+    /// The command's name.
     pub name: &'a str,
     pub path: &'a Path,
     /// What that held when the configuration was read.

@@ -17,7 +17,7 @@ use crate::run::record::Record;
 /// What the store knows of the thread that a command is in.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
-    /// The check-in that the thread is about, with the names of its jobs, tables and triggers.
+    /// The check-in that the thread is about, with the names of its jobs and their tables.
     pub about: Option<(Checkin, Vec<String>)>,
     /// The thread's live runs; or, for a stop with a prefix, the project's that have it.
     pub live: Vec<Record>,
@@ -134,7 +134,7 @@ impl Asked<'_> {
         let may_ask = self.authority.may_ask(self.sender);
         match (&context.live[..], context.about.filter(|_| prefix.is_none())) {
             ([run], _) => {
-                let is_a_check = run.trigger.is_some() || run.job.is_some();
+                let is_a_check = run.job.is_some();
                 if self.authority.may_stop(self.sender, &run.sender) || is_a_check && may_ask {
                     Outcome::StopRun(run.id.clone(), run.thread.as_ref() == Some(self.thread))
                 } else {
@@ -168,7 +168,7 @@ impl Asked<'_> {
 
     fn help(&self, opening: &str) -> Outcome {
         let Self { node, sender, authority, .. } = *self;
-        let has_checks = authority.project.ci.is_some() || !authority.project.trigger.is_empty();
+        let has_checks = authority.project.ci.is_some();
         let may_ask = has_checks && authority.may_ask(sender);
         let may_approve = authority.project.ci.is_some() && authority.is_trusted(sender);
         let lines = [

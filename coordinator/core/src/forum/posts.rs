@@ -1,13 +1,12 @@
 //! The artifacts in which a node speaks for a run.
 
-use ocx_fossil::Login;
 use ocx_fossil::artifact::{self, Thread};
 use ocx_protocol::markdown::inline;
 use ocx_protocol::report;
 
 use crate::config::Config;
-use crate::run::machine::{Phase, Say};
-use crate::run::record::{Record, Voice};
+use crate::run::machine::Say;
+use crate::run::record::Record;
 use crate::secret::Secret;
 
 /// The Markdown of what a run has to say, with a link where the web page has more to show.
@@ -49,10 +48,9 @@ pub fn below(run: &mut Record, user: &str, date: i64, text: &str) -> Option<Vec<
 
 /// A line that says how a run came out, for the answer to a command.
 pub fn result_line(run: &Record) -> String {
-    let what = match (&run.trigger, &run.job) {
-        (Some(trigger), _) => format!("The trigger **{}**", inline(trigger)),
-        (_, Some(job)) => format!("The job **{}**", inline(&job.name)),
-        _ => "The run".into(),
+    let what = match &run.job {
+        Some(job) => format!("The job **{}**", inline(&job.name)),
+        None => "The run".into(),
     };
     let id = &run.id;
     let page = match &run.thread {
@@ -61,22 +59,4 @@ pub fn result_line(run: &Record) -> String {
         None => format!("{id:.12}"),
     };
     format!("{what}, {page}: {}.\n", run.result().words())
-}
-
-/// The tag that a trigger's ended run leaves on its check-in, if it leaves one. Nodes share that tag.
-/// So a run that is not posted, and has nothing else to show, leaves one that names `node` too.
-pub fn result_tag(run: &Record, node: &str, login: &Login) -> Option<Vec<u8>> {
-    let (trigger, checkin) = run.trigger.as_ref().zip(run.checkin.as_ref())?;
-    if matches!(&run.state.phase, Phase::Ended(reason) if reason.is_out_of_disk()) {
-        return None;
-    }
-    let result = run.result().in_tag()?;
-    let user = artifact::escape(login);
-    let card = |name: &str| format!("T +ocx-{name} {checkin} {result}\\s{}\n", run.id);
-    let cards = match run.voice {
-        Voice::Posted => card(trigger),
-        Voice::Withheld => card(trigger) + &card(&format!("{trigger}@{node}")),
-        Voice::Mute => return None,
-    };
-    Some(artifact::seal(run.last_date, &format!("{cards}U {user}\n")))
 }

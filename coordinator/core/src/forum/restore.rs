@@ -58,7 +58,6 @@ impl OwnArtifact {
                 let is_a_verdict = |tag: &String| {
                     let of_a_check = ["passed", "failed"].map(|it| format!("sym-{node}-{it}"));
                     of_a_check.contains(tag)
-                        || tag.starts_with("ocx-") && tag.ends_with(&format!("@{node}"))
                 };
                 added.iter().any(is_a_verdict).then_some(Self::at(*date))
             }

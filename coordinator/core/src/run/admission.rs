@@ -12,7 +12,7 @@ use crate::ids::{ProjectName, RunId};
 use crate::run::job::JobRun;
 use crate::run::machine::State;
 use crate::run::plan::Plan;
-use crate::run::record::{Record, Voice};
+use crate::run::record::Record;
 
 /// What asks for a run.
 #[derive(Clone, Debug)]
@@ -21,8 +21,6 @@ pub enum Source {
     Post,
     /// A verified post that asks for the named command of this name.
     Command(String),
-    /// The trigger of this name, for this leaf.
-    Trigger(String, Leaf, Voice),
     /// This job of the check of this check-in.
     Job(Box<JobRun>, Leaf),
 }
@@ -117,7 +115,7 @@ pub fn admit(
     let has_the_right = match &request.source {
         Source::Post => authority.is_some_and(|it| it.may_start_any(&sender)),
         Source::Command(name) => authority.is_some_and(|it| it.may_use(&sender, name)),
-        Source::Trigger(..) | Source::Job(..) => true,
+        Source::Job(..) => true,
     };
     if !has_the_right {
         return Admission::TurnedAway(no_right(&sender));
@@ -132,7 +130,7 @@ pub fn admit(
     record.date = request.date;
     record.last_date = request.date;
     record.trusted = authority.is_some_and(|it| it.users.is_admin(&record.sender));
-    if let Source::Trigger(_, leaf, _) | Source::Job(_, leaf) = &request.source {
+    if let Source::Job(_, leaf) = &request.source {
         record.branch = Some(leaf.branch.clone());
         record.checkin = Some(leaf.checkin.clone());
         record.trusted = true;
@@ -140,10 +138,6 @@ pub fn admit(
     match request.source.clone() {
         Source::Post => {}
         Source::Command(name) => record.command = Some(name),
-        Source::Trigger(name, _, voice) => {
-            record.trigger = Some(name);
-            record.voice = voice;
-        }
         Source::Job(job, _) => record.job = Some(*job),
     }
 

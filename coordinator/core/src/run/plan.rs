@@ -73,7 +73,7 @@ impl Plan {
         }
     }
 
-    /// Plans a run like those that a trigger or a named command will start.
+    /// Plans a run like those that a named command will start.
     pub fn of_pattern(
         config: &Config,
         project: &ProjectName,
@@ -278,7 +278,7 @@ impl Plan {
             ),
             Some(branch) if self.terms.cache_branches.hold(branch) => {
                 // Anyone else could name a trusted branch and run a command of their own.
-                (!run.trusted).then(|| "only triggers and admins may save them".into())
+                (!run.trusted).then(|| "only admins may save them".into())
             }
             Some(branch) => {
                 Some(format!("the node's cache_branches do not include {}", quoted(branch)))

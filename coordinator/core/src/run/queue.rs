@@ -1,6 +1,6 @@
 //! The queue: which run gets the next free slot, and what the others are told.
 //!
-//! Slots are shared among parties: each login that posts runs, and each trigger. So a party with 200
+//! Slots are shared among parties: each login that posts runs, and each branch. So a party with 200
 //! runs in the queue delays another's by about one run's length.
 
 use std::collections::HashMap;

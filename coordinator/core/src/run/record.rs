@@ -45,9 +45,7 @@ pub enum Voice {
     /// They are pushed.
     #[default]
     Posted,
-    /// They are kept back, with the run's own post, unless its trigger comes to report it.
-    Withheld,
-    /// They are dropped, and it leaves no tag: the server has its result already.
+    /// They are dropped, since the server has its result already.
     Mute,
 }
 
@@ -93,8 +91,6 @@ pub struct Record {
     pub checkin: Option<Checkin>,
     /// The branch of that check-in.
     pub branch: Option<String>,
-    /// The trigger that made it.
-    pub trigger: Option<String>,
     /// The named command that its sender asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
@@ -107,7 +103,7 @@ pub struct Record {
     /// Its image, from its preparation to its end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Root>,
-    /// Whether a trigger, a pipeline or an admin made it.
+    /// Whether a check or an admin made it.
     pub trusted: bool,
     /// Whether a `run` step has begun, after which it can never be prepared again.
     pub stepped: bool,
@@ -164,7 +160,6 @@ impl Record {
             of: None,
             checkin: None,
             branch: None,
-            trigger: None,
             command: None,
             voice: Voice::Posted,
             job: None,
@@ -190,12 +185,7 @@ impl Record {
     /// Its page on the server: its thread, or its check-in if it is in none.
     pub fn page(&self) -> String {
         let checkin = || format!("info/{}", self.checkin.as_deref().unwrap_or_default());
-        self.shown_in().map_or_else(checkin, Thread::to_string)
-    }
-
-    /// The thread that has its post.
-    pub fn shown_in(&self) -> Option<&Thread> {
-        self.thread.as_ref().filter(|_| self.voice != Voice::Withheld)
+        self.thread.as_ref().map_or_else(checkin, Thread::to_string)
     }
 
     /// The pool that carries it out, unless the node does.
@@ -213,12 +203,11 @@ impl Record {
         self.result() == RunState::Queued
     }
 
-    /// Whose turn it takes in the queue: its trigger's, its branch's if it is a job, or its sender's.
+    /// Whose turn it takes in the queue: its branch's if it is a job, or its sender's.
     pub fn party(&self) -> String {
-        match (&self.trigger, &self.job) {
-            (Some(trigger), _) => format!("trigger {trigger}"),
-            (_, Some(_)) => format!("branch {}", self.branch.as_deref().unwrap_or_default()),
-            _ => self.sender.to_string(),
+        match &self.job {
+            Some(_) => format!("branch {}", self.branch.as_deref().unwrap_or_default()),
+            None => self.sender.to_string(),
         }
     }
 
@@ -251,7 +240,6 @@ impl Record {
             Phase::Ending(_) => RunState::Ending,
             Phase::Ended(reason) => match &self.job {
                 Some(job) => job.verdict(reason, &self.state.rules).0,
-                None if self.trigger.is_some() && reason.is_out_of_disk() => RunState::Error,
                 None => RunState::of(reason),
             },
         }

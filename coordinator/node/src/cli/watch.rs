@@ -41,6 +41,7 @@ pub fn status(config: &Config, json: bool) -> Result<()> {
         writeln!(out, "{} posts have not reached their server", status.unsent)?;
     }
     status.troubles.iter().try_for_each(|trouble| writeln!(out, "trouble: {trouble}"))?;
+    status.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     if !status.runs.is_empty() {
         writeln!(
             out,

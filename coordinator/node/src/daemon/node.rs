@@ -17,7 +17,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::ports::Ports;
 use super::systemd::notify;
 use crate::pools::Pools;
-use crate::project::{Mirror, Project, board, feed, logins, outbox, triggers};
+use crate::project::{Mirror, Project, board, branches, feed, logins, outbox};
 use crate::run::check::Checks;
 use crate::run::{Runner, preflight};
 use crate::status::Monitor;
@@ -44,11 +44,14 @@ impl Node {
     /// Starts the tasks of each project that has none, and ends those of projects that are gone.
     pub fn follow_config(&self) {
         let Runner { config, store, projects, troubles, secret, .. } = &*self.runner;
+        for warning in config.get().warnings() {
+            tracing::warn!("{warning}");
+        }
         for project in projects.all() {
             project.log_in_again();
             project.to_board.notify_one();
             if project.marked.get() {
-                project.to_trigger.notify_one();
+                project.to_branches.notify_one();
             }
             if project.config().is_err() {
                 projects.remove(&project.name);
@@ -141,7 +144,7 @@ impl Node {
         Ok(())
     }
 
-    /// Checks that the triggers and named commands of `config` can run here.
+    /// Checks that the named commands of `config` can run here.
     pub async fn check_patterns(&self, config: &Arc<Config>) -> Result<()> {
         let config = config.clone();
         let secret = self.runner.secret.clone();
@@ -169,7 +172,7 @@ impl Node {
                     .projects
                     .get(&name)
                     .into_iter()
-                    .for_each(|it| it.to_trigger.notify_one());
+                    .for_each(|it| it.to_branches.notify_one());
             }
             AfterCommit::Work(run, work) => self.work(&run, work),
             AfterCommit::Changed(run) => {
@@ -213,6 +216,6 @@ async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, checks: Rc<Checks
         logins::watch(project),
         mirror.follow_losses(),
         checks.serve(&runner, &mirror),
-        triggers::watch(&mirror, &runner.projects)
+        branches::watch(&mirror, &runner.projects)
     );
 }

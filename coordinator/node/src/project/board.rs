@@ -78,7 +78,8 @@ struct Written {
 impl Writer {
     fn new(config: Arc<Config>, ci: &CiConfig) -> Self {
         let main_branch = ci.main_branch.clone().unwrap_or_else(|| "trunk".into());
-        let board = Board::new(&config.name, &main_branch, &Vec::from(ci.branches.clone()));
+        let board =
+            Board::new(&config.name, &main_branch, &Vec::from(ci.branches.clone()), &ci.always());
         Self { config, main_branch, board, written: None, outdated_since: None }
     }
 

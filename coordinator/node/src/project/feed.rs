@@ -252,7 +252,7 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
         let skew = skew(before, &reply);
         if let Some((hash, _)) = reply.arrived.iter().rfind(|(_, it)| it.may_move_a_name()) {
             project.arrival.replace(Some(hash.clone()));
-            project.to_trigger.notify_one();
+            project.to_branches.notify_one();
         }
         let came;
         (came, asked) = project

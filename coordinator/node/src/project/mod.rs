@@ -1,6 +1,7 @@
 //! Following one server: its feed, its receipts, its mirror, the node's logins there and the outbox.
 
 pub mod board;
+pub mod branches;
 mod export;
 mod facts;
 pub mod feed;
@@ -19,7 +20,6 @@ pub mod standing;
 mod stops;
 pub mod transcript;
 mod tree_cache;
-pub mod triggers;
 
 pub use ocx_fossil::repository::BadTree;
 

@@ -30,14 +30,14 @@ pub struct Project {
     pub progress: Rc<Notify>,
     /// Whether its history is marked.
     pub marked: Cell<bool>,
-    /// Whether each of its triggers knows which check-ins are history.
+    /// Whether the node knows which check-ins are history.
     pub watching: Cell<bool>,
     /// Whether its backlog has been read, so that its runs may go on.
     pub open: watch::Sender<bool>,
     /// The latest artifact to arrive that may be a check-in.
     pub arrival: RefCell<Option<String>>,
     /// Its branches may have changed.
-    pub to_trigger: Notify,
+    pub to_branches: Notify,
     /// How many seconds its receipts were ahead of UTC when that was last asked.
     pub zone: Cell<i64>,
     /// Its settings on the server, as of the last pull.
@@ -77,7 +77,7 @@ impl Project {
             watching: false.into(),
             open: watch::Sender::new(false),
             arrival: None.into(),
-            to_trigger: Notify::new(),
+            to_branches: Notify::new(),
             zone: 0.into(),
             settings: RefCell::default(),
             to_push: Notify::new(),
@@ -107,7 +107,7 @@ impl Project {
     /// Notes that its history is marked.
     pub fn set_marked(&self) {
         self.marked.set(true);
-        self.to_trigger.notify_one();
+        self.to_branches.notify_one();
         self.progress.notify_one();
     }
 

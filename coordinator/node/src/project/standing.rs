@@ -38,7 +38,7 @@ pub async fn unchanged(
     asked: &Asked,
     last: Option<&Last>,
 ) -> Result<Option<Standing>> {
-    loans::may_ask(run, asked.waits)?;
+    loans::may_ask(run)?;
     let Some(last) = last.filter(|last| last.asked == *asked) else { return Ok(None) };
     let now = awaited(project, run, asked, &asked.of, &last.branch).await?;
     Ok((now == last.awaited && last.at.elapsed() < REREAD).then(|| last.standing.clone()))
@@ -59,6 +59,7 @@ pub async fn read(
         let mut index = Index::default();
         index.node.clone_from(&node);
         index.covers = config.ci.iter().flat_map(|ci| Vec::from(ci.branches.clone())).collect();
+        index.always = config.ci.iter().flat_map(|ci| ci.always()).collect();
         let check = awaited.check.clone().filter(|_| config.ci.is_some());
         found.replace((branch.to_owned(), awaited));
         Ok(Own { index, check })
@@ -71,8 +72,7 @@ pub async fn read(
     let mut standing = project.with_link(read).await?;
     let (branch, awaited) = found.take();
     if asked.node.as_ref().is_none_or(|it| *it == node) {
-        let counts = |trigger: &String| asked.trigger.as_ref().is_none_or(|it| it == trigger);
-        if awaited.is_behind || awaited.triggers.iter().any(counts) {
+        if awaited.is_behind {
             standing.expect_more();
         }
         // The drain waits for this run to end.

@@ -14,7 +14,7 @@ use ocx_protocol::thread::Transcript;
 
 use super::link::Link;
 use super::mirror::Mirror;
-use super::{receipts, triggers};
+use super::{branches, receipts};
 
 /// How long the run's own last posts get to reach the server.
 const FOR_OUTBOX: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ pub struct Known {
 /// What `run` may hear of its thread as that is now.
 pub async fn read(mirror: &Rc<Mirror>, run: &Record, known: &mut Known) -> Result<Transcript> {
     let project = &*mirror.project;
-    let thread = run.shown_in().cloned();
+    let thread = run.thread.as_ref().cloned();
     let thread =
         thread.ok_or_else(|| Refusal::new("thread", "this run has not been posted in one"))?;
     let began = Instant::now();
@@ -51,7 +51,7 @@ pub async fn read(mirror: &Rc<Mirror>, run: &Record, known: &mut Known) -> Resul
     // A pull is not cut short by the end of the process that asked.
     let shared = mirror.clone();
     let id = run.id.to_string();
-    tokio::task::spawn_local(async move { triggers::refresh(&shared).await }).await??;
+    tokio::task::spawn_local(async move { branches::refresh(&shared).await }).await??;
     let of = thread.clone();
     let (entries, unread) = mirror.read(move |db, _| threads::entries(db, &of, &id)).await?;
 

@@ -53,5 +53,5 @@ fn is_complaint(line: &str) -> bool {
 
 /// Whether the run's end is a verdict on a commit. Any other run's thread is told how it really ended.
 pub fn judges_a_commit(run: &Record) -> bool {
-    run.job.is_some() || run.trigger.is_some()
+    run.job.is_some()
 }

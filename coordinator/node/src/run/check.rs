@@ -16,7 +16,7 @@ use super::preflight_queue::Line;
 use super::runner::Runner;
 use crate::config::NoFossil;
 use crate::project::logins::{self, Account};
-use crate::project::{Mirror, triggers};
+use crate::project::{Mirror, branches};
 use crate::store::Tx;
 use crate::tasks::blocking;
 use ocx_protocol::state::State;
@@ -126,9 +126,11 @@ async fn check_with_server(
     run: &Record,
 ) -> Result<Result<(), Refusal>> {
     let clones = runner.plan(run, None).await.is_ok_and(|plan| plan.values.contains_key("clone"));
-    // A trigger's own post may still be in the outbox, and a job has none.
-    let witness = run.checkin.as_deref().filter(|_| run.trigger.is_some() || run.job.is_some());
-    let witness = witness.unwrap_or(&run.id);
+    // A job has no post.
+    let witness: &str = match (&run.job, &run.checkin) {
+        (Some(_), Some(checkin)) => checkin,
+        _ => &run.id,
+    };
     if (clones || run.job.is_some()) && !mirror.catch_up(&[witness.to_owned()]).await? {
         let problem =
             "the server no longer gives out this post, so no clone can be as new; post it anew";
@@ -136,7 +138,7 @@ async fn check_with_server(
     }
     for also in run.job.iter().flat_map(|job| job.also.values()) {
         match job::other_mirror(runner, run, also) {
-            Ok(other) => triggers::refresh(&other).await?,
+            Ok(other) => branches::refresh(&other).await?,
             Err(error) => return Ok(Err(Refusal::new("also", error.to_string()))),
         }
     }

@@ -23,7 +23,7 @@ pub struct Allowed {
     pub inactive: Vec<String>,
 }
 
-/// Checks that no pattern's runs would all be refused: a trigger would mark each commit as failed. It blocks.
+/// Checks that no pattern's runs would all be refused. It blocks.
 pub fn check_patterns(config: &Config, secret: &Secret) -> Result<()> {
     for (name, project) in &config.project {
         for pattern in project.patterns() {
@@ -39,7 +39,7 @@ pub fn check_patterns(config: &Config, secret: &Secret) -> Result<()> {
     Ok(())
 }
 
-/// Asks about the runs that a trigger or a named command will start. It blocks.
+/// Asks about the runs that a named command will start. It blocks.
 pub fn ask_for_pattern(
     config: &Config,
     project: &ProjectName,

@@ -171,7 +171,15 @@ impl Tx<'_> {
             let jobs = text.and_then(|text| Pipeline::parse(&text).ok()).map(|it| it.jobs);
             let jobs = jobs.unwrap_or_default();
             for index in ready {
-                let request = checks::request((self.config, project), &mut check, index, &jobs);
+                let seed = format!("{} {project}", self.config.name);
+                let Some(order) = check.order(&seed, index, &jobs) else {
+                    check.jobs[index].status = Status::Ended(
+                        ocx_protocol::state::State::Error,
+                        Some("the node no longer has this job".into()),
+                    );
+                    continue;
+                };
+                let request = checks::request(self.config, project, &order);
                 self.admit(None, request)?.map_err(|refusal| anyhow!("{refusal}"))?;
             }
         }

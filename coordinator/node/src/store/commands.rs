@@ -1,22 +1,19 @@
 //! Carrying out commands, and answering each when its work has ended.
 
 use anyhow::Result;
-use ocx_core::checks::watch;
-use ocx_core::checks::{Asker, Cause, CheckRequest, Facts, Nothing, words};
+use ocx_core::checks::{Asker, Cause, CheckRequest, Facts, words};
 use ocx_core::forum::commands::{Asked, Context, Outcome, nothing_done};
 use ocx_core::forum::orders::{Answer, Verified};
 use ocx_core::forum::posts;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::admission::{self, Source};
 use ocx_core::run::machine::Event;
-use ocx_core::run::record::{Record, Voice};
+use ocx_core::run::record::Record;
+use ocx_fossil::Checkin;
 use ocx_fossil::artifact::{self, Thread};
-use ocx_fossil::users::Users;
-use ocx_fossil::{Checkin, Leaf};
 use ocx_protocol::command::{Command, named_for};
 use ocx_protocol::quoted;
 use ocx_protocol::report::Reason;
-use ocx_protocol::state::State;
 use serde::{Deserialize, Serialize};
 
 use super::transaction::{AfterCommit, Tx};
@@ -56,7 +53,6 @@ impl Tx<'_> {
             }
             Outcome::Approve(prefix) => self.approve(project, asker, &prefix)?,
             Outcome::StopRun(id, answers_itself) => {
-                self.publish_run(&id)?;
                 self.apply(&id, Event::End(Reason::Stopped { by: receipt.sender.to_string() }))?;
                 if !answers_itself {
                     self.owe(project, &PendingReply { asker, check: None, runs: vec![id] })?;
@@ -93,16 +89,10 @@ impl Tx<'_> {
         let of_check = "SELECT coalesce(latest, checkin) FROM check_thread AS it
                         LEFT JOIN branch ON branch.project = it.project AND name = it.branch
                         WHERE it.project = ? AND it.thread = ?";
-        let of_trigger = "SELECT record FROM trigger_thread JOIN run ON id = run
-                          WHERE trigger_thread.project = ? AND 'forumpost/' || root = ?";
-        let triggered = self.records(of_trigger, key)?.pop().and_then(|run| run.checkin);
         let mut about = None;
-        if let Some(checkin) = triggered.or(self.names(of_check, key)?.pop()) {
+        if let Some(checkin) = self.names(of_check, key)?.pop() {
             let jobs = self.check(project, &checkin)?.into_iter().flat_map(|check| check.jobs);
-            let triggers =
-                self.config.project.get(project).into_iter().flat_map(|it| it.trigger.keys());
-            let names = jobs.flat_map(|job| [job.name, job.table]).chain(triggers.cloned());
-            about = Some((checkin, names.collect()));
+            about = Some((checkin, jobs.flat_map(|job| [job.name, job.table]).collect()));
         }
         let listening = "SELECT record FROM run WHERE project = ? AND thread = ? AND listens";
         let sessions = self.records(listening, key)?;
@@ -139,81 +129,38 @@ impl Tx<'_> {
         self.reply(project, &asker, &nothing_done(&why))
     }
 
-    /// Starts the jobs and triggers that `check` or `retry` asks for.
+    /// Starts the jobs that `check` or `retry` asks for.
     pub(super) fn serve_command(
         &mut self,
         project: &ProjectName,
         asker: Asker,
         cause: &Cause,
         facts: Result<Facts, String>,
-        users: &Users,
     ) -> Result<()> {
         let facts = match facts {
             Ok(facts) => Facts { asker_is_untrusted: !asker.is_trusted, ..facts },
             Err(why) => return self.reply(project, &asker, &nothing_done(&why)),
         };
-        let authority = self.authority(project, users)?;
-        let leaf = Leaf { branch: facts.about.branch.clone(), checkin: facts.checkin.clone() };
-        let mut latest = Vec::new();
-        for name in authority.project.trigger.keys() {
-            latest.extend(self.latest_run_of(project, name, &leaf)?);
-        }
-        let (asked, of_jobs) = watch::asked_for(&authority.project.trigger, cause, &leaf, &latest);
-        let mut owed = PendingReply { asker, check: None, runs: Vec::new() };
+        let owed = PendingReply { asker, check: Some(facts.checkin.clone()), runs: Vec::new() };
         // Noted first, so that a verdict that comes at once is not posted twice in this thread.
-        owed.check = of_jobs.is_some().then(|| leaf.checkin.clone());
         let seq = self.owe(project, &owed)?;
-        let started = of_jobs.map(|cause| self.start_check(project, &cause, &facts)).transpose()?;
-        self.execute("DELETE FROM owed WHERE seq = ?", [seq])?;
-        if let Some(Err(why)) = &started {
-            if asked.is_empty() {
-                let triggers_passed = matches!(cause, Cause::Retry(_))
-                    && !latest.is_empty()
-                    && latest.iter().all(|run| run.result() == State::Passed);
-                let why = if triggers_passed && *why == Nothing::NoCi {
-                    &Nothing::AllPassed
-                } else {
-                    why
-                };
-                return self.reply(project, &owed.asker, &nothing_done(&why.to_string()));
-            }
-            owed.check = None;
+        if let Err(why) = self.start_check(project, cause, &facts)? {
+            self.execute("DELETE FROM pending_reply WHERE seq = ?", [seq])?;
+            return self.reply(project, &owed.asker, &nothing_done(&why));
         }
-        for trigger in asked {
-            let live = latest
-                .iter()
-                .find(|run| run.is_live() && run.trigger.as_deref() == Some(trigger.0));
-            owed.runs.push(match live {
-                Some(run) => self.publish_run(&run.id).map(|()| run.id.clone())?,
-                None => self.fire(project, authority, trigger, &leaf, &[], Voice::Posted)?,
-            });
-        }
-        self.note_thread(project, &owed.asker.thread, None, &leaf.checkin)?;
-        self.owe(project, &owed)?;
+        self.note_thread(project, &owed.asker.thread, None, &facts.checkin)?;
         self.answer_commands()
     }
 
-    /// A trigger's latest run of a check-in, if it is among its recent ones on that branch.
-    fn latest_run_of(
-        &self,
-        project: &ProjectName,
-        trigger: &str,
-        leaf: &Leaf,
-    ) -> Result<Option<Record>> {
-        let sql = "SELECT record FROM run WHERE project = ? AND branch = ? AND trigger_name = ?
-                   ORDER BY seq DESC LIMIT 100";
-        let runs = self.records(sql, [project.as_str(), &leaf.branch, trigger])?;
-        Ok(runs.into_iter().find(|run| run.checkin.as_ref() == Some(&leaf.checkin)))
-    }
-
     fn owe(&self, project: &ProjectName, owed: &PendingReply) -> Result<i64> {
-        let sql = "INSERT INTO owed(project, json) VALUES(?, ?)";
+        let sql = "INSERT INTO pending_reply(project, json) VALUES(?, ?)";
         self.execute(sql, (project.as_str(), serde_json::to_string(owed)?))?;
         Ok(self.db.last_insert_rowid())
     }
 
     fn all_owed(&self) -> Result<Vec<(i64, ProjectName, PendingReply)>> {
-        let rows = self.rows::<(i64, String, String)>("SELECT seq, project, json FROM owed", [])?;
+        let rows =
+            self.rows::<(i64, String, String)>("SELECT seq, project, json FROM pending_reply", [])?;
         let read = |(seq, project, json): (i64, String, String)| {
             Ok((seq, project.into(), serde_json::from_str(&json)?))
         };
@@ -242,7 +189,7 @@ impl Tx<'_> {
                 Vec::from_iter(check.flatten().map(|check| words::verdict(&check, false)));
             parts.extend(runs.iter().map(posts::result_line));
             self.reply(&project, &asker, &parts.join("\n"))?;
-            self.execute("DELETE FROM owed WHERE seq = ?", [seq])?;
+            self.execute("DELETE FROM pending_reply WHERE seq = ?", [seq])?;
         }
         Ok(())
     }

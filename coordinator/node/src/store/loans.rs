@@ -6,32 +6,25 @@ use ocx_core::run::loans;
 use ocx_core::run::machine::Event;
 use ocx_core::run::queue::Hold;
 use ocx_core::run::record::Record;
-use ocx_core::time::Tick;
 use ocx_fossil::Checkin;
 use ocx_protocol::board::Check;
 
-use super::pipelines::BRANCHES;
 use super::transaction::Tx;
+use super::watch::BRANCHES;
 
 /// This node's work on one check-in.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Awaited {
     pub check: Option<Check>,
-    /// The triggers that have a run of it which is live, or whose result the server may not show yet.
-    pub triggers: Vec<String>,
     /// Whether its check may be waiting for those of other branches to end.
     pub is_behind: bool,
     /// Whether the operator's drain keeps all that work from starting.
     pub is_drained: bool,
 }
 
-/// How long a result may take to show on the server: with an empty outbox, and with one that is not.
-const PUSH: Tick = 2_000;
-const SLOW_PUSH: Tick = 60_000;
-
-/// The jobs and triggers' runs of a project that have not ended.
-const CHECKING: &str = "FROM run INDEXED BY run_live WHERE project = ?1 AND ended IS NULL
-                        AND (trigger_name != '' OR thread = '')";
+/// The jobs of a project that have not ended.
+const CHECKING: &str =
+    "FROM run INDEXED BY run_live WHERE project = ?1 AND ended IS NULL AND thread = ''";
 
 impl Tx<'_> {
     /// The runs whose slots are shared just now.
@@ -68,55 +61,32 @@ impl Tx<'_> {
         }
         let is_stuck = (next.is_some() || live.iter().any(|run| run.state.wants_slot()))
             && !live.iter().any(|run| run.state.holds_slot());
-        let just_ended = self.just_ended(project, checkin, branch)?;
         Ok(Awaited {
             check: self.check_report(project, checkin)?,
-            triggers: live.iter().chain(&just_ended).filter_map(|it| it.trigger.clone()).collect(),
             is_behind,
             is_drained: is_stuck && self.holds().contains(&Hold::Draining),
         })
     }
 
-    /// The triggers' runs whose results may still be on their way to the server.
-    fn just_ended(
-        &self,
-        project: &ProjectName,
-        checkin: &Checkin,
-        branch: &str,
-    ) -> Result<Vec<Record>> {
-        let lag = if self.unsent_count(project)? > 0 { SLOW_PUSH } else { PUSH };
-        let sql = "SELECT record FROM trigger_thread CROSS JOIN run ON id = trigger_thread.run
-                   WHERE trigger_thread.project = ? AND trigger_thread.branch = ?
-                     AND ended > ? AND record ->> 'checkin' = ?";
-        self.records(sql, (project.as_str(), branch, self.now.tick - lag, checkin.as_str()))
-    }
-
     /// Only so many branches are checked at once, so a new leaf may have to wait for others' checks.
     fn is_behind(&self, project: &ProjectName, checkin: &Checkin, branch: &str) -> Result<bool> {
-        let Some(config) = self.config.project.get(project) else { return Ok(false) };
-        let triggers = config.trigger.iter().filter(|(_, it)| it.schedule.is_none());
-        let watches = triggers.map(|(name, it)| (name.as_str(), &it.branches));
-        for (name, branches) in watches.chain(config.ci.iter().map(|it| (BRANCHES, &it.branches))) {
-            let key = [project.as_str(), name];
-            if branches.hold(branch) && self.transient.behind.contains(&key.map(str::to_owned)) {
-                let sql =
-                    "SELECT 1 FROM trigger_leaf WHERE project = ? AND name = ? AND checkin = ?";
-                if !self.exists(sql, [project.as_str(), name, checkin])? {
-                    return Ok(true);
-                }
-            }
+        let is_watched = self.config.ci(project).is_some_and(|ci| ci.branches.hold(branch));
+        let sql = "SELECT 1 FROM watch_leaf WHERE project = ? AND name = ? AND checkin = ?";
+        Ok(is_watched
+            && self.transient.behind.contains(project)
+            && !self.exists(sql, [project.as_str(), BRANCHES, checkin])?)
+    }
+
+    /// Notes whether the last look has left a leaf for later.
+    pub(super) fn set_behind(&mut self, project: &ProjectName, is_behind: bool) {
+        if is_behind {
+            self.transient.behind.insert(project.clone());
+        } else {
+            self.transient.behind.remove(project);
         }
-        Ok(false)
     }
 
-    /// Notes whether the trigger or pipeline of this name has left a leaf for later.
-    pub(super) fn set_behind(&mut self, project: &ProjectName, name: &str, is_behind: bool) {
-        let key = [project.to_string(), name.to_owned()];
-        let behind = &mut self.transient.behind;
-        _ = if is_behind { behind.insert(key) } else { behind.remove(&key) };
-    }
-
-    /// The oldest job or trigger's run that wants one of the node's own slots.
+    /// The oldest job that wants one of the node's own slots.
     fn oldest_queued(&self, project: &ProjectName) -> Result<Option<Record>> {
         let sql = format!(
             "SELECT record {CHECKING} AND wants_slot IS NOT NULL AND pool = '' ORDER BY seq LIMIT 1"

@@ -12,9 +12,7 @@ impl Tx<'_> {
     /// The first posts of the threads in which the node would reply, and the check-ins by which
     /// branches are red. A post that has not been pushed yet is left out.
     pub fn relied_on(&self, project: &ProjectName) -> Result<HashSet<String>> {
-        let sql = "SELECT root FROM trigger_thread
-                     WHERE project = ?1 AND root NOT IN (SELECT owner FROM withheld)
-                   UNION SELECT thread FROM branch WHERE project = ?1 AND thread NOT NULL
+        let sql = "SELECT thread FROM branch WHERE project = ?1 AND thread NOT NULL
                    UNION SELECT judged FROM branch WHERE project = ?1 AND is_red
                    UNION SELECT value FROM checks, json_each(json_array(record ->> 'thread', checkin))
                      WHERE project = ?1 AND record ->> 'thread' NOT NULL
@@ -41,7 +39,6 @@ impl Tx<'_> {
         }
         for hash in lost {
             let key = [project.as_str(), hash];
-            self.execute("DELETE FROM trigger_thread WHERE project = ? AND root = ?", key)?;
             let sql =
                 "UPDATE branch SET judged = NULL, judged_turn = NULL, is_red = 0, thread = NULL
                        WHERE project = ? AND judged = ?";

@@ -76,7 +76,6 @@ impl Tx<'_> {
         if let Err(why) = record.count_post(self.config, self.now.tick) {
             return Ok(Err(why));
         }
-        self.publish(&mut record)?;
         let user = record.user.clone();
         let date = self.server_date(&record.project);
         let bytes = posts::below(&mut record, &user, date, &report::relayed(text))
@@ -105,7 +104,6 @@ impl Tx<'_> {
         let send = if is_progress { Self::send_own_soon } else { Self::send_own };
         match record.voice {
             Voice::Posted => send(self, &record.project, &bytes).map(drop),
-            Voice::Withheld => self.withhold(&record.id, &bytes),
             Voice::Mute => Ok(()),
         }
     }

@@ -29,13 +29,6 @@ macro_rules! run {
             " <> 'stopped' AND record ->> '$.state.phase.Ended.exit' IS NOT 0)"
         )
     };
-    (last verdict) => {
-        concat!(
-            " AND trigger_name <> '' AND ",
-            run!(reason),
-            " <> 'stopped' ORDER BY seq DESC LIMIT 1"
-        )
-    };
 }
 
 const LIVE: &str = "SELECT seq, record FROM run INDEXED BY run_live WHERE ended IS NULL
@@ -49,26 +42,15 @@ const ENDED: &str = concat!(
 const OF_SERIES: &str = concat!(
     "SELECT seq, record, ",
     run!(failed),
-    " FROM run WHERE project = ? AND branch = ? AND trigger_name = ? AND seq < ? ORDER BY seq DESC"
+    " FROM run WHERE project = ? AND branch = ? AND seq < ? ORDER BY seq DESC"
 );
-const VERDICT: &str = concat!(
-    "SELECT seq, record FROM run WHERE project = ? AND branch = ? AND trigger_name = ?",
-    run!(last verdict)
-);
-const STANDINGS: &str = concat!(
-    "SELECT project, branch, trigger_name,
-       (SELECT record ->> 'admitted' FROM run WHERE seq = latest),
-       trigger_name <> '' AND 1 IS (SELECT ",
-    run!(failed),
-    " FROM run WHERE project = series.project AND branch = series.branch
-         AND trigger_name = series.trigger_name",
-    run!(last verdict),
-    ") FROM series
-     UNION ALL SELECT project, name, NULL,
-       (SELECT coalesce(max(record ->> 'began'), 0) FROM checks
-        WHERE project = branch.project AND checkin = latest),
-       is_red FROM branch"
-);
+const STANDINGS: &str = "
+    SELECT project, branch, 0, (SELECT record ->> 'admitted' FROM run WHERE seq = latest), 0
+    FROM series
+    UNION ALL SELECT project, name, 1,
+      (SELECT coalesce(max(record ->> 'began'), 0) FROM checks
+       WHERE project = branch.project AND checkin = latest),
+      is_red FROM branch";
 const CHECKS: &str = "SELECT seq, record, verdict IN ('failed', 'error'), project FROM checks
                       WHERE seq < ? ORDER BY seq DESC";
 const CHECKS_OF_BRANCH: &str = "SELECT seq, record, verdict IN ('failed', 'error'), project
@@ -90,17 +72,8 @@ pub struct Series {
 pub enum Source {
     /// People, who post runs. These judge no branch.
     Posts,
-    /// The trigger of this name.
-    Trigger(String),
-    /// The branch's `ocx.toml`, whose results are checks.
+    /// Its checks.
     Pipeline,
-}
-
-impl Source {
-    /// The source of the runs that have this for their trigger's name.
-    pub fn of_runs(trigger: String) -> Self {
-        if trigger.is_empty() { Self::Posts } else { Self::Trigger(trigger) }
-    }
 }
 
 #[derive(Debug)]
@@ -211,15 +184,11 @@ impl Reader {
 
     pub fn of_series(&self, series: &Series, window: Window) -> Result<Found<Item>> {
         let Series { project, branch, source } = series;
-        let trigger = match source {
-            Source::Posts => "",
-            Source::Trigger(name) => name,
-            Source::Pipeline => {
-                let params = (project, branch, window.before);
-                return self.search(CHECKS_OF_BRANCH, params, window, check_item);
-            }
-        };
-        self.search(OF_SERIES, (project, branch, trigger, window.before), window, run_item)
+        let params = (project, branch, window.before);
+        match source {
+            Source::Posts => self.search(OF_SERIES, params, window, run_item),
+            Source::Pipeline => self.search(CHECKS_OF_BRANCH, params, window, check_item),
+        }
     }
 
     /// A series' last verdict, and what came to it. That may be a check which is being tried again.
@@ -227,10 +196,6 @@ impl Reader {
         let Series { project, branch, source } = series;
         match source {
             Source::Posts => Ok(None),
-            Source::Trigger(name) => {
-                let found = self.records(VERDICT, (project, branch, name))?.pop();
-                Ok(found.map(|(_, run)| (run.result(), Item::Run(run.into()))))
-            }
             Source::Pipeline => {
                 let mut statement = self.0.prepare_cached(JUDGED)?;
                 let mut rows = statement.query_and_then((project, branch), |row| {
@@ -245,7 +210,7 @@ impl Reader {
     pub fn standings(&self) -> Result<Vec<Standing>> {
         let mut statement = self.0.prepare_cached(STANDINGS)?;
         let rows = statement.query_map([], |row| {
-            let source = row.get::<_, Option<String>>(2)?.map_or(Source::Pipeline, Source::of_runs);
+            let source = if row.get(2)? { Source::Pipeline } else { Source::Posts };
             let series = Series { project: row.get(0)?, branch: row.get(1)?, source };
             Ok(Standing { series, date: row.get(3)?, is_red: row.get(4)? })
         })?;
@@ -303,17 +268,16 @@ mod tests {
 
     #[test]
     fn no_list_sorts_or_reads_the_whole_history() {
-        let db = Connection::open_in_memory().unwrap();
-        db.execute_batch(&super::super::transaction::MIGRATIONS.concat()).unwrap();
+        let mut db = Connection::open_in_memory().unwrap();
+        super::super::migrations::bring_up_to_date(&mut db).unwrap();
         for (sql, way) in [
             (LIVE, "USING INDEX run_live"),
             (ENDED, "USING INDEX run_posted (seq<?)"),
             (CHECKS, "USING INTEGER PRIMARY KEY (rowid<?)"),
             (CHECKS_OF_BRANCH, "INDEX checks_series (project=? AND branch=? AND seq<?)"),
             (JUDGED, "(project=? AND checkin=?)"),
-            (OF_SERIES, "INDEX run_series (project=? AND branch=? AND trigger_name=? AND seq<?)"),
-            (VERDICT, "INDEX run_series (project=? AND branch=? AND trigger_name=?)"),
-            (STANDINGS, "INDEX run_series (project=? AND branch=? AND trigger_name=?)"),
+            (OF_SERIES, "INDEX run_series (project=? AND branch=? AND seq<?)"),
+            (STANDINGS, "(project=? AND checkin=?)"),
         ] {
             let mut explain = db.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
             let steps = explain.raw_query().mapped(|row| row.get(3));

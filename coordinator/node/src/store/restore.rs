@@ -44,7 +44,8 @@ impl Tx<'_> {
         };
         let Some(echo) = echo else { return Ok(()) };
         // The repository may have been served under another name.
-        let sql = "INSERT INTO echo(project, hash, json) SELECT ?1, ?2, ?3 WHERE NOT EXISTS (
+        let sql =
+            "INSERT INTO own_artifact(project, hash, json) SELECT ?1, ?2, ?3 WHERE NOT EXISTS (
                      SELECT 1 FROM project CROSS JOIN seen
                      WHERE name != ?1 AND seen.project = name AND hash = unhex(?2))";
         self.execute(sql, [project.as_str(), hash, &serde_json::to_string(&echo)?]).map(drop)
@@ -66,7 +67,7 @@ impl Tx<'_> {
 
     /// Some artifacts in the node's name that this store did not write, whose receipts are not read.
     pub fn echoes(&self, project: &ProjectName) -> Result<Vec<String>> {
-        let sql = "SELECT hash FROM echo WHERE project = ? AND NOT is_own LIMIT ?";
+        let sql = "SELECT hash FROM own_artifact WHERE project = ? AND NOT is_own LIMIT ?";
         self.column(sql, (project.as_str(), BATCH))
     }
 
@@ -80,9 +81,9 @@ impl Tx<'_> {
         for (hash, receipt) in receipts {
             let sql = match receipt {
                 Some(it) if it.sender == login => {
-                    "UPDATE echo SET is_own = 1 WHERE project = ? AND hash = ?"
+                    "UPDATE own_artifact SET is_own = 1 WHERE project = ? AND hash = ?"
                 }
-                _ => "DELETE FROM echo WHERE project = ? AND hash = ?",
+                _ => "DELETE FROM own_artifact WHERE project = ? AND hash = ?",
             };
             self.execute(sql, [project.as_str(), hash])?;
         }
@@ -91,7 +92,7 @@ impl Tx<'_> {
 
     /// Acts on all that are kept. Returns whether there are any.
     pub fn recover_from_restore(&mut self, project: &ProjectName) -> Result<bool> {
-        let sql = "DELETE FROM echo WHERE project = ? AND is_own RETURNING json";
+        let sql = "DELETE FROM own_artifact WHERE project = ? AND is_own RETURNING json";
         let mut runs = Runs::new();
         let mut waiting = BTreeSet::new();
         let mut latest = None;
@@ -111,7 +112,7 @@ impl Tx<'_> {
         for checkin in self.names::<Checkin>(sql, [project.as_str()])? {
             self.stop_check(project, &checkin, "the node's restoring")?;
         }
-        for table in ["check_request", "trigger_look", "trigger_leaf"] {
+        for table in ["check_request", "watch_look", "watch_leaf"] {
             self.execute(&format!("DELETE FROM {table} WHERE project = ?"), [project.as_str()])?;
         }
         Ok(true)
@@ -161,13 +162,13 @@ impl Tx<'_> {
             // A session would hear again what it has heard since.
             let may_repeat = match has_started {
                 true => run.state.listens(),
-                false => shown.is_some() || run.voice == Voice::Withheld,
+                false => shown.is_some(),
             };
             let has_ended = shown.is_some_and(|it| it.has_ended);
             if has_ended || may_repeat {
                 self.amend(&run.id, |run| {
                     run.last_date = run.last_date.max(latest);
-                    if has_ended || run.voice == Voice::Withheld {
+                    if has_ended {
                         run.voice = Voice::Mute;
                     }
                 })?;

@@ -35,7 +35,7 @@ impl Tx<'_> {
         let place = record.queued.filter(|_| record.is_queued());
         self.execute(
             "UPDATE run SET holds_slot = ?, wants_slot = iif(?, coalesce(?, wants_slot, ?), NULL),
-               wake = ?, listens = ?, ended = ?, branch = ?, trigger_name = ?, record = ?
+               wake = ?, listens = ?, ended = ?, branch = ?, record = ?
              WHERE id = ?",
             (
                 state.holds_slot(),
@@ -46,7 +46,6 @@ impl Tx<'_> {
                 state.listens(),
                 record.ended,
                 record.branch.as_ref().filter(|_| record.job.is_none()),
-                record.trigger.as_deref().unwrap_or_default(),
                 serde_json::to_string(record)?,
                 record.id.as_str(),
             ),
@@ -83,7 +82,6 @@ impl Tx<'_> {
             }
         }
         if before.is_live() && !record.is_live() {
-            self.report_result(&mut record)?;
             self.ended.push(record.clone());
             self.execute("DELETE FROM heard WHERE run = ?", [id.as_str()])?;
             self.execute("DELETE FROM message WHERE run = ?", [id.as_str()])?;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ocx_core::config::Config;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine::Work;
@@ -16,19 +16,6 @@ use rusqlite::types::FromSql;
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction};
 
 use crate::clock::Clock;
-
-/// Each brings the store from its index to the next version. Released ones never change.
-pub(super) const MIGRATIONS: &[&str] = &[
-    include_str!("migrations/1.sql"),
-    include_str!("migrations/2.sql"),
-    include_str!("migrations/3.sql"),
-    include_str!("migrations/4.sql"),
-    include_str!("migrations/5.sql"),
-    include_str!("migrations/6.sql"),
-    include_str!("migrations/7.sql"),
-    include_str!("migrations/8.sql"),
-    include_str!("migrations/9.sql"),
-];
 
 /// What the daemon must do after a commit.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,8 +54,8 @@ pub(super) struct Transient {
     /// The runs that were ended for lack of disk, whether or not that could be stored.
     pub evicted: HashSet<RunId>,
     pub turns: Turns,
-    /// The project and name of each trigger or pipeline that has left a leaf for later.
-    pub behind: HashSet<[String; 2]>,
+    /// The projects whose last look has left a leaf for later.
+    pub behind: HashSet<ProjectName>,
     /// The projects whose live runs this coordinator has picked up.
     pub taken_over: HashSet<ProjectName>,
     /// The projects whose live runs it has ended, since it does not serve them.
@@ -99,18 +86,7 @@ impl Store {
              PRAGMA cache_size = -512; PRAGMA journal_size_limit = 4194304;",
         )?;
         db.set_prepared_statement_cache_capacity(96);
-        let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        ensure!(
-            version as usize <= MIGRATIONS.len(),
-            "it has version {version}, and this release knows {}; install the newer release again",
-            MIGRATIONS.len()
-        );
-        for (next, migration) in (1..).zip(MIGRATIONS).skip(version as usize) {
-            let change = db.transaction()?;
-            change.execute_batch(migration)?;
-            change.pragma_update(None, "user_version", next)?;
-            change.commit()?;
-        }
+        super::migrations::bring_up_to_date(&mut db)?;
         let mut fresh = [0; 32];
         getrandom::fill(&mut fresh).map_err(anyhow::Error::msg)?;
         db.execute("INSERT OR IGNORE INTO meta VALUES('secret', ?)", [hex::encode(fresh)])?;

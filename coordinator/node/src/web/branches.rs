@@ -18,7 +18,6 @@ pub fn in_order(view: &View, reader: &Reader) -> Result<Vec<Standing>> {
         let project = view.config.project.get(series.project.as_str());
         project.is_some_and(|it| match &series.source {
             Source::Posts => true,
-            Source::Trigger(name) => it.trigger.contains_key(name),
             Source::Pipeline => it.ci.is_some(),
         })
     });

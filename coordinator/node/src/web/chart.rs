@@ -48,7 +48,6 @@ pub fn card(
                     (series.project) " · "
                     @match &series.source {
                         Source::Posts => "posted runs",
-                        Source::Trigger(name) => (name),
                         Source::Pipeline => "ocx.toml",
                     }
                 }

@@ -72,7 +72,7 @@ impl ListEntry {
             branch: run.branch.clone(),
             from: match run.job {
                 Some(_) => "ocx.toml".into(),
-                None => run.trigger.as_deref().unwrap_or(&run.sender).to_owned(),
+                None => run.sender.to_string(),
             },
             date: run.admitted,
         }

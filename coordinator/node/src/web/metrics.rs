@@ -28,7 +28,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 const SECONDS: [f64; 11] = [1., 5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14400.];
 const VERDICTS: [State; 6] =
     [State::Passed, State::Failed, State::Skipped, State::Stopped, State::Waiting, State::Error];
-/// What jobs have for a `trigger`.
+/// The label `trigger` of jobs. That of posted runs is empty.
 const JOBS: &str = "ocx.toml";
 
 type Labels = Vec<(&'static str, String)>;
@@ -90,8 +90,7 @@ impl Metrics {
     /// Counts a run whose phase has changed, if that was its end.
     pub fn count(&self, run: &Record) {
         let Some(ended) = run.ended else { return };
-        let trigger = run.trigger.as_deref().unwrap_or_default();
-        let source = source(&run.project, if run.job.is_some() { JOBS } else { trigger });
+        let source = source(&run.project, if run.job.is_some() { JOBS } else { "" });
         if let Some(took) = run.took(ended) {
             self.durations.get_or_create(&source).observe(took.as_secs_f64());
         }
@@ -138,7 +137,7 @@ impl Metrics {
                 }
             }
             let jobs = project.ci.as_ref().map(|_| JOBS);
-            for trigger in project.trigger.keys().map(String::as_str).chain([""]).chain(jobs) {
+            for trigger in [""].into_iter().chain(jobs) {
                 drop(self.durations.get_or_create(&source(name, trigger)));
                 for result in State::RESULTS {
                     drop(self.ended.get_or_create(&and(

@@ -78,7 +78,7 @@ impl Query {
     pub fn series(&self) -> Option<Series> {
         let source = match self.get::<String>("show").as_deref() {
             Some("checks") => Source::Pipeline,
-            _ => Source::of_runs(self.get("trigger").unwrap_or_default()),
+            _ => Source::Posts,
         };
         Some(Series { project: self.get("project")?, branch: self.get("branch")?, source })
     }
@@ -86,8 +86,7 @@ impl Query {
     /// The query that names `series`.
     pub fn naming(series: &Series) -> String {
         let source = match &series.source {
-            Source::Posts => ("trigger", ""),
-            Source::Trigger(name) => ("trigger", name.as_str()),
+            Source::Posts => ("show", "runs"),
             Source::Pipeline => ("show", "checks"),
         };
         encoded(&[("project", &series.project), ("branch", &series.branch), source])

@@ -61,7 +61,7 @@ pub fn page(view: &View, reader: &Reader, id: &RunId, query: &Query) -> Result<R
 }
 
 fn summary(view: &View, run: &Record, steps: Option<&Steps>, check: Option<&str>) -> Markup {
-    let post = match run.shown_in() {
+    let post = match run.thread.as_ref() {
         Some(Thread::Forum(_)) => format!("forumpost/{}", run.id),
         _ => run.page(),
     };
@@ -85,10 +85,7 @@ fn summary(view: &View, run: &Record, steps: Option<&Steps>, check: Option<&str>
             @if let Some(url) = check { div { dt { "Check" } dd { a #check href=(url) { "All its jobs" } } } }
             @if run.job.is_none() {
                 div { dt { "Thread" } dd { (view.on_server(&run.project, &post, &run.id)) } }
-                @match &run.trigger {
-                    Some(trigger) => div { dt { "Trigger" } dd { (trigger) } },
-                    None => div { dt { "From" } dd { (run.sender) } },
-                }
+                div { dt { "From" } dd { (run.sender) } }
             }
             div { dt { @if run.job.is_some() { "Queued" } @else { "Posted" } } dd { (view.age(run.admitted)) } }
             div { dt { "Duration" } dd { (duration(run.took(view.now.tick))) } }

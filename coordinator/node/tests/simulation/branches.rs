@@ -24,23 +24,6 @@ pub struct Checkin {
     pub trusted: bool,
 }
 
-/// A tag that the node has put on a check-in.
-#[derive(Clone, Debug)]
-pub struct Tag {
-    pub name: String,
-    pub checkin: String,
-    pub value: String,
-}
-
-impl Tag {
-    pub fn read(bytes: &[u8]) -> Self {
-        let text = std::str::from_utf8(bytes).unwrap();
-        let card = text.lines().find_map(|line| line.strip_prefix("T +")).expect(text);
-        let [name, checkin, value] = Vec::from_iter(card.split(' '))[..] else { panic!("{text}") };
-        Self { name: name.into(), checkin: checkin.into(), value: value.replace("\\s", " ") }
-    }
-}
-
 /// What the node has put on a check-in, or taken off it, for its pipeline.
 #[derive(Clone, Debug)]
 pub struct Mark {
@@ -51,14 +34,13 @@ pub struct Mark {
 }
 
 impl Mark {
-    /// A trigger's tag is none.
-    pub fn read(bytes: &[u8]) -> Option<Self> {
+    pub fn read(bytes: &[u8]) -> Self {
         let lines = || std::str::from_utf8(bytes).unwrap().lines();
         let tags = || lines().filter_map(|line| line.strip_prefix("T ")).map(|it| it.split(' '));
         let cards = Vec::from_iter(tags().filter_map(|mut it| it.next()).map(String::from));
-        let checkin = tags().next()?.nth(1)?.into();
-        let date = lines().next()?.into();
-        (!cards[0].starts_with("+ocx-")).then_some(Self { checkin, date, cards })
+        let checkin = tags().next().unwrap().nth(1).unwrap().into();
+        let date = lines().next().unwrap().into();
+        Self { checkin, date, cards }
     }
 }
 
@@ -66,7 +48,6 @@ impl Mark {
 pub struct Branches {
     /// In order of arrival.
     pub checkins: Vec<Checkin>,
-    pub tags: Vec<Tag>,
     pub marks: Vec<Mark>,
 }
 
@@ -110,7 +91,7 @@ impl Branches {
     }
 }
 
-/// Whether the trigger `checks`, or the pipeline, watches this branch.
+/// Whether the node watches this branch.
 pub fn is_watched(branch: &str) -> bool {
     branch == "trunk" || branch.starts_with("topic-")
 }
@@ -127,7 +108,7 @@ fn check_in(world: &World, branch: &str, parent: Option<usize>, date: i64) {
     let branch = branch.into();
     let history = !world.watching.get();
     let closed = false;
-    let trusted = world.has_pipeline() && !world.one_in(3);
+    let trusted = !world.one_in(3);
     server.branches.checkins.push(Checkin { hash, branch, date, parent, closed, history, trusted });
 }
 
@@ -136,13 +117,13 @@ pub async fn commit(world: Rc<World>) {
     while !world.watching.get() {
         world.tasks.sleep(500).await;
     }
-    if world.has_pipeline() {
+    if world.one_in(3) {
+        for _ in 0..world.roll(2..8) {
+            world.tasks.sleep(world.roll(1..world.pick(&[20, 1000, 1000, 2000]))).await;
+            push(&world);
+        }
+    } else {
         push_and_command(&world).await;
-        return world.committing.set(false);
-    }
-    for _ in 0..world.roll(2..8) {
-        world.tasks.sleep(world.roll(1..world.pick(&[20, 1000, 1000, 2000]))).await;
-        push(&world);
     }
     world.committing.set(false);
 }

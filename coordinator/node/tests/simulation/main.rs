@@ -1,7 +1,7 @@
 //! A seeded simulation of the real state machine, store and outbox, in a model of all around them.
 //!
 //! `people` post to a `server` and commit to its `branches`; the `shell` drives the store and starts
-//! `keepers`; `world` and `host` bring the faults; `promises`, `checks`, `sharing` and `verdicts` say what
+//! `keepers`; `world` and `host` bring the faults; `promises`, `sharing` and `verdicts` say what
 //! must hold all the same. `pipelines` gives check-ins an `ocx.toml`, and people their commands.
 //!
 //! `OCX_SIM_SCHEDULES` says how many schedules to play, and `OCX_SIM_SEED` the first one's seed. With
@@ -9,7 +9,6 @@
 //! `run` plays many, optimised.
 
 mod branches;
-mod checks;
 mod executor;
 mod host;
 mod keepers;
@@ -24,11 +23,10 @@ mod world;
 
 use std::panic::catch_unwind;
 
-use checks::{CHECKED, CHECKED_ONCE, TAGGED};
 use promises::*;
 use sharing::FAIR;
 use shell::Bug;
-use verdicts::{FOUND, HONEST, ONE_ANSWER, ONE_VERDICT, RED_ONCE, RUN_AGAIN, TRUSTED};
+use verdicts::{ALL_RUN, FOUND, HONEST, ONE_ANSWER, ONE_VERDICT, RED_ONCE, RUN_AGAIN, TRUSTED};
 use world::{Schedule, Tally};
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -65,7 +63,7 @@ fn every_schedule_keeps_every_promise() {
     let reached = "crashes, reboots, shutdowns, drains, outages, clock jumps, failed commits, \
         lost requests, lost replies, late requests, repeated requests, deliveries, relayed posts, \
         login changes, ended exited, ended stopped, ended budget, ended refused, ended failed, ended lost, \
-        run steps, checks, scheduled checks, replaced checks, tags, late siblings, closed leaves, \
+        run steps, jobs replaced, late siblings, closed leaves, \
         pushes of many branches, turns waited for, jobs passed, jobs failed, jobs stopped, jobs in error, \
         runs after an error, approved jobs, commands, green check-ins, red threads";
     for what in reached.split(", ") {
@@ -125,11 +123,10 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::OpenBeforeBacklog, BARRED, 222),
         (Bug::SwapInput, IN_ORDER, 3),
         (Bug::StepBeforeCommit, STEP_ONCE, 197),
-        (Bug::NoLookAtStart, CHECKED, 10),
-        (Bug::ForgetWaitingBranches, CHECKED, 2),
-        (Bug::OldestLeafFirst, CHECKED, 0),
-        (Bug::LookAtHalfAPush, CHECKED_ONCE, 21),
-        (Bug::NewDateOnTag, TAGGED, 11),
+        (Bug::NoLookAtStart, ALL_RUN, 10),
+        (Bug::ForgetWaitingBranches, ALL_RUN, 2),
+        (Bug::OldestLeafFirst, ALL_RUN, 0),
+        (Bug::LookAtHalfAPush, RUN_AGAIN, 21),
         (Bug::OldestRunFirst, FAIR, 2),
         (Bug::StepAgainOnAttach, ONCE, 70),
         (Bug::LostStepPasses, HONEST, 51),

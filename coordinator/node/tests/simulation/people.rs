@@ -4,7 +4,6 @@ use ocx_fossil::artifact::{self, Post, Thread};
 use ocx_protocol::order::Stop;
 use serde_json::json;
 
-use crate::checks::Check;
 use crate::server;
 use crate::shell::Bug;
 use crate::world::{NODE, World};
@@ -40,8 +39,6 @@ pub struct Asked {
     pub stopped: bool,
     /// Whether that came before the run or while the node was down, so that nothing more may start.
     pub barred: bool,
-    /// What it checks, if a trigger made it.
-    pub check: Option<Check>,
 }
 
 fn threads() -> [Thread; 2] {
@@ -63,7 +60,7 @@ pub async fn post(world: &World) {
     let main = world.pick(&threads());
     // What arrives within the first second is history.
     world.tasks.sleep(1000).await;
-    for turn in 0..world.roll(1..if world.has_commits() { 4 } else { 8 }) {
+    for turn in 0..world.roll(1..if world.has_pipeline() { 4 } else { 8 }) {
         world.tasks.sleep(world.roll(1..world.pick(&[20, 20, 1500, 5000]))).await;
         let thread = if world.one_in(6) { world.pick(&threads()) } else { main.clone() };
         match if turn == 0 { 0 } else { world.roll(0..10) } {
@@ -154,7 +151,6 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
     let stopped = false;
     let barred = false;
     let has_step = world.one_in(5);
-    let check = None;
     (
         Asked {
             id,
@@ -168,7 +164,6 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
             has_step,
             stopped,
             barred,
-            check,
         },
         post,
     )
@@ -177,10 +172,6 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
 /// Posts a stop, which may be forged, from a stranger or in the wrong thread.
 fn stop(world: &World, index: usize) {
     let run = world.asked.borrow()[index].clone();
-    if run.check.is_some() && world.server.borrow().find(&run.id).is_none() {
-        // Nobody can know its id yet.
-        return;
-    }
     match world.pick(&PEOPLE) {
         ("alice", _) if run.sender == "alice" => stop_as(world, index, "alice"),
         ("mallory", name) => {

@@ -170,7 +170,6 @@ fn is_true(world: &World, run: &Asked, reason: &Reason, started: bool) -> bool {
         Reason::Exited(exit) => {
             ("ended exited", end == Some(End::Exited(exit.clone())) && run.session != Some("start"))
         }
-        Reason::Stopped { by } if by == "node" => ("ended stopped", run.check.is_some()),
         Reason::Stopped { .. } => ("ended stopped", run.stopped && run.fate != Fate::Refused),
         Reason::Budget { limit } => {
             // A reboot with a wrong date can use up the default `wall`.

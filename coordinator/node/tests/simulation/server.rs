@@ -7,7 +7,7 @@ use ocx_fossil::pages::Receipt;
 use ocx_fossil::users::Users;
 use ocx_protocol::report::{Reason, Report, reports_in};
 
-use crate::branches::{Branches, Checkin, Mark, Tag};
+use crate::branches::{Branches, Checkin, Mark};
 use crate::executor::Bell;
 use crate::world::World;
 use crate::{promises, verdicts};
@@ -144,15 +144,10 @@ pub fn receive_from_node(world: &World, bytes: &[u8]) {
         return;
     }
     server.store(&hash);
-    if let Some(mark) = Mark::read(bytes) {
-        world.note("marks", format_args!("{mark:?}"));
-        verdicts::on_mark(world, &mark);
-        server.branches.marks.push(mark);
-    } else {
-        let tag = Tag::read(bytes);
-        world.note("tags", format_args!("{tag:?}"));
-        server.branches.tags.push(tag);
-    }
+    let mark = Mark::read(bytes);
+    world.note("marks", format_args!("{mark:?}"));
+    verdicts::on_mark(world, &mark);
+    server.branches.marks.push(mark);
 }
 
 /// Stores a post, unless the server has it.

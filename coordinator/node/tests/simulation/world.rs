@@ -18,12 +18,12 @@ use crate::pipelines::Pipelines;
 use crate::server::Server;
 use crate::sharing::Sharing;
 use crate::shell::{Bug, Node};
-use crate::{branches, checks, host, people, promises, verdicts};
+use crate::{branches, host, people, promises, verdicts};
 
 pub const NODE: &str = "lab-1";
 pub const PROJECT: &str = "demo";
 pub const DAY: i64 = 86_400_000;
-/// The true date at which a schedule begins: just before a full minute, when `nightly` is due.
+/// The true date at which a schedule begins: just before a full minute.
 const BEGINNING: i64 = 20_000 * DAY - 6000;
 
 /// All that decides what happens.
@@ -65,9 +65,8 @@ pub struct World {
     pub stepped: RefCell<BTreeSet<String>>,
     pub pipelines: RefCell<Pipelines>,
     pub sharing: RefCell<Sharing>,
-    /// Whether the triggers have had their first look, and the host's date when that was known.
+    /// Whether the node has had its first look at the branches.
     pub watching: Cell<bool>,
-    pub watching_since: Cell<i64>,
     /// Whether more check-ins may come.
     pub committing: Cell<bool>,
     pub node: RefCell<Option<Rc<Node>>>,
@@ -99,18 +98,16 @@ impl Schedule {
             network: odds([0, 30, 10, 5]),
             jailer: odds([0, 0, 10, 4]),
         };
-        let kinds = [(1, false), (2, false), (0, true), (0, true)];
-        let (triggers, has_pipeline) = match self.bug {
-            Some(bug) => (usize::from(bug.needs_triggers()), bug.needs_pipeline()),
-            None if self.pipeline => (0, true),
-            None => kinds.get(dice.usize(..16)).copied().unwrap_or_default(),
+        let has_pipeline = match self.bug {
+            Some(bug) => bug.needs_pipeline(),
+            None => self.pipeline || dice.usize(..4) == 0,
         };
-        // Checks are replaced, and parties take turns, only on a busy node.
-        let places = if triggers > 0 { [1, 1, 1, 2][dice.usize(..4)] } else { dice.u32(1..=3) };
+        // Checks are replaced, and parties share slots, only on a busy node.
+        let places = [1, 1, 2, 3][dice.usize(..4)];
         let world = Rc::new(World {
             schedule: self,
             tasks: Executor::default(),
-            config: config(places, triggers, has_pipeline).into(),
+            config: config(places, has_pipeline).into(),
             odds: odds.into(),
             faults_are_over: false.into(),
             server: Default::default(),
@@ -120,8 +117,7 @@ impl Schedule {
             pipelines: Default::default(),
             sharing: Default::default(),
             watching: false.into(),
-            watching_since: 0.into(),
-            committing: (triggers > 0 || has_pipeline).into(),
+            committing: has_pipeline.into(),
             node: None.into(),
             disk: Some(Connection::open_in_memory().unwrap()).into(),
             booted: (-dice.i64(0..30 * DAY)).into(),
@@ -142,46 +138,23 @@ impl Schedule {
     }
 }
 
-const TRIGGERS: [(&str, &str); 2] = [
-    ("checks", "branches = ['trunk', 'topic-*']"),
-    ("nightly", "branches = ['trunk'], schedule = '* * * * *'"),
-];
-
-const PATTERN: &str = r#"{
-    "workspace": [
-        {"step": "directory", "at": "$$root$$/$$user$$/$$run$$"},
-        {"step": "clone", "into": "$$workspace$$/clone"},
-        {"step": "checkout", "of": "trunk", "into": "$$workspace$$/tree"}
-    ],
-    "sandbox": {"network": true},
-    "process": {"user": "builder", "command": ["work"]}
-}"#;
-
-/// A configuration with the first so many of [`TRIGGERS`].
-fn config(places: u32, triggers: usize, has_pipeline: bool) -> Config {
+fn config(places: u32, has_pipeline: bool) -> Config {
     let mut text = format!(
         "name = '{NODE}'\nmax_processes = {places}\npause_after = 2\nrefusals_per_hour = 99\n\
          [project.{PROJECT}]\nurl = 'http://server.invalid'\nlogin = 'node'\npassword_file = '/p'\n\
          user.builder = {{ started_by = ['alice'], network = true, secrets.KEY = '/key' }}\n\
          user.helper = {{ started_by = ['alice'], network = true }}"
     );
-    for (name, keys) in &TRIGGERS[..triggers] {
-        text += &format!("\ntrigger.{name} = {{ {keys}, pattern = '/pattern' }}");
-    }
     if has_pipeline {
         text += "\nci = { user = 'builder', branches = ['trunk', 'topic-*'] }";
     }
-    let mut config = Config::parse(&text).unwrap();
-    for trigger in config.project.values_mut().flat_map(|it| it.trigger.values_mut()) {
-        trigger.set_pattern(PATTERN, NODE).unwrap();
-    }
-    config
+    Config::parse(&text).unwrap()
 }
 
 impl World {
     async fn story(self: Rc<Self>) {
         people::write_history(&self);
-        if self.has_commits() {
+        if self.has_pipeline() {
             branches::write_history(&self);
             self.tasks.spawn(branches::commit(self.clone()));
         }
@@ -203,8 +176,6 @@ impl World {
         promises::at_the_end(&self);
         if self.has_pipeline() {
             verdicts::at_the_end(&self);
-        } else {
-            checks::at_the_end(&self);
         }
         self.verdict.borrow_mut().get_or_insert(Ok(()));
     }
@@ -237,10 +208,6 @@ impl World {
 
     pub fn has_pipeline(&self) -> bool {
         self.config.project.values().any(|it| it.ci.is_some())
-    }
-
-    pub fn has_commits(&self) -> bool {
-        self.has_pipeline() || self.config.project.values().any(|it| !it.trigger.is_empty())
     }
 
     pub fn host_date(&self) -> i64 {

@@ -1,6 +1,6 @@
 //! The checks of a project's `ci` table.
 
-use ocx_core::checks::{self, Check, CheckJob};
+use ocx_core::checks::{self, JobOrder};
 use ocx_core::config::{CiConfig, ProjectConfig};
 use ocx_core::ids::ProjectName;
 use ocx_core::run::plan::Plan;
@@ -54,9 +54,17 @@ impl Doctor<'_> {
             format!("[job.trial]\nrun = 'true'\n{}", if is_online { "fetch = 'true'" } else { "" });
         let broken = |error| failure(error, "see the jailer's log");
         let jobs = Pipeline::parse(&file).map_err(|it| broken(it.to_string()))?.jobs;
-        let mut check = Check { checkin: "0".repeat(64).into(), ..Check::default() };
-        check.jobs.push(CheckJob { name: "trial".into(), ..CheckJob::default() });
-        let request = checks::request((self.config, name), &mut check, 0, &jobs);
+        let order = JobOrder {
+            id: "0".repeat(64).into(),
+            job: jobs[0].clone(),
+            checkin: "0".repeat(64).into(),
+            branch: String::new(),
+            tag: None,
+            needs: Default::default(),
+            is_guarded: false,
+            may_save_caches: false,
+        };
+        let request = checks::request(self.config, name, &order);
         let asked = match request.run {
             Ok(run) => {
                 let plan = Plan::of_job(self.config, name, &request.id, &run);

@@ -68,6 +68,10 @@ fn examine(path: &Path, options: &Options, report: &Report) -> Result<()> {
     umask(Mode::from_bits_truncate(0o077));
     let doctor = Doctor { config: &config, account: &account, secrets: &secrets, report };
     report.add("configuration", doctor.configuration(path));
+    for found in config.warnings() {
+        report
+            .add("configuration", Err(report::warning(found, format!("edit {}", path.display()))));
+    }
     report.add("kernel", doctor.kernel());
     block_on(async {
         let [interrupt, terminate, hangup] =

@@ -83,7 +83,7 @@ impl Doctor<'_> {
         report.add("limits", self.limits());
         for (name, project) in &config.project {
             for it in project.patterns().filter(|_| fossil.is_some()) {
-                report.add(&format!("{name} {} {}", it.table, it.name), self.pattern(name, it));
+                report.add(&format!("{name} command {}", it.name), self.pattern(name, it));
             }
             if let Some(ci) = project.ci.as_ref().filter(|_| fossil.is_some()) {
                 report.add(&format!("{name} jobs"), self.job_jail(name, project, ci));

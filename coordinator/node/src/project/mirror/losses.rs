@@ -99,7 +99,7 @@ impl Mirror {
             super::delete(&self.file())?;
         }
         tracing::info!(project = %project.name, "the mirror has dropped {count} artifacts that the server no longer has");
-        project.to_trigger.notify_one();
+        project.to_branches.notify_one();
         Ok(())
     }
 }

@@ -100,7 +100,7 @@ impl Node {
             let (arrived, offered, stamp) = pull.await?;
             let skew = pulls::skew(stamp, before, self.now().date);
             if arrived.iter().any(|(_, it)| it.may_move_a_name()) {
-                self.to_trigger.ring();
+                self.to_branches.ring();
             }
             let take = self.transact(|tx| {
                 tx.set_skew(&PROJECT.into(), skew);
@@ -161,7 +161,7 @@ impl Node {
             if self.world.has(Bug::NewDateOnPush) {
                 let post = server::read(bytes);
                 *bytes = artifact::reply(&post.thread, &post.hash, &post.user, date, &post.text);
-            } else if self.world.has(Bug::NewDateOnTag) || self.world.has(Bug::NewDateOnMark) {
+            } else if self.world.has(Bug::NewDateOnMark) {
                 let lines = str::from_utf8(bytes)?.split_inclusive('\n');
                 let cards: String = lines.skip(1).take_while(|it| it.starts_with("T ")).collect();
                 if !cards.is_empty() {

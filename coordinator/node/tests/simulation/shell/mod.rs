@@ -1,8 +1,8 @@
 //! A model of `node/`, the shell around the real store. Each function is named after the one that it
 //! stands for, and makes the same changes to the store in the same order. Change the two together.
 
+mod branches;
 mod feed;
-mod triggers;
 mod work;
 
 use std::cell::{Cell, RefCell};
@@ -24,7 +24,7 @@ use rusqlite::Connection;
 
 use crate::executor::{Bell, NEVER};
 use crate::world::{PROJECT, World};
-use crate::{checks, host, pipelines};
+use crate::{host, pipelines};
 
 /// A mistake to plant in the shell, which the simulation must then catch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,6 @@ pub enum Bug {
     ForgetWaitingBranches,
     LookAtHalfAPush,
     OldestLeafFirst,
-    NewDateOnTag,
     OldestRunFirst,
     StepAgainOnAttach,
     LostStepPasses,
@@ -57,22 +56,15 @@ pub enum Bug {
 }
 
 impl Bug {
-    pub fn needs_triggers(self) -> bool {
+    pub fn needs_pipeline(self) -> bool {
         matches!(
             self,
             Self::NoLookAtStart
                 | Self::ForgetWaitingBranches
                 | Self::LookAtHalfAPush
                 | Self::OldestLeafFirst
-                | Self::NewDateOnTag
                 | Self::OldestRunFirst
-        )
-    }
-
-    pub fn needs_pipeline(self) -> bool {
-        matches!(
-            self,
-            Self::StepAgainOnAttach
+                | Self::StepAgainOnAttach
                 | Self::LostStepPasses
                 | Self::TrustEveryCheckin
                 | Self::CheckAgainAtStart
@@ -106,7 +98,7 @@ pub struct Node {
     to_push: Bell,
     to_check: Bell,
     to_time: Bell,
-    to_trigger: Bell,
+    to_branches: Bell,
 }
 
 impl Node {
@@ -132,7 +124,7 @@ impl Node {
             to_push: Bell::default(),
             to_check: Bell::default(),
             to_time: Bell::default(),
-            to_trigger: Bell::default(),
+            to_branches: Bell::default(),
         });
         if world.tasks.now() == 0 {
             let mark = Mark { code: "code".into(), since: world.server_date() / 1000 + 1 };
@@ -188,7 +180,6 @@ impl Node {
         let (value, jobs) = done?;
         for job in &jobs {
             if let AfterCommit::Changed(run) = job {
-                checks::on_admission(&self.world, run);
                 pipelines::on_change(&self.world, run);
                 self.world.sharing.borrow_mut().on_change(&self.world, run);
             }
@@ -255,7 +246,7 @@ impl Node {
         self.spawn(Self::follow);
         self.spawn(Self::push);
         self.spawn(Self::check_runs);
-        if self.world.has_commits() {
+        if self.world.has_pipeline() {
             self.spawn(Self::watch);
         }
     }
@@ -271,7 +262,7 @@ impl Node {
                     AfterCommit::Checked(_) | AfterCommit::Judged(..) => {}
                     AfterCommit::Charged { .. } => {}
                     AfterCommit::Requested(_) if self.world.has(Bug::NoWakeOnRequest) => {}
-                    AfterCommit::Requested(_) => self.to_trigger.ring(),
+                    AfterCommit::Requested(_) => self.to_branches.ring(),
                     AfterCommit::Work(run, work) => self.work(&run, work),
                     AfterCommit::Changed(run) if run.state.holds_slot() => {}
                     AfterCommit::Changed(run) => drop(self.interrupts.borrow_mut().remove(&run.id)),

@@ -101,9 +101,7 @@ impl Node {
             if world.has(Bug::LaunchBeforeCommit) && !world.run(id).stopped {
                 Keeper::launch(world, id, 1, 1000, false);
             }
-            let checkin =
-                world.posted(id).and_then(|it| Some(("checkin".into(), it.check?.checkin)));
-            Event::Prepared { values: BTreeMap::from_iter(checkin), notes: Vec::new() }
+            Event::Prepared { values: BTreeMap::new(), notes: Vec::new() }
         };
         if !self.closing.get() {
             self.tell(id, event).await;

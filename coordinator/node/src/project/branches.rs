@@ -1,4 +1,4 @@
-//! Watching a project's branches for its triggers and its pipeline.
+//! Watching a project's branches for what needs a check.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::store::Seen;
 use ocx_core::config::CiConfig;
 use rusqlite::Connection;
 
-/// How long a push that is still arriving, or a trigger that is busy, gets before the next look.
+/// How long a push that is still arriving, or a branch that must wait, gets before the next look.
 const SETTLE: Duration = Duration::from_secs(1);
 /// The date may be set while the node sleeps, so it never sleeps longer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -26,11 +26,11 @@ pub async fn watch(mirror: &Mirror, projects: &Projects) {
     let due = async || {
         let due = project.transact(move |tx, name| {
             tx.forget_looks_without_ci(name)?;
-            tx.triggers_due(name)
+            tx.look_due(name)
         });
         due.await
     };
-    let retry = || project.troubles.retry(format!("triggers of {}", project.name));
+    let retry = || project.troubles.retry(format!("the branches of {}", project.name));
     // A check-in made once the node says that it is ready must not be taken for history.
     let mut next = retry().until_done(due).await;
     loop {
@@ -42,14 +42,12 @@ pub async fn watch(mirror: &Mirror, projects: &Projects) {
             ocx_core::time::between(clock::date(), at).min(LONGEST_SLEEP)
         });
         let news = tokio::select! {
-            () = project.to_trigger.notified() => true,
+            () = project.to_branches.notified() => true,
             () = tokio::time::sleep(wait), if next.is_some() && project.marked.get() => false,
         };
         let attempt = async || {
-            let config = project.config()?;
-            let at_check_ins = config.trigger.values().any(|trigger| trigger.schedule.is_none())
-                || config.ci.is_some();
-            if news && at_check_ins || due().await?.is_some_and(|at| at <= clock::date()) {
+            let has_ci = project.config()?.ci.is_some();
+            if news && has_ci || due().await?.is_some_and(|at| at <= clock::date()) {
                 while look(mirror, projects).await? {
                     tokio::time::sleep(SETTLE).await;
                 }
@@ -70,20 +68,13 @@ async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
     let _ = project.open.subscribe().wait_for(|open| *open).await;
     refresh(mirror).await?;
     let seen = Arc::new(mirror.read(move |db, _| see(db, ci.as_ref())).await?);
-    let users = Arc::new(project.with_link(async |link| Ok(link.web.users().await?)).await?);
-    let shared_seen = seen.clone();
-    let shared_users = users.clone();
-    let pull = project.transact(move |tx, name| {
-        let is_behind = tx.pull_triggers(name, &shared_seen.leaves, &shared_users)?;
-        Ok(is_behind | tx.pull_pipelines(name, &shared_seen)?)
-    });
-    let is_behind = pull.await?;
+    let shared = seen.clone();
+    let is_behind = project.transact(move |tx, name| tx.take_look(name, &shared)).await?;
     while let Some(next) = project.transact(|tx, name| tx.next_request(name)).await?
         && (next.0 <= asked || next.1.asker.is_none())
     {
         let facts = facts::gather(mirror, projects, &next.1, &seen.leaves).await?;
-        let users = users.clone();
-        project.transact(move |tx, name| tx.serve_request(name, next, facts, &users)).await?;
+        project.transact(move |tx, name| tx.serve_request(name, next, facts)).await?;
     }
     Ok(is_behind)
 }

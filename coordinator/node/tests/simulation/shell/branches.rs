@@ -1,4 +1,4 @@
-//! The model's watch on the branches: `triggers.rs` and `facts.rs` of `project/`.
+//! The model's watch on the branches: `branches.rs` and `facts.rs` of `project/`.
 
 use std::rc::Rc;
 
@@ -11,7 +11,7 @@ use super::{Bug, Node};
 use crate::branches::Checkin;
 use crate::executor::NEVER;
 use crate::world::PROJECT;
-use crate::{pipelines, server, verdicts};
+use crate::{pipelines, verdicts};
 
 const SETTLE: i64 = 1000;
 const LONGEST_SLEEP: i64 = 60_000;
@@ -20,22 +20,22 @@ impl Node {
     pub(super) async fn watch(self: Rc<Self>) {
         let world = &self.world;
         if !world.has(Bug::NoLookAtStart) {
-            self.to_trigger.ring();
+            self.to_branches.ring();
         }
-        let due = async || self.transact(|tx| tx.triggers_due(&PROJECT.into())).await;
+        let due = async || self.transact(|tx| tx.look_due(&PROJECT.into())).await;
         let mut next = self.until_done(due).await;
         if next != Some(0)
             && (world.has(Bug::CloseBranchesAtStart) || world.has(Bug::CheckAgainAtStart))
         {
-            self.retry(|tx| tx.pull_pipelines(&PROJECT.into(), &Seen::default())).await;
+            self.retry(|tx| tx.take_look(&PROJECT.into(), &Seen::default())).await;
         }
         loop {
-            if next != Some(0) && !world.watching.replace(true) {
-                world.watching_since.set(world.host_date());
+            if next != Some(0) {
+                world.watching.set(true);
             }
             let wait = next.map_or(NEVER, |at| (at - world.host_date()).clamp(0, LONGEST_SLEEP));
             let news =
-                world.tasks.wait(&self.to_trigger, world.tasks.now().saturating_add(wait)).await;
+                world.tasks.wait(&self.to_branches, world.tasks.now().saturating_add(wait)).await;
             let attempt = async || {
                 if news || due().await?.is_some_and(|at| at <= world.host_date()) {
                     while self.look_at_branches().await? && !world.has(Bug::ForgetWaitingBranches) {
@@ -51,10 +51,7 @@ impl Node {
     /// Returns whether a branch has to wait for its turn.
     async fn look_at_branches(&self) -> Result<bool> {
         let world = &self.world;
-        let mut asked = 0;
-        if world.has_pipeline() {
-            asked = self.transact(|tx| tx.last_request()).await?;
-        }
+        let mut asked = self.transact(|tx| tx.last_request()).await?;
         let refresh = world.request(|world| {
             let branches = &world.server.borrow().branches;
             (branches.open_leaves(), branches.checkins.clone())
@@ -66,7 +63,6 @@ impl Node {
         if world.has(Bug::OldestLeafFirst) {
             leaves.reverse();
         }
-        let users = world.request(|_| server::users()).await?;
         if world.has(Bug::ServeFromOldMirror) {
             // That bug shows only if a push and a command both come while the server is slow.
             world.tasks.sleep(1500).await;
@@ -74,13 +70,8 @@ impl Node {
         }
         let project = PROJECT.into();
         let seen = Seen { leaves, ..Seen::default() };
-        let pull = self.transact(|tx| {
-            Ok(tx.pull_triggers(&project, &seen.leaves, &users)?
-                | tx.pull_pipelines(&project, &seen)?)
-        });
-        let is_behind = pull.await?;
-        while world.has_pipeline()
-            && let Some(mut next) = self.transact(|tx| tx.next_request(&project)).await?
+        let is_behind = self.transact(|tx| tx.take_look(&project, &seen)).await?;
+        while let Some(mut next) = self.transact(|tx| tx.next_request(&project)).await?
             && (next.0 <= asked || next.1.asker.is_none())
         {
             if world.has(Bug::CheckAgainAtStart) && next.1.asker.is_none() {
@@ -89,7 +80,7 @@ impl Node {
             // The receipts.
             world.request(|_| ()).await?;
             let facts = self.gather(&mirror, &next.1.target, &seen.leaves);
-            self.transact(|tx| tx.serve_request(&project, next, facts, &users)).await?;
+            self.transact(|tx| tx.serve_request(&project, next, facts)).await?;
         }
         Ok(is_behind)
     }

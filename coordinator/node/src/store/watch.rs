@@ -1,14 +1,12 @@
-//! What asks for checks: new leaves, new tags and schedules. They are remembered as triggers' are,
-//! under names that no trigger can have.
+//! What asks for checks: new leaves, new tags and schedules.
 
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
-use ocx_core::checks::watch::{self, Live, Watch};
+use ocx_core::checks::watch::{self, Handled, Live, Memory};
 use ocx_core::checks::{Cause, Check, CheckRequest, Facts, Target};
 use ocx_core::config::Schedule;
 use ocx_core::ids::ProjectName;
-use ocx_fossil::users::Users;
 use ocx_fossil::{Checkin, Leaf};
 
 use super::transaction::{AfterCommit, Tx};
@@ -31,8 +29,9 @@ pub struct Seen {
 }
 
 impl Tx<'_> {
-    /// When, in Unix milliseconds, the project's pipelines need a look even if nothing is committed.
-    pub(super) fn pipelines_due(&self, project: &ProjectName) -> Result<Option<i64>> {
+    /// When, in Unix milliseconds, the project needs a look even if nothing is committed. It is zero
+    /// until the first.
+    pub fn look_due(&self, project: &ProjectName) -> Result<Option<i64>> {
         let has_ci = self.config.project.get(project).is_some_and(|it| it.ci.is_some());
         if has_ci && self.looked(project, BRANCHES)?.is_none() {
             return Ok(Some(0));
@@ -42,15 +41,55 @@ impl Tx<'_> {
         Ok(schedules.filter_map(|(when, looked)| next_time(&when, looked)).chain(at_once).min())
     }
 
+    pub(super) fn looked(&self, project: &str, name: &str) -> Result<Option<i64>> {
+        self.value("SELECT looked FROM watch_look WHERE project = ? AND name = ?", [project, name])
+    }
+
+    pub(super) fn memory(&self, project: &str, name: &str) -> Result<Memory> {
+        let sql =
+            "SELECT branch, checkin, passed_over FROM watch_leaf WHERE project = ? AND name = ?";
+        let leaf = |(branch, checkin, passed_over): (String, String, bool)| {
+            let handled = if passed_over { Handled::PassedOver } else { Handled::Done };
+            (Leaf { branch, checkin: checkin.into() }, handled)
+        };
+        let leaves = self.rows(sql, [project, name])?.into_iter().map(leaf).collect();
+        Ok(Memory { looked: self.looked(project, name)?, leaves })
+    }
+
+    pub(super) fn remember(
+        &self,
+        project: &str,
+        name: &str,
+        before: &Memory,
+        now: &Memory,
+    ) -> Result<()> {
+        for (leaf, handled) in &now.leaves {
+            if before.leaves.get(leaf) != Some(handled) {
+                let passed_over = *handled == Handled::PassedOver;
+                let row = (project, name, &leaf.branch, leaf.checkin.as_str(), passed_over);
+                self.execute("REPLACE INTO watch_leaf VALUES(?, ?, ?, ?, ?)", row)?;
+            }
+        }
+        for leaf in before.leaves.keys().filter(|leaf| !now.leaves.contains_key(leaf)) {
+            let sql = "DELETE FROM watch_leaf
+                       WHERE project = ? AND name = ? AND branch = ? AND checkin = ?";
+            self.execute(sql, [project, name, &leaf.branch, &leaf.checkin])?;
+        }
+        if now.looked != before.looked {
+            self.execute("REPLACE INTO watch_look VALUES(?, ?, ?)", (project, name, now.looked))?;
+        }
+        Ok(())
+    }
+
     /// Each schedule with when it last fired.
     fn schedules(&self, project: &ProjectName) -> Result<BTreeMap<String, i64>> {
-        let sql = "SELECT substr(name, length(?2) + 1), looked FROM trigger_look
+        let sql = "SELECT substr(name, length(?2) + 1), looked FROM watch_look
                    WHERE project = ?1 AND name GLOB ?2 || '*'";
         Ok(self.rows(sql, [project.as_str(), SCHEDULE])?.into_iter().collect())
     }
 
     /// Asks for the checks that what was seen calls for. Returns whether any is left for later.
-    pub fn pull_pipelines(&mut self, project: &ProjectName, seen: &Seen) -> Result<bool> {
+    pub fn take_look(&mut self, project: &ProjectName, seen: &Seen) -> Result<bool> {
         self.forget_closed(project, seen)?;
         let Some(ci) = self.config.project.get(project).and_then(|it| it.ci.as_ref()) else {
             return Ok(false);
@@ -66,10 +105,9 @@ impl Tx<'_> {
         let live: Vec<Live> = checks.iter().map(as_live).collect();
 
         let before = self.memory(project, BRANCHES)?;
-        let watch = Watch { branches: &ci.branches, schedule: None };
-        let look = watch::look(watch, &before, &seen.leaves, &live, self.now.date);
+        let look = watch::look(&ci.branches, &before, &seen.leaves, &live, self.now.date);
         self.remember(project, BRANCHES, &before, &look.memory)?;
-        self.set_behind(project, BRANCHES, look.is_behind);
+        self.set_behind(project, look.is_behind);
         for head in self.returned_heads(project, &seen.leaves)? {
             if !look.checks.iter().any(|check| check.leaf.checkin == head) {
                 self.ask_for(project, head, Cause::Commit(Vec::new()))?;
@@ -107,7 +145,7 @@ impl Tx<'_> {
     /// What comes while a project has no CI is history when it has some again.
     pub fn forget_looks_without_ci(&self, project: &ProjectName) -> Result<()> {
         if self.config.project.get(project).is_some_and(|it| it.ci.is_none()) {
-            for table in ["trigger_leaf", "trigger_look"] {
+            for table in ["watch_leaf", "watch_look"] {
                 let sql = format!("DELETE FROM {table} WHERE project = ? AND name GLOB '/*'");
                 self.execute(&sql, [project.as_str()])?;
             }
@@ -125,7 +163,7 @@ impl Tx<'_> {
             let is_due = looked.and_then(|at| next_time(when, at)).is_some_and(|due| due <= date);
             if looked.is_none() || is_due {
                 let row = (project.as_str(), format!("{SCHEDULE}{when}"), date);
-                self.execute("REPLACE INTO trigger_look VALUES(?, ?, ?)", row)?;
+                self.execute("REPLACE INTO watch_look VALUES(?, ?, ?)", row)?;
             }
             if is_due {
                 self.ask_for(project, head.clone(), Cause::Schedule(when.clone()))?;
@@ -133,7 +171,7 @@ impl Tx<'_> {
         }
         let is_known = seen.main.is_some() || seen.arriving.is_empty();
         for gone in known.into_keys().filter(|_| is_known) {
-            let sql = "DELETE FROM trigger_look WHERE project = ? AND name = ?";
+            let sql = "DELETE FROM watch_look WHERE project = ? AND name = ?";
             self.execute(sql, (project.as_str(), format!("{SCHEDULE}{gone}")))?;
         }
         Ok(())
@@ -187,15 +225,12 @@ impl Tx<'_> {
         project: &ProjectName,
         (seq, request): (i64, CheckRequest),
         facts: Result<Facts, String>,
-        users: &Users,
     ) -> Result<()> {
         if self.execute("DELETE FROM check_request WHERE seq = ?", [seq])? == 0 {
             return Ok(());
         }
         match (request.asker, facts) {
-            (Some(asker), facts) => {
-                self.serve_command(project, asker, &request.cause, facts, users)
-            }
+            (Some(asker), facts) => self.serve_command(project, asker, &request.cause, facts),
             (None, Ok(facts)) => self.start_check(project, &request.cause, &facts).map(drop),
             (None, Err(why)) => {
                 tracing::warn!("{project}: {:?} gets no check: {why}", request.target);

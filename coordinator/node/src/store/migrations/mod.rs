@@ -1,0 +1,47 @@
+//! Bringing a store of any earlier version up to date. Released migrations never change.
+
+mod triggers;
+
+use anyhow::{Result, ensure};
+use rusqlite::Connection;
+
+/// Brings the store to the next version.
+enum Migration {
+    Sql(&'static str),
+    Code(fn(&Connection) -> Result<()>),
+}
+
+use Migration::{Code, Sql};
+
+const MIGRATIONS: &[Migration] = &[
+    Sql(include_str!("1.sql")),
+    Sql(include_str!("2.sql")),
+    Sql(include_str!("3.sql")),
+    Sql(include_str!("4.sql")),
+    Sql(include_str!("5.sql")),
+    Sql(include_str!("6.sql")),
+    Sql(include_str!("7.sql")),
+    Sql(include_str!("8.sql")),
+    Sql(include_str!("9.sql")),
+    Code(triggers::remove),
+];
+
+/// Each version is one transaction.
+pub fn bring_up_to_date(db: &mut Connection) -> Result<()> {
+    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    ensure!(
+        version as usize <= MIGRATIONS.len(),
+        "it has version {version}, and this release knows {}; install the newer release again",
+        MIGRATIONS.len()
+    );
+    for (next, migration) in (1..).zip(MIGRATIONS).skip(version as usize) {
+        let change = db.transaction()?;
+        match migration {
+            Sql(sql) => change.execute_batch(sql)?,
+            Code(migrate) => migrate(&change)?,
+        }
+        change.pragma_update(None, "user_version", next)?;
+        change.commit()?;
+    }
+    Ok(())
+}
