@@ -47,6 +47,8 @@ fn a_live_node_loses_no_run_or_job_and_serves_every_kind_under_the_old_policy() 
     let served =
         Order::shell("hold; curl -sS $BASE/").with("process.services", json!({"model": "BASE"}));
     let served = outliving(served).holding();
+    // A jailer that has taken over exits with its last jail, and here no systemd would start it again.
+    let lasting = outliving(Order::shell("hold")).holding();
     let live = lab.user("bob").commits(after(&lab.trunk, &four_steps()).branch("live"));
     let home = holding(&lab, "build");
     let queued = admin.posts_run(Order::shell("cat BRANCH").in_checkout_of("dev"));
@@ -83,13 +85,14 @@ fn a_live_node_loses_no_run_or_job_and_serves_every_kind_under_the_old_policy() 
     }
     assert_eq!(live_logins(&lab), [""; 0]);
     rounds.serve_every_kind_of_run();
+    assert_eq!(lasting.story(), ["started"]);
 }
 
 fn allowing_everything(upstream: &Upstream) -> Setup {
     let host = upstream.host();
     let service = format!("url = 'http://{host}'\nheader = 'x-api-key'\nkey_file = 'token'");
     with_ci(trusting(), "")
-        .node("unconfined = true\nmax_processes = 5")
+        .node("unconfined = true\nmax_processes = 6")
         .policy("capabilities = ['CAP_CHOWN']")
         .user("builder", &format!("allow_hosts = ['{host}']\nsecrets.TOKEN = 'token'"))
         .user("builder", "cache_branches = ['trunk']")
