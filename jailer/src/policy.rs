@@ -1,6 +1,7 @@
 //! Root's policy: all that the coordinator can ever get. What it does not list is refused.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -60,6 +61,11 @@ fn half_of_memory() -> NonZeroU64 {
 }
 
 impl Policy {
+    /// Differs between two policies, but for a chance that nothing here relies on.
+    pub fn fingerprint(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.text)
+    }
+
     /// Reads the policy, if only root can have written it.
     pub fn load(path: &Path) -> Result<Self, Fault> {
         let name = path.display();

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal::{SIGALRM, SIGKILL};
 use nix::sys::signal::{SigSet, kill};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, alarm, close, getpid};
-use ocx_protocol::wire::{Limit, MAX_PACKET, Reply, Request, Signal, Status, VERSION, WARNINGS};
+use ocx_protocol::wire::{JailerRequest, Limit, MAX_PACKET, Reply, Signal, Status, VERSION};
 
 use crate::cgroup::{Budget, Cgroup};
 use crate::channel::{Channel, decode, first_event, first_ready, readable};
@@ -35,7 +35,7 @@ pub fn serve(host: &Host, peer: &Channel) {
     let mut who = String::new();
     let reply = answer(host, peer, &mut who).unwrap_or_else(|reply| reply);
     let outcome = match &reply {
-        Reply::Allowed | Reply::Started => "allowed".into(),
+        Reply::Allowed { .. } | Reply::Warnings(_) | Reply::Started => "allowed".into(),
         Reply::Ended { status, limit } => format!("ended status={status:?} limit={limit:?}"),
         Reply::Refused { field, why, .. } => format!("refused field={field} why={why:?}"),
         Reply::Failed { why } => format!("failed why={why:?}"),
@@ -67,27 +67,25 @@ fn answer(host: &Host, peer: &Channel, who: &mut String) -> Result<Reply, Reply>
     if first_ready(&[peer.0.as_fd()], Some(after(PATIENCE)))?.is_none() {
         REQUEST.refuse(format!("nothing came within {PATIENCE}s; send on connecting"))?;
     }
-    let Some((request, fds)) = receive(peer)? else {
-        *who += " request=warnings";
-        peer.send(&(WARNINGS, warnings::current(host)));
-        return Ok(Reply::Allowed);
-    };
+    let (request, fds) = receive(peer)?;
     let ids = Ids::new(&host.policy, caller.gid());
-    let (Request::Check(jail) | Request::Run(jail)) = &request;
-    let stdio = match request {
-        Request::Check(_) => {
+    let jail = match &request {
+        JailerRequest::Warnings => {
+            *who += " request=warnings";
+            return Ok(Reply::Warnings(warnings::current(host)));
+        }
+        JailerRequest::Check(jail) => {
             *who += &format!(" request=check label={}", quote(&jail.label));
             if !fds.is_empty() {
                 REQUEST.refuse("a Check came with descriptors; send none")?;
             }
             check::plan(host, ids, jail, false)?;
-            return Ok(Reply::Allowed);
+            return Ok(Reply::Allowed { policy: host.policy.fingerprint() });
         }
-        Request::Run(_) => {
-            *who += &format!(" request=run host_id={} label={}", ids.host_uid, quote(&jail.label));
-            three_pipes(fds)?
-        }
+        JailerRequest::Run(jail) => jail,
     };
+    *who += &format!(" request=run host_id={} label={}", ids.host_uid, quote(&jail.label));
+    let stdio = three_pipes(fds)?;
     let plan = check::plan(host, ids, jail, true)?;
     if !(0..host.policy.max_jails.get()).any(|slot| lock(host, libc::F_WRLCK, slot, 1)) {
         return Ok(Reply::Busy);
@@ -140,8 +138,7 @@ fn describe(host: &Host, plan: &Plan) -> String {
     )
 }
 
-/// `None` is the question [`WARNINGS`].
-fn receive(peer: &Channel) -> Result<Option<(Request, Vec<OwnedFd>)>, Refusal> {
+fn receive(peer: &Channel) -> Result<(JailerRequest, Vec<OwnedFd>), Refusal> {
     let mut packet = vec![0; MAX_PACKET];
     let (length, fds) = sys::receive(peer.0.as_fd(), &mut packet).or_else(|cause| {
         REQUEST.refuse(format!("it cannot be read ({cause}); send at most three descriptors"))
@@ -153,8 +150,7 @@ fn receive(peer: &Channel) -> Result<Option<(Request, Vec<OwnedFd>)>, Refusal> {
         return REQUEST.refuse(format!("it has {length} bytes, too few to hold a version"));
     };
     match (u32::from_le_bytes(*version), rest) {
-        (VERSION, rest) if let Some(request) = decode(rest) => Ok(Some((request, fds))),
-        (WARNINGS, []) => Ok(None),
+        (VERSION, rest) if let Some(request) = decode(rest) => Ok((request, fds)),
         (VERSION, _) => REQUEST.refuse("it is malformed, or followed by other bytes"),
         (version, _) => REQUEST.refuse(format!(
             "it has version {version} and this jailer speaks version {VERSION}; ask the operator \

@@ -3,22 +3,19 @@
 //! The socket is `SOCK_SEQPACKET`. Each packet is one value in bincode's legacy configuration
 //! (little-endian, fixed-width integers). A connection goes:
 //!
-//! 1. coordinator: `(VERSION, Request)`; a `Run` carries standard input, output and error as three
+//! 1. coordinator: `(VERSION, JailerRequest)`; a `Run` carries standard input, output and error as three
 //!    pipe descriptors
 //! 2. jailer: one [`Reply`]; anything but `Started` ends the connection
 //! 3. coordinator: any number of [`Signal`]s; hanging up kills the jail
 //! 4. jailer: `Ended`, once nothing in the jail is alive
 //!
-//! A connection may start with [`WARNINGS`] instead.
+//! The version's place, and the form of [`Reply::Refused`], never change. So a jailer and a
+//! coordinator of different releases can say that they do not match.
 
 use serde::{Deserialize, Serialize};
 
-/// The first four bytes of every request.
-pub const VERSION: u32 = 1;
-/// As a whole first packet, asks what the jailer's operator should know: risks in its policy, and
-/// whether it is stale. The answer is `(WARNINGS, Vec<String>)`, then `Allowed`. Each text says what
-/// was found and, after its last semicolon, what to do. Release 0.1.0 answers `Refused`.
-pub const WARNINGS: u32 = u32::from_le_bytes(*b"warn");
+/// The first four bytes of every request. Raise it whenever a type here, or its meaning, changes.
+pub const VERSION: u32 = 2;
 /// The most bytes that one packet may hold, in either direction.
 pub const MAX_PACKET: usize = 128 * 1024;
 /// The host name inside every jail.
@@ -26,11 +23,13 @@ pub const HOSTNAME: &str = "ocx";
 
 /// The first packet of a connection.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Request {
+pub enum JailerRequest {
     /// Apply policy and make nothing. Workspace directories need not exist yet.
     Check(Jail),
     /// Apply policy, build the jail and start its command.
     Run(Jail),
+    /// Say what the operator should know: risks in the policy, and whether the jailer is stale.
+    Warnings,
 }
 
 /// One jail and its command. Every path is absolute, with no `.`, `..` or empty component.
@@ -75,7 +74,7 @@ pub struct Jail {
 pub struct Tree {
     /// Its path on the host.
     pub source: String,
-    /// Its path in the jail. At `/` it is the jail's root, which release 0.1.0 refuses.
+    /// Its path in the jail. At `/` it is the jail's root.
     pub at: String,
     /// Whether the jail may write there.
     pub writable: bool,
@@ -125,7 +124,10 @@ pub enum Signal {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
     /// A `Check` passed.
-    Allowed,
+    Allowed {
+        /// A fingerprint of the policy in force, by which the coordinator notices a new one.
+        policy: u64,
+    },
     /// Policy forbids the request, or this host cannot enforce it. Nothing was made.
     Refused {
         /// A field of [`Jail`], such as `read_only` or `limits.memory`; or `request`.
@@ -151,6 +153,8 @@ pub enum Reply {
         /// The limit that ended it, if one did.
         limit: Option<Limit>,
     },
+    /// Each text says what was found and, after its last semicolon, what to do.
+    Warnings(Vec<String>),
 }
 
 /// A wait status.

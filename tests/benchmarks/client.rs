@@ -10,7 +10,7 @@ use nix::sys::socket::{
     AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, connect, recv, sendmsg,
     socket,
 };
-use ocx_protocol::wire::{Jail, Reply, Request, Status, Tree, VERSION};
+use ocx_protocol::wire::{Jail, JailerRequest, Reply, Status, Tree, VERSION};
 
 fn main() {
     let mut arguments = std::env::args().skip(1);
@@ -34,7 +34,8 @@ fn main() {
         jail.trees.extend([shown(root, "/"), shown(tools, "/.ocx")]);
         jail.read_only.clear();
     }
-    let packet = bincode::serde::encode_to_vec((VERSION, Request::Run(jail)), legacy()).unwrap();
+    let packet =
+        bincode::serde::encode_to_vec((VERSION, JailerRequest::Run(jail)), legacy()).unwrap();
     let input = io::pipe().unwrap();
     let output = io::pipe().unwrap();
     let stdio = [input.0.as_raw_fd(), output.1.as_raw_fd(), output.1.as_raw_fd()];

@@ -1,9 +1,13 @@
 //! An operator's mistakes and outages: each gives one clear message, and no run is lost.
 
 use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
+use nix::sys::socket::{self, AddressFamily, Backlog, MsgFlags, SockFlag, SockType, UnixAddr};
 use ocx_tests::{Lab, Order, Server};
 
 /// Gives the node time to fail again where its attempts cannot be seen. No outcome depends on it.
@@ -117,4 +121,44 @@ fn a_missing_jailer_is_reported_once_and_the_run_waits_for_it() {
     assert_eq!(run.output(), "served\n");
     assert_eq!(run.story(), ["queued", "started", "stdout", "ended"]);
     assert_eq!(lab.node().complaints_about(socket).len(), 1);
+}
+
+/// Listens at `path`, and answers every request as a jailer does that speaks version 1.
+fn refuse_as_an_older_jailer(path: &Path) {
+    const REFUSED: u32 = 1;
+    let why = "it has version 2 and this jailer speaks version 1; ask the operator to install \
+               ocx-node and ocx-jailer from one release";
+    let refusal = (REFUSED, "request", None::<u32>, why);
+    let refusal = bincode::serde::encode_to_vec(refusal, bincode::config::legacy()).unwrap();
+    let flags = SockFlag::SOCK_CLOEXEC;
+    let listener = socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None).unwrap();
+    socket::bind(listener.as_raw_fd(), &UnixAddr::new(path).unwrap()).unwrap();
+    socket::listen(&listener, Backlog::MAXCONN).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o666)).unwrap();
+    std::thread::spawn(move || {
+        while let Ok(peer) = socket::accept4(&listener, flags) {
+            socket::recv(peer.as_raw_fd(), &mut [0], MsgFlags::empty()).unwrap();
+            socket::send(peer.as_raw_fd(), &refusal, MsgFlags::MSG_NOSIGNAL).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_jailer_of_another_release_is_named_and_the_run_waits_for_the_right_one() {
+    let lab = Lab::start();
+    let node = lab.node();
+    node.jailer.stop();
+    refuse_as_an_older_jailer(&node.jailer.socket);
+    let run = lab.admin().posts_run(Order::shell("echo served"));
+    run.wait_for_message("queued");
+    let complaint = node.wait_for_complaint_about("does not match this node");
+    assert!(complaint.contains("ocx-node and ocx-jailer from one release"), "{complaint}");
+    let doctor = node.command(0).arg("doctor").output().unwrap();
+    let said = String::from_utf8_lossy(&doctor.stdout);
+    assert!(!doctor.status.success() && said.contains("this jailer speaks version"), "{said}");
+
+    fs::remove_file(&node.jailer.socket).unwrap();
+    node.jailer.start();
+    assert_eq!(run.output(), "served\n");
+    assert_eq!(run.story(), ["queued", "started", "stdout", "ended"]);
 }

@@ -94,7 +94,7 @@ fn what_may_hold_the_hosts_secrets_stays_out() {
 }
 
 #[test]
-fn an_older_policy_costs_only_the_conveniences_that_it_lacks() {
+fn a_narrow_policy_costs_only_the_mounts_that_it_lacks_and_is_asked_about_them_once() {
     let lab = Lab::setup().start_all_but_nodes();
     let node = lab.node();
     let jailer = &lab.node().jailer;
@@ -111,7 +111,52 @@ fn an_older_policy_costs_only_the_conveniences_that_it_lacks() {
     let script = "cd /etc; for f in os-release shells; do [ ! -e $f ] || echo $f; done";
     assert_eq!(lab.admin().posts_run(in_the_pattern(script)).output(), "shells\n");
     let named = in_the_pattern("true").adding("sandbox.read_only", "/etc/os-release");
+
+    let refusals = || jailer.log().matches("outcome=refused field=read_only").count();
+    let shown = || lab.admin().posts_run(in_the_pattern(script)).output();
+    let before = refusals();
+    assert_eq!(shown(), "shells\n");
+    assert_eq!(refusals(), before);
+    node.operator(&["reload"]);
+    assert_eq!([shown(), shown()], ["shells\n"; 2]);
+    assert_eq!(refusals(), before + 1);
     lab.admin().posts_run(named).assert_refused(&["sandbox.read_only[4]"]);
+
+    // The node notices a new policy by itself.
+    fs::write(&jailer.policy, policy.replace("/etc/shells", "/usr")).unwrap();
+    jailer.stop();
+    jailer.start();
+    let before = refusals();
+    assert_eq!([shown(), shown()], ["os-release\n"; 2]);
+    assert_eq!(refusals(), before + 1);
+}
+
+#[test]
+fn an_optional_mount_that_is_gone_or_refused_by_now_fails_no_run() {
+    let lab = Lab::setup().start_all_but_nodes();
+    let node = lab.node();
+    let [goes, barred, stays] = ["goes", "barred", "stays"].map(|name| lab.dir().join(name));
+    for path in [&goes, &barred, &stays] {
+        fs::write(path, "").unwrap();
+    }
+    let list = format!("{goes:?}, {barred:?}, {stays:?}");
+    node.edit_config("state =", &format!("read_only_if_allowed = [{list}]\nstate ="));
+    let policy = fs::read_to_string(&node.jailer.policy).unwrap();
+    let policy = policy.replace("read_only = [", &format!("read_only = [{list}, "));
+    fs::write(&node.jailer.policy, policy).unwrap();
+    node.jailer.stop();
+    node.jailer.start();
+    node.start();
+    let script = format!("cd {:?}; ls -d goes barred stays 2>/dev/null; true", lab.dir());
+    let shown = || lab.admin().posts_run(Order::shell(&script)).output();
+    assert_eq!(shown(), "barred\ngoes\nstays\n");
+
+    fs::remove_file(&goes).unwrap();
+    // The jailer follows only root's links.
+    fs::remove_file(&barred).unwrap();
+    std::os::unix::fs::symlink(&stays, &barred).unwrap();
+    std::os::unix::fs::lchown(&barred, Some(node.uid), None).unwrap();
+    assert_eq!(shown(), "stays\n");
 }
 
 #[test]

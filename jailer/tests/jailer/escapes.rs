@@ -402,7 +402,7 @@ fn a_refusal_does_not_tell_what_a_closed_directory_holds() {
     for path in ["@/shown/closed/key", "@/shown/closed/no", "@/shown/link/key", "@/shown/link/no"] {
         lab.refuses(&with(path), "read_only[0]", "closed to other users");
     }
-    assert_eq!(lab.check(&with("@/shown/no")), Reply::Allowed);
+    assert!(matches!(lab.check(&with("@/shown/no")), Reply::Allowed { .. }));
 }
 
 /// Linux charges inotify instances, queued signals and the like to the owner of the user namespace,

@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, ControlMessage, MsgFlags, SockFlag, UnixAddr, sockopt};
 use nix::sys::time::TimeVal;
 use ocx_protocol::wire::{
-    File as JailFile, Jail, Reply, Request, Signal, Status, Tree, VERSION, WARNINGS,
+    File as JailFile, Jail, JailerRequest, Reply, Signal, Status, Tree, VERSION,
 };
 use tempfile::TempDir;
 
@@ -186,16 +186,15 @@ impl Lab {
     }
 
     pub fn check(&self, jail: &Jail) -> Reply {
-        self.connect().ask(&packet(Request::Check(jail.clone())), &[])
+        self.connect().ask(&packet(JailerRequest::Check(jail.clone())), &[])
     }
 
     /// What it would tell `doctor`.
     pub fn warnings(&self) -> Vec<String> {
-        let client = self.connect();
-        client.send(&WARNINGS.to_le_bytes(), &[]);
-        let (question, warnings): (u32, _) = client.receive().unwrap();
-        assert_eq!((question, client.reply()), (WARNINGS, Some(Reply::Allowed)));
-        warnings
+        match self.connect().ask(&packet(JailerRequest::Warnings), &[]) {
+            Reply::Warnings(warnings) => warnings,
+            other => panic!("no warnings: {other:?}"),
+        }
     }
 
     /// Asks for `jail`, and returns it running, or the jailer's other answer.
@@ -206,7 +205,7 @@ impl Lab {
         nix::sys::stat::fchmod(&output, nix::sys::stat::Mode::from_bits_truncate(0o666)).unwrap();
         let client = self.connect();
         let fds = [input.as_raw_fd(), output.as_raw_fd(), output.as_raw_fd()];
-        match client.ask(&packet(Request::Run(jail.clone())), &fds) {
+        match client.ask(&packet(JailerRequest::Run(jail.clone())), &fds) {
             Reply::Started => Ok(Running { client, stdin, stdout: BufReader::new(stdout) }),
             other => Err(other),
         }
@@ -330,7 +329,7 @@ impl Running {
     }
 }
 
-pub fn packet(request: Request) -> Vec<u8> {
+pub fn packet(request: JailerRequest) -> Vec<u8> {
     bincode::serde::encode_to_vec((VERSION, request), legacy()).unwrap()
 }
 

@@ -151,7 +151,7 @@ fn a_jail_ends_at_its_deadline_or_the_policys() {
     for running in [usual.run(&lasting(&usual, Some(3))), hasty.run(&lasting(&hasty, None))] {
         assert_eq!(running.finish().1, end);
     }
-    assert_eq!(usual.check(&lasting(&usual, Some(25 * 60 * 60))), Reply::Allowed);
+    assert!(matches!(usual.check(&lasting(&usual, Some(25 * 60 * 60))), Reply::Allowed { .. }));
     for seconds in [0, 4, u64::MAX] {
         hasty.refuses(&lasting(&hasty, Some(seconds)), "limits.seconds", "max_seconds");
     }
@@ -188,7 +188,7 @@ fn past_max_jails_a_run_is_busy_and_a_check_is_answered() {
     let mut second = lab.run(&jail);
     for _ in 0..10 {
         assert_eq!(lab.try_run(&jail).err(), Some(Reply::Busy));
-        assert_eq!(lab.check(&jail), Reply::Allowed);
+        assert!(matches!(lab.check(&jail), Reply::Allowed { .. }));
         second.finish();
         second = lab.run(&jail); // the slot is free as soon as Ended has come
     }

@@ -5,17 +5,17 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
-use ocx_protocol::wire::{Home, Jail, Limits, MAX_PACKET, Reply, Request};
+use ocx_protocol::wire::{Home, Jail, JailerRequest, Limits, MAX_PACKET, Reply};
 
 use crate::lab::{Lab, NODE, assert_refused, packet, until};
 
 #[test]
 fn malformed_packets_are_refused() {
     let lab = Lab::new("");
-    let good = packet(Request::Check(lab.jail("")));
+    let good = packet(JailerRequest::Check(lab.jail("")));
     let claim = |length: u64| [&good[..8], &length.to_le_bytes()].concat();
     for (bad, words) in [
-        ([&[2, 0, 0, 0], &good[4..]].concat(), "version 2"),
+        ([&[1, 0, 0, 0], &good[4..]].concat(), "version 1"),
         ([&good[..], &[0]].concat(), "followed by other bytes"),
         ([&good[..4], &[9, 0, 0, 0], &good[8..]].concat(), "malformed"),
         (claim(u64::MAX), "malformed"),
@@ -30,25 +30,28 @@ fn malformed_packets_are_refused() {
     }
     let mut largest = lab.jail("");
     largest.label.push_str(&"x".repeat(MAX_PACKET - good.len()));
-    assert_eq!(lab.check(&largest), Reply::Allowed);
+    assert!(matches!(lab.check(&largest), Reply::Allowed { .. }));
 }
 
 #[test]
 fn no_change_of_one_byte_goes_unanswered() {
     let lab = Lab::new("");
-    let good = packet(Request::Check(lab.jail("")));
+    let good = packet(JailerRequest::Check(lab.jail("")));
     for index in 0..good.len() {
         let mut changed = good.clone();
         changed[index] ^= [0x01, 0x80, 0xff][index % 3];
         let reply = lab.connect().ask(&changed, &[]);
-        assert!(matches!(reply, Reply::Allowed | Reply::Refused { .. }), "{index}: {reply:?}");
+        assert!(
+            matches!(reply, Reply::Allowed { .. } | Reply::Refused { .. }),
+            "{index}: {reply:?}"
+        );
     }
 }
 
 #[test]
 fn only_three_pipes_will_do() {
     let lab = Lab::new("");
-    let run = packet(Request::Run(lab.jail("")));
+    let run = packet(JailerRequest::Run(lab.jail("")));
     let (reader, writer) = std::io::pipe().unwrap();
     let directory = File::open(lab.path("@")).unwrap();
     let socket = UnixStream::pair().unwrap().0;
@@ -71,7 +74,7 @@ fn only_three_pipes_will_do() {
     for fds in wrong {
         assert_refused(&lab.connect().ask(&run, fds), "request", "descriptors");
     }
-    let check = packet(Request::Check(lab.jail("")));
+    let check = packet(JailerRequest::Check(lab.jail("")));
     assert_refused(&lab.connect().ask(&check, &[r, w, w]), "request", "descriptors");
     assert_eq!(lab.connect().ask(&run, &[r, w, w]), Reply::Started);
 }
@@ -83,10 +86,10 @@ fn only_the_coordinator_is_served() {
     lab.own("@/socket", NODE, 0o666);
     for stranger in [0, NODE + 1] {
         let reply =
-            lab.connect_as(stranger).unwrap().ask(&packet(Request::Check(lab.jail(""))), &[]);
+            lab.connect_as(stranger).unwrap().ask(&packet(JailerRequest::Check(lab.jail(""))), &[]);
         assert_refused(&reply, "request", &format!("called by uid {stranger},"));
     }
-    assert_eq!(lab.check(&lab.jail("")), Reply::Allowed);
+    assert!(matches!(lab.check(&lab.jail("")), Reply::Allowed { .. }));
 }
 
 #[test]
@@ -144,7 +147,7 @@ fn silent_peers_are_bounded_and_timed_out() {
     let lab = Lab::new("max_jails = 1");
     let silent: Vec<_> = (0..17).map(|_| lab.connect()).collect();
     // This one waits for a supervisor, so it is answered only after a silent peer has been.
-    assert_eq!(lab.check(&lab.jail("")), Reply::Allowed);
+    assert!(matches!(lab.check(&lab.jail("")), Reply::Allowed { .. }));
     assert!(lab.audit().lines().next().unwrap().contains("nothing came"), "{}", lab.log());
     for client in silent {
         assert_refused(&client.reply().unwrap(), "request", "nothing came");

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::sys::signal::{Signal::SIGUSR1, kill};
 use nix::unistd::Pid;
-use ocx_protocol::wire::{Home, Jail, Reply, Request, Status};
+use ocx_protocol::wire::{Home, Jail, JailerRequest, Reply, Status};
 
 use crate::lab::{JAILER, Lab, NODE, ended, packet, skip, until};
 
@@ -156,7 +156,7 @@ fn a_jail_whose_peer_hangs_up_at_once_is_never_logged_as_failed() {
     let (input, output) = std::io::pipe().unwrap();
     let [input, output] = [&input as &dyn std::os::fd::AsRawFd, &output].map(|it| it.as_raw_fd());
     for _ in 0..20 {
-        lab.connect().send(&packet(Request::Run(lab.jail("true"))), &[input, output, output]);
+        lab.connect().send(&packet(JailerRequest::Run(lab.jail("true"))), &[input, output, output]);
     }
     until("all have ended", || lab.audit().lines().count() == 40);
     let log = lab.audit();
@@ -204,7 +204,7 @@ fn a_lookup_that_hangs_does_not_keep_its_supervisor() {
                 exec \"$0\" $*";
     lab.start(&["unshare", "--mount", "--propagation=private", "sh", "-c", hung]);
     let client = lab.connect();
-    client.send(&packet(Request::Check(lab.jail(""))), &[]);
+    client.send(&packet(JailerRequest::Check(lab.jail(""))), &[]);
     assert_eq!(client.reply(), None);
     until("that is logged", || lab.audit().contains("outcome=lost status=Signaled(14)"));
 }

@@ -123,7 +123,7 @@ fn a_stale_socket_is_replaced_and_a_live_one_is_not() {
     until("only its supervisor is left", || lab.supervisors().len() == 1);
     lab.stop();
     lab.start(&[]);
-    assert_eq!(lab.check(&lab.jail("")), Reply::Allowed);
+    assert!(matches!(lab.check(&lab.jail("")), Reply::Allowed { .. }));
     assert_eq!(running.finish(), ("still here\n".into(), ended(Status::Exited(0))));
 }
 

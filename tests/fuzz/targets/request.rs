@@ -31,7 +31,7 @@ use std::{fs, path::PathBuf, sync::LazyLock};
 
 use jailer::{cgroup, channel, check, check::Mount, error, ids, log, policy, sources, sys};
 use nix::unistd::{getgid, getuid};
-use ocx_protocol::wire::{File, Home, Jail, Limits, Request, Tree};
+use ocx_protocol::wire::{File, Home, Jail, Limits, JailerRequest, Tree};
 
 static HOST: LazyLock<PathBuf> = LazyLock::new(|| {
     let host = fs::canonicalize(env!("CARGO_MANIFEST_DIR")).unwrap().join("target/host");
@@ -56,9 +56,9 @@ static JAILER: LazyLock<host::Host> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(init: seed(), |packet: &[u8]| {
     match channel::decode(packet) {
-        Some(Request::Check(jail)) => _ = passes(&jail, false),
-        Some(Request::Run(jail)) => _ = passes(&jail, true),
-        None => {}
+        Some(JailerRequest::Check(jail)) => _ = passes(&jail, false),
+        Some(JailerRequest::Run(jail)) => _ = passes(&jail, true),
+        Some(JailerRequest::Warnings) | None => {}
     }
 });
 
@@ -82,7 +82,7 @@ fn seed() {
     assert!(passes(&jail, true), "the control is refused");
     let encode = |request| bincode::serde::encode_to_vec(request, bincode::config::legacy());
     ocx_fuzz::seed(
-        [Request::Check(jail.clone()), Request::Run(jail)].map(|it| encode(it).unwrap()),
+        [JailerRequest::Check(jail.clone()), JailerRequest::Run(jail)].map(|it| encode(it).unwrap()),
     );
 }
 

@@ -137,6 +137,7 @@ impl Node {
         }
         store.reconfigure(new.clone());
         config.set(new);
+        crate::jailer::optional_mounts::forget();
         self.ports.keep(ports);
         self.runner.janitor.images.look_again();
         self.follow_config();

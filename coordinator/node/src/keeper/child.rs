@@ -73,6 +73,9 @@ impl Child {
                     Err(Unanswered::Unreachable(..)) => {
                         return Ok(Err("the node could not reach its jailer".into()));
                     }
+                    Err(Unanswered::Mismatched(..)) => {
+                        return Ok(Err("the node and its jailer did not match".into()));
+                    }
                     Err(Unanswered::Broken(..)) => bail!(JailerWentDown),
                 };
                 (Self::Jailed(connection.clone()), Box::new(move || wait_for_jail(&connection)))

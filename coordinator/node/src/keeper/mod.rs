@@ -3,7 +3,8 @@
 //! It holds the jailer's connection, reads the output, enforces the deadline and records how the
 //! command ended. Its standard input is a listening socket in a directory of its own. The
 //! coordinator sends [`Order`]s there, one to a line, and gets the outcome back; the outcome is
-//! also left in that directory. A keeper outlasts upgrades, so these types only ever gain defaults.
+//! also left in that directory. A keeper outlasts an upgrade, so the outcome, and the orders that
+//! follow `Start`, must stay readable to both releases.
 
 mod child;
 pub mod client;

@@ -77,7 +77,7 @@ pub fn ask_jailer(
         let asked = jailer::ask(&config.jailer, &wanted, None)?;
         allowed.inactive.extend(asked.inactive);
         match (asked.reply, command) {
-            (Reply::Allowed, _) => {}
+            (Reply::Allowed { .. }, _) => {}
             (Reply::Refused { field, index, why }, Some(command)) => {
                 return Ok(Err(jail::refusal(plan, &command, &wanted.jail, &field, index, &why)));
             }

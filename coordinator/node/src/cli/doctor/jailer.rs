@@ -9,17 +9,12 @@ impl Doctor<'_> {
     /// Gives each of the jailer's warnings a line.
     pub fn check_jailers_warnings(&self) {
         let problems = match crate::jailer::warnings(&self.config.jailer) {
-            Ok(Some(warnings)) => warnings
+            Ok(warnings) => warnings
                 .iter()
                 .map(|text| text.rsplit_once("; ").unwrap_or((text, "see its log")))
                 .map(|(found, fix)| warning(found, fix))
                 .collect(),
-            Ok(None) => vec![warning(
-                "it is stale: an older release than this node, which cannot report on its policy",
-                "install both from one release; then `ocx-node drain`, `systemctl restart \
-                 ocx-jailer.service` and `ocx-node drain --resume`",
-            )],
-            Err(cause) => vec![failure(format!("no answer: {cause}"), "see the jailer's log")],
+            Err(cause) => vec![failure(cause, "see the jailer's log")],
         };
         if problems.is_empty() {
             self.report.add(CHECK, Ok("it is up to date, and sees no risk in its policy".into()));

@@ -48,7 +48,7 @@ impl Doctor<'_> {
     pub fn jailer(&self) -> Finding {
         let socket = self.config.jailer.display();
         let account = self.account;
-        self.allows(bare(), |why| failure(why, self.wrong_user()))?;
+        self.allows(bare(), |why| failure(why, "see its log"))?;
         Ok(format!("it answers {account} at {socket}"))
     }
 
@@ -220,7 +220,7 @@ impl Doctor<'_> {
 
     fn allows(&self, jail: Jail, refused: impl FnOnce(&str) -> Problem) -> Result<(), Problem> {
         match self.ask(&Wanted { jail, optional: Vec::new(), optional_mounts: Vec::new() })?.reply {
-            Reply::Allowed => Ok(()),
+            Reply::Allowed { .. } => Ok(()),
             Reply::Refused { why, .. } => Err(refused(reason(&why))),
             other => Err(failure(format!("the jailer answers {other:?}"), "see its log")),
         }
@@ -239,6 +239,14 @@ impl Doctor<'_> {
                 format!(
                     "systemctl enable --now ocx-jailer.socket; or, as root, ocx-jailer --policy \
                      FILE --listen {name}; or correct `jailer`"
+                ),
+            ),
+            (Unanswered::Mismatched(_, why), _) => failure(
+                format!("it refuses every request: {}", reason(&why)),
+                format!(
+                    "install ocx-node and ocx-jailer from one release, and run `systemctl \
+                     reload-or-restart ocx-jailer.service`; and {}",
+                    self.wrong_user()
                 ),
             ),
             (Unanswered::Broken(name, cause), _) => failure(

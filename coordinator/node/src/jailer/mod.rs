@@ -1,5 +1,7 @@
 //! The coordinator's side of the jailer's socket. It blocks.
 
+pub mod optional_mounts;
+
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
@@ -9,8 +11,8 @@ use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
 };
 use nix::sys::time::TimeVal;
-use ocx_protocol::wire::{MAX_PACKET, Reply, Request, VERSION, WARNINGS};
-use serde::{Serialize, de::DeserializeOwned};
+use ocx_protocol::wire::{JailerRequest, MAX_PACKET, Reply, VERSION};
+use serde::Serialize;
 
 use ocx_core::jail::Wanted;
 
@@ -39,6 +41,12 @@ pub enum Unanswered {
         "cannot reach the jailer at {0}: {1}; start ocx-jailer, or correct `jailer` in the configuration"
     )]
     Unreachable(String, io::Error),
+    /// It refuses every request, being of another release or for another user. Nothing was made.
+    #[error(
+        "the jailer at {0} does not match this node, which is OCX {release}, and refuses all that it asks: {1}",
+        release = env!("CARGO_PKG_VERSION")
+    )]
+    Mismatched(String, String),
     /// The request may have been carried out.
     #[error("the jailer at {0} gave no answer: {1}; see its log, and check its coordinator_user")]
     Broken(String, io::Error),
@@ -48,39 +56,31 @@ pub enum Unanswered {
 pub fn ask(path: &Path, wanted: &Wanted, stdio: Option<[RawFd; 3]>) -> Result<Asked, Unanswered> {
     let mut jail = wanted.jail.clone();
     let mut inactive = Vec::new();
-    // They come last, so that a refusal's index still fits `wanted`. A check has no use for them.
+    // Optional mounts come last, so that a refusal's index still fits `wanted`.
     let needed = jail.read_only.len();
     if stdio.is_some() {
-        let present = wanted.optional_mounts.iter().filter(|path| Path::new(path).exists());
-        jail.read_only.extend(present.cloned());
+        jail.read_only.extend_from_slice(&wanted.optional_mounts);
     }
-    let name = || path.display().to_string();
     loop {
-        let connection =
-            Connection::open(path).map_err(|it| Unanswered::Unreachable(name(), it))?;
-        let request = if stdio.is_some() { Request::Run } else { Request::Check }(jail.clone());
-        let reply = match connection.request(&request, stdio.as_ref().map_or(&[], |fds| fds)) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                Reply::Refused { field: "request".into(), index: None, why: error.to_string() }
-            }
-            reply => reply.map_err(|error| Unanswered::Broken(name(), error))?,
+        let (connection, reply) = match &stdio {
+            Some(fds) => exchange(path, &JailerRequest::Run(jail.clone()), fds)?,
+            None => exchange(path, &JailerRequest::Check(jail.clone()), &[])?,
         };
-        if let Reply::Refused { field, index, .. } = &reply
-            && jail.read_only.len() > needed
+        // The policy or the host has changed since the node asked about them.
+        if let Some(index) = refused_mount(&reply)
+            && (needed..jail.read_only.len()).contains(&index)
         {
-            let index = index.and_then(|index| usize::try_from(index).ok());
-            match (field.as_str(), index) {
-                ("read_only", Some(index)) if (needed..jail.read_only.len()).contains(&index) => {
-                    jail.read_only.remove(index);
-                    continue;
-                }
-                // With them it may have too many mounts or bytes.
-                ("request", _) => {
-                    jail.read_only.truncate(needed);
-                    continue;
-                }
-                _ => {}
+            jail.read_only.remove(index);
+            continue;
+        }
+        if matches!(&reply, Reply::Refused { field, .. } if field == "request") {
+            // With the optional mounts it may have too many mounts or bytes.
+            if jail.read_only.len() > needed {
+                jail.read_only.truncate(needed);
+                continue;
             }
+            // A jailer that refuses this as well has no quarrel with the jail.
+            warnings(path)?;
         }
         if let Reply::Refused { field, why, .. } = &reply
             && wanted.optional.contains(field)
@@ -99,18 +99,43 @@ pub fn ask(path: &Path, wanted: &Wanted, stdio: Option<[RawFd; 3]>) -> Result<As
     }
 }
 
-/// What the jailer's operator should know; `None` if it is of a release that cannot tell.
-pub fn warnings(path: &Path) -> io::Result<Option<Vec<String>>> {
-    let connection = Connection::open(path)?;
-    connection.send(&WARNINGS, &[])?;
-    socket::setsockopt(&connection.0, sockopt::ReceiveTimeout, &TimeVal::new(TIMEOUT, 0))?;
-    connection.packet()?.strip_prefix(&WARNINGS.to_le_bytes()).map(decode).transpose()
+/// What the jailer's operator should know.
+pub fn warnings(path: &Path) -> Result<Vec<String>, Unanswered> {
+    let name = path.display().to_string();
+    match exchange(path, &JailerRequest::Warnings, &[])?.1 {
+        Reply::Warnings(warnings) => Ok(warnings),
+        Reply::Refused { why, .. } => Err(Unanswered::Mismatched(name, why)),
+        other => Err(Unanswered::Broken(name, io::Error::other(format!("it said {other:?}")))),
+    }
 }
 
-fn decode<T: DeserializeOwned>(packet: &[u8]) -> io::Result<T> {
-    let limited = bincode::config::legacy().with_limit::<MAX_PACKET>();
-    let decoded = bincode::serde::decode_from_slice(packet, limited);
-    decoded.map(|(value, _)| value).map_err(io::Error::other)
+/// Sends one request on a new connection, and waits for the first reply.
+fn exchange(
+    path: &Path,
+    request: &JailerRequest,
+    fds: &[RawFd],
+) -> Result<(Connection, Reply), Unanswered> {
+    let name = || path.display().to_string();
+    let connection =
+        Connection::open(path).map_err(|error| Unanswered::Unreachable(name(), error))?;
+    let reply = match connection.request(request, fds) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+            Reply::Refused { field: "request".into(), index: None, why: error.to_string() }
+        }
+        reply => reply.map_err(|error| Unanswered::Broken(name(), error))?,
+    };
+    if let Reply::Allowed { policy } = reply {
+        optional_mounts::note_policy(policy);
+    }
+    Ok((connection, reply))
+}
+
+/// The index in `read_only` of the path that `reply` refuses.
+fn refused_mount(reply: &Reply) -> Option<usize> {
+    match reply {
+        Reply::Refused { field, index, .. } if field == "read_only" => (*index)?.try_into().ok(),
+        _ => None,
+    }
 }
 
 impl Connection {
@@ -122,7 +147,7 @@ impl Connection {
         Ok(Self(fd))
     }
 
-    fn request(&self, request: &Request, fds: &[RawFd]) -> io::Result<Reply> {
+    fn request(&self, request: &JailerRequest, fds: &[RawFd]) -> io::Result<Reply> {
         self.send(&(VERSION, request), fds)?;
         socket::setsockopt(&self.0, sockopt::ReceiveTimeout, &TimeVal::new(TIMEOUT, 0))?;
         let reply = self.receive()?;
@@ -147,10 +172,6 @@ impl Connection {
 
     /// Waits for one packet.
     pub fn receive(&self) -> io::Result<Reply> {
-        decode(&self.packet()?)
-    }
-
-    fn packet(&self) -> io::Result<Vec<u8>> {
         let mut packet = vec![0; MAX_PACKET];
         let length = loop {
             match socket::recv(self.0.as_raw_fd(), &mut packet, MsgFlags::empty()) {
@@ -160,7 +181,8 @@ impl Connection {
                 received => break received?,
             }
         };
-        packet.truncate(length);
-        Ok(packet)
+        let limited = bincode::config::legacy().with_limit::<MAX_PACKET>();
+        let decoded = bincode::serde::decode_from_slice(&packet[..length], limited);
+        decoded.map(|(reply, _)| reply).map_err(io::Error::other)
     }
 }
