@@ -127,9 +127,10 @@ fn find(resumed: bool) -> Result<(PathBuf, bool), &'static str> {
     // that was delegated to someone else, but then it is not alone there.
     let marked = File::open(&top).is_ok_and(|top| sys::attribute_is_one(&top, c"trusted.delegate"));
     let processes = fs::read_to_string(top.join("cgroup.procs")).unwrap_or_default();
-    match marked && (claimed || processes == format!("{}\n", getpid())) {
-        true => Ok((top, claimed)),
-        false => Err("the jailer is not the only process of a systemd unit with Delegate=yes"),
+    if marked && (claimed || processes == format!("{}\n", getpid())) {
+        Ok((top, claimed))
+    } else {
+        Err("the jailer is not the only process of a systemd unit with Delegate=yes")
     }
 }
 

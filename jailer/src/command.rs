@@ -8,9 +8,9 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, Pid, access, chdir, execve, setsid};
 
-use crate::check::Plan;
 use crate::error::{Fault, Step, quote};
 use crate::sys;
+use crate::validate::Plan;
 
 /// Returns once the command's program has been loaded.
 pub fn start(plan: &Plan) -> Result<Pid, Fault> {
@@ -29,9 +29,10 @@ pub fn start(plan: &Plan) -> Result<Pid, Fault> {
         "" => CString::new(program.as_str()).ok(),
         _ => CString::new(format!("{directory}/{program}")).ok(),
     };
-    let candidates: Vec<_> = match program.contains('/') {
-        true => vec![plan.command[0].clone()],
-        false => path.iter().flat_map(|path| path.split(':')).filter_map(in_directory).collect(),
+    let candidates: Vec<_> = if program.contains('/') {
+        vec![plan.command[0].clone()]
+    } else {
+        path.iter().flat_map(|path| path.split(':')).filter_map(in_directory).collect()
     };
     // As a shell does, it passes over a file that it cannot run, but reports the first such.
     let mut failure = None;

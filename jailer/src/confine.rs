@@ -9,9 +9,9 @@ use nix::sys::prctl::{set_dumpable, set_no_new_privs};
 use nix::sys::resource::{Resource::RLIMIT_NPROC, getrlimit, setrlimit};
 use nix::unistd::{setresgid, setresuid, write};
 
-use crate::check::Plan;
 use crate::error::{Fault, Step};
 use crate::host::Host;
+use crate::validate::Plan;
 use crate::{seccomp, sys};
 
 /// The order matters throughout. The listener has already dropped supplementary groups.

@@ -11,11 +11,11 @@ use nix::unistd::{Pid, close, dup2_stderr, dup2_stdin, dup2_stdout, sethostname,
 use ocx_protocol::wire::{HOSTNAME, Reply, Signal};
 
 use crate::channel::{Channel, Children, first_ready};
-use crate::check::Plan;
 use crate::error::{Fault, Step};
 use crate::host::Host;
 use crate::ids::next_namespace;
 use crate::mounts::IdMaps;
+use crate::validate::Plan;
 use crate::{command, confine, mounts, sys};
 
 /// To `kill`, every process in the jail but init.

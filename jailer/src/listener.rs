@@ -27,7 +27,7 @@ use crate::log::log;
 use crate::policy::Policy;
 use crate::{ids, mounts, supervisor, sys};
 
-/// Supervisors beyond `max_jails`, which answer `Check` and `Busy`. Further peers wait their turn.
+/// Supervisors beyond `max_jails`, which answer `Preflight` and `Busy`. Further peers wait.
 const SPARE_SUPERVISORS: usize = 16;
 /// The socket, where systemd puts it, and the table of jails. A listener that makes them gets the
 /// same numbers, as they are the first that it opens.
@@ -81,7 +81,9 @@ pub fn serve(policy: Policy, path: Option<PathBuf>, resumed: Option<usize>) -> R
                 log(&format!("pid={supervisor} outcome=lost status={status:?}"));
             }
             // One that crashed has left its jail's cgroup behind.
-            host.cgroups.iter().for_each(|cgroups| cgroups.kill(supervisor));
+            if let Some(cgroups) = &host.cgroups {
+                cgroups.kill(supervisor);
+            }
             ended.push(supervisor);
         }
         ended.retain(|&supervisor| host.cgroups.as_ref().is_some_and(|it| !it.remove(supervisor)));

@@ -1,13 +1,12 @@
 //! `ocx-jailer` builds jails for an OCX node. It is the only part that runs as root, and it assumes
 //! that the coordinator, its one client, is compromised. `README.md` is the reviewer's guide.
 //!
-//! The modules act in this order: `policy`, `listener`, `supervisor`, `check`, `sources`,
+//! The modules act in this order: `policy`, `listener`, `supervisor`, `validate`, `sources`,
 //! `cgroup`, `ids`, `init`, `mounts`, `confine`, `seccomp`, `command`. `channel`, `error`, `host`,
 //! `log` and `sys` serve them all, and `warnings` only advises the operator.
 
 mod cgroup;
 mod channel;
-mod check;
 mod command;
 mod confine;
 mod error;
@@ -23,6 +22,7 @@ mod sources;
 mod supervisor;
 #[expect(unsafe_code, reason = "wraps the system calls that nix lacks or cannot make safe")]
 mod sys;
+mod validate;
 mod warnings;
 
 use std::io::Write;

@@ -13,11 +13,11 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fstat, makedev, mkdirat, mknodat};
 use nix::unistd::{chdir, fchdir, pivot_root, symlinkat};
 
-use crate::check::{Mount, Plan};
 use crate::error::{Fault, Step, show};
 use crate::host::Host;
 use crate::sources::{kind, open, open_in};
 use crate::sys;
+use crate::validate::{Mount, Plan};
 
 const WRITABLE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 const READ_ONLY: u64 = WRITABLE | MOUNT_ATTR_RDONLY;
@@ -159,9 +159,10 @@ fn mount_point(root: &OwnedFd, at: &Path, wanted: u32) -> nix::Result<OwnedFd> {
     let mut place = None;
     while let Some(name) = names.next() {
         let parent = place.as_ref().unwrap_or(root);
-        let (made, flags) = match names.peek().is_some() || wanted == libc::S_IFDIR {
-            true => (mkdirat(parent, name, DIRECTORY), OFlag::O_DIRECTORY),
-            false => (mknodat(parent, name, SFlag::S_IFREG, FILE, 0), OFlag::O_NOFOLLOW),
+        let (made, flags) = if names.peek().is_some() || wanted == libc::S_IFDIR {
+            (mkdirat(parent, name, DIRECTORY), OFlag::O_DIRECTORY)
+        } else {
+            (mknodat(parent, name, SFlag::S_IFREG, FILE, 0), OFlag::O_NOFOLLOW)
         };
         place = Some(match open(parent, name, flags) {
             Err(Errno::ENOENT) => Err(made.err().unwrap_or(Errno::ENOENT)),

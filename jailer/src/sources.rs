@@ -23,36 +23,32 @@ pub fn read_only(
     if !roots().any(|root| path.starts_with(root)) {
         return unlisted(field, &path.to_string_lossy());
     }
-    let opened = match roots().any(|root| root == path) {
-        true => listed(policy, path),
-        false => {
-            let real: Vec<_> =
-                roots().filter_map(|root| real_path(policy, root, &entry, &mut 0).ok()).collect();
-            // Root's rights serve only on the way to a listed path. Elsewhere, the mere choice of
-            // error would tell what a closed directory holds.
-            let look = |path: &Path| {
-                if roots()
-                    .chain(real.iter().map(PathBuf::as_path))
-                    .any(|root| root.starts_with(path))
-                {
-                    return entry(path);
-                }
-                let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
-                let parent = open(AT_FDCWD, parent, OFlag::O_DIRECTORY)?;
-                ids.as_jail(|| open(&parent, name.as_ref(), OFlag::O_NOFOLLOW))
-            };
-            real_path(policy, path, &look, &mut 0).and_then(|found| {
-                // Wherever links have led, that must be allowed too. The source itself is opened
-                // in one step from the policy's path, with the jail's rights.
-                let root =
-                    real.iter().filter(|root| found.starts_with(root)).max().ok_or(Errno::ELOOP)?;
-                let top = open(AT_FDCWD, root, OFlag::empty())?;
-                match found.strip_prefix(root) {
-                    Ok(rest) if found != *root => ids.as_jail(|| open(&top, rest, OFlag::empty())),
-                    _ => Ok(top),
-                }
-            })
-        }
+    let opened = if roots().any(|root| root == path) {
+        listed(policy, path)
+    } else {
+        let real: Vec<_> =
+            roots().filter_map(|root| real_path(policy, root, &entry, &mut 0).ok()).collect();
+        // Root's rights serve only on the way to a listed path. Elsewhere, the mere choice of
+        // error would tell what a closed directory holds.
+        let look = |path: &Path| {
+            if roots().chain(real.iter().map(PathBuf::as_path)).any(|root| root.starts_with(path)) {
+                return entry(path);
+            }
+            let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
+            let parent = open(AT_FDCWD, parent, OFlag::O_DIRECTORY)?;
+            ids.as_jail(|| open(&parent, name.as_ref(), OFlag::O_NOFOLLOW))
+        };
+        real_path(policy, path, &look, &mut 0).and_then(|found| {
+            // Wherever links have led, that must be allowed too. The source itself is opened
+            // in one step from the policy's path, with the jail's rights.
+            let root =
+                real.iter().filter(|root| found.starts_with(root)).max().ok_or(Errno::ELOOP)?;
+            let top = open(AT_FDCWD, root, OFlag::empty())?;
+            match found.strip_prefix(root) {
+                Ok(rest) if found != *root => ids.as_jail(|| open(&top, rest, OFlag::empty())),
+                _ => Ok(top),
+            }
+        })
     };
     match opened {
         Ok(source) => Ok(Some(source)),
@@ -70,7 +66,7 @@ pub fn tree(
     must_exist: bool,
 ) -> Result<Option<OwnedFd>, Refusal> {
     let top = &policy.workspaces.0;
-    let Some(rest) = path.strip_prefix(top).ok().filter(|_| path != top) else {
+    let Some(rest) = path.strip_prefix(top).ok().filter(|rest| !rest.as_os_str().is_empty()) else {
         let path = show(path);
         let top = show(top);
         return field.refuse(format!(
@@ -122,9 +118,10 @@ fn listed(policy: &Policy, path: &Path) -> nix::Result<OwnedFd> {
 /// The last component of `path`, found with root's rights. It may be a link, but only root's own.
 fn entry(path: &Path) -> nix::Result<OwnedFd> {
     let entry = open(AT_FDCWD, path, OFlag::O_NOFOLLOW)?;
-    match fstat(&entry)?.st_uid != 0 && kind(&entry)? == libc::S_IFLNK {
-        true => Err(Errno::ELOOP),
-        false => Ok(entry),
+    if fstat(&entry)?.st_uid != 0 && kind(&entry)? == libc::S_IFLNK {
+        Err(Errno::ELOOP)
+    } else {
+        Ok(entry)
     }
 }
 

@@ -14,11 +14,11 @@ use ocx_protocol::wire::{JailerRequest, Limit, MAX_PACKET, Reply, Signal, Status
 
 use crate::cgroup::{Budget, Cgroup};
 use crate::channel::{Channel, decode, first_event, first_ready, readable};
-use crate::check::{self, Plan};
 use crate::error::{Fault, REQUEST, Refusal, Step, quote};
 use crate::host::Host;
 use crate::ids::{Ids, send_namespaces};
 use crate::log::log;
+use crate::validate::{self, Plan};
 use crate::{init, sources, sys, warnings};
 
 /// Seconds that a peer may take to send its request.
@@ -74,19 +74,19 @@ fn answer(host: &Host, peer: &Channel, who: &mut String) -> Result<Reply, Reply>
             *who += " request=warnings";
             return Ok(Reply::Warnings(warnings::current(host)));
         }
-        JailerRequest::Check(jail) => {
+        JailerRequest::Preflight(jail) => {
             *who += &format!(" request=check label={}", quote(&jail.label));
             if !fds.is_empty() {
-                REQUEST.refuse("a Check came with descriptors; send none")?;
+                REQUEST.refuse("a Preflight came with descriptors; send none")?;
             }
-            check::plan(host, ids, jail, false)?;
+            validate::plan(host, ids, jail, false)?;
             return Ok(Reply::Allowed { policy: host.policy.fingerprint() });
         }
         JailerRequest::Run(jail) => jail,
     };
     *who += &format!(" request=run host_id={} label={}", ids.host_uid, quote(&jail.label));
     let stdio = three_pipes(fds)?;
-    let plan = check::plan(host, ids, jail, true)?;
+    let plan = validate::plan(host, ids, jail, true)?;
     if !(0..host.policy.max_jails.get()).any(|slot| lock(host, libc::F_WRLCK, slot, 1)) {
         return Ok(Reply::Busy);
     }

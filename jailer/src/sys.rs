@@ -116,9 +116,10 @@ pub fn wait(child: Pid, flags: c_int) -> Option<(Pid, Status)> {
     let mut status = 0;
     // SAFETY: the kernel writes one int to `status`, which outlives the call.
     let pid = unsafe { libc::waitpid(child.as_raw(), &raw mut status, flags) };
-    let status = match libc::WIFSIGNALED(status) {
-        true => Status::Signaled(libc::WTERMSIG(status)),
-        false => Status::Exited(libc::WEXITSTATUS(status)),
+    let status = if libc::WIFSIGNALED(status) {
+        Status::Signaled(libc::WTERMSIG(status))
+    } else {
+        Status::Exited(libc::WEXITSTATUS(status))
     };
     (pid > 0).then_some((Pid::from_raw(pid), status))
 }

@@ -19,7 +19,9 @@ const POWERFUL: [&str; 5] =
 
 /// Logs what there is to say about `policy`.
 pub fn print(policy: &Policy, has_cgroups: bool) {
-    about(policy, has_cgroups).iter().for_each(|warning| log(&format!("warning: {warning}")));
+    for warning in about(policy, has_cgroups) {
+        log(&format!("warning: {warning}"));
+    }
 }
 
 /// Each says what was found and, after its last semicolon, what to do.
@@ -36,9 +38,10 @@ fn about(policy: &Policy, has_cgroups: bool) -> Vec<String> {
         format!("capabilities lists {name}, which opens more of the kernel to attack; remove it")
     }));
     if policy.network {
-        let also = match sys::landlock_has_scopes() {
-            true => "",
-            false => ", and with no Landlock scopes (Linux 6.12) it can connect to the host's",
+        let also = if sys::landlock_has_scopes() {
+            ""
+        } else {
+            ", and with no Landlock scopes (Linux 6.12) it can connect to the host's"
         };
         all.push(format!(
             "with network = true, a jail can take a port or an abstract Unix socket that the host's \

@@ -139,19 +139,23 @@ fn words(mut rest: &str) -> Vec<String> {
         if rest.is_empty() {
             return words;
         }
-        let word;
         if let Some(quoted) = rest.strip_prefix(is_quote) {
-            (word, rest) = quoted.split_once(is_quote).unwrap_or((quoted, ""));
-            words.extend(Some(word.to_owned()).filter(|word| !word.is_empty()));
+            let (word, after) = quoted.split_once(is_quote).unwrap_or((quoted, ""));
+            rest = after;
+            if !word.is_empty() {
+                words.push(word.to_owned());
+            }
         } else if let (Some(length), Some(table)) = (combination_length(rest), words.last_mut()) {
-            (word, rest) = rest.split_at(length);
+            let (word, after) = rest.split_at(length);
+            rest = after;
             *table = format!("{table} {word}");
         } else {
             let ends = |&(at, c): &(usize, char)| {
                 is_gap(c) || at > 0 && combination_length(&rest[at..]).is_some()
             };
-            (word, rest) =
-                rest.split_at(rest.char_indices().find(ends).map_or(rest.len(), |it| it.0));
+            let end = rest.char_indices().find(ends).map_or(rest.len(), |(at, _)| at);
+            let (word, after) = rest.split_at(end);
+            rest = after;
             // Fossil shows a hash in brackets, and people copy them.
             let bare = word.strip_prefix('[').and_then(|word| word.strip_suffix(']'));
             words.push(bare.filter(|bare| is_hash(bare, 4)).unwrap_or(word).to_owned());

@@ -145,7 +145,7 @@ pub fn is_digest(text: &str) -> bool {
 }
 
 /// Refuses what a package manager would not read as one package, perhaps with its version.
-pub fn check_package(name: &str) -> Result<(), BadName> {
+pub fn validate_package(name: &str) -> Result<(), BadName> {
     let fault = if name.contains(char::is_whitespace) {
         "holds a space; give each package by itself, as in [\"make\", \"gcc\"]"
     } else if name.is_empty()

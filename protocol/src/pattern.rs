@@ -32,12 +32,12 @@ impl Pattern {
             let is_message = has("ocx") || has("kind") || !tree.is_object();
             let pattern =
                 Self(if is_message { json::unwrap_envelope(tree, "run")?.into() } else { tree });
-            pattern.check().map(|()| pattern)
+            pattern.validate().map(|()| pattern)
         })
     }
 
     /// Holds it to a run's rules, with stand-ins for the required fields that it leaves open.
-    fn check(&self) -> Result<(), Refusal> {
+    fn validate(&self) -> Result<(), Refusal> {
         fn fill(object: &mut Value, defaults: Value) {
             if let (Value::Object(object), Value::Object(defaults)) = (object, defaults) {
                 for (key, value) in defaults {
@@ -53,7 +53,7 @@ impl Pattern {
         fill(&mut fields, json!({"node": "node", "objective": "-", "process": {}}));
         fill(&mut fields["process"], json!({"user": "user", "command": ["true"]}));
         let mut run: Run = json::from_tree(&fields)?;
-        run.check(Stage::Written)?;
+        run.validate(Stage::Written)?;
         rehearse(&run)
     }
 
@@ -100,7 +100,7 @@ impl Pattern {
                 | ["process", "user"]
                 | ["process", "command" | "env" | "hears" | "secrets" | "services", _]
         );
-        let json = serde_json::from_str(typed).ok().filter(|_| !only_text);
+        let json = if only_text { None } else { serde_json::from_str(typed).ok() };
         self.set(path, json.unwrap_or_else(|| typed.into()))
     }
 
@@ -130,7 +130,9 @@ impl Pattern {
                 }
                 Value::Array(list) => {
                     let length = list.len();
-                    list.extend(step.is_empty().then_some(Value::Null));
+                    if step.is_empty() {
+                        list.push(Value::Null);
+                    }
                     let at = if step.is_empty() { Some(length) } else { step.parse().ok() };
                     match at.and_then(|at| list.get_mut(at)) {
                         Some(entry) => return Ok(entry),

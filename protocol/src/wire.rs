@@ -25,7 +25,7 @@ pub const HOSTNAME: &str = "ocx";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JailerRequest {
     /// Apply policy and make nothing. Workspace directories need not exist yet.
-    Check(Jail),
+    Preflight(Jail),
     /// Apply policy, build the jail and start its command.
     Run(Jail),
     /// Say what the operator should know: risks in the policy, and whether the jailer is stale.
@@ -123,7 +123,7 @@ pub enum Signal {
 /// What the jailer answers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
-    /// A `Check` passed.
+    /// A `Preflight` passed.
     Allowed {
         /// A fingerprint of the policy in force, by which the coordinator notices a new one.
         policy: u64,

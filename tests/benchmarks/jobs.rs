@@ -142,7 +142,10 @@ fn ten_trees(lab: &Lab, disk: &Xfs) -> [[Samples; 2]; 2] {
         let before = disk.used();
         let (time, _) = node.check_out(&disk.0);
         let checkout = [disk.used() - before, time];
-        for (index, [ours, peer]) in costs.iter_mut().enumerate().filter(|_| round > 0) {
+        if round == 0 {
+            continue;
+        }
+        for (index, [ours, peer]) in costs.iter_mut().enumerate() {
             ours.0.push(full[index] - bare[index]);
             peer.0.push(checkout[index]);
         }

@@ -53,7 +53,8 @@ fn measure(what: &str, nodes: usize, keys: &str) {
     for number in 0..count {
         due += Duration::from_millis(fastrand::u64(0..=1000));
         sleep(due.saturating_duration_since(Instant::now()));
-        let node = nodes.get(number / ORDER_EVERY % NODES).filter(|_| number % ORDER_EVERY == 0);
+        let node =
+            if number % ORDER_EVERY == 0 { nodes.get(number / ORDER_EVERY % NODES) } else { None };
         let text = node.map_or(format!("Post {number}."), |it| order(&it.name, "echo done"));
         if post(&text) {
             runs += u32::from(node.is_some());

@@ -51,7 +51,9 @@ pub fn interleave(
     for round in 0..=rounds {
         for side in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
             let sample = both[side]();
-            samples[side].0.extend((round > 0).then_some(sample));
+            if round > 0 {
+                samples[side].0.push(sample);
+            }
         }
     }
     samples

@@ -81,7 +81,6 @@ impl Artifact {
         Self { text: format!("{cards}Z {}\n", hex::encode(Md5::digest(&cards))) }
     }
 
-    /// Its name.
     pub fn hash(&self) -> String {
         hex::encode(Sha3_256::digest(&self.text))
     }

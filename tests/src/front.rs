@@ -30,7 +30,7 @@ pub struct Front {
 struct Relay {
     server: SocketAddr,
     tls: Option<Arc<ServerConfig>>,
-    turn: RwLock<()>,
+    lock: RwLock<()>,
     requests: Mutex<Vec<String>>,
     rewrite: Mutex<Option<Rewrite>>,
     mishaps: Mishaps,
@@ -40,8 +40,14 @@ type Rewrite = Box<dyn Fn(&str) -> String + Send>;
 
 impl Front {
     pub(crate) fn new(server: SocketAddr, tls: Option<Arc<ServerConfig>>) -> Self {
-        let (turn, requests, rewrite, mishaps) = Default::default();
-        let relay = Relay { server, tls, turn, requests, rewrite, mishaps };
+        let relay = Relay {
+            server,
+            tls,
+            lock: Default::default(),
+            requests: Default::default(),
+            rewrite: Default::default(),
+            mishaps: Default::default(),
+        };
         Self { port: Port::reserve(), relay: Arc::new(relay), listening: Mutex::default() }
     }
 
@@ -115,8 +121,8 @@ impl Front {
     }
 
     /// Keeps every other client from the server until dropped.
-    pub(crate) fn take_turn(&self) -> RwLockWriteGuard<'_, ()> {
-        self.relay.turn.write().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn lock(&self) -> RwLockWriteGuard<'_, ()> {
+        self.relay.lock.write().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -149,9 +155,9 @@ impl Relay {
             }
             _ => {}
         }
-        let turn = self.turn.read();
+        let lock = self.lock.read();
         let mut reply = request.send_to(self.server)?;
-        drop(turn);
+        drop(lock);
         if let Some(rewrite) = &*lock(&self.rewrite) {
             reply.rewrite(rewrite)?;
         }

@@ -16,7 +16,6 @@ use crate::settings::Settings;
 pub struct Jailer {
     /// Where it listens.
     pub socket: PathBuf,
-    /// Its policy file.
     pub policy: PathBuf,
     pub(crate) daemon: Daemon,
     binary: PathBuf,

@@ -18,19 +18,15 @@ use crate::settings::Settings;
 
 /// A coordinator with a jailer of its own. Its login is its name.
 pub struct Node {
-    /// Its name.
     pub name: String,
-    /// Its configuration file.
     pub config: PathBuf,
     /// The file that holds its password.
     pub password_file: PathBuf,
-    /// Its state directory.
     pub state: PathBuf,
     /// `$$release$$`.
     pub release: PathBuf,
     /// The id that it runs as, which no account has.
     pub uid: u32,
-    /// Its jailer.
     pub jailer: Jailer,
     pub(crate) daemon: Daemon,
 }

@@ -22,7 +22,6 @@ pub struct Post {
     pub user: String,
     /// Its `D` card, by which Fossil's pages sort.
     pub date: String,
-    /// Its thread.
     pub thread: Thread,
     /// The forum post that it answers.
     pub in_reply_to: Option<String>,

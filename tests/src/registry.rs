@@ -169,7 +169,6 @@ fn replace(path: &Path, bytes: &[u8]) {
 
 /// Another address of a plain registry, at which requests are counted, refused or stalled.
 pub struct RegistryFront {
-    /// Its listener.
     pub upstream: Upstream,
     shared: Arc<(Mutex<Conduct>, Condvar)>,
 }

@@ -11,7 +11,6 @@ use crate::post::{KeptLog, Post};
 
 /// A post that may hold a run, and what one node makes of it.
 pub struct Run<'lab> {
-    /// The post.
     pub post: Post,
     lab: &'lab Lab,
     node: String,
@@ -55,10 +54,10 @@ impl Lab {
     pub(crate) fn assert_every_run_is_well_told(&self) {
         for post in self.server.posts() {
             let by_a_node = self.nodes.iter().any(|node| node.name == post.sender);
-            let Some(message) = post.message().filter(|_| by_a_node && post.user == post.sender)
-            else {
+            if !by_a_node || post.user != post.sender {
                 continue;
-            };
+            }
+            let Some(message) = post.message() else { continue };
             let Some(id) = message["run"].as_str() else { continue };
             assert_eq!(message["node"], post.sender, "{post:?}");
             let run = Run::new(self, self.post(id), &post.sender);
@@ -78,7 +77,6 @@ impl<'lab> Run<'lab> {
         Self::new(self.lab, self.post.clone(), node)
     }
 
-    /// Its id.
     pub fn id(&self) -> &str {
         &self.post.hash
     }

@@ -5,7 +5,6 @@ use std::process::Command;
 /// The end of a command that may fail.
 #[derive(Debug)]
 pub struct Said {
-    /// Its exit code.
     pub code: Option<i32>,
     /// Its standard output, then its standard error.
     pub text: String,

@@ -135,7 +135,7 @@ impl Server {
     /// Stops serving: connections are refused.
     pub fn stop(&self) {
         self.front.close();
-        let _turn = self.front.take_turn();
+        let _lock = self.front.lock();
         self.daemon.end();
     }
 
@@ -159,7 +159,7 @@ impl Server {
 
     /// Copies the repository, as its operator's backup does.
     pub fn back_up(&self) {
-        let _turn = self.front.take_turn();
+        let _lock = self.front.lock();
         let _ = fs::remove_file(self.dir.join("backup"));
         self.sql(&self.repository(), &[], "VACUUM repository INTO 'backup'");
     }
@@ -192,7 +192,7 @@ impl Server {
 
     /// Runs Fossil's command line as `owner`, in `dir`, while nobody else writes.
     pub fn command_line(&self, dir: &Path, arguments: &[&str]) {
-        let _turn = self.front.take_turn();
+        let _lock = self.front.lock();
         succeed(self.fossil().current_dir(dir).args(arguments));
     }
 
@@ -226,7 +226,7 @@ impl Server {
 
     /// Changes the repository behind the server's back, as its operator can.
     pub fn execute(&self, sql: &str) {
-        let _turn = self.front.take_turn();
+        let _lock = self.front.lock();
         self.sql(&self.repository(), &[], sql);
     }
 

@@ -11,9 +11,7 @@ pub struct Site(Port);
 /// What a node answered.
 #[derive(Debug)]
 pub struct Reply {
-    /// The status code.
     pub status: u16,
-    /// The body.
     pub text: String,
     head: String,
 }

@@ -20,7 +20,6 @@ impl<T: Read + Write> Stream for T {}
 
 /// A web server on loopback that takes one request on each connection, until the tests end.
 pub struct Upstream {
-    /// Its port.
     pub port: u16,
     requests: Arc<Mutex<Vec<String>>>,
     open: Arc<()>,

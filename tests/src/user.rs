@@ -100,14 +100,14 @@ impl<'lab> User<'lab> {
 
     /// Lets through a forum post that is held for moderation.
     pub fn approves(&self, post: &Post) {
-        let _turn = self.lab.server.front.take_turn();
+        let _lock = self.lab.server.front.lock();
         let shown_on = format!("forumpost/{}", post.hash);
         self.send_form(&shown_on, "forume2", &[("fpid", &post.hash), ("approve", "Approve")]);
     }
 
     /// The HTML of a page, such as `forumpost/HASH`.
     pub fn reads(&self, page: &str) -> String {
-        let _turn = self.lab.server.front.take_turn();
+        let _lock = self.lab.server.front.lock();
         self.lab.server.request(page, self.cookie(), None).text()
     }
 
@@ -179,13 +179,13 @@ impl<'lab> User<'lab> {
         let secret = server.secret(&self.login, &self.password);
         let signature = hex::encode(Sha1::digest(format!("{nonce}{secret}")));
         let body = format!("login {} {nonce} {signature}\n{signed}", self.login);
-        let _turn = server.front.take_turn();
+        let _lock = server.front.lock();
         server.request("xfer", "", Some(("application/x-fossil-debug", body.as_bytes()))).text()
     }
 
     /// Fills in a form that makes a post, and finds that post.
     fn submit(&self, page: &str, fields: &[(&str, &str)]) -> Post {
-        let _turn = self.lab.server.front.take_turn();
+        let _lock = self.lab.server.front.lock();
         self.send_form(page, page, fields);
         self.lab.server.posts().into_iter().rfind(|post| post.sender == self.login).unwrap()
     }

@@ -10,11 +10,9 @@ use crate::settings::Settings;
 
 /// One such host. Its workers run as the same id as the lab's nodes.
 pub struct WorkerHost {
-    /// Its name.
     pub name: String,
     /// Its `node.toml`.
     pub config: PathBuf,
-    /// Its state directory.
     pub state: PathBuf,
     /// Its jailer, which is not started yet.
     pub jailer: Jailer,

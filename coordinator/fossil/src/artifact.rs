@@ -198,7 +198,8 @@ impl<'a> Cards<'a> {
     /// The card of this letter, if there is exactly one.
     pub fn one(&self, wanted: u8) -> Option<String> {
         let mut all = self.all(wanted);
-        all.next().filter(|_| all.next().is_none())
+        let first = all.next();
+        if all.next().is_some() { None } else { first }
     }
 }
 

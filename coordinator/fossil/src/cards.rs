@@ -235,8 +235,8 @@ fn config_row(mut text: &str) -> Option<(String, UserRow)> {
             quoted ^= c == '\'';
             !quoted && c.is_ascii_whitespace()
         });
-        let word;
-        (word, text) = text.split_at(end.unwrap_or(text.len()));
+        let (word, rest) = text.split_at(end.unwrap_or(text.len()));
+        text = rest;
         let inside = word.strip_prefix('\'').and_then(|word| word.strip_suffix('\''));
         (!word.is_empty()).then(|| inside.unwrap_or(word).replace("''", "'"))
     });

@@ -91,7 +91,7 @@ impl Http {
         let deadline = Instant::now() + PATIENCE;
         let busy = |(why, wait)| Fault::Busy { url: self.url.to_string(), why, wait };
         loop {
-            let sent = self.pace.turn(deadline).await.map_err(busy)?;
+            let sent = self.pace.permit(deadline).await.map_err(busy)?;
             let period = timeout.wait().min(LONGEST_PERIOD);
             let (head, rest) = self.once(path, headers, body.clone(), timeout).await?.into_parts();
             let status = head.status;

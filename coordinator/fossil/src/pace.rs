@@ -23,8 +23,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(900);
 #[derive(Debug, Default)]
 pub struct Pace {
     state: Mutex<State>,
-    /// Requests take their turns in the order in which they came.
-    line: tokio::sync::Mutex<()>,
+    /// Requests get their permits in the order in which they came.
+    queue: tokio::sync::Mutex<()>,
 }
 
 impl Pace {
@@ -40,13 +40,13 @@ impl Pace {
         Some((state.gap(Instant::now())?, state.refusal?.why))
     }
 
-    /// Waits for a request's turn, and gives its time. If the server is not to be asked before
+    /// Waits until a request may be sent, and gives that time. If the server is not to be asked before
     /// `deadline`, the error says why and for how long.
-    pub(crate) async fn turn(&self, deadline: Instant) -> Result<Instant, (Busy, Duration)> {
-        let _first = self.line.lock().await;
+    pub(crate) async fn permit(&self, deadline: Instant) -> Result<Instant, (Busy, Duration)> {
+        let _first = self.queue.lock().await;
         loop {
             let now = Instant::now();
-            let Some(at) = self.state().take_turn(now, deadline)? else { return Ok(now) };
+            let Some(at) = self.state().try_permit(now, deadline)? else { return Ok(now) };
             tokio::time::sleep_until(at.into()).await;
         }
     }
@@ -89,8 +89,8 @@ impl State {
         Some(SHORTEST_GAP.max(gap / (1 << (quiet.as_secs() / EASE_AFTER.as_secs()))))
     }
 
-    /// Gives the time at which to ask again, unless the turn is now.
-    fn take_turn(
+    /// Gives the time at which to ask again, unless a request may be sent now.
+    fn try_permit(
         &mut self,
         now: Instant,
         deadline: Instant,
@@ -153,14 +153,14 @@ mod tests {
         let at = clock();
         let mut state = State::default();
         let never = at(u32::MAX.into());
-        assert_eq!([0, 0].map(|now| state.take_turn(at(now), never)), [Ok(None); 2]);
+        assert_eq!([0, 0].map(|now| state.try_permit(at(now), never)), [Ok(None); 2]);
         for now in [10, 11, 12] {
             state.refused(at(0), at(now), Busy::TooMany, None);
         }
-        let turns = [20, 1010, 1020, 1510, 300_000, 300_001, 301_010, 301_010];
+        let times = [20, 1010, 1020, 1510, 300_000, 300_001, 301_010, 301_010];
         let waits = [Some(1010), None, Some(1510), None, None, Some(300_500), None, None];
         assert_eq!(
-            turns.map(|now| state.take_turn(at(now), never).unwrap()),
+            times.map(|now| state.try_permit(at(now), never).unwrap()),
             waits.map(|it| it.map(&at))
         );
     }
@@ -191,6 +191,6 @@ mod tests {
         let at = clock();
         let mut state = State::default();
         state.refused(at(0), at(0), Busy::TooMany, Some(Duration::MAX));
-        assert_eq!(state.take_turn(at(0), at(10_000)), Err((Busy::TooMany, LONGEST_WAIT)));
+        assert_eq!(state.try_permit(at(0), at(10_000)), Err((Busy::TooMany, LONGEST_WAIT)));
     }
 }

@@ -207,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn the_user_list_gives_letters_and_info() {
+    fn the_user_list_gives_capabilities_and_info() {
         let page = "<td><a href='setup_uedit?id=4'>reader</a>\n<td>kp\n<td>Users with <b>u</b>\n\
                     <td data-sortkey='a'><a href='setup_uedit?id=6'>a&amp;b</a>\n<td>\n<td>&lt;x\n<td>";
         let link = |login: &str| format!("<a href='setup_uedit?id=6'>{login}</a><td>s<td>");

@@ -37,8 +37,14 @@ impl Sync {
     pub async fn connect(http: Http, login: &str, password: &SecretString) -> Result<Self, Fault> {
         let project_code = project_code(&http).await?;
         let secret = stored_password(&project_code, login, password).into();
-        let (pulls, pushes) = Default::default();
-        Ok(Self { http, project_code, login: login.to_owned(), secret, pulls, pushes })
+        Ok(Self {
+            http,
+            project_code,
+            login: login.to_owned(),
+            secret,
+            pulls: Default::default(),
+            pushes: Default::default(),
+        })
     }
 
     /// Another login's standing with the same project.
@@ -46,8 +52,14 @@ impl Sync {
         let http = self.http.clone();
         let project_code = self.project_code.clone();
         let secret = stored_password(&project_code, login, password).into();
-        let (pulls, pushes) = Default::default();
-        Self { http, project_code, login: login.to_owned(), secret, pulls, pushes }
+        Self {
+            http,
+            project_code,
+            login: login.to_owned(),
+            secret,
+            pulls: Default::default(),
+            pushes: Default::default(),
+        }
     }
 
     /// The code that every clone of the project shares.
@@ -321,7 +333,7 @@ async fn send(
             while let Some(chunk) = answer.chunk().await? {
                 let skipped = length_left.min(chunk.len());
                 length_left -= skipped;
-                // A byte may inflate to a thousand, so other tasks get a turn between pieces.
+                // A byte may inflate to a thousand, so other tasks may run between pieces.
                 for piece in chunk[skipped..].chunks(8192) {
                     inflater.write_all(piece).map_err(garbled)?;
                     tokio::task::yield_now().await;

@@ -7,7 +7,7 @@ pub const NODE_MARK: &str = "ocx-node";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct User {
-    /// Its own capability letters.
+    /// Its own capabilities.
     pub capabilities: String,
     /// Its contact field, which people may choose for themselves.
     pub info: String,
@@ -18,24 +18,24 @@ pub struct User {
 pub struct Users(pub HashMap<String, User>);
 
 impl Users {
-    /// Whether `login` holds `letter`: itself, through `reader` or `developer`, or by implication.
+    /// Whether `login` holds `capability`: itself, through `reader` or `developer`, or by implication.
     /// What `nobody` and `anonymous` hold is left out: it tells no one from anyone else.
-    pub fn holds(&self, login: &str, letter: char) -> bool {
+    pub fn holds(&self, login: &str, capability: char) -> bool {
         if matches!(login, "nobody" | "anonymous") {
             return false;
         }
         let own = |login: &str| self.0.get(login).map_or("", |user| &user.capabilities);
-        let mut letters = own(login).to_owned();
+        let mut capabilities = own(login).to_owned();
         // The two groups may name each other.
         for (mark, group) in [('u', "reader"), ('v', "developer"), ('u', "reader")] {
-            if letters.contains(mark) {
-                letters.push_str(own(group));
+            if capabilities.contains(mark) {
+                capabilities.push_str(own(group));
             }
         }
-        letters.contains(letter)
-            || letters.contains('s') && !matches!(letter, 'x' | 'y')
-            || letters.contains('a') && !matches!(letter, 's' | 'x' | 'y')
-            || letters.contains('i') && letter == 'o'
+        capabilities.contains(capability)
+            || capabilities.contains('s') && !matches!(capability, 'x' | 'y')
+            || capabilities.contains('a') && !matches!(capability, 's' | 'x' | 'y')
+            || capabilities.contains('i') && capability == 'o'
     }
 
     /// Whether `login` holds admin or setup.

@@ -13,7 +13,7 @@ use nix::libc;
 use ocx_core::config::Config;
 use ring::digest::{SHA256, digest};
 
-/// Waiting in the kernel could not be cancelled.
+/// How often a lock is tried. A wait in the kernel could not be cancelled.
 const RETRY: Duration = Duration::from_millis(10);
 
 /// Whether others may hold a lock too.
@@ -63,7 +63,7 @@ impl Lock {
     }
 }
 
-/// An even number below 2 to the 57th.
+/// The place in the file for this name: an even number below 2 to the 57th.
 fn byte(name: &str) -> i64 {
     let hash = digest(&SHA256, name.as_bytes());
     hash.as_ref().iter().take(7).fold(0, |sum, byte| sum << 8 | i64::from(*byte)) << 1

@@ -186,7 +186,7 @@ impl Lab {
     }
 
     pub fn check(&self, jail: &Jail) -> Reply {
-        self.connect().ask(&packet(JailerRequest::Check(jail.clone())), &[])
+        self.connect().ask(&packet(JailerRequest::Preflight(jail.clone())), &[])
     }
 
     /// What it would tell `doctor`.
@@ -236,7 +236,7 @@ impl Lab {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }
 
-    /// Requires `Check` and `Run` to refuse alike, naming `place`, such as `trees[1]`.
+    /// Requires `Preflight` and `Run` to refuse alike, naming `place`, such as `trees[1]`.
     #[track_caller]
     pub fn refuses(&self, jail: &Jail, place: &str, words: &str) {
         let reply = self.check(jail);

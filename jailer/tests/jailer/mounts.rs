@@ -81,7 +81,7 @@ fn a_tree_is_a_directory_of_the_coordinators_strictly_below_workspaces() {
         lab.refuses(&with(source), "trees[0]", words);
     }
     assert!(matches!(lab.check(&with("@/work/later/on")), Reply::Allowed { .. }));
-    assert!(!fs::exists(lab.path("@/work/later")).unwrap(), "a Check makes nothing");
+    assert!(!fs::exists(lab.path("@/work/later")).unwrap(), "a Preflight makes nothing");
     assert_refused(&lab.try_run(&with("@/work/later/on")).err().unwrap(), "trees[0]", "not exist");
 }
 

@@ -12,7 +12,7 @@ use crate::lab::{Lab, NODE, assert_refused, packet, until};
 #[test]
 fn malformed_packets_are_refused() {
     let lab = Lab::new("");
-    let good = packet(JailerRequest::Check(lab.jail("")));
+    let good = packet(JailerRequest::Preflight(lab.jail("")));
     let claim = |length: u64| [&good[..8], &length.to_le_bytes()].concat();
     for (bad, words) in [
         ([&[1, 0, 0, 0], &good[4..]].concat(), "version 1"),
@@ -36,7 +36,7 @@ fn malformed_packets_are_refused() {
 #[test]
 fn no_change_of_one_byte_goes_unanswered() {
     let lab = Lab::new("");
-    let good = packet(JailerRequest::Check(lab.jail("")));
+    let good = packet(JailerRequest::Preflight(lab.jail("")));
     for index in 0..good.len() {
         let mut changed = good.clone();
         changed[index] ^= [0x01, 0x80, 0xff][index % 3];
@@ -74,7 +74,7 @@ fn only_three_pipes_will_do() {
     for fds in wrong {
         assert_refused(&lab.connect().ask(&run, fds), "request", "descriptors");
     }
-    let check = packet(JailerRequest::Check(lab.jail("")));
+    let check = packet(JailerRequest::Preflight(lab.jail("")));
     assert_refused(&lab.connect().ask(&check, &[r, w, w]), "request", "descriptors");
     assert_eq!(lab.connect().ask(&run, &[r, w, w]), Reply::Started);
 }
@@ -85,8 +85,10 @@ fn only_the_coordinator_is_served() {
     assert_eq!(lab.connect_as(NODE + 1).err(), Some(Errno::EACCES));
     lab.own("@/socket", NODE, 0o666);
     for stranger in [0, NODE + 1] {
-        let reply =
-            lab.connect_as(stranger).unwrap().ask(&packet(JailerRequest::Check(lab.jail(""))), &[]);
+        let reply = lab
+            .connect_as(stranger)
+            .unwrap()
+            .ask(&packet(JailerRequest::Preflight(lab.jail(""))), &[]);
         assert_refused(&reply, "request", &format!("called by uid {stranger},"));
     }
     assert!(matches!(lab.check(&lab.jail("")), Reply::Allowed { .. }));

@@ -204,7 +204,7 @@ fn a_lookup_that_hangs_does_not_keep_its_supervisor() {
                 exec \"$0\" $*";
     lab.start(&["unshare", "--mount", "--propagation=private", "sh", "-c", hung]);
     let client = lab.connect();
-    client.send(&packet(JailerRequest::Check(lab.jail(""))), &[]);
+    client.send(&packet(JailerRequest::Preflight(lab.jail(""))), &[]);
     assert_eq!(client.reply(), None);
     until("that is logged", || lab.audit().contains("outcome=lost status=Signaled(14)"));
 }

@@ -71,7 +71,7 @@ pub(crate) fn line_of(text: &str, first_line: u32, field: &str) -> Option<u32> {
     (first_line as usize + strict::line_of(&with_lf(text), field)? - 1).try_into().ok()
 }
 
-/// Checks `ocx` and `kind`, and returns the other fields.
+/// Validates `ocx` and `kind`, and returns the other fields.
 pub(crate) fn unwrap_envelope(tree: Value, kind: &str) -> Result<Map<String, Value>, Refusal> {
     let Value::Object(mut fields) = tree else {
         return Err(Refusal::new("", "is not a JSON object; write it in { }"));

@@ -68,7 +68,7 @@ impl Place<'_> {
         if self.stop_at == Some(&self.path) { self.refuse(String::new()) } else { Ok(value) }
     }
 
-    fn check_size<E: de::Error>(&self, entries: usize) -> Result<(), E> {
+    fn validate_size<E: de::Error>(&self, entries: usize) -> Result<(), E> {
         if self.depth >= MAX_DEPTH {
             self.refuse(format!(
                 "is nested more than {MAX_DEPTH} deep; no field of a message needs that"
@@ -123,7 +123,7 @@ impl<'de> Visitor<'de> for Place<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut list = self.arrive(Vec::new())?;
         loop {
-            self.check_size(list.len())?;
+            self.validate_size(list.len())?;
             match entries.next_element_seed(self.child(format!("{}[{}]", self.path, list.len())))? {
                 Some(entry) => list.push(entry),
                 None => return Ok(list.into()),
@@ -134,7 +134,7 @@ impl<'de> Visitor<'de> for Place<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut object = self.arrive(Map::new())?;
         loop {
-            self.check_size(object.len())?;
+            self.validate_size(object.len())?;
             let Some(key) = entries.next_key::<String>()? else { return Ok(object.into()) };
             let child = self.child(member(&self.path, &key));
             if object.contains_key(&key) {

@@ -9,7 +9,7 @@ use super::{
     mistake::Mistake,
 };
 use crate::{
-    image::{MAX_PACKAGES, Reference, check_package},
+    image::{MAX_PACKAGES, Reference, validate_package},
     refusal::quoted,
     run::is_plain_name,
     units::UnitError,
@@ -95,7 +95,7 @@ pub fn packages(field: &Field) -> Result<Vec<String>, Mistake> {
     let mut packages = Vec::new();
     for item in field.items(MAX_PACKAGES)? {
         for name in item.text()?.split([' ', '\t', '\n', ',']).filter(|name| !name.is_empty()) {
-            check_package(name).map_err(|why| item.mistake(why.to_string()))?;
+            validate_package(name).map_err(|why| item.mistake(why.to_string()))?;
             packages.push(name.to_owned());
         }
     }

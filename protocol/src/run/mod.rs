@@ -1,6 +1,5 @@
 //! The `run` message. Its doc comments are also the descriptions in the JSON Schema.
 
-mod check;
 mod defaults;
 mod message;
 mod parse;
@@ -8,9 +7,10 @@ mod process;
 mod sandbox;
 mod step;
 mod strings;
+mod validate;
 
-pub(crate) use check::Stage;
-pub use check::is_plain_name;
+pub(crate) use validate::Stage;
+pub use validate::is_plain_name;
 
 pub use message::{Limits, Run};
 pub use parse::from_json;

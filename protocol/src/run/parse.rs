@@ -11,7 +11,7 @@ pub fn from_json(text: &str) -> Result<Run, Refusal> {
 pub(crate) fn read(text: &str, first_line: u32) -> Result<Run, Refusal> {
     json::read(text, first_line, "run", |fields| {
         let mut run: Run = json::from_tree(fields)?;
-        run.check(Stage::Written)?;
+        run.validate(Stage::Written)?;
         Ok(run)
     })
 }

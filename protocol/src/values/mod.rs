@@ -34,7 +34,7 @@ pub fn resolve(run: &Run, context: &Context) -> Result<Resolved, Refusal> {
     expander.set("run", &context.run);
     expander.set("node", &run.node);
     expander.expand("process.user", Role::Name, &mut run.process.user)?;
-    run.process.check_user()?;
+    run.process.validate_user()?;
     expander.set("user", &run.process.user);
     if let Some(sandbox) = &mut run.sandbox {
         sandbox.visit_workspace_at(&mut |field, role, text| expander.expand(field, role, text))?;
@@ -60,7 +60,7 @@ pub fn resolve(run: &Run, context: &Context) -> Result<Resolved, Refusal> {
     }
     run.process.each_string(&mut expand)?;
 
-    run.check(Stage::Expanded)?;
-    places::check(&run, context)?;
+    run.validate(Stage::Expanded)?;
+    places::validate(&run, context)?;
     Ok(Resolved { run, values: expander.into_values() })
 }

@@ -42,9 +42,9 @@ fn is_below(path: &str, directory: &str) -> bool {
 }
 
 /// Expects paths that are absolute and have no `.` or `..`.
-pub(super) fn check(run: &Run, context: &Context) -> Result<(), Refusal> {
-    check_workspace_at(run)?;
-    let workspace = check_steps(run, context)?;
+pub(super) fn validate(run: &Run, context: &Context) -> Result<(), Refusal> {
+    validate_workspace_at(run)?;
+    let workspace = validate_steps(run, context)?;
     for (index, glob) in run.process.keep.files.iter().enumerate() {
         let whole = Path::new(&run.process.cwd).join(glob).display().to_string();
         let inside = workspace.is_some_and(|workspace| is_below(&whole, workspace));
@@ -66,11 +66,11 @@ pub(super) fn check(run: &Run, context: &Context) -> Result<(), Refusal> {
             )
         })?;
     }
-    check_made_paths(sandbox)?;
-    check_homes(sandbox, run.process.env.get("HOME"))
+    validate_made_paths(sandbox)?;
+    validate_homes(sandbox, run.process.env.get("HOME"))
 }
 
-fn check_workspace_at(run: &Run) -> Result<(), Refusal> {
+fn validate_workspace_at(run: &Run) -> Result<(), Refusal> {
     const FIELD: &str = "sandbox.workspace_at";
     let (Some(sandbox), Some(at)) = (&run.sandbox, run.workspace_at()) else { return Ok(()) };
     let has_one = run.workspace.iter().any(|step| matches!(step, Step::Directory { .. }));
@@ -98,7 +98,7 @@ fn check_workspace_at(run: &Run) -> Result<(), Refusal> {
 }
 
 /// Returns the workspace as jails see it, if there is one.
-fn check_steps<'a>(run: &'a Run, context: &Context) -> Result<Option<&'a str>, Refusal> {
+fn validate_steps<'a>(run: &'a Run, context: &Context) -> Result<Option<&'a str>, Refusal> {
     let mut workspace = None;
     let mut other = None;
     let mut caches: BTreeSet<&str> = BTreeSet::from(["/"]);
@@ -154,7 +154,7 @@ fn check_steps<'a>(run: &'a Run, context: &Context) -> Result<Option<&'a str>, R
 }
 
 /// Files, proc, dev and tmp each need a place of their own.
-fn check_made_paths(sandbox: &Sandbox) -> Result<(), Refusal> {
+fn validate_made_paths(sandbox: &Sandbox) -> Result<(), Refusal> {
     let mounts = [("proc", &sandbox.proc), ("dev", &sandbox.dev), ("tmp", &sandbox.tmp)];
     let mounts =
         mounts.into_iter().filter_map(|(name, at)| Some((format!("sandbox.{name}"), at.as_ref()?)));
@@ -169,7 +169,7 @@ fn check_made_paths(sandbox: &Sandbox) -> Result<(), Refusal> {
     })
 }
 
-fn check_homes(sandbox: &Sandbox, home: Option<&String>) -> Result<(), Refusal> {
+fn validate_homes(sandbox: &Sandbox, home: Option<&String>) -> Result<(), Refusal> {
     let is_writable = |home: &String| {
         !home.split('/').any(|name| name == "." || name == "..")
             && sandbox.read_write.iter().any(|path| is_within(home, path))

@@ -8,7 +8,7 @@
 mod jailer {
     pub mod cgroup;
     pub mod channel;
-    pub mod check;
+    pub mod validate;
     pub mod error;
     pub mod ids;
     pub mod log;
@@ -29,7 +29,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::{fs, path::PathBuf, sync::LazyLock};
 
-use jailer::{cgroup, channel, check, check::Mount, error, ids, log, policy, sources, sys};
+use jailer::{cgroup, channel, validate, validate::Mount, error, ids, log, policy, sources, sys};
 use nix::unistd::{getgid, getuid};
 use ocx_protocol::wire::{File, Home, Jail, Limits, JailerRequest, Tree};
 
@@ -56,7 +56,7 @@ static JAILER: LazyLock<host::Host> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(init: seed(), |packet: &[u8]| {
     match channel::decode(packet) {
-        Some(JailerRequest::Check(jail)) => _ = passes(&jail, false),
+        Some(JailerRequest::Preflight(jail)) => _ = passes(&jail, false),
         Some(JailerRequest::Run(jail)) => _ = passes(&jail, true),
         Some(JailerRequest::Warnings) | None => {}
     }
@@ -82,7 +82,7 @@ fn seed() {
     assert!(passes(&jail, true), "the control is refused");
     let encode = |request| bincode::serde::encode_to_vec(request, bincode::config::legacy());
     ocx_fuzz::seed(
-        [JailerRequest::Check(jail.clone()), JailerRequest::Run(jail)].map(|it| encode(it).unwrap()),
+        [JailerRequest::Preflight(jail.clone()), JailerRequest::Run(jail)].map(|it| encode(it).unwrap()),
     );
 }
 
@@ -90,7 +90,7 @@ fn passes(jail: &Jail, to_run: bool) -> bool {
     let uid = getuid().as_raw();
 let gid = getgid().as_raw();
     let ids = ids::Ids { host_uid: uid, coordinator_uid: uid, coordinator_gid: gid };
-    let Ok(plan) = check::plan(&JAILER, ids, jail, to_run) else { return false };
+    let Ok(plan) = validate::plan(&JAILER, ids, jail, to_run) else { return false };
     assert!(!jail.network && plan.seconds <= 100 && plan.budget.pids <= 100);
     assert!(plan.capabilities.iter().all(|it| *it == caps::Capability::CAP_CHOWN));
     let real = |fd: &OwnedFd| fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).unwrap();

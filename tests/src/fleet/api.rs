@@ -136,9 +136,11 @@ impl Nomad {
         );
         stream.write_all(request.as_bytes())?;
         stream.read_to_string(&mut reply)?;
-        match reply.split_once("\r\n\r\n").filter(|_| reply.starts_with("HTTP/1.0 200 ")) {
-            Some((_, body)) => Ok(serde_json::from_str(body).unwrap_or_else(|_| body.into())),
-            None => Err(io::Error::other(format!("{method} {path}: {reply}"))),
+        match reply.split_once("\r\n\r\n") {
+            Some((head, body)) if head.starts_with("HTTP/1.0 200 ") => {
+                Ok(serde_json::from_str(body).unwrap_or_else(|_| body.into()))
+            }
+            _ => Err(io::Error::other(format!("{method} {path}: {reply}"))),
         }
     }
 }

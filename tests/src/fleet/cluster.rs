@@ -106,8 +106,13 @@ pub struct Fleet {
 impl Fleet {
     /// Begins to describe one around this lab. It has no pool yet, and room for two jobs on a host.
     pub fn around(lab: Setup) -> FleetSetup {
-        let (tables, pools) = Default::default();
-        FleetSetup { lab, tables, pools, room: 2, is_secured: false }
+        FleetSetup {
+            lab,
+            tables: Default::default(),
+            pools: Default::default(),
+            room: 2,
+            is_secured: false,
+        }
     }
 
     /// Kills Nomad's server, with SIGKILL.

@@ -166,8 +166,11 @@ impl State {
             }
             ("DELETE", ["job", id]) => {
                 let workers = self.jobs.remove(*id).and_then(|job| job.workers);
-                let in_reach = workers.iter().flatten().filter(|_| self.mood != Mood::Blind);
-                in_reach.for_each(|worker| worker.signal(Signal::SIGINT));
+                if self.mood != Mood::Blind {
+                    for worker in workers.iter().flatten() {
+                        worker.signal(Signal::SIGINT);
+                    }
+                }
                 found(json!({}))
             }
             _ => Some((404, "not found".into())),

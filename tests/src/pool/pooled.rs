@@ -86,8 +86,10 @@ impl Pooled {
 
 impl Drop for Pooled {
     fn drop(&mut self) {
-        let both = [&self.arm, &self.x86].into_iter().zip(&self.hosts);
-        for (engine, host) in both.filter(|_| thread::panicking()) {
+        if !thread::panicking() {
+            return;
+        }
+        for (engine, host) in [&self.arm, &self.x86].into_iter().zip(&self.hosts) {
             eprintln!(
                 "──── the jailer of {}\n{}{:?}",
                 host.name,

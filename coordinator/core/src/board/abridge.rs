@@ -22,7 +22,7 @@ pub struct Room {
     name: usize,
 }
 
-/// Each is tried in turn. The last one fits any check.
+/// They are tried in this order. The last one fits any check.
 pub const ROOMS: [Room; 3] = [
     Room { detailed: usize::MAX, output: 48 << 10, name: 200 },
     Room { detailed: 16, output: 24 << 10, name: 100 },
@@ -51,7 +51,7 @@ pub fn check(check: &Check, room: Room) -> Check {
     jobs.sort_by_key(|job| rank(job));
     let with_output = jobs.iter().take(room.detailed).filter(|job| job.output.is_some()).count();
     let share = room.output / with_output.clamp(3, OUTPUTS).min(room.detailed);
-    let mut outputs = 0..OUTPUTS;
+    let mut outputs_left = OUTPUTS;
     for (place, job) in jobs.into_iter().enumerate() {
         job.name = line(&job.name, room.name);
         if place >= room.detailed {
@@ -65,14 +65,23 @@ pub fn check(check: &Check, room: Room) -> Check {
         job.why = job.why.as_deref().map(|why| cut(printable(why), 5 * room.name));
         let more_notes = job.notes.len().saturating_sub(NOTES);
         job.notes = job.notes.iter().take(NOTES).map(|note| line(note, 5 * room.name)).collect();
-        job.notes.extend((more_notes > 0).then(|| format!("No room for {more_notes} more notes.")));
+        if more_notes > 0 {
+            job.notes.push(format!("No room for {more_notes} more notes."));
+        }
         if job.steps.len() > STEPS {
             job.notes.push(format!("No room for {} more steps.", job.steps.len() - STEPS));
             job.steps.truncate(STEPS);
         }
-        job.steps.iter_mut().for_each(|step| step.name = line(&step.name, room.name));
-        if job.output.take_if(|_| outputs.next().is_none()).is_some() {
-            job.notes.push("No room for its output.".into());
+        for step in &mut job.steps {
+            step.name = line(&step.name, room.name);
+        }
+        if job.output.is_some() {
+            if outputs_left == 0 {
+                job.output = None;
+                job.notes.push("No room for its output.".into());
+            } else {
+                outputs_left -= 1;
+            }
         }
         job.output = job.output.as_ref().map(|output| ends(output, share));
     }

@@ -36,9 +36,12 @@ fn file_name(branch: &str) -> String {
     if branch.bytes().all(is_usual) && is_plain_name(branch) {
         return format!("{branch}.svg");
     }
-    let spell = |byte: u8| match byte.is_ascii_alphanumeric() {
-        true => char::from(byte).to_string(),
-        false => format!("~{byte:02x}"),
+    let spell = |byte: u8| {
+        if byte.is_ascii_alphanumeric() {
+            char::from(byte).to_string()
+        } else {
+            format!("~{byte:02x}")
+        }
     };
     branch.bytes().map(spell).collect::<String>() + ".svg"
 }

@@ -59,6 +59,7 @@ fn branch_row(index: &Index, branch: &Branch) -> Markup {
     let is_red = branch.verdict == State::Failed;
     let (shown, other, which) =
         if is_red { (judged.or(latest), latest, "newer") } else { (latest, judged, "before") };
+    let other = if other == shown { None } else { other };
     let timeline = utf8_percent_encode(&branch.name, NON_ALPHANUMERIC);
     html! {
         tr.red[is_red] {
@@ -67,7 +68,7 @@ fn branch_row(index: &Index, branch: &Branch) -> Markup {
             td.tight { @if let Some(entry) = shown { (link(&index.node, entry)) } }
             td.wide {
                 @if let Some(entry) = shown { (entry.summary) }
-                @if let Some(entry) = other.filter(|_| other != shown) {
+                @if let Some(entry) = other {
                     br; small { (which) ": " (link(&index.node, entry)) " " (entry.verdict) }
                 }
             }

@@ -50,8 +50,14 @@ fn failed_job(text: &str, steps: usize) -> Job {
 
 impl Stage {
     fn new() -> Self {
-        let (contents, slots, checks, catalog, files) = Default::default();
-        Self { board: board(), contents, slots, checks, catalog, files }
+        Self {
+            board: board(),
+            contents: Default::default(),
+            slots: Default::default(),
+            checks: Default::default(),
+            catalog: Default::default(),
+            files: Default::default(),
+        }
     }
 
     /// Makes `check` the only one of the only branch, and returns the names that are written.

@@ -98,9 +98,11 @@ impl Route {
     /// The route of a request for `rest`, the path and query below the service's `url`.
     pub fn find(service: &ServiceConfig, method: &Method, rest: &str) -> Result<Self, Closed> {
         let path = rest.split('?').next().unwrap_or_default();
-        let route = match service.usage.filter(|_| is_plain_path(path)) {
-            Some(api) => Self::of(api, method, &format!("{}{path}", service.url)),
-            None => Self::Unknown,
+        let route = match service.usage {
+            Some(api) if is_plain_path(path) => {
+                Self::of(api, method, &format!("{}{path}", service.url))
+            }
+            _ => Self::Unknown,
         };
         match &service.paths {
             Some(paths) if !paths.iter().any(|it| it.covers(path)) => Err(Closed::NotListed),
@@ -149,7 +151,7 @@ impl Route {
             body.extend(ASKING);
         }
         // No other route has these two fields.
-        let answers = fields.n.max(fields.best_of).filter(|_| self == Self::Completions);
+        let answers = if self == Self::Completions { fields.n.max(fields.best_of) } else { None };
         Ok(Estimate { input, output: fields.output() * answers.unwrap_or(1).clamp(1, MAX_ANSWERS) })
     }
 }

@@ -62,10 +62,11 @@ impl Authority<'_> {
 
     /// Whether `login` may start runs of this user.
     pub fn may_start(&self, login: &str, user: &UserConfig) -> bool {
-        let letters = &user.started_by_capabilities;
+        let capabilities = &user.started_by_capabilities;
         self.users.is_admin(login)
             || self.users.0.contains_key(login) && user.started_by.iter().any(|it| it == login)
-            || !letters.is_empty() && letters.chars().all(|letter| self.users.holds(login, letter))
+            || !capabilities.is_empty()
+                && capabilities.chars().all(|capability| self.users.holds(login, capability))
     }
 
     /// Whether `login` may start any run here.
@@ -113,7 +114,7 @@ impl Authority<'_> {
         login == owner || self.users.is_admin(login)
     }
 
-    /// Checks that `sender` may start a run as `user`, confined or not.
+    /// Validates that `sender` may start a run as `user`, confined or not.
     pub fn check_run(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
         let who = quoted(sender);
         let name = quoted(user);
@@ -141,7 +142,7 @@ impl Authority<'_> {
         self.check_process(sender, user, confined)
     }
 
-    /// Checks what holds for a run however `sender` came by the right to it.
+    /// Validates the rules that apply to every run, whether it was posted or asked for by name.
     pub fn check_process(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
         let who = quoted(sender);
         let name = quoted(user);
@@ -170,7 +171,7 @@ impl Authority<'_> {
 
     /// Which of clone, pull and push `user` holds.
     pub fn sync_capabilities(&self, user: &str) -> String {
-        "goi".chars().filter(|&letter| self.users.holds(user, letter)).collect()
+        "goi".chars().filter(|&capability| self.users.holds(user, capability)).collect()
     }
 }
 

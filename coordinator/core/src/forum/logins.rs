@@ -32,7 +32,7 @@ pub fn info_when_disabled(user: &str, node: &str) -> String {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Maker {
     ThisNode,
-    /// The first release of some node, which did not name itself.
+    /// Some node of the first release, which left its name out. Such a login may still work.
     Unnamed,
 }
 
@@ -59,11 +59,12 @@ pub fn is_of(run: &Record, login: &str) -> bool {
     run.has_login && run_login(&run.user, &run.id) == login
 }
 
-/// The letters to which a live run's login must be cut, if it has any that its user has not.
+/// The capabilities to which a live run's login must be cut, if it has any that its user has not.
 pub fn narrowed(users: &Users, run: &Record, login: &str) -> Option<String> {
     let held = &users.0.get(login)?.capabilities;
-    let is_due =
-        |letter: &char| run.capabilities.contains(*letter) && users.holds(&run.user, *letter);
+    let is_due = |capability: &char| {
+        run.capabilities.contains(*capability) && users.holds(&run.user, *capability)
+    };
     Some(held.chars().filter(is_due).collect()).filter(|due: &String| due != held)
 }
 

@@ -57,15 +57,18 @@ impl Recall {
         }
     }
 
-    /// Whether a round that ended now would leave a doubt.
+    /// Whether the round so far leaves something unexplained.
     pub fn may_have_lost(&self) -> bool {
         self.shuns_differ || !self.missing.is_empty()
     }
 
-    /// Ends the round, and returns whether it leaves a doubt. The very first does.
+    /// Ends the round, and returns whether the server may have lost something. After the very first
+    /// round it may, since nothing is known of the time before.
     pub fn finish(&mut self) -> bool {
         let may_have_lost = self.may_have_lost();
-        (self.missing, self.clustered, self.shuns_differ) = Default::default();
+        self.missing = HashSet::new();
+        self.clustered = HashSet::new();
+        self.shuns_differ = false;
         may_have_lost
     }
 }
@@ -78,7 +81,7 @@ mod tests {
         Reply { offered: hashes.replace(' ', "\n"), ..Reply::default() }
     }
 
-    fn loss_watch(recall: &mut Recall, replies: &[Reply]) -> bool {
+    fn may_have_lost(recall: &mut Recall, replies: &[Reply]) -> bool {
         recall.begin();
         replies.iter().for_each(|reply| recall.take_in(reply));
         recall.finish()
@@ -87,28 +90,28 @@ mod tests {
     #[test]
     fn only_a_new_cluster_explains_what_is_offered_no_more() {
         let recall = &mut Recall::default();
-        assert!(loss_watch(recall, &[offering("a")]));
-        assert!(!loss_watch(recall, &[offering("a b")]));
+        assert!(may_have_lost(recall, &[offering("a")]));
+        assert!(!may_have_lost(recall, &[offering("a b")]));
         let cluster = Artifact::Cluster(["a", "b", "c"].map(String::from).into());
         let bringing =
             |hash: &str, it| Reply { arrived: vec![(hash.into(), it)], ..Reply::default() };
         let round = [offering("k"), bringing("k", cluster), bringing("c", Artifact::Other)];
-        assert!(!loss_watch(recall, &round));
-        assert!(!loss_watch(recall, &[offering("k")]));
-        assert!(loss_watch(recall, &[offering("a b")]));
-        assert!(!loss_watch(recall, &[offering("a b")]));
+        assert!(!may_have_lost(recall, &round));
+        assert!(!may_have_lost(recall, &[offering("k")]));
+        assert!(may_have_lost(recall, &[offering("a b")]));
+        assert!(!may_have_lost(recall, &[offering("a b")]));
     }
 
     #[test]
-    fn a_push_that_is_gone_and_a_change_of_shuns_are_doubts_and_a_push_during_a_pull_is_none() {
+    fn a_push_that_is_gone_and_a_change_of_shuns_may_be_losses_and_a_push_during_a_pull_is_none() {
         let recall = &mut Recall::default();
-        loss_watch(recall, &[offering("a")]);
+        may_have_lost(recall, &[offering("a")]);
         recall.begin();
         recall.pushed(["p".to_owned()].into_iter());
         recall.take_in(&offering("a"));
         assert!(!recall.finish());
-        assert!(loss_watch(recall, &[offering("a")]));
-        assert!(loss_watch(recall, &[Reply { shunned: vec!["old".into()], ..offering("a") }]));
-        assert!(loss_watch(recall, &[offering("a")]));
+        assert!(may_have_lost(recall, &[offering("a")]));
+        assert!(may_have_lost(recall, &[Reply { shunned: vec!["old".into()], ..offering("a") }]));
+        assert!(may_have_lost(recall, &[offering("a")]));
     }
 }

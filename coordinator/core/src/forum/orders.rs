@@ -196,9 +196,9 @@ impl<'a> Verified<'a> {
     }
 }
 
-/// The command in a post. Words above a JSON order are none.
+/// The command in a post. A post that holds a JSON order has none.
 pub fn command_in(text: &str, node: &str, orders: &Orders) -> Option<Command> {
-    command_for(text, node).filter(|_| orders.is_empty())
+    if orders.is_empty() { command_for(text, node) } else { None }
 }
 
 /// A refusal as a thread is told it, with its line unless it gives that itself.

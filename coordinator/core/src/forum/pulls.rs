@@ -23,7 +23,9 @@ impl Pulls {
     /// fetch has brought must not be acted on while earlier posts are still missing.
     pub fn begin(&mut self, has_news: bool, every: Duration, now: Tick) -> bool {
         let is_due = has_news || self.next(every).is_none_or(|at| at <= now);
-        self.finished.take_if(|_| is_due);
+        if is_due {
+            self.finished = None;
+        }
         is_due
     }
 

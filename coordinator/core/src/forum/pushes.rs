@@ -130,8 +130,11 @@ impl Rules<'_> {
         bases: &BTreeMap<String, Base>,
     ) -> Result<String, String> {
         let parent = checkin.parents.first().and_then(|it| bases.get(it));
-        let parent = parent.filter(|_| checkin.parents.iter().all(|it| bases.contains_key(it)));
-        let parent = parent.ok_or("it has no parent, or one that is no check-in on the server")?;
+        let are_all_known = checkin.parents.iter().all(|hash| bases.contains_key(hash));
+        let parent = match parent {
+            Some(parent) if are_all_known => parent,
+            _ => return Err("it has no parent, or one that is no check-in on the server".into()),
+        };
         let named = checkin.tags.iter().find(|tag| tag.name == "branch");
         let branch = named.map_or(&parent.branch, |tag| &tag.value).clone().unwrap_or_default();
         let name = quoted(&branch);
@@ -145,7 +148,8 @@ impl Rules<'_> {
             ));
         }
         check_tags(checkin, parent, &branch, named.is_some())?;
-        let holder = self.holders.get(&branch).filter(|_| self.started_on != Some(&branch));
+        let is_its_own = self.started_on == Some(&branch);
+        let holder = if is_its_own { None } else { self.holders.get(&branch) };
         Err(match holder {
             Some(Holder::Person) => format!("someone else began the branch {name}; begin another"),
             Some(Holder::LiveRun) => {

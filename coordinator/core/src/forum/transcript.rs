@@ -64,17 +64,23 @@ impl<'a> Reading<'a> {
         let edit_of: HashMap<&str, &ThreadEntry> =
             entries.iter().filter_map(|it| Some((it.edits.as_deref()?, it))).collect();
         for first in entries.iter().filter(|it| it.edits.is_none()) {
-            // An edit changes no order, so the run is shown what it was asked.
+            // Editing the post that ordered a run does not change the run, so it sees the original.
             let is_editable = first.hash != run.id.as_str();
-            let next = |it: &&ThreadEntry| edit_of.get(&*it.hash).copied().filter(|_| is_editable);
+            let next = |version: &&ThreadEntry| {
+                if is_editable { edit_of.get(&*version.hash).copied() } else { None }
+            };
             let versions = std::iter::successors(Some(first), next);
             let present = versions.clone().last().unwrap_or(first);
             if !is_ticket || !first.text.text.is_empty() {
                 reading.posts.push([first, present]);
             }
             let is_root = matches!(&run.thread, Some(Thread::Forum(root)) if *root == first.hash);
-            for version in versions.filter(|_| is_ticket || is_root) {
-                version.fields.iter().for_each(|field| reading.change(version, field));
+            if is_ticket || is_root {
+                for version in versions {
+                    for field in &version.fields {
+                        reading.change(version, field);
+                    }
+                }
             }
         }
         reading.fields.retain(|_, changes| changes.iter().any(|it| !it.1.value.text.is_empty()));
@@ -92,7 +98,9 @@ impl<'a> Reading<'a> {
         let is_cut = field.value.is_cut || changes.iter().any(|it| it.1.value.is_cut);
         let is_same = if is_cut { old.zip(new).all(|(a, b)| a == b) } else { old.eq(new) };
         if field.appends || changes.is_empty() || !is_same {
-            changes.retain(|_| field.appends);
+            if !field.appends {
+                changes.clear();
+            }
             changes.push((entry, field));
         }
     }
@@ -121,11 +129,13 @@ impl<'a> Reading<'a> {
         zone: i64,
     ) -> Transcript {
         let mut shown = Transcript::default();
-        (shown.kind, shown.id) = match self.run.thread.clone() {
-            Some(Thread::Ticket(id)) => ("ticket".into(), id),
-            Some(Thread::Forum(root)) => ("forum".into(), root),
-            None => Default::default(),
+        let (kind, id) = match self.run.thread.clone() {
+            Some(Thread::Ticket(id)) => ("ticket", id),
+            Some(Thread::Forum(root)) => ("forum", root),
+            None => ("", String::new()),
         };
+        shown.kind = kind.into();
+        shown.id = id;
         shown.left_out.over_limit = self.unread;
         let mut posts = Vec::new();
         let mut size = 0;
@@ -140,7 +150,8 @@ impl<'a> Reading<'a> {
             }
         }
         posts.sort_by(|a, b| (a.0, &a.1.post).cmp(&(b.0, &b.1.post)));
-        // A push of several rounds brings one sender's posts in any order. Their dates can fool nobody else.
+        // A push of several rounds brings one sender's posts in any order, so their own dates decide.
+        // A false date moves a post only among that sender's.
         for own in posts.chunk_by_mut(|a, b| a.1.from == b.1.from) {
             own.sort_by_key(|((_, date), _)| *date);
         }
@@ -166,7 +177,9 @@ impl<'a> Reading<'a> {
     /// The posts, beginning with those that a limit should spare.
     fn by_need(&self) -> impl Iterator<Item = [&'a ThreadEntry; 2]> {
         let mut posts = self.posts.clone();
-        posts.get_mut(1..).into_iter().for_each(<[_]>::reverse);
+        if let Some(replies) = posts.get_mut(1..) {
+            replies.reverse();
+        }
         posts.sort_by_key(|[first, _]| !self.asks(first));
         posts.into_iter()
     }

@@ -54,7 +54,7 @@ impl TryFrom<String> for Host {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let parts = text.rsplit_once(':').filter(|_| is_host_and_port(&text));
+        let parts = if is_host_and_port(&text) { text.rsplit_once(':') } else { None };
         let host = parts.and_then(|(name, port)| Some(Self::new(name, port.parse().ok()?)));
         host.ok_or_else(|| {
             format!("{text:?} is not like \"example.org:443\" or \"*.example.org:443\"")

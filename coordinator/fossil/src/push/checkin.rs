@@ -49,7 +49,9 @@ pub fn read(
         let unfit = || Unfit(format!("its {letter} card is malformed, or out of place"));
         let last = seen.chars().last().unwrap_or_default();
         ensure!(letter > last || letter == last && "FQT".contains(letter), unfit());
-        seen.extend((letter != last).then_some(letter));
+        if letter != last {
+            seen.push(letter);
+        }
         let words = words(arguments).ok_or_else(unfit)?;
         if letter == 'Z' {
             let is_right = words == [hex::encode(sum.finalize()).as_bytes()];
@@ -66,7 +68,9 @@ pub fn read(
         let (path, hash) =
             file_card(&words, parsed.checkin.baseline.is_some()).ok_or_else(unfit)?;
         ensure!(path > last_path, unfit());
-        hash.iter().try_for_each(|hash| file(&path, hash))?;
+        if let Some(hash) = &hash {
+            file(&path, hash)?;
+        }
         if path == FILE.as_bytes() {
             parsed.pipeline = Some(hash);
         }
@@ -149,7 +153,9 @@ fn other_card(checkin: &mut CheckIn, letter: char, words: &[&[u8]]) -> Option<()
 fn date(word: &str) -> Option<i64> {
     let form = word.replace(|c: char| c.is_ascii_digit(), "0");
     let is_usual = ["0000-00-00T00:00:00", "0000-00-00T00:00:00.000"].contains(&form.as_str());
-    let day: jiff::civil::DateTime =
-        word.parse().ok().filter(|_| is_usual && &word[17..19] < "60")?;
+    if !is_usual || &word[17..19] >= "60" {
+        return None;
+    }
+    let day: jiff::civil::DateTime = word.parse().ok()?;
     Some(jiff::tz::Offset::UTC.to_timestamp(day).ok()?.as_millisecond())
 }

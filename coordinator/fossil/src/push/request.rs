@@ -48,8 +48,8 @@ pub fn read(mut message: impl BufRead, receiver: &mut impl Receiver) -> Result<P
         match Vec::from_iter(card.split_ascii_whitespace())[..] {
             ["file", hash, ref source @ .., size] => {
                 let are_hashes = is_hash(hash) && source.iter().all(|it| is_hash(it));
-                let size = size.parse().ok().filter(|_| are_hashes && source.len() < 2);
-                let size = size.ok_or_else(malformed)?;
+                ensure!(are_hashes && source.len() < 2, malformed());
+                let size = size.parse().map_err(|_| malformed())?;
                 let mut bytes = (&mut message).take(size);
                 receiver.sent(hash, source.first().copied(), size, &mut bytes)?;
                 io::copy(&mut bytes, &mut io::sink())?;
@@ -57,7 +57,9 @@ pub fn read(mut message: impl BufRead, receiver: &mut impl Receiver) -> Result<P
             }
             ["igot", hash] | ["igot", hash, "0"] if is_hash(hash) => receiver.offered(hash)?,
             ["gimme", hash] if is_hash(hash) => {
-                request.wanted.extend((request.wanted.len() < MAX_WANTED).then(|| hash.to_owned()));
+                if request.wanted.len() < MAX_WANTED {
+                    request.wanted.push(hash.to_owned());
+                }
             }
             ["pull", ..] => request.pulls = true,
             ["igot", _, _] | ["private"] | ["pragma", "send-private"] => {

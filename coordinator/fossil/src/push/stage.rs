@@ -128,22 +128,20 @@ fn append(
 impl Stage {
     /// A push of up to `max` bytes, held in nameless files in `scratch`.
     pub fn new(scratch: &Path, max: u64) -> io::Result<Self> {
-        let (whole, deltas, offered, excess) = Default::default();
         let file = tempfile::tempfile_in(scratch)?;
         let scratch = scratch.to_owned();
-        let [end, bytes, instructions, borrowed] = [0; 4];
         Ok(Self {
             file,
             scratch,
-            end,
+            end: 0,
             max,
-            bytes,
-            whole,
-            deltas,
-            offered,
-            excess,
-            instructions,
-            borrowed,
+            bytes: 0,
+            whole: Default::default(),
+            deltas: Default::default(),
+            offered: Default::default(),
+            excess: Default::default(),
+            instructions: 0,
+            borrowed: 0,
         })
     }
 
@@ -226,9 +224,12 @@ impl Stage {
         let Some((_, place)) = self.deltas.remove(hash) else { return Ok(()) };
         let file = self.file.try_clone()?;
         let mut delta = BufReader::new(Section(&file, place, 0));
-        let unfit = |error: anyhow::Error| match error.is::<io::Error>() || error.is::<Unfit>() {
-            true => error,
-            false => Unfit(format!("what it sends as {hash:.10} is malformed: {error}")).into(),
+        let unfit = |error: anyhow::Error| {
+            if error.is::<io::Error>() || error.is::<Unfit>() {
+                error
+            } else {
+                Unfit(format!("what it sends as {hash:.10} is malformed: {error}")).into()
+            }
         };
         let size = delta::size(&mut delta).map_err(unfit)?;
         self.bytes = self.bytes.saturating_sub(place.size);

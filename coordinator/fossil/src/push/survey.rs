@@ -64,7 +64,9 @@ impl Surveyor {
         let mut need = |hash: &String| {
             let is_whole = stage.whole.contains_key(hash);
             is_waiting |= !is_whole;
-            lacks.extend((!stage.has(hash)).then(|| hash.clone()));
+            if !stage.has(hash) {
+                lacks.insert(hash.clone());
+            }
             is_whole
         };
         while let Some(hash) = pending.pop() {
@@ -157,7 +159,7 @@ impl Surveyor {
         let past_limit = || Unfit("it takes the run past its user's max_push_checkins".into());
         ensure!(unsorted.len() as u64 <= self.max_checkins, past_limit());
         for baseline in BTreeSet::from_iter(unsorted.values().flat_map(|it| &it.checkin.baseline)) {
-            self.check_baseline(db, baseline)?;
+            self.validate_baseline(db, baseline)?;
         }
         let mut pipelines = BTreeMap::new();
         // A hash cannot name what names it, so there is always one whose parents are done.
@@ -179,7 +181,7 @@ impl Surveyor {
         Ok(push)
     }
 
-    fn check_baseline(&self, db: &Connection, baseline: &str) -> Result<()> {
+    fn validate_baseline(&self, db: &Connection, baseline: &str) -> Result<()> {
         let is_whole = match self.kinds.get(baseline) {
             Some(Kind::CheckIn(Parsed { checkin, .. })) => checkin.baseline.is_none(),
             _ if base(db, baseline)?.is_none() => false,

@@ -191,8 +191,8 @@ fn listed(mut rest: &str) -> impl Iterator<Item = &str> {
             quote @ ('"' | '\'') => (&rest[1..], rest[1..].split_once(quote)),
             _ => (rest, rest.split_once(parts)),
         };
-        let item;
-        (item, rest) = split.unwrap_or((text, ""));
+        let (item, after) = split.unwrap_or((text, ""));
+        rest = after;
         Some(item)
     })
 }

@@ -44,7 +44,8 @@ pub async fn clear_up(runner: &Runner) {
 
 /// Looks `name` up, and stores its image unless the node has it.
 pub async fn pull(runner: &Runner, name: &str) -> Result<Vec<Listed>> {
-    let (image, images): (Reference, _) = (name.parse()?, &runner.janitor.images);
+    let image: Reference = name.parse()?;
+    let images = &runner.janitor.images;
     let pulled = alone(runner, async |pull| {
         let digest = pull.look_up(&image, false).await?;
         let lock = images.lock(&image.at(&digest), None).await?;

@@ -49,8 +49,16 @@ impl Ports {
         monitor: Rc<Monitor>,
         pools: Rc<Pools>,
     ) -> Self {
-        let (metrics, site, servers) = Default::default();
-        Self { metrics, config, secret, clock, monitor, pools, site, servers }
+        Self {
+            metrics: Default::default(),
+            config,
+            secret,
+            clock,
+            monitor,
+            pools,
+            site: Default::default(),
+            servers: Default::default(),
+        }
     }
 
     /// Opens what `config` asks for, sharing each port that is open already. Nothing closes until

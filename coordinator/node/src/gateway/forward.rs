@@ -21,7 +21,7 @@ pub const CONNECT_TIME: Duration = Duration::from_secs(15);
 /// An upstream's answer, passed on piece by piece, or the node's own.
 pub type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
-/// Hands each connection to `handle` once one of `turns` is free. Only the first in line is accepted
+/// Hands each connection to `handle` once one of `permits` is free. Only the first in line is accepted
 /// meanwhile: the others wait in the socket's backlog, where they cost the node no descriptor.
 pub async fn serve(
     listener: &UnixListener,
@@ -44,7 +44,7 @@ where
     let service = service_fn(async |request| Ok::<_, Infallible>(answer(request).await));
     let mut builder = http1::Builder::new();
     builder.max_buf_size(64 << 10).preserve_header_case(true).auto_date_header(false);
-    // A process that breaks its own connection needs no word about it.
+    // An error means that the process broke the connection, so there is nobody to tell.
     let _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
 }
 

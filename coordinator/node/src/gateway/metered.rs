@@ -26,7 +26,7 @@ pub type AnyBody = UnsyncBoxBody<Bytes, Box<dyn std::error::Error + Send + Sync>
 /// The memory for one service's requests, which are read whole before they are sent.
 pub struct Room(Arc<Semaphore>);
 
-/// A request's body, which has its room until it has been sent.
+/// A request's body. It counts against the service's memory until it has been sent.
 pub struct Held {
     pub bytes: Vec<u8>,
     _room: OwnedSemaphorePermit,

@@ -15,7 +15,7 @@ const DESCRIPTORS_PER_PERMIT: usize = 4;
 #[derive(Debug, Default)]
 pub struct Connections([watch::Sender<usize>; 2]);
 
-/// One command's turns at its proxy, or at its services.
+/// One command's permits to connect to its proxy, or to its services.
 #[derive(Debug)]
 pub struct Permits<'a> {
     share: Semaphore,
@@ -50,7 +50,7 @@ impl Connections {
 }
 
 impl Permits<'_> {
-    /// Waits for a turn. A command's first never waits for another command.
+    /// Waits for a permit. A command's first never waits for another command.
     pub async fn take(&self) -> Permit<'_> {
         let _permit = self.share.acquire().await.ok();
         let _ = self.all.subscribe().wait_for(|all| *all < self.most || self.own.get() == 0).await;

@@ -76,7 +76,7 @@ impl<'a> Proxy<'a> {
     /// Serves one connection from the jail.
     pub async fn connection(&self, stream: UnixStream) {
         let tunnel = Cell::new(None);
-        // A host that stops reading must not keep its connection beyond this one's turn.
+        // A host that stops reading must not keep its connection beyond this one's permit.
         let sending = Cell::new(JoinSet::new());
         let answer = async |mut request: Request<Incoming>| {
             let is_tunnel = request.method() == Method::CONNECT;
@@ -185,7 +185,7 @@ impl<'a> Proxy<'a> {
         Err(unreachable(failure))
     }
 
-    /// A lookup cannot be cancelled, so it keeps its turn even if the process has hung up.
+    /// A lookup cannot be cancelled, so it keeps its permit even if the process has hung up.
     async fn look_up(&self, name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
         let permit = self.lookups.clone().acquire_owned().await;
         let name = name.to_owned();

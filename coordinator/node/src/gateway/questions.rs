@@ -73,7 +73,7 @@ impl<'a> Questions<'a> {
         let run = project.store.record(&self.plan.id).await;
         Ok(match question {
             Question::Thread => {
-                wait_for_turn(&mut memory.readings).await;
+                wait_for_allowance(&mut memory.readings).await;
                 json!(transcript::read(&mirror, &run, &mut memory.receipts).await?)
             }
             Question::Runs(asked) => {
@@ -83,14 +83,14 @@ impl<'a> Questions<'a> {
                 {
                     return Ok(json!(same));
                 }
-                wait_for_turn(&mut memory.readings).await;
+                wait_for_allowance(&mut memory.readings).await;
                 json!(standing::read(project, &run, &asked, last).await?)
             }
         })
     }
 }
 
-async fn wait_for_turn(readings: &mut Allowance) {
+async fn wait_for_allowance(readings: &mut Allowance) {
     while !readings.take(clock::since_boot(), BURST, PER_HOUR) {
         tokio::time::sleep(10 * PAUSE).await;
     }

@@ -65,7 +65,7 @@ pub struct Service<'a> {
     /// It follows no redirect: the jail gets that as it is, and has no key to follow it with.
     client: Client<HttpsConnector<HttpConnector>, Outgoing>,
     room: Room,
-    /// Held by the request whose turn it is to ask the store.
+    /// Held by the one request that is asking the store.
     line: Mutex<()>,
 }
 
@@ -253,7 +253,9 @@ fn address(head: &mut Parts, config: &ServiceConfig, rest: &str) -> Result<()> {
     forward::remove_hop_headers(&mut head.headers);
     head.headers.remove(HOST);
     if config.paths.is_some() || config.usage.is_some() {
-        REROUTING.into_iter().for_each(|name| drop(head.headers.remove(name)));
+        for name in REROUTING {
+            head.headers.remove(name);
+        }
     }
     head.headers.insert(config.header.clone(), key);
     Ok(())

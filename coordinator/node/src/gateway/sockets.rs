@@ -23,14 +23,14 @@ use ocx_core::run::plan::Plan;
 use ocx_core::run::program::Program;
 use ocx_core::secret::Secret;
 
-/// How long news of a denied host waits for more of its kind.
+/// How long a denied host goes unreported, so that one post can name several.
 const DENIALS_EVERY: Duration = Duration::from_secs(5);
 
-/// What must not show in anything that a command gets posted.
+/// The secrets to mask in whatever the node posts for a command.
 #[derive(Debug)]
 pub struct Masks {
     pub values: Vec<String>,
-    /// Whether these are known to be all. If not, the command may post nothing.
+    /// Whether the list is known to be complete. If not, the command may post nothing.
     pub are_all: bool,
 }
 
@@ -40,7 +40,7 @@ pub struct Gateway<'a> {
     proxy: Option<(UnixListener, Proxy<'a>)>,
     services: Vec<(UnixListener, Service<'a>)>,
     syncs: Option<(UnixListener, Syncs<'a>)>,
-    /// Those of its proxy, and those of its services.
+    /// The permits for connections to its proxy, and to its services.
     permits: Option<[Permits<'a>; 2]>,
 }
 

@@ -1,6 +1,6 @@
 //! Places to mount on that an image lacks. The image is shared, so they cannot be made in it.
 //!
-//! The directory that lacks an entry is replaced, for one run, by a *graft*: a directory of the run's
+//! The directory that lacks an entry is replaced, for one run, by a directory of the run's
 //! own that has the new entry, hard links to the old one's files, and its subdirectories mounted in it.
 //! A job needs none, since every stored image has the places that jobs use.
 
@@ -38,7 +38,7 @@ fn places(jails: &[Jail]) -> BTreeMap<PathBuf, bool> {
     all.iter().filter(|(at, _)| is_outermost(at)).map(|(at, it)| (at.clone(), *it)).collect()
 }
 
-/// The directory in which the way to `place` ends too soon. If a link or a file is in the way, the
+/// The last directory on the way to `place` that the image has. If a link or a file is in the way, the
 /// jailer says so. Nothing can change `root`, so what has been found to be no link stays none.
 fn lacking<'a>(root: &Path, place: &'a Path) -> Option<&'a Path> {
     let mut way = Vec::from_iter(place.ancestors());
@@ -57,15 +57,17 @@ fn inside(root: &Path, at: &Path) -> PathBuf {
     root.join(at.strip_prefix("/").unwrap_or(at))
 }
 
-/// Makes the grafts that `jails` need in the image at `root`, below `own`. Returns what to mount.
+/// Makes the mount points that `jails` need in the image at `root`, below `own`. Returns what to mount.
 pub fn make(root: &Path, jails: &[Jail], own: &Path) -> Result<Vec<Tree>> {
     let places = places(jails);
     let mut wanted: BTreeMap<&Path, Vec<(&Path, bool)>> = BTreeMap::new();
     for (place, is_directory) in &places {
         let at = lacking(root, place);
-        at.into_iter().for_each(|at| wanted.entry(at).or_default().push((place, *is_directory)));
+        if let Some(at) = at {
+            wanted.entry(at).or_default().push((place, *is_directory));
+        }
     }
-    // Parents come first, so a graft takes the place of the subdirectory that it replaces.
+    // Parents come first, so a subdirectory's replacement is mounted in place of the image's own.
     let mut sources: BTreeMap<PathBuf, PathBuf> = BTreeMap::new();
     for (number, (at, mut new)) in wanted.into_iter().enumerate() {
         let mount_point = own.join(number.to_string());
@@ -94,7 +96,9 @@ pub fn make(root: &Path, jails: &[Jail], own: &Path) -> Result<Vec<Tree>> {
                 );
             } else {
                 tree::make_inside(&mount_point, &copy)?;
-                sources.extend((!places.contains_key(&shown)).then(|| (shown, entry.path())));
+                if !places.contains_key(&shown) {
+                    sources.insert(shown, entry.path());
+                }
             }
         }
         let add = |(place, is_directory): (&Path, bool)| {

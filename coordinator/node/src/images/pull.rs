@@ -145,7 +145,7 @@ impl Pull<'_> {
             let layers = self.scratch.join("layers");
             let made = self.begin().await?;
             let (image, size) = self.for_this_machine(name, digest).await?;
-            self.check_size(size)?;
+            self.validate_size(size)?;
             (self.make_room)(Usage { bytes: size.saturating_mul(1 + EXPANSION), files: 0 }).await;
             self.download(&shown, &image, size, &layers).await?;
             shown.set("unpacking", size, size);
@@ -153,7 +153,7 @@ impl Pull<'_> {
             let max = self.config.images.max_size.0.to_string();
             let trees = [jail::tree(&layers, LAYERS, false), jail::tree(&root(&made), ROOT, true)];
             let about = self.in_jail(&[unpacker::UNPACK, LAYERS, ROOT, &max], &trees).await?;
-            // Unwritten still, they would only hold up the flush.
+            // The layers are deleted before the flush, so that they need never reach the disk.
             blocking(move || Ok(tree::remove(&layers)?)).await?;
             let stored = Stored {
                 name: name.to_string(),
@@ -206,7 +206,7 @@ impl Pull<'_> {
         self.keeper.with_extension("skopeo")
     }
 
-    fn check_size(&self, bytes: u64) -> Result<()> {
+    fn validate_size(&self, bytes: u64) -> Result<()> {
         let max = self.config.images.max_size;
         let why =
             || BadImage(format!("its layers take more than the node's images.max_size, {max}"));
@@ -225,7 +225,7 @@ impl Pull<'_> {
         let too_much = async {
             let mut logged = Instant::now();
             while let bytes = tree::usage(layers).bytes
-                && self.check_size(bytes).is_ok()
+                && self.validate_size(bytes).is_ok()
             {
                 shown.set("downloading", bytes, size);
                 if logged.elapsed() >= LOG_EVERY {
@@ -239,7 +239,7 @@ impl Pull<'_> {
             tokio::select! { () = too_much => {}, () = self.stopped() => {} }
         };
         let asked = self.ask(&skopeo, skopeo.download(image, layers), self.time, stop).await;
-        self.check_size(tree::usage(layers).bytes).and(asked)
+        self.validate_size(tree::usage(layers).bytes).and(asked)
     }
 
     async fn ask(

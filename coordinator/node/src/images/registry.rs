@@ -74,7 +74,7 @@ impl Skopeo {
 
     /// The command that writes the manifest of `image` to [`Self::manifest`].
     pub fn look_up(&self, image: &Reference) -> Target {
-        // A keeper cleans what it reads, and the digest is that of the very bytes.
+        // A keeper cleans the output that it reads, which would change the manifest's digest.
         let redirect =
             ["/bin/sh", "-c", r#"exec "$@" >"$0""#, &self.manifest().display().to_string()];
         self.command(redirect.map(str::to_owned).into(), ["inspect", "--raw"], "--", image)
@@ -123,11 +123,11 @@ impl Drop for Skopeo {
     }
 }
 
-/// What skopeo has said, without the dress of its log.
+/// skopeo's message, without the time and level that its log adds.
 pub fn complaint(words: &str) -> String {
     let Some((_, message)) = words.rsplit_once(" msg=") else { return words.to_owned() };
     let message = serde_json::from_str(message).unwrap_or_else(|_| message.to_owned());
-    // It begins so whatever has gone wrong, which would send people looking for a typing mistake.
+    // skopeo starts every error with these words, which wrongly suggest a typing mistake.
     let cause =
         message.strip_prefix("Error parsing image name").and_then(|it| it.split_once("\": "));
     cause.map_or(&*message, |(_, cause)| cause).to_owned()

@@ -141,8 +141,13 @@ impl Stored {
 
 impl Images {
     pub fn new(config: Current, store: Handle) -> Self {
-        let (uses, pulls) = Default::default();
-        Self { config, store, uses, pulls, may_be_over: true.into() }
+        Self {
+            config,
+            store,
+            uses: Default::default(),
+            pulls: Default::default(),
+            may_be_over: true.into(),
+        }
     }
 
     /// Waits for whoever is looking this tag up, or making this image.
@@ -154,7 +159,10 @@ impl Images {
     /// Keeps other workers, who cannot read this one's store, from deleting what `root` names.
     pub async fn hold(&self, root: &Root) -> Result<()> {
         let config = self.config.get();
-        for name in [&root.stored, &root.tools].into_iter().filter(|_| config.is_worker) {
+        if !config.is_worker {
+            return Ok(());
+        }
+        for name in [&root.stored, &root.tools] {
             let lock = locks::Lock::take(&config, name, Mode::Shared).await?;
             self.uses.borrow_mut().push(lock);
         }

@@ -64,7 +64,7 @@ pub fn ask(path: &Path, wanted: &Wanted, stdio: Option<[RawFd; 3]>) -> Result<As
     loop {
         let (connection, reply) = match &stdio {
             Some(fds) => exchange(path, &JailerRequest::Run(jail.clone()), fds)?,
-            None => exchange(path, &JailerRequest::Check(jail.clone()), &[])?,
+            None => exchange(path, &JailerRequest::Preflight(jail.clone()), &[])?,
         };
         // The policy or the host has changed since the node asked about them.
         if let Some(index) = refused_mount(&reply)

@@ -62,7 +62,7 @@ fn ask_about(socket: &Path, mut paths: Vec<String>) {
             cwd: "/".into(),
             ..Jail::default()
         };
-        let Ok((_, reply)) = exchange(socket, &JailerRequest::Check(jail), &[]) else { return };
+        let Ok((_, reply)) = exchange(socket, &JailerRequest::Preflight(jail), &[]) else { return };
         if let Reply::Allowed { .. } = reply {
             break;
         }

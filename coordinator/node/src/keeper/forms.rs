@@ -18,7 +18,9 @@ pub fn forms(secret: &str) -> Vec<String> {
     let lines = values.iter().flat_map(|value| value.lines()).map(|line| line.trim().to_owned());
     let mut forms: Vec<String> = lines.chain(values.iter().flat_map(|it| encoded(it))).collect();
     forms.retain(|form| form.len() >= MIN_DERIVED);
-    forms.extend((!secret.is_empty()).then(|| secret.to_owned()));
+    if !secret.is_empty() {
+        forms.push(secret.to_owned());
+    }
     forms
 }
 
@@ -86,9 +88,12 @@ fn encoded(value: &str) -> Vec<String> {
 }
 
 fn with_escapes(text: &str, is_escaped: impl Fn(char) -> bool) -> String {
-    let escape = |c: char| match is_escaped(c) {
-        true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
-        false => c.to_string(),
+    let escape = |c: char| {
+        if is_escaped(c) {
+            c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+        } else {
+            c.to_string()
+        }
     };
     text.chars().map(escape).collect()
 }

@@ -29,12 +29,12 @@ impl Input {
         Ok(Self { last: -1, file, grown })
     }
 
-    /// Adds a line, unless its number has been passed.
+    /// Adds a line, unless one with this number or a higher has been added.
     pub fn add(&mut self, number: i64, line: &str) -> io::Result<()> {
         if number > self.last {
             self.file.write_all(line.as_bytes())?;
             self.last = number;
-            // The thread is gone if the process has closed its input, which is its right.
+            // A process may close its input, and the thread has then ended.
             let _ = self.grown.send(());
         }
         Ok(())

@@ -48,7 +48,6 @@ pub enum Target {
         command: Vec<String>,
         /// The whole environment.
         env: Vec<(String, String)>,
-        /// The working directory.
         cwd: String,
     },
 }

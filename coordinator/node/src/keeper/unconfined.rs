@@ -22,7 +22,7 @@ const LINGER: Duration = Duration::from_secs(1);
 /// Held to reap, and to signal, so that no child's id is given up between finding it and its signal.
 static IDS: Mutex<()> = Mutex::new(());
 
-/// Whether the time for ending quietly is over, also for a process that was forked meanwhile.
+/// Whether the grace period is over. A process that is forked after that is killed too.
 static KILLED: AtomicBool = AtomicBool::new(false);
 
 /// The keeper's own child.

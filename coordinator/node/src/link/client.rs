@@ -43,7 +43,7 @@ pub struct NoInputs {
     pub is_own_fault: bool,
 }
 
-/// The node will have nothing more from this worker.
+/// The node accepts nothing more from this worker.
 #[derive(Debug, thiserror::Error)]
 #[error("the node refuses: {0}")]
 pub struct TurnedAway(pub String);
@@ -82,10 +82,18 @@ impl Client {
     /// Connects to nothing yet.
     pub fn new(address: String, pin: String, hello: Hello, lost_after: Span) -> Result<Self> {
         let connector = tls::connector(pin)?;
-        let (release, fault, idle) = Default::default();
         let lost_after = lost_after.into();
         let heard = since_boot().into();
-        Ok(Self { address, connector, hello, lost_after, release, heard, fault, idle })
+        Ok(Self {
+            address,
+            connector,
+            hello,
+            lost_after,
+            release: Default::default(),
+            heard,
+            fault: Default::default(),
+            idle: Default::default(),
+        })
     }
 
     /// Does `work`, but fails once the node has been out of reach for `lost_after`. The node waits

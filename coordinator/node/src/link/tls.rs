@@ -67,9 +67,10 @@ impl ServerCertVerifier for Pinned {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match pin_of(shown)? == self.0 {
-            true => Ok(ServerCertVerified::assertion()),
-            false => Err(Error::General("what answers there does not have the node's key".into())),
+        if pin_of(shown)? == self.0 {
+            Ok(ServerCertVerified::assertion())
+        } else {
+            Err(Error::General("what answers there does not have the node's key".into()))
         }
     }
 

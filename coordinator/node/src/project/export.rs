@@ -1,7 +1,7 @@
 //! Writing a check-in's tree straight from the mirror.
 //!
 //! The mirror is held only while stored bytes are copied out of it, a batch at a time. Other jobs
-//! and pulls have their turns while a batch is unpacked.
+//! and pulls can go on while a batch is unpacked.
 //!
 //! Every directory is made first, and a name is never used twice. So no path leads through a link.
 
@@ -42,7 +42,7 @@ impl Mirror {
         let source = Source {
             file: self.file(),
             home: self.home(),
-            // No pull may take longer.
+            // A pull is ended after this time, so the mirror is free by then.
             patience: self.project.node_config.get().step_wall.0,
             lock: &self.reading,
             tree_cache: &self.tree_cache,
@@ -95,7 +95,7 @@ impl Source<'_> {
     }
 }
 
-/// The layout of a shelf for that tree.
+/// The layout of the cached copy of that tree.
 fn by_hash(layout: &Layout) -> Layout {
     let mut seen = HashSet::new();
     let files =
@@ -138,7 +138,9 @@ impl Export {
         }
         let mut left = Vec::new();
         for file in layout.files {
-            if let Some(cached) = cached.as_ref().filter(|_| file.kind != Kind::Link) {
+            if let Some(cached) = &cached
+                && file.kind != Kind::Link
+            {
                 work.spend(0)?;
                 if cached.share(&file.hash, &create(&top, &file.path, file.kind)?).is_ok() {
                     continue;

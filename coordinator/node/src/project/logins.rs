@@ -72,7 +72,7 @@ pub async fn make_for_run(project: &Project, run: &Record, login: &Account) -> R
     let make = async |link: &Link| {
         let fields = [("pw", &*login.stored(link)), ("cap", &run.capabilities), ("info", &info)];
         Ok(match link.sync.offer_user(&login.name, &fields, made_at(run)).await? {
-            // It may have been made before a restart, by an earlier release or with letters since cut.
+            // It may have been made before a restart, with other info or with capabilities since cut.
             Err(_) => link.sync.offer_user(&login.name, &fields[..1], made_at(run)).await?,
             made => made,
         })
@@ -125,8 +125,8 @@ async fn review(project: &Project) -> Result<Duration> {
         match (run, maker) {
             (Some(run), _) if run.is_live() => {
                 rest = OFTEN;
-                if let Some(letters) = logins::narrowed(&users, &run, login) {
-                    narrow(project, &run, login, &letters).await?;
+                if let Some(capabilities) = logins::narrowed(&users, &run, login) {
+                    narrow(project, &run, login, &capabilities).await?;
                 }
             }
             (None, Maker::Unnamed) => {}
@@ -140,9 +140,9 @@ async fn review(project: &Project) -> Result<Duration> {
 }
 
 /// This leaves the password alone, so it cannot undo a disabling that has overtaken it.
-async fn narrow(project: &Project, run: &Record, login: &str, letters: &str) -> Result<()> {
+async fn narrow(project: &Project, run: &Record, login: &str, capabilities: &str) -> Result<()> {
     let now = project.server_time().await?;
-    let fields = [("cap", letters)];
+    let fields = [("cap", capabilities)];
     project.with_link(async |link| Ok(link.sync.set_user(login, &fields, now).await?)).await?;
     let words = format!("its login has lost the rights that {} no longer holds.", run.user);
     let id = run.id.clone();

@@ -19,10 +19,10 @@ struct Count {
     cleared: u64,
 }
 
-/// The feed raises doubts, and a comparison with the server's catalog clears them.
+/// The feed notices signs of a loss. A comparison with the server's catalog then finds what is gone.
 #[derive(Debug, Default)]
 pub struct LossWatch {
-    /// Told of each doubt, since a restored server has its old logins back too.
+    /// Told of each such sign, since a restored server has its old logins back too.
     pub raised: Notify,
     recall: RefCell<Recall>,
     count: watch::Sender<Count>,
@@ -39,14 +39,14 @@ impl LossWatch {
         self.recall.borrow_mut().begin();
     }
 
-    /// One of its replies has come.
+    /// One of the round's replies has come.
     pub fn take_in(&self, reply: &Reply) {
         let mut recall = self.recall.borrow_mut();
         recall.take_in(reply);
         self.count.send_modify(|count| count.is_known = !recall.may_have_lost());
     }
 
-    /// It has fetched all that was offered.
+    /// The round has fetched all that was offered.
     pub fn finish_round(&self) {
         if self.recall.borrow_mut().finish() {
             self.raise();
@@ -60,8 +60,8 @@ impl LossWatch {
         self.raised.notify_one();
     }
 
-    /// Waits until one is called for.
-    pub async fn arise(&self) {
+    /// Waits until a comparison is called for.
+    pub async fn wait_until_raised(&self) {
         let _ = self.count.subscribe().wait_for(|count| count.raised > count.cleared).await;
     }
 

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::tasks::blocking;
 
-/// The readers of one file take turns, in the order that they came. Closing any descriptor of a file
+/// The readers of one file go one at a time, in the order that they came. Closing any descriptor of a file
 /// drops the whole process's locks on it, and readers that overlapped could keep a pull out for ever.
 #[derive(Debug, Default)]
 pub struct MirrorLock(Arc<Mutex<()>>);
@@ -32,10 +32,10 @@ impl MirrorLock {
         let began = Instant::now();
         let mut task = (file, action);
         loop {
-            let turn = self.take().await;
+            let lock = self.take().await;
             let attempt = blocking(move || {
                 // The work goes on even if the caller stops waiting for it.
-                let _turn = turn;
+                let _lock = lock;
                 match begin(&task.0) {
                     Err(error) if is_busy(&error) && began.elapsed() < patience => Ok(Err(task)),
                     db => (task.1)(&db?, &task.0).map(Ok),

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use super::served::Project;
 
-/// How long an artifact that is not urgent waits for company.
+/// How long an artifact that is not urgent waits, so that others can go in the same push.
 const LINGER: Duration = Duration::from_millis(300);
 /// How often a push must fail before what it holds is suspected.
 const TRIES: u32 = 3;

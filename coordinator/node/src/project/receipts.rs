@@ -21,7 +21,7 @@ const PARALLEL: usize = 4;
 const AT_ONCE: u64 = 10;
 /// How long other posts wait while phantoms are looked into. Whoever may push can make that slow.
 const PHANTOMS_TIME: Duration = Duration::from_secs(10);
-/// And so many more gaps between requests while the server is being spared: enough for one post.
+/// While requests are slowed down, that time grows by this many gaps: enough to judge one post.
 const PHANTOMS_GAPS: u32 = 8;
 
 type Receipts = Vec<(String, Option<Receipt>)>;
@@ -113,26 +113,26 @@ async fn without_files_in_transit(
         project.zone.set(link.web.zone().await?);
     }
     let arrivals = written_earlier(project.zone.get());
-    let (doubted, mut receipts): (Receipts, Receipts) =
+    let (suspect, mut receipts): (Receipts, Receipts) =
         receipts.into_iter().partition(|(_, receipt)| {
             receipt.as_ref().is_some_and(|it| {
                 arrivals.iter().any(|(by, at)| (by, *at) == (&it.sender, it.time))
             })
         });
-    if doubted.is_empty() {
+    if suspect.is_empty() {
         return Ok(receipts);
     }
-    let mut doubted: Vec<String> = doubted.into_iter().map(|(hash, _)| hash).collect();
-    let mut settled = doubted.clone();
+    let mut suspect: Vec<String> = suspect.into_iter().map(|(hash, _)| hash).collect();
+    let mut settled = suspect.clone();
     if link.sync.awaits_anything().await? {
         let mut judged = Vec::new();
-        let look = compare_with_phantoms(link, &doubted, claims, &mut judged);
+        let look = compare_with_phantoms(link, &suspect, claims, &mut judged);
         let gap = Pace::of(&project.config()?.url).slowed().map_or(Duration::ZERO, |it| it.0);
         let looked = tokio::time::timeout(PHANTOMS_TIME + gap * PHANTOMS_GAPS, look).await;
         // A post that is not judged stays in the inbox. But one that its sender has made slow is
         // refused, or it would delay every later look.
         let decided = match looked {
-            Ok(Ok(())) => doubted.len(),
+            Ok(Ok(())) => suspect.len(),
             Ok(Err(
                 fault @ (Fault::Unreachable { .. } | Fault::Busy { .. } | Fault::NotAdmin { .. }),
             )) => return Err(fault.into()),
@@ -142,14 +142,14 @@ async fn without_files_in_transit(
             }
             Err(_) => judged.len().max(1),
         };
-        doubted.truncate(decided);
-        settled = doubted.iter().zip(judged).filter(|it| it.1).map(|it| it.0.clone()).collect();
+        suspect.truncate(decided);
+        settled = suspect.iter().zip(judged).filter(|it| it.1).map(|it| it.0.clone()).collect();
     }
-    let (mut doubted, fault) = read(link, doubted).await;
+    let (mut suspect, fault) = read(link, suspect).await;
     fault.map_or(Ok(()), Err)?;
-    let unsettled = doubted.iter_mut().filter(|(hash, _)| !settled.contains(hash));
+    let unsettled = suspect.iter_mut().filter(|(hash, _)| !settled.contains(hash));
     unsettled.flat_map(|it| &mut it.1).for_each(|receipt| receipt.only_a_post = false);
-    receipts.extend(doubted);
+    receipts.extend(suspect);
     Ok(receipts)
 }
 
@@ -158,7 +158,7 @@ async fn without_files_in_transit(
 /// the order of its making, a file before its check-in. So a phantom whose name came before a post's
 /// is not a check-in that holds the post: it would have arrived first.
 ///
-/// `judged` gets, for each post in turn, whether it came after every phantom.
+/// `judged` gets, for each post in order, whether it came after every phantom.
 async fn compare_with_phantoms(
     link: &Link,
     posts: &[String],

@@ -127,7 +127,7 @@ impl Relay {
     async fn pass_on(&self, request: Request<Incoming>) -> Result<Answer<'_>, StatusCode> {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map_err(|_| StatusCode::BAD_REQUEST)?.to_bytes();
-        // Later releases send their login in a cookie.
+        // Later releases of Fossil send their login in a cookie.
         let headers: Vec<_> = [header::CONTENT_TYPE, header::COOKIE, header::USER_AGENT]
             .into_iter()
             .filter_map(|name| head.headers.get(&name)?.to_str().ok().map(|value| (name, value)))
@@ -182,7 +182,7 @@ mod tests {
             false
         };
         assert!(!relay.during(is_passed_on("ocx:wrong")).await.0);
-        // Strangers who say nothing do not keep it waiting.
+        // Connections that send nothing do not hold up the one that has the password.
         let address = relay.listener.local_addr().unwrap();
         let strangers = [(); 100].map(|()| std::net::TcpStream::connect(address).unwrap());
         assert!(relay.during(is_passed_on(&relay.credentials)).await.0);

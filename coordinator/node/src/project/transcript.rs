@@ -19,14 +19,14 @@ use super::{branches, receipts};
 /// How long the run's own last posts get to reach the server.
 const FOR_OUTBOX: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(100);
-/// How long a receipt is remembered that proves nothing. The push that put it in doubt may end.
-const DOUBTED_FOR: Duration = Duration::from_secs(60);
+/// How long a receipt is remembered that proves nothing. The push that made it suspect may end.
+const UNPROVEN_FOR: Duration = Duration::from_secs(60);
 
 /// The receipts behind one process's last transcript.
 #[derive(Debug, Default)]
 pub struct Known {
     receipts: Receipts,
-    /// When the doubted ones among them were last forgotten.
+    /// When the unproven ones among them were last forgotten.
     since: Option<Instant>,
 }
 
@@ -42,11 +42,11 @@ pub async fn read(mirror: &Rc<Mirror>, run: &Record, known: &mut Known) -> Resul
     {
         tokio::time::sleep(PAUSE).await;
     }
-    if known.since.is_none_or(|since| since.elapsed() > DOUBTED_FOR) {
+    if known.since.is_none_or(|since| since.elapsed() > UNPROVEN_FOR) {
         known.receipts.retain(|_, receipt| receipt.as_ref().is_some_and(|it| it.only_a_post));
         known.since = Some(began);
         // The timeline's feed does not show a post that is back-dated, or was approved late.
-        mirror.doubt_freshness();
+        mirror.mark_stale();
     }
     // A pull is not cut short by the end of the process that asked.
     let shared = mirror.clone();

@@ -1,7 +1,7 @@
 //! The unpacked files of check-ins that several jobs want, on a file system that can share blocks.
 //!
-//! A job's file is then a clone of the shelf's, which takes no disk until the job writes to it. No
-//! jail sees a shelf. A check-in gets one when it is asked for again, so a lone job pays nothing.
+//! A job's file is then a clone of the cached one, which takes no disk until the job writes to it. No
+//! jail sees the cache. A check-in enters it when it is asked for again, so a lone job pays nothing.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -39,13 +39,13 @@ type Place = Rc<OnceCell<Option<Arc<CachedTree>>>>;
 #[derive(Debug, Default)]
 pub struct TreeCache {
     recent: RefCell<VecDeque<(Checkin, Place)>>,
-    /// An earlier coordinator's shelves may be half written.
+    /// An earlier coordinator's trees may be half written.
     cleared: OnceCell<()>,
 }
 
 impl TreeCache {
-    /// The shelf for a tree of `checkin` in `into`, if it is to have one. The first who needs it
-    /// makes it in `directory`, with `fill`, and the others wait.
+    /// The cached files of `checkin`, if a tree in `into` is to share them. The first who needs them
+    /// makes them in `directory`, with `fill`, and the others wait.
     pub async fn find(
         &self,
         checkin: &Checkin,
@@ -68,9 +68,11 @@ impl TreeCache {
         place?.get_or_init(async || make().await.unwrap_or_default()).await.clone()
     }
 
-    /// Gives up every shelf, since one may hold a file that is to be handed out no more.
+    /// Gives up every tree, since one may hold a file that is to be handed out no more.
     pub fn discard(&self) {
-        self.recent.take().into_iter().for_each(|(_, place)| give_up(place));
+        for (_, place) in self.recent.take() {
+            give_up(place);
+        }
     }
 
     /// Gives the check-in's place, unless this is the first time of asking.
@@ -80,8 +82,10 @@ impl TreeCache {
             return Some(place.clone());
         }
         recent.push_front((checkin.clone(), Place::default()));
-        if recent.len() > RECENT {
-            recent.pop_back().into_iter().for_each(|(_, place)| give_up(place));
+        if recent.len() > RECENT
+            && let Some((_, oldest)) = recent.pop_back()
+        {
+            give_up(oldest);
         }
         None
     }
@@ -91,10 +95,12 @@ fn give_up(place: Place) {
     let cached = place.get().cloned().flatten();
     drop(place);
     // Deleting its files takes time.
-    cached.map(|cached| tokio::task::spawn_blocking(move || drop(cached)));
+    if let Some(cached) = cached {
+        tokio::task::spawn_blocking(move || drop(cached));
+    }
 }
 
-/// Makes a shelf in `directory`, if a file there can share its blocks with one in `into`.
+/// Makes an empty tree in `directory`, if a file there can share its blocks with one in `into`.
 fn empty_tree(directory: &Path, into: &Path) -> io::Result<Option<CachedTree>> {
     tree::make_private(directory)?;
     tree::shares_blocks(directory, into)?

@@ -73,8 +73,8 @@ fn job(view: &View, job: &Job, has_room: bool) -> Markup {
             }
             @for (index, step) in job.steps.iter().enumerate() {
                 (steps::line(link.as_deref().unwrap_or_default(), index, &step.name, step.verdict, step.millis))
-                @if let Some(kept) = job.output.as_ref().filter(|_| has_room && open == Some(index)) {
-                    (output(kept))
+                @if let Some(kept) = &job.output {
+                    @if has_room && open == Some(index) { (output(kept)) }
                 }
             }
         }

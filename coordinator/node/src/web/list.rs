@@ -93,8 +93,11 @@ impl List<'_> {
             Subject::Checks => Some("show=checks".into()),
             Subject::Series(series) => Some(Query::naming(series)),
         };
-        let fields = named.into_iter().chain(only_failures.then(|| "only=failures".into()));
-        self.view.url("?") + &fields.collect::<Vec<String>>().join("&")
+        let mut fields: Vec<String> = named.into_iter().collect();
+        if only_failures {
+            fields.push("only=failures".into());
+        }
+        self.view.url("?") + &fields.join("&")
     }
 
     fn tabs(&self) -> Markup {
@@ -103,10 +106,13 @@ impl List<'_> {
             html! { a href=(self.url(subject, only_failures)) aria-current=[is_current.then_some("page")] { (label) } }
         };
         let has_ci = self.view.config.project.values().any(|it| it.ci.is_some());
-        let subjects = [Subject::Overview, Subject::Branches].into_iter();
+        let mut subjects = vec![Subject::Overview, Subject::Branches];
+        if has_ci {
+            subjects.push(Subject::Checks);
+        }
         html! {
             nav.tabs.spread {
-                span { @for it in subjects.chain(has_ci.then_some(Subject::Checks)) { (tab(&it, self.only_failures, it.title())) } }
+                span { @for subject in &subjects { (tab(subject, self.only_failures, subject.title())) } }
                 span #filter { (tab(&self.subject, false, "All")) (tab(&self.subject, true, "Failures")) }
             }
         }

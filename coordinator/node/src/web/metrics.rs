@@ -46,8 +46,13 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         let durations = Family::<_, _>::new_with_constructor(|| Histogram::new(SECONDS));
-        let (ended, checks, tokens) = Default::default();
-        Self { started: clock::date() / 1000, ended, durations, checks, tokens }
+        Self {
+            started: clock::date() / 1000,
+            ended: Default::default(),
+            durations,
+            checks: Default::default(),
+            tokens: Default::default(),
+        }
     }
 }
 

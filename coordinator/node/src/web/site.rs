@@ -58,8 +58,8 @@ impl Site {
         })
     }
 
-    /// The work keeps its turn even if its client hangs up, so work cannot pile up.
-    async fn in_turn<T: Send + 'static>(
+    /// The work keeps its permit even if its client hangs up, so work cannot pile up.
+    async fn with_permit<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -101,11 +101,11 @@ impl Site {
                     let project = project.as_str().into();
                     let checkin = checkin.into();
                     return self
-                        .in_turn(move |it| check::page(&view, it, &project, &checkin))
+                        .with_permit(move |it| check::page(&view, it, &project, &checkin))
                         .await;
                 }
                 let status = self.monitor.for_visitor().await;
-                self.in_turn(move |reader| list::page(&view, reader, &status, &query)).await
+                self.with_permit(move |reader| list::page(&view, reader, &status, &query)).await
             }
             Some(Route::List) => Ok(sign_in::form(&view, None)),
             Some(Route::SignIn | Route::SignOut) => Ok(view.to_list()),
@@ -114,7 +114,7 @@ impl Site {
                 let (path, name) = match part {
                     Part::Page => {
                         return self
-                            .in_turn(move |reader| run::page(&view, reader, &id, &query))
+                            .with_permit(move |reader| run::page(&view, reader, &id, &query))
                             .await;
                     }
                     Part::Log => (paths.log(&id), format!("{id:.12}.log")),

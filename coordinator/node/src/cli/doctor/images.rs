@@ -92,8 +92,9 @@ fn skopeo() -> Finding {
     let fix = "apt install skopeo";
     let program = find_skopeo().map_err(|_| failure("it is not on PATH, and pulls images", fix))?;
     let said = Command::new(&program).arg("--version").output().map_err(|why| failure(why, fix))?;
-    match said.status.success() {
-        true => Ok(String::from_utf8_lossy(&said.stdout).trim().to_owned()),
-        false => Err(failure(String::from_utf8_lossy(&said.stderr), fix)),
+    if said.status.success() {
+        Ok(String::from_utf8_lossy(&said.stdout).trim().to_owned())
+    } else {
+        Err(failure(String::from_utf8_lossy(&said.stderr), fix))
     }
 }

@@ -100,14 +100,16 @@ fn rights(config: &Config, authority: Authority, login: &str) -> Vec<String> {
     rights
 }
 
-/// What a run of `user`, who holds these sync letters, can be given.
-fn resources(user: &UserConfig, letters: &str) -> Vec<String> {
+/// What a run of `user`, who holds these sync capabilities, can be given.
+fn resources(user: &UserConfig, capabilities: &str) -> Vec<String> {
     let mut resources = vec!["a copy of the repository".to_owned()];
     if user.network {
         resources.push("the host's network, with its loopback".into());
     }
     resources.extend(user.allow_hosts.iter().map(|host| format!("connections to {host}")));
-    resources.extend(letters.contains('i').then(|| "a login that may push".into()));
+    if capabilities.contains('i') {
+        resources.push("a login that may push".into());
+    }
     resources.extend(user.secrets.keys().map(|name| format!("the secret {name}")));
     for (name, service) in &user.service {
         resources.push(format!("the service {name} at {}, but not its key", service.url));

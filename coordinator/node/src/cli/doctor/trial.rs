@@ -33,7 +33,7 @@ pub struct Trial<'a> {
     /// No `process.user` starts with a dot.
     pub directory: PathBuf,
     made_work: bool,
-    /// Doctors take turns, so each can clear up after one that was killed.
+    /// Only one doctor works at a time, so each can clear up after one that was killed.
     _lock: File,
 }
 

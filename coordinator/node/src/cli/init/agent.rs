@@ -128,7 +128,9 @@ impl Agent {
         let mut pattern = Pattern::read(self.maker.pattern)?;
         pattern.unset("node")?;
         pattern.set("process.user", self.user.as_str().into())?;
-        main_branch.iter().try_for_each(|branch| pattern.set_checkout(branch))?;
+        if let Some(branch) = &main_branch {
+            pattern.set_checkout(branch)?;
+        }
         let wall = pattern.fields()["limits"]["wall"].clone();
         let most = config.limits.max_wall();
         if serde_json::from_value(wall).is_ok_and(|wall| most < wall) {

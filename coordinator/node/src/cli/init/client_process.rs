@@ -58,9 +58,9 @@ async fn handle<'a>(
             *session = Some(server.log_in(&login, &password.into()).await?);
             Value::Null
         }
-        InitRequest::CheckProcessUsers { users } => json!(current?.check_process_users(&users)?),
-        InitRequest::CheckAskers { logins } => json!(current?.check_askers(&logins)?),
-        InitRequest::CheckLoginIsFree => json!(current?.check_login_is_free()?),
+        InitRequest::CheckProcessUsers { users } => json!(current?.validate_process_users(&users)?),
+        InitRequest::CheckAskers { logins } => json!(current?.validate_askers(&logins)?),
+        InitRequest::CheckLoginIsFree => json!(current?.validate_login_is_free()?),
         InitRequest::MakeNodeLogin { password } => {
             json!(current?.make_node_login(&password.into()).await?)
         }

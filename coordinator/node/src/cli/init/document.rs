@@ -70,7 +70,7 @@ impl Draft {
     pub fn add_agent(&mut self, path: &Path, agent: &Agent) -> Result<()> {
         let name = &self.name;
         let user = &agent.user;
-        check_user(user, &self.project().login, "--agent-user")?;
+        validate_user(user, &self.project().login, "--agent-user")?;
         ensure!(
             !self.project().user.contains_key(user),
             "project.{name} has the user {user} already; give --agent-user another name"
@@ -113,8 +113,8 @@ fn parse(text: &str, path: &Path) -> Result<Config> {
 }
 
 /// Checks a process user that `flag` names, for the node with this `login`.
-fn check_user(user: &str, login: &str, flag: &str) -> Result<()> {
-    ocx_protocol::run::Process { user: user.to_owned(), ..Default::default() }.check_user()?;
+fn validate_user(user: &str, login: &str, flag: &str) -> Result<()> {
+    ocx_protocol::run::Process { user: user.to_owned(), ..Default::default() }.validate_user()?;
     ensure!(user != login, "{user:?} is the node's own login; give {flag} another name");
     Ok(())
 }
@@ -150,7 +150,9 @@ impl Document {
             ("release", &release),
             ("fossil", &options.fossil),
         ] {
-            path.iter().try_for_each(|path| self.set(&[], key, &absolute(path)?))?;
+            if let Some(path) = path {
+                self.set(&[], key, &absolute(path)?)?;
+            }
         }
         Ok(())
     }
@@ -193,7 +195,7 @@ impl Document {
             users.push(DEFAULT_USER.into());
         }
         for user in &users {
-            check_user(user, login, "--user")?;
+            validate_user(user, login, "--user")?;
             self.table(&["project", name, "user", user])?;
         }
         Ok(users)

@@ -97,7 +97,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
             .tell(&InitRequest::LogIn { login: login.to_string(), password: expose(&password) })?;
     }
     draft.users.iter().try_for_each(|user| provide_process_user(&mut client, user))?;
-    let ci = draft.project().ci.as_ref().filter(|_| !options.no_ci);
+    let ci = if options.no_ci { None } else { draft.project().ci.as_ref() };
     if ci.is_some() && client.ask(&InitRequest::LetNodeWriteFiles)? {
         say!("Gave {login} the capability y, to write its board of checks.");
     }
@@ -113,7 +113,9 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     } else {
         say!("Kept {}, which has the project {}.", path.display(), draft.name);
     }
-    if let Some(ci) = ci.filter(|_| draft.starts_ci) {
+    if let Some(ci) = ci
+        && draft.starts_ci
+    {
         say!("Turned CI on: whoever may push can now run jobs as {}, by ocx.toml.", ci.user);
     }
     if ci.is_some() && !options.no_menu {

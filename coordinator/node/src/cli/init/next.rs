@@ -106,7 +106,9 @@ fn policy(config: &Config, account: &Account) -> String {
     paths.extend(["/sbin", "/etc/resolv.conf", "/etc/ssl/certs"].map(Into::into));
     let usual = config.read_only_if_allowed.iter().map(|path| path.as_str().to_owned());
     paths.extend(Vec::from_iter(usual.filter(|path| !paths.contains(path))));
-    paths.extend((!config.release.starts_with("/usr")).then(|| config.release.as_str().into()));
+    if !config.release.starts_with("/usr") {
+        paths.push(config.release.as_str().into());
+    }
     paths.extend(crate::config::find_fossil(config).ok().and_then(|fossil| fossil_prefix(&fossil)));
     let mut policy = toml_edit::DocumentMut::new();
     policy["coordinator_user"] = match &account.name {

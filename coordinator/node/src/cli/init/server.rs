@@ -99,7 +99,7 @@ impl<'a> Server<'a> {
 
 impl Session<'_> {
     /// A login that exists, and whose password this host does not hold, is someone else's.
-    pub fn check_login_is_free(&self) -> Result<()> {
+    pub fn validate_login_is_free(&self) -> Result<()> {
         let ProjectConfig { url, login, password_file, .. } = self.project;
         ensure!(
             !self.users.is_node(login),
@@ -117,7 +117,7 @@ impl Session<'_> {
     }
 
     /// Refuses names that no run could work under.
-    pub fn check_process_users(&self, users: &[String]) -> Result<()> {
+    pub fn validate_process_users(&self, users: &[String]) -> Result<()> {
         for user in users {
             ensure!(
                 !["nobody", "anonymous", "reader", "developer"].contains(&user.as_str()),
@@ -134,7 +134,7 @@ impl Session<'_> {
     }
 
     /// Refuses a login that is nobody's yet, since anyone might take it.
-    pub fn check_askers(&self, logins: &[String]) -> Result<()> {
+    pub fn validate_askers(&self, logins: &[String]) -> Result<()> {
         for login in logins {
             ensure!(
                 self.users.0.contains_key(login),
@@ -167,8 +167,8 @@ impl Session<'_> {
             return Ok(false);
         }
         let own = self.users.0.get(login.as_str()).context("the server lacks the node's login")?;
-        let letters = format!("{}y", own.capabilities);
-        self.sync.set_user(login, &[("cap", &letters)], crate::clock::date() / 1000).await?;
+        let capabilities = format!("{}y", own.capabilities);
+        self.sync.set_user(login, &[("cap", &capabilities)], crate::clock::date() / 1000).await?;
         Ok(true)
     }
 

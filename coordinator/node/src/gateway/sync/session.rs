@@ -117,9 +117,10 @@ impl<'a> Session<'a> {
             )?;
         }
         if !gathered.stage.names().is_empty() {
-            let lacks;
-            (gathered, lacks) = self.advance(gathered).await?;
-            lacks.iter().try_for_each(|hash| writeln!(reply, "gimme {hash}"))?;
+            let (gathered, lacks) = self.advance(gathered).await?;
+            for hash in &lacks {
+                writeln!(reply, "gimme {hash}")?;
+            }
             self.gathered = (!lacks.is_empty()).then_some(gathered);
         }
         if request.pulls {
@@ -169,7 +170,9 @@ impl<'a> Session<'a> {
             let offered = async |link: &Link| Ok(link.sync.pull(&[]).await?.offered);
             let offered = self.mirror.project.with_link(offered).await?;
             self.mirror.catch_up(&Vec::from_iter(offered.lines().map(str::to_owned))).await?;
-            (gathered, survey) = self.survey(gathered).await?;
+            let (returned, anew) = self.survey(gathered).await?;
+            gathered = returned;
+            survey = anew;
         }
         self.gathered_bytes = gathered.stage.bytes();
         let come = Some(gathered.stage.count_of_blobs());
@@ -251,11 +254,12 @@ impl<'a> Session<'a> {
         let mut batch = Vec::new();
         let mut size = 0;
         let files = push.files.iter().map(|hash| (hash, None));
-        // Such a check-in takes its branch from its parent. With none, Fossil would count it as trunk's.
-        let checkins = push
-            .checkins
-            .iter()
-            .map(|it| (&it.hash, it.parents.first().filter(|_| it.tags.is_empty())));
+        // A check-in without tags takes its branch from its parent. If that has not arrived, Fossil
+        // counts it as trunk's.
+        let checkins = push.checkins.iter().map(|checkin| {
+            let parent = if checkin.tags.is_empty() { checkin.parents.first() } else { None };
+            (&checkin.hash, parent)
+        });
         for (hash, parent) in files.chain(checkins) {
             let bytes = stage.read(hash)?;
             if size > 0 && (size + bytes.len() > BATCH || parent.is_some()) {

@@ -199,7 +199,7 @@ async fn a_tree_that_cannot_be_written_is_blamed_and_a_faulty_node_is_not() {
     assert!(!error.is::<BadTree>() && error.to_string().contains("not all come"), "{error:#}");
 }
 
-/// With `TMPDIR` on XFS or Btrfs this tests the shelves, and elsewhere that there are none.
+/// With `TMPDIR` on XFS or Btrfs this tests the tree cache, and elsewhere that there is none.
 #[tokio::test]
 async fn jobs_that_export_at_once_get_equal_trees_of_their_own() {
     let scratch = Scratch::new();
@@ -232,7 +232,7 @@ async fn an_export_outwaits_a_pull_that_is_writing() {
     let pull = scratch.db();
     pull.execute_batch("BEGIN EXCLUSIVE").unwrap();
     let pulling = async {
-        // The export has had the first turn, and SQLite has given up on it.
+        // The export has had the lock first, and SQLite has given up on it.
         drop(exporter.lock.take().await);
         pull.execute_batch("COMMIT").unwrap();
     };

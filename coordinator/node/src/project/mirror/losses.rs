@@ -13,7 +13,7 @@ use rusqlite::Connection;
 use super::Mirror;
 use crate::tasks::blocking;
 
-/// The time between comparisons with no doubt, for an old artifact that was purged and not shunned.
+/// The time between comparisons with no sign of a loss, for an old artifact that was purged and not shunned.
 const ANYWAY: Duration = Duration::from_secs(24 * 3600);
 /// Shunned during a rebuild. No server has this name, so one that is cut short is done again.
 const UNFINISHED: &str = "unfinished";
@@ -23,7 +23,7 @@ impl Mirror {
     pub async fn follow_losses(&self) {
         let project = &self.project;
         loop {
-            if tokio::time::timeout(ANYWAY, project.loss_watch.arise()).await.is_err() {
+            if tokio::time::timeout(ANYWAY, project.loss_watch.wait_until_raised()).await.is_err() {
                 project.loss_watch.raise();
             }
             let retry = project.troubles.retry(format!("comparing with {}", project.name));
@@ -46,26 +46,25 @@ impl Mirror {
             let reply = project.with_link(async |link| Ok(link.sync.catalog().await?)).await?;
             let catalog = reply.offered;
             let shunned = BTreeSet::from_iter(reply.shunned);
-            let (mut lost, mut may_return, mut shuns_differ) = Default::default();
-            let listed = if exists {
+            let (listed, lost, may_return, shuns_differ) = if exists {
                 let wanted = shunned.clone();
                 let compare = self.inspect(move |db| {
                     let lost = losses::not_in(db, &sorted(&catalog))?;
                     let may_return = losses::checkins_and_tags(db, &lost)?;
-                    Ok((catalog, (lost, may_return, losses::shunned(db)? != wanted)))
+                    Ok((catalog, lost, may_return, losses::shunned(db)? != wanted))
                 });
-                let (catalog, found) = compare.await?;
-                (lost, may_return, shuns_differ) = found;
-                catalog
+                compare.await?
             } else {
-                catalog
+                (catalog, Vec::new(), Default::default(), false)
             };
             let forget = project.transact(move |tx, name| {
-                listed.lines().for_each(|hash| _ = relied_on.remove(hash));
+                for hash in listed.lines() {
+                    relied_on.remove(hash);
+                }
                 tx.forget_lost(name, &relied_on, &may_return)
             });
             forget.await?;
-            if shuns_differ || !Vec::is_empty(&lost) {
+            if shuns_differ || !lost.is_empty() {
                 self.purge(lost, shunned).await?;
             }
         }
@@ -76,7 +75,7 @@ impl Mirror {
     async fn purge(&self, lost: Vec<String>, shunned: BTreeSet<String>) -> Result<()> {
         let project = &self.project;
         let count = lost.len();
-        let _turn = self.reading.take().await;
+        let _lock = self.reading.take().await;
         // A restored server may not have the mirror's login.
         self.has_login.set(false);
         self.whole.set(false);

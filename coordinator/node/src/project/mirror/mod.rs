@@ -48,9 +48,16 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn new(project: Rc<Project>) -> Self {
-        let (has_login, whole, timeouts, shortfalls, writing, reading, tree_cache) =
-            Default::default();
-        Self { project, has_login, whole, timeouts, shortfalls, writing, reading, tree_cache }
+        Self {
+            project,
+            has_login: Default::default(),
+            whole: Default::default(),
+            timeouts: Default::default(),
+            shortfalls: Default::default(),
+            writing: Default::default(),
+            reading: Default::default(),
+            tree_cache: Default::default(),
+        }
     }
 
     pub(super) fn home(&self) -> PathBuf {
@@ -80,7 +87,7 @@ impl Mirror {
         let name = new.display().to_string();
         let time = self.project.node_config.get().step_wall.0;
         self.fossil(&["clone", "--no-open", "--admin-user", "ocx"], &[&name], time).await?;
-        let _turn = self.reading.take().await;
+        let _lock = self.reading.take().await;
         self.shortfalls.set(0);
         blocking(move || {
             repository::anonymise(&Connection::open(&new)?)?;
@@ -92,7 +99,7 @@ impl Mirror {
     }
 
     /// Makes the next [`Self::catch_up`] pull, whatever it is asked for.
-    pub fn doubt_freshness(&self) {
+    pub fn mark_stale(&self) {
         self.whole.set(false);
     }
 

@@ -6,7 +6,7 @@ use super::{Deliveries, Limits, Process, Role, Run, Sandbox, Step};
 use crate::{
     Refusal,
     hosts::is_host_and_port,
-    image::{BadName, MAX_PACKAGES, Reference, check_package},
+    image::{BadName, MAX_PACKAGES, Reference, validate_package},
     refusal::{member, quoted, require},
     sizes::MAX_KEPT,
     units::{Size, Span},
@@ -22,14 +22,14 @@ pub(crate) enum Stage {
 
 impl Run {
     /// Changes nothing; it takes `&mut` to share its walk over the strings with expansion.
-    pub(crate) fn check(&mut self, stage: Stage) -> Result<(), Refusal> {
+    pub(crate) fn validate(&mut self, stage: Stage) -> Result<(), Refusal> {
         for (field, text) in [("node", &self.node), ("objective", &self.objective)] {
             require(!text.trim().is_empty(), field, || "is empty; it is required".into())?;
-            check_string(field, Role::Text, text, stage)?;
+            validate_string(field, Role::Text, text, stage)?;
         }
         let mut visit =
-            |field: &str, role, text: &mut String| check_string(field, role, text, stage);
-        check_order(&self.workspace, self.sandbox.is_some())?;
+            |field: &str, role, text: &mut String| validate_string(field, role, text, stage);
+        validate_order(&self.workspace, self.sandbox.is_some())?;
         if let Some(sandbox) = &mut self.sandbox {
             sandbox.visit_workspace_at(&mut visit)?;
         }
@@ -43,20 +43,20 @@ impl Run {
                 })?;
             }
             sandbox.each_string(&mut visit)?;
-            check_image(sandbox)?;
+            validate_image(sandbox)?;
         }
-        check_limits(&self.limits, self.process.session)?;
+        validate_limits(&self.limits, self.process.session)?;
         if stage == Stage::Expanded || !self.process.user.contains("$$") {
-            self.process.check_user()?;
+            self.process.validate_user()?;
         }
         self.process.each_string(&mut visit)?;
-        check_process(&self.process)
+        validate_process(&self.process)
     }
 }
 
 impl Process {
     /// The user becomes a directory's name, and the part of a run's login before its `+`.
-    pub fn check_user(&self) -> Result<(), Refusal> {
+    pub fn validate_user(&self) -> Result<(), Refusal> {
         let user = &self.user;
         let plain = user.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c));
         require(
@@ -72,7 +72,7 @@ impl Process {
     }
 }
 
-fn check_string(field: &str, role: Role, text: &str, stage: Stage) -> Result<(), Refusal> {
+fn validate_string(field: &str, role: Role, text: &str, stage: Stage) -> Result<(), Refusal> {
     require(!text.contains('\0'), field, || "holds a NUL character; remove it".into())?;
     if stage == Stage::Written && text.contains("$$") {
         return Ok(());
@@ -112,7 +112,7 @@ fn check_string(field: &str, role: Role, text: &str, stage: Stage) -> Result<(),
         }
         Role::Name if !one_line => "is not a name; give one, with no control character",
         Role::Image => return text.parse::<Reference>().map(drop).map_err(bad_name),
-        Role::Package => return check_package(text).map_err(bad_name),
+        Role::Package => return validate_package(text).map_err(bad_name),
         _ => return Ok(()),
     };
     Err(Refusal::new(field, format!("{} {fault}", quoted(text))))
@@ -130,7 +130,7 @@ fn is_capability(text: &str) -> bool {
     !name.is_empty() && name.bytes().all(|c| c.is_ascii_uppercase() || c == b'_')
 }
 
-fn check_order(steps: &[Step], has_sandbox: bool) -> Result<(), Refusal> {
+fn validate_order(steps: &[Step], has_sandbox: bool) -> Result<(), Refusal> {
     let mut done = BTreeSet::new();
     for (index, step) in steps.iter().enumerate() {
         let field = format!("workspace[{index}]");
@@ -149,7 +149,7 @@ fn check_order(steps: &[Step], has_sandbox: bool) -> Result<(), Refusal> {
         let needed = match step {
             Step::Directory { .. } | Step::Password => continue,
             Step::Run { command, .. } => {
-                check_command(&member(&field, "command"), command)?;
+                validate_command(&member(&field, "command"), command)?;
                 "directory"
             }
             Step::Clone { .. } | Step::Cache { .. } => "directory",
@@ -162,7 +162,7 @@ fn check_order(steps: &[Step], has_sandbox: bool) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_image(Sandbox { image, packages, setup, .. }: &Sandbox) -> Result<(), Refusal> {
+fn validate_image(Sandbox { image, packages, setup, .. }: &Sandbox) -> Result<(), Refusal> {
     for (field, is_set) in
         [("sandbox.packages", !packages.is_empty()), ("sandbox.setup", setup.is_some())]
     {
@@ -175,7 +175,7 @@ fn check_image(Sandbox { image, packages, setup, .. }: &Sandbox) -> Result<(), R
     })
 }
 
-fn check_limits(limits: &Limits, session: bool) -> Result<(), Refusal> {
+fn validate_limits(limits: &Limits, session: bool) -> Result<(), Refusal> {
     let Limits { wall, memory, pids, cpus, turn_wall, idle, max_turns } = *limits;
     let positive = |span: Option<Span>| span.map(|span| !span.0.is_zero());
     for (name, is_positive, needs_session) in [
@@ -197,14 +197,14 @@ fn check_limits(limits: &Limits, session: bool) -> Result<(), Refusal> {
     })
 }
 
-fn check_command(field: &str, command: &[String]) -> Result<(), Refusal> {
+fn validate_command(field: &str, command: &[String]) -> Result<(), Refusal> {
     require(command.first().is_some_and(|program| !program.is_empty()), field, || {
         r#"names no program; write a list such as ["make", "test"]"#.into()
     })
 }
 
-fn check_process(process: &Process) -> Result<(), Refusal> {
-    check_command("process.command", &process.command)?;
+fn validate_process(process: &Process) -> Result<(), Refusal> {
+    validate_command("process.command", &process.command)?;
     for (field, size) in
         [("process.keep.head", process.keep.head), ("process.keep.tail", process.keep.tail)]
     {

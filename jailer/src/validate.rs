@@ -175,9 +175,15 @@ fn layout(jail: &Jail) -> Result<Vec<Asked<'_>>, Refusal> {
     for (index, file) in jail.files.iter().enumerate() {
         add("files", Some(index), &file.at, Mount::File(&file.text))?;
     }
-    jail.proc.iter().try_for_each(|at| add("proc", None, at, Mount::Proc))?;
-    jail.dev.iter().try_for_each(|at| add("dev", None, at, Mount::Dev))?;
-    jail.tmp.iter().try_for_each(|at| add("tmp", None, at, Mount::Tmp))?;
+    if let Some(at) = &jail.proc {
+        add("proc", None, at, Mount::Proc)?;
+    }
+    if let Some(at) = &jail.dev {
+        add("dev", None, at, Mount::Dev)?;
+    }
+    if let Some(at) = &jail.tmp {
+        add("tmp", None, at, Mount::Tmp)?;
+    }
 
     asked.sort_by(|a, b| (&a.0, &a.1).cmp(&(&b.0, &b.1)));
     asked.dedup_by(|a, b| (&a.0, &a.1) == (&b.0, &b.1));
@@ -206,9 +212,12 @@ fn layout(jail: &Jail) -> Result<Vec<Asked<'_>>, Refusal> {
 fn each<T, C: FromIterator<T>>(
     name: &'static str,
     list: &[String],
-    check: impl Fn(Field, &str) -> Result<T, Refusal>,
+    validate: impl Fn(Field, &str) -> Result<T, Refusal>,
 ) -> Result<C, Refusal> {
-    list.iter().enumerate().map(|(index, entry)| check(Field(name, Some(index)), entry)).collect()
+    list.iter()
+        .enumerate()
+        .map(|(index, entry)| validate(Field(name, Some(index)), entry))
+        .collect()
 }
 
 fn c_string(field: Field, text: &str) -> Result<CString, Refusal> {
