@@ -155,9 +155,9 @@ impl Relay {
             }
             _ => {}
         }
-        let lock = self.lock.read();
+        let reading = self.lock.read();
         let mut reply = request.send_to(self.server)?;
-        drop(lock);
+        drop(reading);
         if let Some(rewrite) = &*lock(&self.rewrite) {
             reply.rewrite(rewrite)?;
         }

@@ -88,10 +88,10 @@ impl Monitor {
     /// has one such request at most, so that a stop never queues behind a crowd.
     pub async fn for_visitor(self: &Rc<Self>) -> Result<Status> {
         let ask = async {
-            let turn = self.asking.clone().lock_owned().await;
+            let lock = self.asking.clone().lock_owned().await;
             let monitor = self.clone();
             let request = async move {
-                let _turn = turn;
+                let _lock = lock;
                 monitor.status(None).await
             };
             tokio::task::spawn_local(request).await?

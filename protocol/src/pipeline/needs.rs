@@ -1,4 +1,4 @@
-//! Whether the jobs of a file can all get their turn.
+//! Whether the jobs of a file can all start, given what each needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -55,7 +55,9 @@ impl Node {
             }
             if project.config().is_err() {
                 projects.remove(&project.name);
-                self.served.borrow_mut().remove(&project.name).inspect(|(_, task)| task.abort());
+                if let Some((_, task)) = self.served.borrow_mut().remove(&project.name) {
+                    task.abort();
+                }
             }
         }
         for name in config.get().project.keys() {
@@ -129,7 +131,9 @@ impl Node {
                     return Ok(Some(name.clone()));
                 }
             }
-            gone.iter().for_each(|name| tx.set_open(name, false));
+            for name in &gone {
+                tx.set_open(name, false);
+            }
             Ok(None)
         });
         if let Some(name) = close.await? {
@@ -156,24 +160,28 @@ impl Node {
     pub fn perform(&self, after: AfterCommit) {
         match after {
             AfterCommit::Push(name) => {
-                self.runner.projects.get(&name).into_iter().for_each(|it| it.to_push.notify_one());
+                if let Ok(project) = self.runner.projects.get(&name) {
+                    project.to_push.notify_one();
+                }
             }
             AfterCommit::PushSoon(name) => {
-                let _ = self.runner.projects.get(&name).map(|it| it.to_push_soon.notify_one());
+                if let Ok(project) = self.runner.projects.get(&name) {
+                    project.to_push_soon.notify_one();
+                }
             }
             AfterCommit::Checked(name) => {
-                self.runner.projects.get(&name).into_iter().for_each(|it| it.to_board.notify_one());
+                if let Ok(project) = self.runner.projects.get(&name) {
+                    project.to_board.notify_one();
+                }
             }
             AfterCommit::Judged(name, verdict) => self.ports.metrics.count_check(&name, verdict),
             AfterCommit::Charged { project, user, service, tokens } => {
                 self.ports.metrics.count_tokens(&project, &user, &service, tokens);
             }
             AfterCommit::Requested(name) => {
-                self.runner
-                    .projects
-                    .get(&name)
-                    .into_iter()
-                    .for_each(|it| it.to_branches.notify_one());
+                if let Ok(project) = self.runner.projects.get(&name) {
+                    project.to_branches.notify_one();
+                }
             }
             AfterCommit::Work(run, work) => self.work(&run, work),
             AfterCommit::Changed(run) => {

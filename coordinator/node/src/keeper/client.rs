@@ -9,9 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
-use super::orders::{NODE_WENT_DOWN, OUTCOME, Order, SOCKET, Spec, Target};
-use crate::jailer::optional_mounts;
-use crate::tasks::blocking;
+use super::orders::{NODE_WENT_DOWN, OUTCOME, Order, SOCKET, Spec};
 use ocx_client::sockets;
 use ocx_core::run::machine::{End, Outcome};
 
@@ -25,13 +23,13 @@ pub struct Keeper {
 impl Keeper {
     /// Starts a keeper in `directory`, which must not exist yet.
     pub async fn launch(directory: &Path, mut spec: Spec) -> Result<Self> {
-        if let Target::Jail(socket, wanted) = &mut spec.target
+        if let super::Target::Jail(socket, wanted) = &mut spec.target
             && !wanted.optional_mounts.is_empty()
         {
             let socket = socket.clone();
             let paths = std::mem::take(&mut wanted.optional_mounts);
-            let available = move || Ok(optional_mounts::available(&socket, paths));
-            wanted.optional_mounts = blocking(available).await?;
+            let available = move || Ok(crate::jailer::optional_mounts::available(&socket, paths));
+            wanted.optional_mounts = crate::tasks::blocking(available).await?;
         }
         crate::tree::make_private(directory)?;
         // The socket listens from before the keeper exists until it has left its outcome, so one that

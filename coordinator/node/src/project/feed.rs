@@ -39,7 +39,7 @@ pub async fn follow(project: &Project) {
     let mut retry = retry();
     loop {
         let began = Instant::now();
-        match feed.turn().await {
+        match feed.step().await {
             Ok(rest) => {
                 retry.worked();
                 tokio::time::sleep(rest.saturating_sub(began.elapsed()).max(rest / 4)).await;
@@ -113,7 +113,7 @@ struct Feed<'a> {
 
 impl Feed<'_> {
     /// One look, and all that follows from it. Returns the time until the next.
-    async fn turn(&mut self) -> Result<Duration> {
+    async fn step(&mut self) -> Result<Duration> {
         let project = self.project;
         let (poll, fast_poll) = self.polls(&project.config()?);
         // A feed that fails brings no extra pulls, but the regular ones go on without it.
@@ -254,8 +254,7 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
             project.arrival.replace(Some(hash.clone()));
             project.to_branches.notify_one();
         }
-        let came;
-        (came, asked) = project
+        let (came, still_wanted) = project
             .transact(move |tx, name| {
                 tx.set_skew(name, skew);
                 let came = tx.receive(name, &asked, &reply.arrived)?;
@@ -265,6 +264,7 @@ async fn fetch(project: &Project, link: &Link, hints: &[String]) -> Result<bool>
                 Ok((came, tx.to_ask(name, false)?))
             })
             .await?;
+        asked = still_wanted;
         if !first && !asked.is_empty() {
             stops::obey(project, link, &mut peeked).await?;
         }

@@ -9,7 +9,7 @@ use super::served::Project;
 /// Reads the receipts of what came in the node's name and is new to the store, and has the store act.
 pub async fn verify(project: &Project) -> Result<()> {
     let sift = async |link: &Link| loop {
-        let hashes = project.transact(|tx, name| tx.echoes(name)).await?;
+        let hashes = project.transact(|tx, name| tx.signs_of_restore(name)).await?;
         if hashes.is_empty() {
             return Ok(());
         }

@@ -71,7 +71,9 @@ pub async fn read(mirror: &Rc<Mirror>, run: &Record, known: &mut Known) -> Resul
         let (receipts, _, fault) = project.with_link(prove).await?;
         known.receipts.extend(receipts);
         fault.map_or(Ok(()), Err).context("not all of the thread's receipts can be read")?;
-        hashes.into_iter().for_each(|hash| _ = known.receipts.entry(hash).or_default());
+        for hash in hashes {
+            known.receipts.entry(hash).or_default();
+        }
     }
     Ok(reading.transcript(authority, &known.receipts, project.zone.get()))
 }

@@ -37,7 +37,10 @@ impl<'a> Tx<'a> {
             let Err((answer, is_heard)) = it.may_command() else {
                 return self.command(it, command);
             };
-            return answer.iter().try_for_each(|answer| self.answer(it, answer)).map(|()| is_heard);
+            if let Some(answer) = &answer {
+                self.answer(it, answer)?;
+            }
+            return Ok(is_heard);
         }
         let named =
             orders.stops.iter().flatten().map(|stop| self.record(&stop.run.as_str().into()));

@@ -27,9 +27,11 @@ impl Tx<'_> {
         for (name, project) in &self.config.project {
             let sql = "UPDATE project SET login = ?1 WHERE name = ?2 AND login IS NOT ?1";
             self.execute(sql, [project.login.as_str(), name])?;
-            match self.mark(name)?.filter(|_| self.transient.taken_over.contains(name)) {
-                Some(mark) => codes.push((mark.code, name)),
-                None => all_known = false,
+            match self.mark(name)? {
+                Some(mark) if self.transient.taken_over.contains(name) => {
+                    codes.push((mark.code, name))
+                }
+                _ => all_known = false,
             }
         }
         let with_work = "SELECT name, code FROM project WHERE

@@ -14,7 +14,9 @@ impl Tx<'_> {
     /// Lets a project's runs start, now that its backlog is read; or holds them back again.
     pub fn set_open(&mut self, project: &ProjectName, open: bool) {
         self.transient.open.retain(|it| it != project);
-        self.transient.open.extend(open.then(|| project.clone()));
+        if open {
+            self.transient.open.push(project.clone());
+        }
     }
 
     /// Whether the project's backlog is read.

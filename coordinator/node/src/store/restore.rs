@@ -27,7 +27,7 @@ fn lost() -> Reason {
 }
 
 impl Tx<'_> {
-    /// Keeps a new artifact for [`Self::echoes`], if it may be one.
+    /// Keeps a new artifact for [`Self::signs_of_restore`], if it may be one.
     pub(super) fn note_own_artifact(
         &self,
         project: &ProjectName,
@@ -66,7 +66,7 @@ impl Tx<'_> {
     }
 
     /// Some artifacts in the node's name that this store did not write, whose receipts are not read.
-    pub fn echoes(&self, project: &ProjectName) -> Result<Vec<String>> {
+    pub fn signs_of_restore(&self, project: &ProjectName) -> Result<Vec<String>> {
         let sql = "SELECT hash FROM own_artifact WHERE project = ? AND NOT is_own LIMIT ?";
         self.column(sql, (project.as_str(), BATCH))
     }

@@ -52,7 +52,11 @@ impl ListEntry {
             took: Some(between(brief.began, brief.ended.unwrap_or(view.now.date))),
             hash: brief.checkin,
             title: brief.comment,
-            why: report.fault.or(Some(brief.summary)).filter(|_| brief.verdict != State::Passed),
+            why: if brief.verdict == State::Passed {
+                None
+            } else {
+                report.fault.or(Some(brief.summary))
+            },
             project: project.to_owned(),
             branch: Some(brief.branch),
             from: brief.author,
@@ -67,7 +71,7 @@ impl ListEntry {
             took: run.took(view.now.tick),
             hash: run.id.to_string(),
             title: run.objective.clone(),
-            why: why(run).filter(|_| run.result() != State::Passed),
+            why: if run.result() == State::Passed { None } else { why(run) },
             project: run.project.to_string(),
             branch: run.branch.clone(),
             from: match run.job {

@@ -133,8 +133,10 @@ impl Metrics {
     /// A series that first appears with a count of one shows no increase, so each starts at zero.
     fn start_at_zero(&self, config: &Config) {
         for (name, project) in &config.project {
-            for verdict in VERDICTS.into_iter().filter(|_| project.ci.is_some()) {
-                drop(self.checks.get_or_create(&judged(name, verdict)));
+            if project.ci.is_some() {
+                for verdict in VERDICTS {
+                    drop(self.checks.get_or_create(&judged(name, verdict)));
+                }
             }
             for (user, granted) in &project.user {
                 for service in granted.counted_services() {

@@ -15,7 +15,13 @@ use crate::run::preflight;
 
 impl Doctor<'_> {
     /// Checks the logins that the table names, and the node's right to write its board.
-    pub async fn check_ci(&self, name: &str, project: &ProjectConfig, users: &Users, sync: &Sync) {
+    pub async fn examine_ci(
+        &self,
+        name: &str,
+        project: &ProjectConfig,
+        users: &Users,
+        sync: &Sync,
+    ) {
         let Some(ci) = &project.ci else {
             let how = format!(
                 "off; to check each commit by its ocx.toml, run: ocx-node init {}",

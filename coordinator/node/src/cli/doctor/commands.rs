@@ -6,7 +6,7 @@ use ocx_core::forum::authority::Authority;
 use super::report::{Finding, Report, failure, warning};
 
 /// Checks who may ask for each command, and the user that it runs as.
-pub fn check(project: &str, authority: Authority<'_>, report: &Report) {
+pub fn examine(project: &str, authority: Authority<'_>, report: &Report) {
     for (name, command) in &authority.project.command {
         let key = format!("project.{project}.command.{name}");
         report.add(&format!("{project} askers of {name}"), logins(&key, command, authority));

@@ -17,7 +17,7 @@ use crate::tree::{self, free_space};
 
 impl Doctor<'_> {
     /// Checks the programs, the registries' files and the jailer. It asks no registry anything.
-    pub async fn check_images(&self, trial: Option<&Trial<'_>>) {
+    pub async fn examine_images(&self, trial: Option<&Trial<'_>>) {
         let config = self.config;
         let report = self.report;
         let mut users = config.project.values().flat_map(|project| project.user.values());

@@ -3,11 +3,11 @@
 use super::context::Doctor;
 use super::report::{failure, warning};
 
-const CHECK: &str = "jailer's own checks";
+const TITLE: &str = "jailer's own checks";
 
 impl Doctor<'_> {
     /// Gives each of the jailer's warnings a line.
-    pub fn check_jailers_warnings(&self) {
+    pub fn examine_jailers_warnings(&self) {
         let problems = match crate::jailer::warnings(&self.config.jailer) {
             Ok(warnings) => warnings
                 .iter()
@@ -17,10 +17,10 @@ impl Doctor<'_> {
             Err(cause) => vec![failure(cause, "see the jailer's log")],
         };
         if problems.is_empty() {
-            self.report.add(CHECK, Ok("it is up to date, and sees no risk in its policy".into()));
+            self.report.add(TITLE, Ok("it is up to date, and sees no risk in its policy".into()));
         }
         for problem in problems {
-            self.report.add(CHECK, Err(problem));
+            self.report.add(TITLE, Err(problem));
         }
     }
 }

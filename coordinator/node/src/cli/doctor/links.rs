@@ -13,7 +13,7 @@ const HIDDEN: [&str; 4] = ["/etc/environment", "/etc/maven", "/etc/npmrc", "/etc
 const MAX_NAMED: usize = 20;
 
 /// `shown` and `refused` are the paths of `read_only_if_allowed`; another check names the latter.
-pub fn check(config: &Config, shown: &[&str], refused: &[&str]) -> Finding {
+pub fn examine(config: &Config, shown: &[&str], refused: &[&str]) -> Finding {
     let always = config.always_read_only.iter().map(|path| path.as_str());
     let known: Vec<&str> = always.chain([shown, refused, &HIDDEN].concat()).collect();
     let mut targets = BTreeSet::new();

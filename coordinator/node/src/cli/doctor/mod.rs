@@ -81,7 +81,7 @@ fn examine(path: &Path, options: &Options, report: &Report) -> Result<()> {
         let mut hangup = hangup?;
         let trial = report.require("state", Trial::begin(&doctor));
         let finished = tokio::select! {
-            () = doctor.check_the_rest(trial.as_ref()) => true,
+            () = doctor.examine_the_rest(trial.as_ref()) => true,
             _ = interrupt.recv() => false,
             _ = terminate.recv() => false,
             _ = hangup.recv() => false,
@@ -97,7 +97,7 @@ fn examine(path: &Path, options: &Options, report: &Report) -> Result<()> {
 }
 
 impl Doctor<'_> {
-    async fn check_the_rest(&self, trial: Option<&Trial<'_>>) {
+    async fn examine_the_rest(&self, trial: Option<&Trial<'_>>) {
         let report = self.report;
         if trial.is_some() {
             report.add("disk", self.disk());
@@ -105,35 +105,36 @@ impl Doctor<'_> {
         let has_release = report.add("release", self.release());
         let fossil = report.require("fossil", self.fossil().await);
         let fossil = fossil.as_deref();
-        self.secrets.check(self.account, report);
-        self.check_services();
+        self.secrets.examine(self.account, report);
+        self.examine_services();
 
         let answers = report.add("jailer", self.jailer());
         if answers {
-            self.check_jailers_warnings();
+            self.examine_jailers_warnings();
         }
-        let allowed = answers && self.check_policy(fossil);
-        let jails = match trial.filter(|_| allowed) {
-            Some(trial) => trial.check_jails(has_release, fossil).await,
-            None => {
+        let allowed = answers && self.examine_policy(fossil);
+        let jails = match trial {
+            Some(trial) if allowed => trial.examine_jails(has_release, fossil).await,
+            _ => {
                 report.skip("trial jails");
                 false
             }
         };
-        self.check_images(trial.filter(|_| jails && has_release)).await;
+        let image_trial = if jails && has_release { trial } else { None };
+        self.examine_images(image_trial).await;
         for (name, project) in &self.config.project {
-            let reached = self.check_server(name, project).await;
+            let reached = self.examine_server(name, project).await;
             match (trial, fossil) {
                 (Some(trial), Some(fossil)) if reached => {
                     report.add(&format!("{name} mirror"), trial.mirror(project, fossil).await);
                     if jails {
-                        trial.check_network(name, project, fossil).await;
+                        trial.examine_network(name, project, fossil).await;
                     }
                 }
                 _ => report.skip(&format!("{name} mirror, DNS and certificates")),
             }
         }
-        self.check_pools().await;
+        self.examine_pools().await;
         report.add("node", self.node());
     }
 }

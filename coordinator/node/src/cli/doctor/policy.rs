@@ -61,31 +61,35 @@ impl Doctor<'_> {
     }
 
     /// Compares the two. Returns whether the policy allows the trial jails.
-    pub fn check_policy(&self, fossil: Option<&Path>) -> bool {
+    pub fn examine_policy(&self, fossil: Option<&Path>) -> bool {
         let config = self.config;
         let report = self.report;
         let always = config.always_read_only.iter().map(|it| it.as_str().to_owned()).collect();
         let mut allowed = report.add("policy workspaces", self.workspaces());
-        for (check, paths) in [
+        for (title, paths) in [
             ("policy system", SYSTEM.map(Into::into).to_vec()),
             ("policy always_read_only", always),
             ("policy release", vec![config.release.as_str().to_owned()]),
             ("policy fossil", fossil.and_then(jail::fossil_prefix).into_iter().collect()),
         ] {
-            allowed &= paths.is_empty() || report.add(check, self.shows(&paths));
+            allowed &= paths.is_empty() || report.add(title, self.shows(&paths));
         }
         let (shown, refused) = self.optional_mounts();
         report.add("policy read_only_if_allowed", left_out(&refused));
-        report.add("links into /etc", links::check(config, &shown, &refused));
+        report.add("links into /etc", links::examine(config, &shown, &refused));
         report.add("policy homes", self.homes());
         report.add("policy network", self.network());
         report.add("policy time", self.time());
         report.add("limits", self.limits());
+        if fossil.is_none() {
+            return allowed;
+        }
         for (name, project) in &config.project {
-            for it in project.patterns().filter(|_| fossil.is_some()) {
-                report.add(&format!("{name} command {}", it.name), self.pattern(name, it));
+            for pattern in project.patterns() {
+                report
+                    .add(&format!("{name} command {}", pattern.name), self.pattern(name, pattern));
             }
-            if let Some(ci) = project.ci.as_ref().filter(|_| fossil.is_some()) {
+            if let Some(ci) = &project.ci {
                 report.add(&format!("{name} jobs"), self.job_jail(name, project, ci));
             }
         }

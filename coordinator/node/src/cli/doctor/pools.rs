@@ -9,7 +9,7 @@ use crate::pools;
 use crate::tasks::blocking;
 
 impl Doctor<'_> {
-    pub(super) async fn check_pools(&self) {
+    pub(super) async fn examine_pools(&self) {
         for name in self.config.pool.keys() {
             let finding = self.try_pool(name).await.map_err(|error| {
                 failure(error, format!("see [pool.{name}], [workers], and pools.md in the manual"))

@@ -41,35 +41,35 @@ pub struct Report {
 
 impl Report {
     /// Prints a check's line. Returns false if it is a failure.
-    pub fn add(&self, check: &str, finding: Finding) -> bool {
+    pub fn add(&self, title: &str, finding: Finding) -> bool {
         match finding {
             Ok(fact) => {
-                line("ok", check, &fact);
+                line("ok", title, &fact);
                 true
             }
             Err(Problem { fatal, found, fix }) => {
                 let (word, count) =
                     if fatal { ("FAIL", &self.failures) } else { ("warn", &self.warnings) };
                 count.update(|count| count + 1);
-                line(word, check, &format!("{}. Fix: {fix}", found.trim_end_matches('.')));
+                line(word, title, &format!("{}. Fix: {fix}", found.trim_end_matches('.')));
                 !fatal
             }
         }
     }
 
     /// Prints the line of a check that later ones build on, and gives them its result.
-    pub fn require<T>(&self, check: &str, result: Result<(T, String), Problem>) -> Option<T> {
+    pub fn require<T>(&self, title: &str, result: Result<(T, String), Problem>) -> Option<T> {
         let (value, finding) = match result {
             Ok((value, fact)) => (Some(value), Ok(fact)),
             Err(problem) => (None, Err(problem)),
         };
-        self.add(check, finding);
+        self.add(title, finding);
         value
     }
 
     /// Says that some checks wait for an earlier failure's fix.
-    pub fn skip(&self, checks: &str) {
-        line("skip", checks, "not checked, because of a failure above");
+    pub fn skip(&self, titles: &str) {
+        line("skip", titles, "not checked, because of a failure above");
     }
 
     /// Prints the totals. Returns whether nothing failed.
@@ -83,7 +83,7 @@ impl Report {
 
 /// Servers and programs supply some of the words, so control characters go. If the reader has left,
 /// the checks still clean up and set the exit code.
-fn line(word: &str, check: &str, text: &str) {
+fn line(word: &str, title: &str, text: &str) {
     let text = text.replace(char::is_control, " ");
-    let _ = writeln!(std::io::stdout(), "{word:4}  {check}: {text}");
+    let _ = writeln!(std::io::stdout(), "{word:4}  {title}: {text}");
 }

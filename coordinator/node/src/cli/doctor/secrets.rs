@@ -47,15 +47,15 @@ impl Secrets {
     }
 
     /// Checks that the node's user can read each, and that other users cannot.
-    pub fn check(&self, account: &Account, report: &Report) {
+    pub fn examine(&self, account: &Account, report: &Report) {
         for secret in &self.0 {
-            report.add(&secret.name, secret.check(account));
+            report.add(&secret.name, secret.examine(account));
         }
     }
 }
 
 impl Secret {
-    fn check(&self, account: &Account) -> Finding {
+    fn examine(&self, account: &Account) -> Finding {
         let file = self.path.display();
         let own = format!("chown {account} {file} && chmod 600 {file}");
         let text = read_secret(&self.path).map_err(|error| match self.as_credential {

@@ -36,7 +36,7 @@ const RECEIPTS: usize = 5;
 
 impl Doctor<'_> {
     /// Checks that each service's certificate authorities can be read.
-    pub fn check_services(&self) {
+    pub fn examine_services(&self) {
         for (table, user) in self.users() {
             for (name, service) in user.service.iter().filter(|(_, it)| it.url.is_https()) {
                 // This only reads the file: a service is sent nothing.
@@ -49,47 +49,47 @@ impl Doctor<'_> {
     }
 
     /// Checks the server and the node's standing there. Returns whether it was reached.
-    pub async fn check_server(&self, name: &str, project: &ProjectConfig) -> bool {
+    pub async fn examine_server(&self, name: &str, project: &ProjectConfig) -> bool {
         let report = self.report;
-        let check = |what| format!("{name} {what}");
+        let title = |what| format!("{name} {what}");
         let password = self.secrets.get(&project.password_file);
         let reached = connect(project, &password.clone().unwrap_or_default()).await;
-        let Some((http, sync)) = report.require(&check("server"), reached) else {
-            report.skip(&check("login, version, clock and receipts"));
+        let Some((http, sync)) = report.require(&title("server"), reached) else {
+            report.skip(&title("login, version, clock and receipts"));
             return false;
         };
         if !project.url.is_https() && !is_loopback(&project.url) {
             let found = "the node's password, which holds admin, crosses the network in the clear";
-            report.add(&check("transport"), Err(warning(found, "serve the project over HTTPS")));
+            report.add(&title("transport"), Err(warning(found, "serve the project over HTTPS")));
         }
-        report.add(&check("strangers"), strangers(&http).await);
+        report.add(&title("strangers"), strangers(&http).await);
         let session = match &password {
             Some(password) => {
-                report.require(&check("login"), log_in(http, project, password).await)
+                report.require(&title("login"), log_in(http, project, password).await)
             }
             None => None,
         };
         let Some((web, users)) = session else {
-            report.skip(&check("users, version, clock and receipts"));
+            report.skip(&title("users, version, clock and receipts"));
             return true;
         };
-        report.add(&check("users"), process_users(name, project, &users));
+        report.add(&title("users"), process_users(name, project, &users));
         let sent = clock::date() / 1000;
         let pulled = sync.pull(&[]).await.map(|reply| (reply, "the node can pull".to_owned()));
         let pulled = pulled.map_err(|it| explain(it, "let POST requests reach /xfer unchanged"));
-        if let Some(reply) = report.require(&check("sync"), pulled) {
-            report.add(&check("version"), version(&reply));
-            report.add(&check("clock"), skew(&reply, sent, clock::date() / 1000));
+        if let Some(reply) = report.require(&title("sync"), pulled) {
+            report.add(&title("version"), version(&reply));
+            report.add(&title("clock"), skew(&reply, sent, clock::date() / 1000));
             let newest = web.feed().await;
             let items = newest.iter().flatten().flatten();
             let hashes = items.map(|item| item.hash.as_str()).chain(reply.offered.lines());
-            report.add(&check("receipts"), receipts(&web, hashes).await);
-            report.add(&check("feed"), feed(name, project, newest));
-            report.add(&check("tickets"), tickets(&sync, &project.url).await);
-            self.check_ci(name, project, &users, &sync).await;
-            commands::check(name, Authority { project, users: &users }, report);
+            report.add(&title("receipts"), receipts(&web, hashes).await);
+            report.add(&title("feed"), feed(name, project, newest));
+            report.add(&title("tickets"), tickets(&sync, &project.url).await);
+            self.examine_ci(name, project, &users, &sync).await;
+            commands::examine(name, Authority { project, users: &users }, report);
         } else {
-            report.skip(&check("version, clock and receipts"));
+            report.skip(&title("version, clock and receipts"));
         }
         true
     }

@@ -82,7 +82,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Runs what runs commonly do. Returns whether jails can be built at all.
-    pub async fn check_jails(&self, has_release: bool, fossil: Option<&Path>) -> bool {
+    pub async fn examine_jails(&self, has_release: bool, fossil: Option<&Path>) -> bool {
         let report = self.doctor.report;
         let config = self.doctor.config;
         let built = self.in_jail(self.jail(&["true"])).await.map_err(|why| {
@@ -156,13 +156,13 @@ impl<'a> Trial<'a> {
     }
 
     /// Whether a jail with the host's network finds and trusts the project's server.
-    pub async fn check_network(&self, name: &str, project: &ProjectConfig, fossil: &Path) {
+    pub async fn examine_network(&self, name: &str, project: &ProjectConfig, fossil: &Path) {
         let doctor = self.doctor;
-        let check = |what| format!("{name} {what} in a jail");
+        let title = |what| format!("{name} {what} in a jail");
         if !doctor.shares_network() {
             let fix = "none, unless runs need it: then set network = true there and for their user";
             let found = "not checked, since the jailer's policy gives no jail the host's network";
-            doctor.report.add(&check("DNS and certificates"), Err(warning(found, fix)));
+            doctor.report.add(&title("DNS and certificates"), Err(warning(found, fix)));
             return;
         }
         // It is no failure while no run can meet it.
@@ -170,9 +170,9 @@ impl<'a> Trial<'a> {
         let weigh = |finding: Finding| if used { finding } else { finding.map_err(Problem::minor) };
         let found = self.resolve(project).await;
         let resolves = found.is_ok();
-        doctor.report.add(&check("DNS"), weigh(found));
+        doctor.report.add(&title("DNS"), weigh(found));
         if resolves && project.url.is_https() {
-            doctor.report.add(&check("certificates"), weigh(self.trust(project, fossil).await));
+            doctor.report.add(&title("certificates"), weigh(self.trust(project, fossil).await));
         }
     }
 

@@ -96,7 +96,7 @@ impl<'a> Session<'a> {
         reply: &mut File,
     ) -> Result<()> {
         let mut gathered = self.gathered.take().map_or_else(|| self.begin(), Ok)?;
-        let (mut gathered, request) = blocking(move || {
+        let (gathered, request) = blocking(move || {
             message.rewind()?;
             let request = request::read(BufReader::new(message), &mut gathered.stage);
             Ok((gathered, request))
