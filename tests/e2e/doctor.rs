@@ -261,6 +261,9 @@ fn programs_that_fail_in_a_jail_fail() {
     let said = doctor(&lab);
     assert_line(&said, "FAIL  cc in a jail", &["out of order"]);
     assert_line(&said, "FAIL  ocx2 in a jail", &["let every user run"]);
+    fs::write(&ocx2, "#!/bin/sh\necho ocx2 0.1.0\n").unwrap();
+    fs::set_permissions(&ocx2, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    assert_line(&doctor(&lab), "FAIL  ocx2 in a jail", &["0.1.0", env!("CARGO_PKG_VERSION")]);
 
     lab.stand_in("/usr/local/bin/true", broken, 0o755);
     assert_line(&doctor(&lab), "FAIL  jail", &["out of order"]);

@@ -74,7 +74,6 @@ impl Tag {
 
 /// A line of `ocx-node images`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Listed {
     pub name: String,
     pub digest: String,

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ocx_protocol::wire::{Jail, JailerRequest, Reply};
 
-use super::exchange;
+use super::connection::{exchange, refused_mount};
 
 struct Answers {
     /// The fingerprint of the policy that they come from.
@@ -63,10 +63,11 @@ fn ask_about(socket: &Path, mut paths: Vec<String>) {
             ..Jail::default()
         };
         let Ok((_, reply)) = exchange(socket, &JailerRequest::Preflight(jail), &[]) else { return };
-        if let Reply::Allowed { .. } = reply {
+        if let Reply::Allowed { policy } = reply {
+            note_policy(policy);
             break;
         }
-        match super::refused_mount(&reply) {
+        match refused_mount(&reply) {
             Some(index) if index < paths.len() => refused.push(paths.remove(index)),
             _ => return,
         }

@@ -104,6 +104,11 @@ impl<'a> Trial<'a> {
             jail.read_only.extend(shown);
             let fix = format!("let every user run {program}, and keep its libraries below /usr");
             let said = self.in_jail(jail).await.map_err(|why| failure(why, fix));
+            let said = if name == "ocx2" {
+                said.and_then(|said| of_this_release(&program, said))
+            } else {
+                said
+            };
             report.add(&format!("{name} in a jail"), said);
         }
         true
@@ -268,6 +273,16 @@ impl<'a> Trial<'a> {
             End::Failed(why) | End::Lost(why) => why,
         })
     }
+}
+
+/// A node and the `ocx2` in its jails speak to each other, so they must be of one release.
+fn of_this_release(program: &str, version: String) -> Finding {
+    let wanted = concat!("ocx2 ", env!("CARGO_PKG_VERSION"));
+    if version == wanted {
+        return Ok(version);
+    }
+    let found = format!("{program} calls itself {version:?}, and this node needs {wanted}");
+    Err(failure(found, format!("install -D \"$(command -v ocx2)\" {program}")))
 }
 
 /// Has Fossil's client read one public page, which takes no login and no lock.
