@@ -36,6 +36,9 @@ pub mod pipeline;
 #[cfg(feature = "messages")]
 mod refusal;
 #[cfg(feature = "messages")]
+#[doc(hidden)]
+pub mod relay;
+#[cfg(feature = "messages")]
 pub mod report;
 #[cfg(feature = "messages")]
 pub mod run;
@@ -43,6 +46,9 @@ pub mod run;
 pub mod schema;
 #[cfg(feature = "messages")]
 pub mod sizes;
+#[cfg(feature = "messages")]
+#[doc(hidden)]
+pub mod standing;
 #[cfg(feature = "messages")]
 pub mod state;
 #[cfg(feature = "messages")]

@@ -11,6 +11,9 @@ use crate::{
     values::{Context, resolve},
 };
 
+/// What the name of a pattern's wiki page starts with.
+pub const FOLDER: &str = "run/";
+
 /// Fields that are valid as far as they go.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pattern(Value);

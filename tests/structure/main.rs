@@ -58,10 +58,13 @@ fn a_circle_is_found_however_it_is_written_and_a_mere_re_export_is_none() {
 }
 
 #[test]
-fn core_does_no_io_and_the_client_makes_none_of_the_nodes_decisions() {
-    for (package, banned) in
-        [("ocx-core", &["tokio", "hyper", "rusqlite"][..]), ("ocx-client", &["ocx-core"])]
-    {
+fn each_crate_uses_only_those_below_it_and_core_does_no_io() {
+    for (package, banned) in [
+        ("ocx-fossil", &["ocx-inside", "ocx-client", "ocx-core"][..]),
+        ("ocx-inside", &["ocx-fossil", "ocx-client", "ocx-core", "hyper"]),
+        ("ocx-client", &["ocx-core"]),
+        ("ocx-core", &["ocx-client", "tokio", "hyper", "rusqlite"]),
+    ] {
         let tree = cargo(&["tree", "--edges=normal", "--prefix=none", "--package", package]);
         let names: Vec<_> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
         assert!(names.contains(&"ocx-protocol"), "{tree}");
@@ -69,4 +72,16 @@ fn core_does_no_io_and_the_client_makes_none_of_the_nodes_decisions() {
             assert!(!names.contains(name), "{package} depends on {name}");
         }
     }
+}
+
+/// The package `ocx-node` installs both programs, so its manifest cannot say this.
+#[test]
+fn only_ocx2_and_its_manual_use_the_client() {
+    let node = Path::new(env!("CARGO_MANIFEST_DIR")).join("../coordinator/node");
+    let mut grep = Command::new("grep");
+    grep.args(["-rlw", "--include=*.rs", "ocx_client"]).current_dir(node);
+    let found = String::from_utf8(grep.output().unwrap().stdout).unwrap();
+    let mut files: Vec<_> = found.lines().collect();
+    files.sort_unstable();
+    assert_eq!(files, ["examples/manuals.rs", "src/bin/ocx2.rs"]);
 }

@@ -7,12 +7,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use ocx_fossil::http::Http;
+use ocx_fossil::site::Site;
+use ocx_fossil::url::BaseUrl;
 use serde::{Deserialize, Serialize};
 
-use super::checkout;
-use super::inside::{self, unless_inside};
-use ocx_fossil::http::Http;
-use ocx_fossil::url::BaseUrl;
+use crate::checkout;
+use crate::inside::{self, unless_inside};
 
 /// One login on one server. It has no `Debug`, because of the cookie.
 #[derive(Serialize, Deserialize)]
@@ -35,12 +36,12 @@ pub struct Account {
 
 impl Account {
     /// What is stored for `url`, if anything.
-    pub(crate) fn load(url: &BaseUrl) -> Result<Option<Self>> {
+    pub fn load(url: &BaseUrl) -> Result<Option<Self>> {
         read(&file_for(url)?)
     }
 
     /// The account for the server that was named, else the checkout's, else the only one.
-    pub(crate) fn choose(server: Option<&str>) -> Result<Self> {
+    pub fn choose(server: Option<&str>) -> Result<Self> {
         let url = match server {
             Some(url) => Some(url.parse().map_err(anyhow::Error::msg)?),
             None => checkout::remote()?.map(|remote| remote.url),
@@ -62,6 +63,11 @@ impl Account {
         }
     }
 
+    /// The account that `site` was opened with.
+    pub fn of(site: &Site) -> Result<Self> {
+        Self::choose(Some(site.url().as_str()))
+    }
+
     /// Every stored account, by address.
     fn all() -> Result<Vec<Self>> {
         let directory = directory()?;
@@ -75,13 +81,12 @@ impl Account {
         files.iter().filter_map(|file| read(file).transpose()).collect()
     }
 
-    /// A way to its server.
-    pub(crate) fn http(&self) -> Result<Http> {
+    pub fn http(&self) -> Result<Http> {
         Http::new(self.url.clone(), self.ca_file.as_deref())
     }
 
     /// Replaces its file in one step, with mode 0600.
-    pub(crate) fn save(&self) -> Result<()> {
+    pub fn save(&self) -> Result<()> {
         let directory = directory()?;
         let path = file_for(&self.url)?;
         let write = || -> Result<()> {
@@ -95,8 +100,7 @@ impl Account {
         write().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Removes its file.
-    pub(crate) fn forget(&self) -> Result<()> {
+    pub fn forget(&self) -> Result<()> {
         let path = file_for(&self.url)?;
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))
     }
@@ -108,7 +112,7 @@ fn read(path: &Path) -> Result<Option<Account>> {
         bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
     };
     serde_json::from_slice(&bytes).map(Some).or_else(|error| {
-        let then = inside::run().map_or(" and run: ocx2 login", |_| "");
+        let then = inside::only_outside(" and run: ocx2 login");
         bail!("{}:{} is damaged; remove it{then}", path.display(), error.line())
     })
 }

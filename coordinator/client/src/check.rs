@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use ocx_inside::terminal::{self, print, tell};
 use ocx_protocol::fence::json_blocks;
 use ocx_protocol::order::{self, line_of, nodes_named, orders_for};
 use ocx_protocol::pattern::{Pattern, rehearse};
@@ -11,8 +12,6 @@ use ocx_protocol::pipeline::{Job, Mistake, Pipeline};
 use ocx_protocol::report::reports_in;
 use ocx_protocol::{Refusal, quoted, run, schema};
 use serde_json::{Value, json};
-
-use super::terminal::{self, print, tell};
 
 #[derive(Debug, clap::Args)]
 pub struct Check {
@@ -91,31 +90,38 @@ fn pipeline(bytes: &[u8]) -> Vec<Finding> {
 
 /// Such as `release: 1 step, on tags v*, after test`.
 fn describe(job: &Job) -> String {
-    let listed = |lead: &str, list: &[String]| {
-        (!list.is_empty()).then(|| format!("{lead} {}", list.join(" ")))
-    };
+    let steps = job.fetch.len() + job.run.len();
+    let plural = if steps == 1 { "" } else { "s" };
+    let mut parts = vec![format!("{steps} step{plural}"), what_starts(job)];
+    if !job.needs.is_empty() {
+        parts.push(format!("after {}", job.needs.join(" ")));
+    }
+    if job.has_path_filter() {
+        parts.push("if its files have changed".into());
+    }
+    if !job.secrets.is_empty() || !job.publish.is_empty() {
+        parts.push("if trusted".into());
+    }
+    if job.allow_failure {
+        parts.push("may fail".into());
+    }
+    format!("{}: {}", job.name, parts.join(", "))
+}
+
+fn what_starts(job: &Job) -> String {
     let mut starts = Vec::new();
     match &job.branches {
-        Some(branches) => starts.extend(listed("on branches", branches)),
+        Some(globs) if !globs.is_empty() => starts.push(format!("on branches {}", globs.join(" "))),
         None if job.runs_on_branch("") => starts.push("on each check-in".into()),
-        None => {}
+        _ => {}
     }
-    starts.extend(listed("on tags", job.tags.as_deref().unwrap_or_default()));
+    if let Some(globs) = &job.tags
+        && !globs.is_empty()
+    {
+        starts.push(format!("on tags {}", globs.join(" ")));
+    }
     starts.extend(job.schedule.iter().map(|times| format!("at {}", quoted(times))));
-    let steps = job.fetch.len() + job.run.len();
-    let parts = [
-        Some(format!("{steps} step{}", if steps == 1 { "" } else { "s" })),
-        Some(if starts.is_empty() {
-            "on no branch, tag or schedule".into()
-        } else {
-            starts.join(" and ")
-        }),
-        listed("after", &job.needs),
-        job.has_path_filter().then(|| "if its files have changed".into()),
-        (!job.secrets.is_empty() || !job.publish.is_empty()).then(|| "if trusted".into()),
-        job.allow_failure.then(|| "may fail".into()),
-    ];
-    format!("{}: {}", job.name, Vec::from_iter(parts.into_iter().flatten()).join(", "))
+    if starts.is_empty() { "on no branch, tag or schedule".into() } else { starts.join(" and ") }
 }
 
 fn examine(text: &str) -> Vec<Finding> {

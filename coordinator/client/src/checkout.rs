@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use percent_encoding::percent_decode_str;
-
 use ocx_fossil::url::BaseUrl;
+use percent_encoding::percent_decode_str;
 
 /// A checkout's default remote.
 #[derive(Debug, PartialEq, Eq)]

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
+use ocx_fossil::site::Expired;
+use ocx_inside::program::block_on;
+use ocx_inside::terminal;
 
-use crate::program::block_on;
-use crate::{
-    check, create, init, inside, login, patterns, post, retry, runs, stop, terminal, thread, watch,
-};
+use crate::{check, create, init, inside, login, patterns, post, retry, runs, stop, thread, watch};
 
 /// Starts, follows and stops runs on OCX nodes, through a Fossil server
 #[derive(Debug, Parser)]
@@ -53,7 +53,6 @@ enum ClientCommand {
 }
 
 impl Cli {
-    /// Does the command.
     pub fn run(self) -> Result<ExitCode> {
         let gives_a_runs_code = match &self.command {
             ClientCommand::Create(create) => create.wait,
@@ -61,12 +60,12 @@ impl Cli {
         };
         match self.dispatch() {
             Err(error) if gives_a_runs_code => {
-                terminal::tell(format_args!("ocx2: {error:#}"));
+                terminal::tell(format_args!("ocx2: {}", with_advice(&error)));
                 Ok(watch::OWN_FAILURE.into())
             }
             // An error may repeat what the server or another user wrote.
             Err(error) if !is_broken_pipe(&error) => {
-                Err(anyhow!(terminal::harmless(&format!("{error:#}"))))
+                Err(anyhow!(terminal::harmless(&with_advice(&error))))
             }
             result => result,
         }
@@ -93,6 +92,14 @@ impl Cli {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn with_advice(error: &anyhow::Error) -> String {
+    let advice = match error.downcast_ref() {
+        Some(Expired(url)) => format!("; run: ocx2 login {url}"),
+        None => String::new(),
+    };
+    format!("{error:#}{}", inside::only_outside(&advice))
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

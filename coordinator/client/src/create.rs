@@ -4,18 +4,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use ocx_fossil::site::trust::Trust;
+use ocx_inside::terminal::{one_line, print, tell};
 use ocx_protocol::pattern::Pattern;
 use ocx_protocol::run::Run;
 use ocx_protocol::short_hash;
 use serde_json::json;
 
-use super::arguments::assignment;
-use super::history::History;
-use super::patterns::{self, Name, Stored};
-use super::post::Place;
-use super::terminal::{one_line, print, tell};
-use super::trust::Trust;
-use super::watch;
+use crate::account::Account;
+use crate::arguments::assignment;
+use crate::history::History;
+use crate::patterns::{self, Name, Stored};
+use crate::post::Place;
+use crate::watch;
 
 #[derive(Debug, clap::Args)]
 pub struct Create {
@@ -59,13 +60,13 @@ pub struct Create {
 impl Create {
     pub async fn run(self, server: Option<&str>) -> Result<ExitCode> {
         let (site, run) = if let Some(name) = &self.pattern {
-            let mut site = self.place.site(server).await?;
+            let site = self.place.site(server).await?;
             let stored = Stored::fetch(&site, name).await?;
             let run = self.fill_in(stored.pattern.clone())?;
             if self.dry_run {
                 return self.dry_run(&run);
             }
-            stored.have_accepted(&mut site.account, name)?;
+            stored.have_accepted(&mut Account::of(&site)?, name)?;
             (site, run)
         } else {
             let file = self.file.as_deref().context("give a pattern or --file")?;

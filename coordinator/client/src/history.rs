@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use ocx_fossil::artifact::Thread;
+use ocx_fossil::site::trust::Trust;
+use ocx_fossil::site::{Conversation, Post};
+use ocx_inside::terminal::one_line;
 use ocx_protocol::command::{Named, named_for};
 use ocx_protocol::order::{nodes_named, orders_for};
-use ocx_protocol::report::{Kept, Reason, Report, Stream, logs_in, preparing_in, reports_in};
+use ocx_protocol::report::{Log, Reason, Report, logs_in, preparing_in, reports_in};
 use ocx_protocol::run::Run;
 use ocx_protocol::short_hash;
 use ocx_protocol::state::State;
 
-use super::reference::Reference;
-use super::site::{Conversation, Post};
-use super::terminal::one_line;
-use super::trust::Trust;
-use ocx_fossil::artifact::Thread;
+use crate::reference::Reference;
 
 /// Each node in a post costs a pass over all of it.
 const MAX_NODES: usize = 64;
@@ -93,11 +93,7 @@ pub enum Event {
     Report(Report),
     /// The first `run` step has begun.
     Preparing,
-    Log {
-        turn: Option<u64>,
-        stream: Stream,
-        kept: Kept,
-    },
+    Log(Log),
     /// A report or log that does not count, since the node did not post it.
     Imitation,
     /// Words, from the node or from anyone.
@@ -115,8 +111,6 @@ pub struct History {
     pub run: Option<Run>,
     /// The operator's command that the post asks for.
     pub named: Option<Named>,
-    /// The date of its last post that holds a report, or else of its own.
-    pub last_date: String,
     /// The node's reports so far.
     reports: Vec<Report>,
     /// Whether the node's last word is that the steps have begun.
@@ -131,9 +125,8 @@ impl History {
     }
 
     fn unread(thread: Thread, post: Post, node: String) -> Self {
-        let last_date = post.date.clone();
         let reports = Vec::new();
-        Self { thread, post, node, run: None, named: None, last_date, reports, is_preparing: false }
+        Self { thread, post, node, run: None, named: None, reports, is_preparing: false }
     }
 
     /// Every run in `conversation`, oldest first, with nothing read yet. Only a report shows that a
@@ -152,7 +145,7 @@ impl History {
             for (_, node) in about_it.take_while(|it| it.0.starts_with(&post.hash)).take(MAX_NODES)
             {
                 let is_new = histories[before..].iter().all(|it| it.node != *node);
-                if let Some(named) = named_for(&post.text, node).filter(|_| is_new) {
+                if is_new && let Some(named) = named_for(&post.text, node) {
                     histories.push(Self { named: Some(named), ..unread(node.clone()) });
                 }
             }
@@ -190,8 +183,7 @@ impl History {
 
     /// The same run, with nothing read yet.
     pub fn rewound(self) -> Self {
-        let last_date = self.post.date.clone();
-        Self { last_date, reports: Vec::new(), is_preparing: false, ..self }
+        Self { reports: Vec::new(), is_preparing: false, ..self }
     }
 
     /// Takes in a later post of the thread. `None` if it is about another run, or follows the end.
@@ -203,34 +195,34 @@ impl History {
         let log = logs_in(&post.text);
         let preparing = preparing_in(&post.text);
         if reports.is_empty() && log.is_none() && preparing.is_none() {
-            return Ok(nodes_named(&post.text).is_empty().then_some(Event::Words));
+            let holds_an_order = !nodes_named(&post.text).is_empty();
+            return Ok(if holds_an_order { None } else { Some(Event::Words) });
         }
         let id = &self.post.hash;
-        let report = reports.into_iter().find(|it| it.node == self.node && it.run.starts_with(id));
-        let log = log.filter(|(run, ..)| run == short_hash(id));
-        let preparing = preparing.filter(|it| it.node == self.node && it.run.starts_with(id));
-        if report.is_none() && preparing.is_none() && (log.is_none() || self.is_another_nodes(post))
-        {
+        let is_this_run = |node: &str, run: &str| node == self.node && run.starts_with(id);
+        let report = reports.into_iter().find(|it| is_this_run(&it.node, &it.run));
+        let preparing = preparing.filter(|it| is_this_run(&it.node, &it.run));
+        let log = log.filter(|log| log.run == short_hash(id));
+        let has_own_log = log.is_some() && !self.is_another_nodes(post);
+        if report.is_none() && preparing.is_none() && !has_own_log {
             return Ok(None);
         }
         if !trust.is_from(&self.node, post).await? {
             return Ok(Some(Event::Imitation));
         }
-        if let Some((_, turn, stream, kept)) = log {
-            return Ok(Some(Event::Log { turn, stream, kept }));
+        if let Some(log) = log {
+            return Ok(Some(Event::Log(log)));
         }
+        // The page may have shown only the start of the hash, and these give all of it.
         self.is_preparing = preparing.is_some();
         if let Some(preparing) = preparing {
             self.post.hash = preparing.run;
             return Ok(Some(Event::Preparing));
         }
-        Ok(report.map(|posted| {
-            // The page may have shown only the start of the hash.
-            self.post.hash = posted.run;
-            self.reports.push(posted.report.clone());
-            self.last_date.clone_from(&post.date);
-            Event::Report(posted.report)
-        }))
+        let Some(posted) = report else { return Ok(None) };
+        self.post.hash = posted.run;
+        self.reports.push(posted.report.clone());
+        Ok(Some(Event::Report(posted.report)))
     }
 
     /// Logs do not name their node, and one post may hold runs for several.
@@ -251,7 +243,6 @@ impl History {
         self.is_preparing || !self.reports.is_empty()
     }
 
-    /// Where it stands.
     pub fn state(&self) -> State {
         match self.reports.last() {
             Some(Report::Ended(reason)) => State::of(reason),

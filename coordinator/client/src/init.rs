@@ -6,10 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValuesParser;
+use ocx_inside::terminal::{print, tell};
 use ocx_protocol::pipeline::FILE;
 
-use super::checkout;
-use super::terminal::{print, tell};
+use crate::checkout;
 
 /// A kind of project.
 struct Kind {

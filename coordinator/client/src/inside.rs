@@ -21,5 +21,10 @@ pub fn socket() -> Result<PathBuf> {
 
 /// `words` about a missing login, or inside a run what to do instead.
 pub fn unless_inside(words: impl Into<String>) -> String {
-    run().map_or_else(|| words.into(), |_| WHAT_WORKS.into())
+    if run().is_some() { WHAT_WORKS.into() } else { words.into() }
+}
+
+/// `advice` about logging in, or inside a run nothing.
+pub fn only_outside(advice: &str) -> &str {
+    if run().is_some() { "" } else { advice }
 }

@@ -1,20 +1,17 @@
 //! The lines that `ocx2 runs` prints.
 
+use ocx_fossil::site::Site;
+use ocx_inside::terminal::one_line;
 use ocx_protocol::board::{self, Check, Job};
 use ocx_protocol::report::{Exit, Reason};
 use ocx_protocol::run::Run;
 use ocx_protocol::state::State;
 use ocx_protocol::{pipeline, short_hash};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::history::History;
-use crate::site::Site;
-use crate::terminal::one_line;
-use crate::unposted::Unposted;
 
 /// A run or a job, for people and for programs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Line {
     pub row: [String; 7],
     pub json: Value,
@@ -24,31 +21,12 @@ pub fn of_run(site: &Site, history: &History) -> Line {
     Line { row: row(history), json: as_json(site, history) }
 }
 
-pub fn of_tag(site: &Site, checkin: &str, unposted: &Unposted) -> Line {
-    let Unposted { trigger, node, run, state, author, date } = unposted;
-    let row = [
-        short_hash(run).to_owned(),
-        state.to_string(),
-        one_line(node, 24),
-        short_hash(checkin).to_owned(),
-        one_line(author, 24),
-        format!("{date:.16}"),
-        one_line(trigger, 60),
-    ];
-    let json = json!({
-        "run": run, "node": node, "state": state, "ended": null, "objective": trigger, "of": checkin,
-        "checkin": checkin, "by": author, "posted": date,
-        "url": format!("{}/ci_tags/{checkin}", site.account.url),
-    });
-    Line { row, json }
-}
-
 /// A line for each job. A file that is wrong stands in for the jobs that it would have had.
-pub fn of_check(site: &Site, check: &Check) -> Vec<Line> {
+pub fn of_check(project_url: &str, check: &Check) -> Vec<Line> {
     let Check { node, checkin, .. } = check;
     let began = jiff::Timestamp::from_millisecond(check.began).unwrap_or_default();
     let began = began.strftime("%F %T").to_string();
-    let url = format!("{}/uv/{}{}", site.account.url, board::directory(node), board::FRONT_PAGE);
+    let url = format!("{project_url}/uv/{}{}", board::directory(node), board::FRONT_PAGE);
     let file = Job {
         name: pipeline::FILE.into(),
         verdict: State::Failed,
@@ -73,7 +51,11 @@ pub fn of_check(site: &Site, check: &Check) -> Vec<Line> {
         });
         Line { row, json }
     };
-    check.fault.is_some().then_some(&file).into_iter().chain(&check.jobs).map(line).collect()
+    let mut lines: Vec<_> = check.jobs.iter().map(line).collect();
+    if check.fault.is_some() {
+        lines.insert(0, line(&file));
+    }
+    lines
 }
 
 fn row(history: &History) -> [String; 7] {

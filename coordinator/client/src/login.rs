@@ -1,15 +1,17 @@
-//! `ocx2 login` and `ocx2 logout`.
+//! `ocx2 login` and `ocx2 logout`, and opening the session that a login has stored.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use secrecy::{ExposeSecret, SecretString};
-
-use super::account::Account;
-use super::{checkout, terminal};
-use ocx_fossil::url::BaseUrl;
+use anyhow::{Context, Result, bail, ensure};
+use ocx_fossil::site::{Expired, Site};
 use ocx_fossil::web::Web;
 use ocx_fossil::{BadCertificate, Fault};
+use ocx_inside::terminal;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::account::Account;
+use crate::checkout::{self, Remote};
+use crate::inside::unless_inside;
 
 #[derive(Debug, clap::Args)]
 pub struct Login {
@@ -31,26 +33,13 @@ pub struct Login {
 
 impl Login {
     pub async fn run(self, server: Option<&str>) -> Result<()> {
-        let (url, remotes_login): (BaseUrl, _) = match self.url.as_deref().or(server) {
-            Some(url) => (url.parse().map_err(anyhow::Error::msg)?, None),
-            None => match checkout::remote()? {
-                Some(remote) => (remote.url, remote.login),
-                None => {
-                    let only = Account::choose(None).ok().map(|account| (account.url, None));
-                    only.context(crate::inside::unless_inside(
-                        "this is no checkout with a web remote; run: ocx2 login URL",
-                    ))?
-                }
-            },
-        };
+        let Remote { url, login: remotes_login } = remote(self.url.as_deref().or(server))?;
         let stored = Account::load(&url)?;
         let known = self.user.or(stored.as_ref().map(|it| it.login.clone())).or(remotes_login);
         let login = match known {
             Some(login) => login,
             None if terminal::is_attended() => terminal::ask(&format!("Login on {url}:"))?,
-            None => anyhow::bail!(crate::inside::unless_inside(format!(
-                "say who you are on {url} with --user LOGIN"
-            ))),
+            None => bail!(unless_inside(format!("say who you are on {url} with --user LOGIN"))),
         };
         let mut account = stored.unwrap_or_else(|| Account {
             url,
@@ -72,8 +61,44 @@ impl Login {
     }
 }
 
+/// The server that was named, else the checkout's, else the only one with a stored account.
+fn remote(named: Option<&str>) -> Result<Remote> {
+    if let Some(url) = named {
+        return Ok(Remote { url: url.parse().map_err(anyhow::Error::msg)?, login: None });
+    }
+    if let Some(remote) = checkout::remote()? {
+        return Ok(remote);
+    }
+    let Ok(only) = Account::choose(None) else {
+        bail!(unless_inside("this is no checkout with a web remote; run: ocx2 login URL"));
+    };
+    Ok(Remote { url: only.url, login: None })
+}
+
+/// The stored session on `server`, or on the usual one. A person may renew one that has expired.
+pub async fn open(server: Option<&str>) -> Result<Site> {
+    open_as(Account::choose(server)?).await
+}
+
+pub async fn open_as(mut account: Account) -> Result<Site> {
+    let site = resume(&account)?;
+    if site.is_logged_in().await? {
+        return Ok(site);
+    }
+    ensure!(terminal::is_attended(), Expired(account.url));
+    terminal::tell("Your session has expired.");
+    let password = ask_password(&account)?;
+    renew(&mut account, &password).await?;
+    resume(&account)
+}
+
+fn resume(account: &Account) -> Result<Site> {
+    let web = Web::resume(account.http()?, &account.login, account.cookie.as_str().into());
+    Ok(Site::of_person(web, account.node_logins.clone()))
+}
+
 /// Starts a session, and stores it.
-pub async fn renew(account: &mut Account, password: &SecretString) -> Result<()> {
+async fn renew(account: &mut Account, password: &SecretString) -> Result<()> {
     let web = Web::log_in_by_any_name(account.http()?, &account.login, password).await;
     let web = web.map_err(advise)?;
     web.login().clone_into(&mut account.login);
@@ -93,7 +118,7 @@ fn advise(fault: Fault) -> anyhow::Error {
 }
 
 /// Asks at the terminal, without echo.
-pub fn ask_password(account: &Account) -> Result<SecretString> {
+fn ask_password(account: &Account) -> Result<SecretString> {
     ensure!(terminal::is_attended(), "there is no terminal to ask at; use --password-stdin");
     let prompt = format!("Password of {} on {}: ", account.login, account.url);
     Ok(rpassword::prompt_password(terminal::harmless(&prompt))?.into())

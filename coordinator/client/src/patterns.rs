@@ -4,22 +4,21 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ocx_protocol::pattern::Pattern;
+use ocx_fossil::site::Site;
+use ocx_fossil::site::wiki::WikiPage;
+use ocx_inside::terminal::{self, one_line, print, tell};
+use ocx_protocol::pattern::{FOLDER, Pattern};
 use serde_json::{Value, json};
 
-use super::account::Account;
-use super::check::located;
-use super::site::Site;
-use super::site::wiki::WikiPage;
-use super::terminal::{self, one_line, print, tell};
+use crate::account::Account;
+use crate::check::located;
+use crate::login;
 
-/// What the name of a pattern's wiki page starts with.
-pub const FOLDER: &str = "run/";
 /// Whoever can write the page could search for another version with a shorter prefix.
 const FEWEST_DIGITS: usize = 16;
 
 #[derive(Debug, clap::Subcommand)]
-pub(crate) enum PatternCommand {
+pub enum PatternCommand {
     /// List the patterns, and whether you have accepted each
     List {
         /// Print JSON
@@ -44,15 +43,14 @@ pub(crate) enum PatternCommand {
 }
 
 impl PatternCommand {
-    pub(crate) async fn run(self, server: Option<&str>) -> Result<()> {
-        let open = async || Site::open(Account::choose(server)?).await;
+    pub async fn run(self, server: Option<&str>) -> Result<()> {
         match self {
-            Self::List { json } => list(&open().await?, json).await,
+            Self::List { json } => list(&login::open(server).await?, json).await,
             Self::Show { name, json } => {
-                let site = open().await?;
+                let site = login::open(server).await?;
                 let Stored { version, pattern } = Stored::fetch(&site, &name).await?;
                 let name = &name.name;
-                let status = status(&site.account, name, &version);
+                let status = status(&Account::of(&site)?, name, &version);
                 if json {
                     let fields = pattern.fields();
                     print(
@@ -67,9 +65,9 @@ impl PatternCommand {
             Self::Put { name: Name { name, hash }, file } => {
                 ensure!(hash.is_none(), "the server makes the hash; give only the name {name}");
                 let text = read_file(&file)?.to_page(&name);
-                let mut site = open().await?;
+                let site = login::open(server).await?;
                 let version = site.write_wiki_page(&format!("{FOLDER}{name}"), &text).await?;
-                accept(&mut site.account, &name, &version)?;
+                accept(&mut Account::of(&site)?, &name, &version)?;
                 Ok(print(format_args!("{name}@{version}"))?)
             }
         }
@@ -77,11 +75,12 @@ impl PatternCommand {
 }
 
 async fn list(site: &Site, json: bool) -> Result<()> {
+    let account = Account::of(site)?;
     let describe = |page: &WikiPage| {
         let name = &page.name[FOLDER.len()..];
         let pattern = Pattern::read(&page.content).ok();
         let status =
-            pattern.as_ref().map_or("invalid", |_| status(&site.account, name, &page.version));
+            if pattern.is_some() { status(&account, name, &page.version) } else { "invalid" };
         let objective = pattern.as_ref().map(|pattern| &pattern.fields()["objective"]);
         json!({"name": name, "hash": page.version, "status": status, "objective": objective})
     };
@@ -109,15 +108,14 @@ async fn list(site: &Site, json: bool) -> Result<()> {
     Ok(())
 }
 
-/// Reads a pattern from a file.
-pub(crate) fn read_file(path: &Path) -> Result<Pattern> {
+pub fn read_file(path: &Path) -> Result<Pattern> {
     Pattern::read(&terminal::read_text(path)?)
         .map_err(|refusal| anyhow!(located(&terminal::name_of(path), &refusal)))
 }
 
 /// `NAME` or `NAME@HASH`.
 #[derive(Clone, Debug)]
-pub(crate) struct Name {
+pub struct Name {
     name: String,
     hash: Option<String>,
 }
@@ -126,7 +124,10 @@ impl FromStr for Name {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, hash) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (name, hash) = match text.split_once('@') {
+            Some((name, hash)) => (name, Some(hash)),
+            None => (text, None),
+        };
         let name = name.strip_prefix(FOLDER).unwrap_or(name);
         let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_./".contains(c));
         if !is_plain || !(1..=90).contains(&name.len()) {
@@ -142,14 +143,14 @@ impl FromStr for Name {
 }
 
 /// The current version of a pattern in the wiki.
-pub(crate) struct Stored {
+pub struct Stored {
     version: String,
-    pub(crate) pattern: Pattern,
+    pub pattern: Pattern,
 }
 
 impl Stored {
     /// Fails if `name` pins another version.
-    pub(crate) async fn fetch(site: &Site, Name { name, hash }: &Name) -> Result<Self> {
+    pub async fn fetch(site: &Site, Name { name, hash }: &Name) -> Result<Self> {
         let page = site.wiki_page(&format!("{FOLDER}{name}")).await?.filter(|page| !page.is_empty);
         let WikiPage { version, content, name: page, .. } = page.with_context(|| {
             let advice = if Path::new(name).is_file() {
@@ -157,7 +158,7 @@ impl Stored {
             } else {
                 "see: ocx2 pattern list"
             };
-            format!("{} has no pattern {name}; {advice}", site.account.url)
+            format!("{} has no pattern {name}; {advice}", site.url())
         })?;
         ensure!(
             hash.as_ref().is_none_or(|hash| version.starts_with(hash)),
@@ -171,11 +172,7 @@ impl Stored {
 
     /// Makes sure that the user has agreed to this version: a run is sent with their rights, and
     /// people with fewer can write the page.
-    pub(crate) fn have_accepted(
-        &self,
-        account: &mut Account,
-        Name { name, hash }: &Name,
-    ) -> Result<()> {
+    pub fn have_accepted(&self, account: &mut Account, Name { name, hash }: &Name) -> Result<()> {
         let version = &self.version;
         let status = status(account, name, version);
         if status == "accepted" {

@@ -5,13 +5,14 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use ocx_fossil::artifact::Thread;
+use ocx_fossil::site::{self, Site};
+use ocx_inside::relay;
+use ocx_inside::terminal::{self, print, tell};
 use serde_json::json;
 
-use super::account::Account;
-use super::reference::Reference;
-use super::site::{self, Site};
-use super::terminal::{self, print, tell};
-use ocx_fossil::artifact::Thread;
+use crate::login;
+use crate::reference::Reference;
 
 #[derive(Debug, clap::Args)]
 pub struct Post {
@@ -37,11 +38,10 @@ pub struct Place {
 }
 
 impl Place {
-    /// The server that it is on.
     pub async fn site(&self, server: Option<&str>) -> Result<Site> {
         match &self.within {
             Some(reference) => reference.site(server).await,
-            None => Site::open(Account::choose(server)?).await,
+            None => login::open(server).await,
         }
     }
 
@@ -85,7 +85,7 @@ impl Post {
             title.is_none() && within.as_ref().is_none_or(|it| run.starts_with(&it.prefix)),
             "a run posts only in its own thread; leave out --in and --title"
         );
-        self.report(&crate::relay::post(&crate::inside::socket()?, &self.bytes()?)?, None)
+        self.report(&relay::post(&crate::inside::socket()?, &self.bytes()?)?, None)
     }
 
     fn bytes(&self) -> Result<Vec<u8>> {

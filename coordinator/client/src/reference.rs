@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 use anyhow::Result;
+use ocx_fossil::site::Site;
 
-use super::account::Account;
-use super::site::Site;
+use crate::login;
 
 /// The pages whose addresses end in a post's hash or a ticket's id.
 const PAGES: [&str; 8] =
@@ -22,7 +22,7 @@ pub struct Reference {
 impl Reference {
     /// The server that it names, or else the usual one.
     pub async fn site(&self, server: Option<&str>) -> Result<Site> {
-        Site::open(Account::choose(self.server.as_deref().or(server))?).await
+        login::open(self.server.as_deref().or(server)).await
     }
 }
 

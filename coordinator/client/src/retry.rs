@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
+use ocx_fossil::site::trust::Trust;
+use ocx_fossil::site::{Site, boards};
+use ocx_inside::terminal::{one_line, print, tell};
+use ocx_protocol::board::Check;
 use ocx_protocol::command::{Command, command_for};
+use ocx_protocol::standing::Asked;
+use ocx_protocol::state::State;
 use serde_json::json;
 
-use super::boards;
-use super::gate::{self, Filter};
-use super::post::Place;
-use super::site::Site;
-use super::terminal::{one_line, print, tell};
-use super::trust::Trust;
+use crate::post::Place;
+use crate::waiting;
 
 #[derive(Debug, clap::Args)]
 pub struct Retry {
@@ -59,7 +61,10 @@ impl Retry {
             ensure!(nodes.len() == 1, "say which node to ask, with --node");
             return Ok(nodes);
         };
-        let nodes = gate::judge(&Trust::new(site), of, Filter::default()).await?.nodes_to_retry();
+        let asked = Asked { of: of.clone(), node: None, waits: false, is_again: false };
+        let checks = waiting::read(&Trust::new(site), &asked).await?.checks;
+        let nodes: BTreeSet<_> =
+            checks.into_iter().filter(has_work_to_retry).map(|check| check.node).collect();
         if nodes.is_empty() {
             bail!(
                 "no node shows anything of {of:?} that did not pass; to ask one anyway, give --node"
@@ -69,15 +74,20 @@ impl Retry {
     }
 }
 
+/// A job that was allowed to fail counts too.
+fn has_work_to_retry(check: &Check) -> bool {
+    let did_not_pass = |state| matches!(state, State::Failed | State::Error | State::Stopped);
+    did_not_pass(check.verdict) || check.jobs.iter().any(|job| did_not_pass(job.verdict))
+}
+
 /// The line that a node reads as a retry with exactly these words.
 fn command_line(node: &str, words: &[String]) -> Result<String> {
     ensure!(ocx_protocol::run::is_plain_name(node), "{:?} is no node's name", one_line(node, 80));
-    let quoted =
-        |word: &String| match word.chars().all(|c| c.is_alphanumeric() || "-_/".contains(c)) {
-            true => format!(" {word}"),
-            false => format!(" \"{word}\""),
-        };
-    let line = format!("@{node} retry{}", words.iter().map(quoted).collect::<String>());
+    let mut line = format!("@{node} retry");
+    for word in words {
+        let is_plain = word.chars().all(|c| c.is_alphanumeric() || "-_/".contains(c));
+        line += &if is_plain { format!(" {word}") } else { format!(" \"{word}\"") };
+    }
     ensure!(
         command_for(&line, node) == Some(Command::Retry(words.to_vec())),
         "a command cannot hold those names; give the check-in's hash, and fewer jobs or none"

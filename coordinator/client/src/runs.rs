@@ -1,36 +1,37 @@
-//! `ocx2 runs`: the runs in the threads and tickets that were active last, or the jobs and runs that
-//! checked a branch.
+//! `ocx2 runs`: the runs in the threads and tickets that were active last, or the jobs that checked a
+//! branch.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use ocx_fossil::site::Denied;
+use ocx_fossil::site::trust::Trust;
+use ocx_inside::terminal::{self, print, tell};
+use ocx_protocol::standing::Asked;
 use serde_json::Value;
 
-use super::account::Account;
-use super::history::History;
-use super::lines::{Line, of_run};
-use super::reference::Reference;
-use super::site::{Denied, RECENT_THREADS, Site};
-use super::standing::Asked;
-use super::terminal::{self, print, tell};
-use super::trust::Trust;
-use super::{inside, search, waiting};
+use crate::account::Account;
+use crate::gate::Outcome;
+use crate::history::History;
+use crate::lines::{Line, of_check, of_run};
+use crate::reference::Reference;
+use crate::{explain, inside, login, search, waiting};
+
+/// How many of the threads, and of the tickets, that were active last are searched at least.
+const RECENT_THREADS: usize = 50;
 
 #[derive(Debug, clap::Args)]
 pub struct Runs {
     /// Only the runs in this thread or ticket: an address, or the start of an id
     #[arg(value_name = "THREAD|TICKET")]
     within: Option<Reference>,
-    /// The jobs and the triggers' runs of this branch's newest check-in. Exits 0 if all passed, 3 if
+    /// The jobs of this branch's newest check-in. Exits 0 if all passed, 3 if
     /// any did not, and 4 if a verdict is still missing
     #[arg(long, value_name = "BRANCH", conflicts_with_all = ["within", "live"])]
     of: Option<String>,
     /// With --of, wait for the verdict, and show the output of what failed
     #[arg(short, long, requires = "of")]
     wait: bool,
-    /// With --of, only this trigger's run
-    #[arg(long, value_name = "NAME", requires = "of")]
-    trigger: Option<String>,
     /// Only this node's runs
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -54,35 +55,40 @@ impl Runs {
             self.node.as_ref().is_none_or(|node| *node == history.node)
                 && (!self.live || history.end().is_none())
         };
-        let (site, limit, mut histories);
-        limit = self.limit.into();
-        histories = Vec::new();
+        let limit = self.limit.into();
+        let site = match &self.within {
+            Some(reference) => reference.site(server).await?,
+            None => login::open(server).await?,
+        };
+        let trust = Trust::new(&site);
+        let mut histories = Vec::new();
         if let Some(reference) = &self.within {
-            site = reference.site(server).await?;
             let thread = site.find(&reference.prefix).await?;
-            search::add_newest(&Trust::new(&site), &thread, &mut histories, limit, &wanted).await?;
+            search::add_newest(&trust, &thread, &mut histories, limit, &wanted).await?;
         } else {
-            site = Site::open(Account::choose(server)?).await?;
-            histories = recent(&Trust::new(&site), limit, &wanted).await?;
+            histories = recent(&trust, limit, &wanted).await?;
         }
-        self.show(histories.iter().map(|it| of_run(&site, it)).collect())
-            .map(|()| ExitCode::SUCCESS)
+        self.show(histories.iter().map(|history| of_run(&site, history)).collect())?;
+        Ok(ExitCode::SUCCESS)
     }
 
     async fn of_branch(&self, server: Option<&str>, of: &str) -> Result<ExitCode> {
-        let trigger = self.trigger.clone();
-        let node = self.node.clone();
-        let asked = Asked { of: of.to_owned(), trigger, node, waits: self.wait, is_again: false };
+        let asked =
+            Asked { of: of.to_owned(), node: self.node.clone(), waits: self.wait, is_again: false };
         let standing = match Account::choose(server) {
             // A run that has logged in by itself goes on using that login.
             Err(_) if inside::run().is_some() && server.is_none() => {
                 waiting::through_node(&inside::socket()?, asked).await?
             }
-            account => waiting::on_site(&Site::open(account?).await?, asked).await?,
+            account => waiting::on_site(&login::open_as(account?).await?, asked).await?,
         };
-        self.show(standing.lines)?;
-        standing.remarks.iter().chain(&standing.failures).for_each(tell);
-        Ok((standing.verdict as u8).into())
+        let checks = &standing.checks;
+        self.show(checks.iter().flat_map(|check| of_check(&standing.url, check)).collect())?;
+        explain::remarks(&standing).iter().for_each(tell);
+        if self.wait {
+            checks.iter().flat_map(explain::failures).for_each(tell);
+        }
+        Ok(Outcome::of(&standing).exit_code().into())
     }
 
     fn show(&self, lines: Vec<Line>) -> Result<()> {

@@ -1,14 +1,14 @@
 //! `ocx2 stop`.
 
 use anyhow::{Context, Result, ensure};
+use ocx_fossil::site::Closed;
+use ocx_fossil::site::trust::Trust;
+use ocx_inside::terminal::{one_line, print, tell};
 use ocx_protocol::{is_full_hash, order, short_hash};
 use serde_json::json;
 
-use super::history::{History, Which};
-use super::site::Closed;
-use super::terminal::{one_line, print, tell};
-use super::trust::Trust;
-use super::{post, watch};
+use crate::history::{History, Which};
+use crate::{post, watch};
 
 #[derive(Debug, clap::Args)]
 pub struct Stop {
@@ -35,7 +35,7 @@ impl Stop {
         } else {
             let author = &history.post.author;
             ensure!(
-                *author == site.account.login || trust.is_admin().await?,
+                *author == site.login() || trust.is_admin().await?,
                 "run {id} is {author}'s; only they or an admin may stop it"
             );
             let run = whole_id(&history, &trust).await?;

@@ -1,12 +1,13 @@
 //! `ocx2 thread`: what a run may hear of its own thread or ticket.
 
 use anyhow::{Result, ensure};
+use ocx_inside::relay;
+use ocx_inside::terminal::{one_line, print};
+use ocx_protocol::relay::Question;
 use ocx_protocol::short_hash;
 use ocx_protocol::thread::{Post, Transcript};
 
 use crate::inside;
-use crate::relay::{self, Question};
-use crate::terminal::{one_line, print};
 
 /// Begins each line of other people's text, and no line of `ocx2`'s own.
 const QUOTE: &str = "| ";
@@ -41,7 +42,9 @@ fn text(transcript: &Transcript) -> String {
     for post in posts {
         lines.extend([String::new(), heading(post)]);
         lines.extend(post.text.trim_end().split('\n').map(|line| format!("{QUOTE}{line}")));
-        lines.extend(post.cut.then(|| "[The rest of this post is cut.]".into()));
+        if post.cut {
+            lines.push("[The rest of this post is cut.]".into());
+        }
     }
     let counts = [
         (left_out.unheard, "post", "from people whom this run may not hear"),
@@ -56,8 +59,12 @@ fn text(transcript: &Transcript) -> String {
         format!("{count} {what} {why}").trim_end().to_owned()
     });
     let counts = counts.collect::<Vec<_>>().join("; ");
-    lines.extend((!counts.is_empty()).then(|| format!("\nLeft out: {counts}.")));
-    lines.extend(cut.then(|| "\nSome of this thread is cut, because it is too long.".into()));
+    if !counts.is_empty() {
+        lines.push(format!("\nLeft out: {counts}."));
+    }
+    if *cut {
+        lines.push("\nSome of this thread is cut, because it is too long.".into());
+    }
     lines.join("\n")
 }
 
@@ -65,16 +72,22 @@ fn heading(post: &Post) -> String {
     // A login may hold any words, so it is quoted.
     let mut heading =
         format!("Post {} from {:?}, {} UTC", short_hash(&post.post), post.from, post.date);
-    heading.extend(post.from_run.then_some(", written by a run"));
-    heading.extend(post.edited_by.iter().map(|editor| format!(", edited by {editor:?}")));
-    heading.extend(post.asks.then_some(", which asked for this run"));
+    if post.from_run {
+        heading += ", written by a run";
+    }
+    if let Some(editor) = &post.edited_by {
+        heading += &format!(", edited by {editor:?}");
+    }
+    if post.asks {
+        heading += ", which asked for this run";
+    }
     heading + ":"
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::terminal::harmless;
+    use ocx_inside::terminal::harmless;
 
     #[test]
     fn nobodys_words_can_begin_a_line() {

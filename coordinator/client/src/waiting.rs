@@ -6,42 +6,49 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ocx_fossil::Fault;
+use ocx_fossil::site::trust::Trust;
+use ocx_fossil::site::{Site, boards};
+use ocx_inside::relay::{self, Unavailable};
+use ocx_inside::terminal::tell;
+use ocx_protocol::relay::Question;
+use ocx_protocol::standing::{Asked, Standing};
 
-use super::gate::Verdict;
-use super::relay::{self, Question, Unavailable};
-use super::site::Site;
-use super::site::files::Listed;
-use super::standing::{Asked, Standing};
-use super::terminal::tell;
-use super::trust::Trust;
+use crate::explain;
+use crate::gate::Outcome;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(150);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a node has to take a check-in up. One that it has passed over would be waited for forever.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The timeline's feed can miss a post, so everything is read this often even if it seems the same.
+/// A new tag does not change the list of files, so all is read this often even if that is the same.
 const REREAD: Duration = Duration::from_secs(15);
 
 /// Reads the answer on the server.
 pub async fn on_site(site: &Site, asked: Asked) -> Result<Standing> {
     let trust = Trust::new(site);
     if !asked.waits {
-        return Standing::read(&trust, &asked).await;
+        return read(&trust, &asked).await;
     }
-    let mut seen = glance(site).await?;
-    let first = Standing::read(&trust, &asked).await?;
+    let mut seen = site.unversioned().await?;
+    let first = read(&trust, &asked).await?;
     let mut read_at = Instant::now();
     let look = async |asked: &Asked| {
-        let now = glance(site).await?;
+        let now = site.unversioned().await?;
         if now == seen && read_at.elapsed() <= REREAD {
             return Ok(None);
         }
-        let standing = Standing::read(&trust, asked).await?;
+        let standing = read(&trust, asked).await?;
         seen = now;
         read_at = Instant::now();
         Ok(Some(standing))
     };
     until_judged(first, asked, look).await
+}
+
+/// What the boards say of the newest check-in of that name, now.
+pub async fn read(trust: &Trust<'_>, asked: &Asked) -> Result<Standing> {
+    let tagged = trust.site.tagged(&asked.of).await?;
+    boards::standing(trust, &tagged, asked.node.as_deref(), None).await
 }
 
 /// Has the run's node answer. Each question stands alone, so a wait outlasts a restart.
@@ -75,14 +82,18 @@ async fn until_judged(
     let mut said = HashSet::new();
     let mut pause = SHORTEST_PAUSE;
     let mut busy_at = Instant::now();
-    while standing.verdict == Verdict::Pending {
-        if standing.is_under_way {
-            busy_at = Instant::now();
-        } else if busy_at.elapsed() > PATIENCE || standing.is_given_up {
-            break;
+    loop {
+        match Outcome::of(&standing) {
+            Outcome::UnderWay => busy_at = Instant::now(),
+            Outcome::Unanswered if busy_at.elapsed() <= PATIENCE => {}
+            Outcome::Green | Outcome::Red | Outcome::Stalled | Outcome::Unanswered => {
+                return Ok(standing);
+            }
         }
         say_once(&mut said, format!("Waiting for the verdict on {:.10}.", standing.checkin));
-        standing.delays.iter().for_each(|delay| say_once(&mut said, delay.clone()));
+        for delay in standing.checks.iter().filter_map(explain::delay) {
+            say_once(&mut said, delay);
+        }
         tokio::time::sleep(pause).await;
         pause = (pause * 5 / 4).min(LONGEST_PAUSE);
         match look(&asked).await {
@@ -93,17 +104,10 @@ async fn until_judged(
             news => standing = news?.unwrap_or(standing),
         }
     }
-    Ok(standing)
 }
 
 fn say_once(said: &mut HashSet<String>, words: String) {
     if said.insert(words.clone()) {
         tell(words);
     }
-}
-
-/// Two cheap pages, one of which changes when a node posts or writes its board.
-async fn glance(site: &Site) -> Result<(Vec<String>, Vec<Listed>)> {
-    let feed = site.web.feed().await?.unwrap_or_default();
-    Ok((feed.into_iter().map(|item| item.hash).collect(), site.unversioned().await?))
 }

@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use ocx_protocol::report::{Exit, Kept, Reason, Stream, tokens_in};
+use ocx_fossil::Fault;
+use ocx_fossil::site::Post;
+use ocx_fossil::site::trust::Trust;
+use ocx_inside::terminal::{self, one_line, tell};
+use ocx_protocol::report::{Exit, Kept, Log, Reason, Stream, tokens_in};
 use ocx_protocol::short_hash;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::history::{Event, History, Which};
-use super::site::Post;
-use super::terminal::{self, one_line, tell};
-use super::trust::Trust;
-use ocx_fossil::Fault;
+use crate::explain;
+use crate::history::{Event, History, Which};
 
 /// The exit code when `ocx2` itself fails, since 1 may be the run's.
 pub const OWN_FAILURE: u8 = 125;
@@ -151,7 +152,7 @@ fn show(line: impl std::fmt::Display) {
 fn as_json(post: &Post, event: Event) -> Value {
     let mut line = match event {
         Event::Report(report) => json!(report),
-        Event::Log { turn, stream, kept: Kept { head, left_out, tail } } => json!({
+        Event::Log(Log { turn, stream, kept: Kept { head, left_out, tail }, .. }) => json!({
             "kind": "log", "stream": stream, "turn": turn,
             "head": head, "left_out": left_out, "tail": tail,
         }),
@@ -159,7 +160,9 @@ fn as_json(post: &Post, event: Event) -> Value {
         Event::Imitation => json!({"kind": "ignored"}),
         Event::Words => json!({"kind": "post", "text": post.text}),
     };
-    if let Some(tokens) = tokens_in(&post.text).filter(|_| line["kind"] == "ended") {
+    if line["kind"] == "ended"
+        && let Some(tokens) = tokens_in(&post.text)
+    {
         line["tokens"] = json!(tokens);
     }
     line["post"] = post.hash.as_str().into();
@@ -172,8 +175,8 @@ fn print_event(history: &History, post: &Post, event: Event) {
     let node = one_line(&history.node, 64);
     match event {
         Event::Report(_) | Event::Preparing => tell(words_of(&post.text)),
-        Event::Log { stream, kept, .. } => {
-            for part in parts(&kept) {
+        Event::Log(Log { stream, kept, .. }) => {
+            for part in explain::output(&kept) {
                 if stream == Stream::Stdout { show(part) } else { tell(part) }
             }
         }
@@ -196,13 +199,6 @@ fn print_event(history: &History, post: &Post, event: Event) {
             if is_session { show(said) } else { tell(said) }
         }
     }
-}
-
-/// What to print for the two ends of some output, each on lines of its own.
-pub fn parts(Kept { head, left_out, tail }: &Kept) -> impl Iterator<Item = String> {
-    let gap = (*left_out > 0).then(|| format!("[{left_out} bytes left out]"));
-    let parts = [head.clone(), gap.unwrap_or_default(), tail.clone()].into_iter();
-    parts.filter(|it| !it.is_empty()).map(|it| it.strip_suffix('\n').unwrap_or(&it).to_owned())
 }
 
 /// The lines for people above a report's block, without the little Markdown that a node writes.

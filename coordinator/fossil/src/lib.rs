@@ -20,6 +20,8 @@ pub mod push;
 pub mod repository;
 pub mod settings;
 #[cfg(feature = "client")]
+pub mod site;
+#[cfg(feature = "client")]
 pub mod sync;
 #[cfg(feature = "client")]
 pub mod tls;

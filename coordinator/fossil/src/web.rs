@@ -100,6 +100,10 @@ impl Web {
         Ok(pages::content(&page).contains("type=\"password\""))
     }
 
+    pub(crate) fn http(&self) -> &Http {
+        &self.http
+    }
+
     /// Whose session it is.
     pub fn login(&self) -> &str {
         &self.login

@@ -158,7 +158,7 @@ impl RunStatus {
 /// Asks the node that runs with this configuration.
 pub fn ask(config: &Config, request: &ControlRequest) -> Result<Status> {
     let path = config.paths().control();
-    let mut stream = ocx_client::sockets::connect(&path).map_err(|error| match error.kind() {
+    let mut stream = ocx_inside::sockets::connect(&path).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => {
             anyhow!("cannot open {}; run this as root or as the node's user", path.display())
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    globs::Globs,
+    globs::{NameGlobs, PathGlobs},
     mistake::{FILE, Mistake},
 };
 use crate::units::{Size, Span};
@@ -41,15 +41,15 @@ pub struct Job {
     /// The tables whose jobs must pass first.
     pub needs: Vec<String>,
     /// Globs of the branches on whose check-ins it runs.
-    pub branches: Option<Globs>,
+    pub branches: Option<NameGlobs>,
     /// Globs of the tags that start it.
-    pub tags: Option<Globs>,
+    pub tags: Option<NameGlobs>,
     /// The cron expressions that start it.
     pub schedule: Vec<String>,
     /// Globs of the files that matter to it; without this, all do.
-    pub paths: Option<Globs>,
+    pub paths: Option<PathGlobs>,
     /// Globs of the files that do not.
-    pub skip_paths: Globs,
+    pub skip_paths: PathGlobs,
     /// Directories to keep for its next run: like `target` in its tree, or like `~/.cache`.
     pub cache: Vec<String>,
     /// Globs of the files or directories in its tree to keep for download.

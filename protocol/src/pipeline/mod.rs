@@ -10,7 +10,7 @@ mod table;
 mod values;
 
 use field::{Field, Source};
-pub use globs::Globs;
+pub use globs::{NameGlobs, PathGlobs};
 pub use job::{Also, Job, LOCAL, Script};
 pub use matrix::MAX_JOBS;
 pub use mistake::{FILE, Mistake};

@@ -2,7 +2,6 @@
 
 use super::{
     field::Field,
-    globs::Globs,
     job::Job,
     matrix::{MAX_JOBS, Matrix},
     mistake::Mistake,
@@ -137,6 +136,6 @@ fn needs(field: &Field) -> Result<Vec<String>, Mistake> {
 }
 
 /// An empty list takes back what the defaults gave.
-fn unless_empty(list: Globs) -> Option<Globs> {
+fn unless_empty<T: std::ops::Deref<Target = [String]>>(list: T) -> Option<T> {
     Some(list).filter(|list| !list.is_empty())
 }

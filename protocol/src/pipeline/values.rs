@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, str::FromStr};
 
 use super::{
     field::{Field, is_control},
-    globs::{self, Globs},
+    globs::{self, NameGlobs, PathGlobs},
     job::{Also, Script},
     mistake::Mistake,
 };
@@ -162,13 +162,13 @@ fn bad_glob(field: &Field, error: &globset::Error, example: &str) -> Mistake {
 }
 
 /// Globs of branches or tags.
-pub fn name_globs(field: &Field) -> Result<Globs, Mistake> {
+pub fn name_globs(field: &Field) -> Result<NameGlobs, Mistake> {
     let list = list(field, |item| Ok(glob(item, "list the names that you want")?.to_owned()))?;
-    Globs::of_names(list).map_err(|error| bad_glob(field, &error, "release-*"))
+    NameGlobs::try_from(list).map_err(|error| bad_glob(field, &error, "release-*"))
 }
 
 /// Globs of paths in the tree.
-pub fn path_globs(field: &Field) -> Result<Globs, Mistake> {
+pub fn path_globs(field: &Field) -> Result<PathGlobs, Mistake> {
     let list = list(field, |item| {
         let instead = match item.name {
             "paths" => "put it in skip_paths, without the \"!\"",
@@ -184,7 +184,7 @@ pub fn path_globs(field: &Field) -> Result<Globs, Mistake> {
             item.mistake(format!("{} is not a glob; {rule}", quoted(&path)))
         })
     })?;
-    Globs::of_paths(list).map_err(|error| bad_glob(field, &error, "src/**.c"))
+    PathGlobs::new(list).map_err(|error| bad_glob(field, &error, "src/**.c"))
 }
 
 /// `path` without its needless dots and slashes, if it stays below where it starts.

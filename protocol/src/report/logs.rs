@@ -1,4 +1,6 @@
 //! Kept logs: a heading, then the output with every line indented, so that it stays text.
+//!
+//! The heading and the line for the gap are fixed forms, which programs read.
 
 use std::fmt;
 
@@ -39,6 +41,19 @@ pub struct Kept {
     pub tail: String,
 }
 
+/// What a post of [`logs`] holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Log {
+    /// The first digits of the run's id.
+    pub run: String,
+    /// Which of a session's processes wrote it.
+    pub turn: Option<u64>,
+    /// Where the process wrote it.
+    pub stream: Stream,
+    /// If nothing was left out, all of it is in `head`.
+    pub kept: Kept,
+}
+
 /// The post for one stream of one process. `turn` numbers the processes of a session.
 pub fn logs(run: &str, turn: Option<u64>, stream: Stream, kept: &Kept) -> String {
     let Kept { head, left_out, tail } = kept;
@@ -51,9 +66,8 @@ pub fn logs(run: &str, turn: Option<u64>, stream: Stream, kept: &Kept) -> String
     format!("{heading}{}\n*{left_out} {unit} left out*\n{}", indented(head), indented(tail))
 }
 
-/// Reads back a post of [`logs`]: the first digits of the run's id, the turn, the stream and what
-/// was kept. If nothing was left out, all of it is in `head`.
-pub fn logs_in(text: &str) -> Option<(String, Option<u64>, Stream, Kept)> {
+/// Reads back a post of [`logs`]. Anyone can type one, so check who posted it.
+pub fn logs_in(text: &str) -> Option<Log> {
     let mut lines = text.lines();
     let (name, about) =
         lines.next()?.strip_prefix("**")?.strip_suffix(':')?.split_once("** of run ")?;
@@ -67,17 +81,14 @@ pub fn logs_in(text: &str) -> Option<(String, Option<u64>, Stream, Kept)> {
     let mut tail = Vec::new();
     for line in lines {
         if let Some(output) = line.strip_prefix(INDENT) {
-            if left_out == 0 { &mut head } else { &mut tail }.push(output);
+            let end = if left_out == 0 { &mut head } else { &mut tail };
+            end.push(output);
         } else if let Some(gap) =
             line.strip_prefix('*').and_then(|it| it.strip_suffix(" left out*"))
         {
             left_out = gap.split(' ').next()?.parse().ok()?;
         }
     }
-    Some((
-        run.into(),
-        turn,
-        stream,
-        Kept { head: head.join("\n"), left_out, tail: tail.join("\n") },
-    ))
+    let kept = Kept { head: head.join("\n"), left_out, tail: tail.join("\n") };
+    Some(Log { run: run.into(), turn, stream, kept })
 }

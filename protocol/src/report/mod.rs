@@ -7,17 +7,15 @@ mod posts;
 mod preparing;
 mod steps;
 mod tokens;
-mod trigger;
 mod types;
 mod words;
 
-pub use logs::{Kept, Stream, logs, logs_in};
+pub use logs::{Kept, Log, Stream, logs, logs_in};
 pub use posts::{
     ended, ended_using, note, queued, relayed, reports_in, started, tokens_in, with_link,
 };
 pub use preparing::{Preparing, preparing, preparing_in};
 pub use steps::StepEnd;
 pub use tokens::Tokens;
-pub use trigger::{is_trigger_title, trigger_of, trigger_thread, trigger_title};
 pub use types::{Exit, Posted, Reason, Report};
 pub use words::{EDITS_DO_NOTHING, rounded};

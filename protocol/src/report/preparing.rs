@@ -2,8 +2,7 @@
 
 use crate::markdown::inline;
 
-/// The last line, up to the node's name. It is a Markdown link definition, which is not shown. It is
-/// no JSON, since the first release's `ocx2` takes a message of an unknown kind for a run.
+/// The last line, up to the node's name. It is a Markdown link definition, which is not shown.
 const MARK: &str = "[ocx-preparing]: #";
 
 /// Word that a run's steps have begun. Anyone can type it, so check who posted it.

@@ -76,7 +76,7 @@ proptest! {
         let post = report::logs(HASH, turn, Stream::Stdout, &Kept { head: head.clone(), left_out, tail: tail.clone() });
         prop_assert!(ocx_protocol::fence::json_blocks(&post).is_empty());
         let [head, tail] = [head, tail].map(|text| text.replace("\r\n", "\n").replace('\r', "\n"));
-        prop_assert_eq!(report::logs_in(&post), Some((HASH[..12].into(), turn, Stream::Stdout, Kept { head, left_out, tail })));
+        prop_assert_eq!(report::logs_in(&post), Some(report::Log { run: HASH[..12].into(), turn, stream: Stream::Stdout, kept: Kept { head, left_out, tail } }));
     }
 
     #[test]

@@ -110,16 +110,14 @@ fn relaying_changes_only_the_tag_of_what_could_be_a_message() {
 }
 
 #[test]
-fn a_triggers_thread_is_known_by_its_mark_or_by_the_first_releases_sentence() {
-    use ocx_protocol::report::{trigger_of, trigger_thread};
-    let ending = "Each result is a reply here, and the tag ocx-slow\\_one on its check-in.\n";
-    let post = trigger_thread("lab-1", "slow_one", "[ocx-trigger]: #other", false);
-    assert!(post.ends_with(ending), "{post}");
-    let released = format!("lab-1 checks the branch trunk at each new check-in. {ending}");
-    for text in [&post, &released, "[ocx-trigger]: #slow_one\r\n\r\nOther words."] {
-        assert_eq!(trigger_of(text).as_deref(), Some("slow_one"), "{text}");
+fn preparing_is_known_by_its_last_line_whatever_its_words() {
+    let mark = format!("[ocx-preparing]: #lab-1/{HASH}");
+    let posts = [preparing("lab-1", HASH, 2), format!("Other words.\r\n\r\n{mark}")];
+    for post in posts {
+        assert!(post.trim_end().ends_with(&mark), "{post}");
+        assert_eq!(preparing_in(&post), Some(Preparing { node: "lab-1".into(), run: HASH.into() }));
     }
-    assert_eq!(trigger_of("Some talk."), None);
+    assert_eq!(preparing_in("**Preparing** on lab-1: 2 steps come before its command."), None);
 }
 
 #[test]

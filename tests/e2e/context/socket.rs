@@ -1,10 +1,6 @@
 //! Which runs may ask, and what `ocx2` says inside one when it cannot do something.
 
-use std::io::{Read, Write};
-use std::os::unix::net::UnixListener;
-use std::process::Command;
-
-use ocx_tests::{Lab, Order, Said, json};
+use ocx_tests::{Lab, Order, json};
 
 #[test]
 fn a_clone_lets_a_run_read_and_not_post_and_no_error_advises_logging_in() {
@@ -23,22 +19,4 @@ fn a_clone_lets_a_run_read_and_not_post_and_no_error_advises_logging_in() {
     assert!(said.starts_with("Thread ") && said.contains("this run may not post"), "{said}");
     assert_eq!(said.matches("ocx2 reaches only the run's own node").count(), 24, "{said}");
     assert!(!said.contains("login") && !said.contains("logged in"), "{said}");
-}
-
-#[test]
-fn a_node_that_only_takes_posts_is_called_old() {
-    let directory = tempfile::tempdir().unwrap();
-    let socket = directory.path().join("socket");
-    let listener = UnixListener::bind(&socket).unwrap();
-    let released = std::thread::spawn(move || {
-        let mut stream = listener.accept().unwrap().0;
-        let mut length = [0; 4];
-        stream.read_exact(&mut length).unwrap();
-        writeln!(stream, "{}", json!({"error": "the text is too long"})).unwrap();
-        u32::from_be_bytes(length)
-    });
-    let mut ocx2 = Command::new(ocx_tests::binaries().join("ocx2"));
-    ocx2.arg("thread").env("OCX_RUN", "abc").env("OCX_SOCKET", &socket);
-    Said::by(&mut ocx2).assert_failed(&["the node is older than this ocx2"]);
-    assert!(released.join().unwrap() > 512 << 10);
 }

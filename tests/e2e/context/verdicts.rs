@@ -1,10 +1,9 @@
 //! `ocx2 runs --of` inside a run.
 
-use ocx_tests::{Lab, Order, Run, Setup};
+use ocx_tests::{CheckIn, Lab, Order, Run, Setup};
 
 use super::written;
 use crate::pipelines::{self, HOLD, after, runs_of, with_ci};
-use crate::triggers::{lab_checking, run_of, shell};
 
 fn one_slot() -> Setup {
     Lab::setup().node("max_processes = 1")
@@ -133,14 +132,12 @@ fn a_drain_ends_the_wait_and_starts_nothing() {
 }
 
 #[test]
-fn a_triggers_run_borrows_a_slot_and_never_lends_one() {
-    let pattern = shell("ocx2 runs --of trunk --wait 2>&1");
-    let lab = lab_checking(one_slot(), "branches = ['trunk']", &pattern);
+fn an_operators_job_borrows_a_slot_too() {
+    let setup = with_ci(one_slot(), "").table("project.demo.ci.job.own", "run = 'false'");
+    let lab = pipelines::start(setup);
     let run = waiter(&lab);
-    let checkin = lab.user("bob").commits(after(&lab.trunk, ""));
+    lab.user("bob").commits(CheckIn::after(&lab.trunk).file("a", "1"));
     run.release();
     let said = told(&run);
-    assert!(said.contains("== checks on lab-1: failed") && said.ends_with("\n3\n"), "{said}");
-    assert!(said.contains("so it cannot wait for one"), "{said}");
-    run_of(&lab, &checkin).wait_for_end();
+    assert!(said.contains("== own on lab-1: failed") && said.ends_with("\n3\n"), "{said}");
 }

@@ -42,5 +42,5 @@ let mut masking = Masking::default();
     assert_eq!(kept.left_out > 0, output.len() > head + tail);
     let post = report::logs(HASH, None, Stream::Stdout, &kept);
     assert_eq!(json_blocks(&post), []);
-    assert_eq!(report::logs_in(&post).unwrap().3, kept);
+    assert_eq!(report::logs_in(&post).unwrap().kept, kept);
 }

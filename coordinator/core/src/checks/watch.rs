@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ocx_fossil::Leaf;
-
-use crate::config::Branches;
+use ocx_protocol::pipeline::NameGlobs;
 
 /// How many branches are checked at once, so that a push of many does not fill the queue.
 const MAX_BRANCHES: usize = 8;
@@ -59,7 +58,7 @@ pub struct Look {
 /// Looks at all the project's open `leaves`, newest first, at `date`. `live` are its live checks,
 /// oldest first. What the first look finds is history.
 pub fn look(
-    watched: &Branches,
+    watched: &NameGlobs,
     before: &Memory,
     leaves: &[Leaf],
     live: &[Live],

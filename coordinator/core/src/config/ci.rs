@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use ocx_protocol::pipeline::{Job, Mistake};
+use ocx_protocol::pipeline::{Job, Mistake, NameGlobs};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::branches::Branches;
 use crate::config::paths::Absolute;
 use crate::ids::ProjectName;
 
@@ -18,8 +17,8 @@ pub struct CiConfig {
     /// The user whose grants bound every job.
     pub user: String,
     /// The branches whose check-ins are checked.
-    #[serde(default = "Branches::all")]
-    pub branches: Branches,
+    #[serde(default = "NameGlobs::all")]
+    pub branches: NameGlobs,
     /// Logins whose check-ins and tags may have secrets and publish, beside admins.
     #[serde(default)]
     pub trusted: Vec<String>,
@@ -73,7 +72,7 @@ impl CiConfig {
     pub fn of(user: String) -> Self {
         Self {
             user,
-            branches: Branches::all(),
+            branches: NameGlobs::all(),
             trusted: Vec::new(),
             asked_by: Vec::new(),
             report: Report::default(),

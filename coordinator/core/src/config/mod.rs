@@ -1,6 +1,5 @@
 //! `node.toml`: what the operator lets this node do.
 
-mod branches;
 mod ci;
 mod command;
 mod images;
@@ -18,13 +17,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use ocx_fossil::Login;
-use ocx_protocol::pipeline::{LOCAL, Pipeline};
+use ocx_protocol::pipeline::{LOCAL, NameGlobs, Pipeline};
 use ocx_protocol::run::Network;
 use ocx_protocol::units::{Size, Span};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-pub use self::branches::Branches;
 pub use self::ci::{CiConfig, Report};
 pub use self::command::CommandConfig;
 pub use self::images::{ImageGlob, ImagesConfig, RegistryConfig};
@@ -178,14 +176,14 @@ pub struct UserConfig {
     /// The images that its runs may ask for.
     pub images: Vec<ImageGlob>,
     /// The only branches on which its runs may commit. With this, they hold no password.
-    pub push_branches: Option<Branches>,
+    pub push_branches: Option<NameGlobs>,
     /// The most bytes that such a run may push, over all its pushes.
     pub max_push: Size,
     pub max_push_checkins: u32,
     /// The most tokens that its runs may use in a day, over all its services.
     pub max_tokens_per_day: Option<u64>,
     /// The branches whose runs may save its caches.
-    pub cache_branches: Branches,
+    pub cache_branches: NameGlobs,
     /// The pools in which its jobs may run.
     pub pools: Vec<String>,
 }
@@ -250,7 +248,7 @@ impl Default for UserConfig {
             max_push: Size(256 << 20),
             max_push_checkins: 100,
             max_tokens_per_day: None,
-            cache_branches: Branches::default(),
+            cache_branches: NameGlobs::default(),
             pools: Vec::new(),
         }
     }

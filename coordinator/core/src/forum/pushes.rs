@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ocx_fossil::push::{Base, CheckIn, Push, Stray, Tag};
+use ocx_protocol::pipeline::NameGlobs;
 use ocx_protocol::quoted;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use crate::config::Branches;
 use crate::run::machine::Say;
 
 /// How far a check-in's date may be ahead of the server's clock, in milliseconds. `doctor` warns of a
@@ -54,7 +54,7 @@ pub struct Rules<'a> {
     /// The name that its check-ins must bear.
     pub user: &'a str,
     /// Its user's `push_branches`.
-    pub branches: &'a Branches,
+    pub branches: &'a NameGlobs,
     /// The branch that it has checked out.
     pub started_on: Option<&'a str>,
     /// Those of the push's branches that others have.

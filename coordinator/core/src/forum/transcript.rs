@@ -277,8 +277,8 @@ impl<'a> Reading<'a> {
     /// A session that posts nothing answers with its standard output, which the node posts.
     fn is_own_output(&self, authority: Authority<'_>, entry: &ThreadEntry) -> bool {
         entry.user == authority.project.login.as_str()
-            && logs_in(&entry.text.text).is_some_and(|(run, _, stream, _)| {
-                run == short_hash(&self.run.id) && stream == Stream::Stdout
+            && logs_in(&entry.text.text).is_some_and(|log| {
+                log.run == short_hash(&self.run.id) && log.stream == Stream::Stdout
             })
     }
 }

@@ -1,9 +1,10 @@
 //! The terms on which a run is admitted. A reload changes them only for later runs.
 
+use ocx_protocol::pipeline::NameGlobs;
 use ocx_protocol::units::{Size, Span};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Branches, Config, LimitsConfig};
+use crate::config::{Config, LimitsConfig};
 use crate::ids::ProjectName;
 
 /// What the configuration said when a run was admitted. What its user is granted is not here, so
@@ -23,10 +24,10 @@ pub struct Terms {
     /// The most that its user's caches may take.
     pub max_cache: Size,
     /// The branches on which it saves them.
-    pub cache_branches: Branches,
+    pub cache_branches: NameGlobs,
     /// Its user's `push_branches`. If there were any, it never gets a password.
     #[serde(default)]
-    pub push_branches: Option<Branches>,
+    pub push_branches: Option<NameGlobs>,
 }
 
 impl Terms {

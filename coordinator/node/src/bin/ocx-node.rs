@@ -3,5 +3,5 @@
 use clap::Parser;
 
 fn main() -> std::process::ExitCode {
-    ocx_client::program::exit("ocx-node", ocx_node::cli::Cli::parse().run())
+    ocx_inside::program::exit("ocx-node", ocx_node::cli::Cli::parse().run())
 }

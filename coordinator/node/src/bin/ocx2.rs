@@ -1,11 +1,9 @@
-//! The client.
+//! The client, and the parts that it plays inside a jail.
 
 use clap::Parser;
+use ocx_inside::{bridge, image, program, sync};
 
 fn main() -> std::process::ExitCode {
-    let client = || ocx_client::program::exit("ocx2", ocx_client::cli::Cli::parse().run());
-    ocx_client::bridge::main()
-        .or_else(ocx_client::sync::main)
-        .or_else(ocx_client::image::main)
-        .unwrap_or_else(client)
+    let client = || program::exit("ocx2", ocx_client::cli::Cli::parse().run());
+    bridge::main().or_else(sync::main).or_else(image::main).unwrap_or_else(client)
 }

@@ -76,7 +76,7 @@ async fn run(config_path: &Path, config: Arc<Config>) -> Result<()> {
     let boot_id =
         fs::read_to_string("/proc/sys/kernel/random/boot_id").context("cannot read the boot id")?;
     let clock = store.clock(&boot_id, clock::date() - clock::since_boot())?;
-    let control = ocx_client::sockets::listen(&config.paths().control())
+    let control = ocx_inside::sockets::listen(&config.paths().control())
         .context("cannot make the control socket")?;
     let (runner, mut to_do) = Runner::start(store, clock, None);
     let Runner { config, store, secret, troubles, janitor, .. } = &*runner;

@@ -12,8 +12,8 @@ use super::questions::Questions;
 use crate::keeper::mask::Masker;
 use crate::store::Handle;
 use crate::tasks::accept;
-use ocx_client::relay::{ASKS, Answer, MAX_QUESTION, MAX_TEXT, MAY_NOT_POST};
 use ocx_core::ids::RunId;
+use ocx_protocol::relay::{ASKS, Answer, MAX_QUESTION, MAX_TEXT, MAY_NOT_POST};
 
 /// How many of one run's connections are served at once, and how long each has to send or to take.
 const CONNECTIONS: usize = 4;

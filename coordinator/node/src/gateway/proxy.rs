@@ -140,7 +140,7 @@ impl<'a> Proxy<'a> {
         {
             let socket = config.paths().sockets(&self.plan.id).join(&service.socket);
             return Ok(Box::new(
-                ocx_client::sockets::connect_for_runtime(&socket).map_err(unreachable)?,
+                ocx_inside::sockets::connect_for_runtime(&socket).map_err(unreachable)?,
             ));
         }
         // From the configuration in force, so that a reload can take a host away.

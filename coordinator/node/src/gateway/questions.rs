@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ocx_client::relay::{Question, Reply};
-use ocx_client::site::NoSuchVersion;
 use ocx_core::budget::allowance::Allowance;
 use ocx_core::run::plan::Plan;
 use ocx_fossil::Fault;
+use ocx_fossil::site::NoSuchVersion;
 use ocx_protocol::Refusal;
+use ocx_protocol::relay::{Question, Reply};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -44,7 +44,7 @@ impl<'a> Questions<'a> {
         Self { projects, plan, memory: Mutex::default() }
     }
 
-    /// The [`Reply`] to a question.
+    /// Gives a [`Reply`].
     pub async fn answer(&self, question: &[u8]) -> Value {
         let mut memory = self.memory.lock().await;
         let found = tokio::time::timeout(TIMEOUT, self.find(question, &mut memory)).await;
@@ -53,8 +53,10 @@ impl<'a> Questions<'a> {
             Err(error) if is_lasting(&error) => Reply::Refused(format!("{error:#}")),
             // The cause is the operator's to mend, and may name their files and logins.
             Err(error) => {
-                if std::mem::replace(&mut memory.fault, format!("{error:#}")) != memory.fault {
-                    tracing::warn!("cannot answer the process: {error:#}");
+                let fault = format!("{error:#}");
+                if fault != memory.fault {
+                    tracing::warn!("cannot answer the process: {fault}");
+                    memory.fault = fault;
                 }
                 Reply::Unavailable(
                     "the node cannot read the project just now, and its log says why".into(),
@@ -65,9 +67,8 @@ impl<'a> Questions<'a> {
 
     async fn find(&self, question: &[u8], memory: &mut Memory) -> Result<Value> {
         tokio::time::sleep(PAUSE).await;
-        let question = serde_json::from_slice(question).map_err(|_| {
-            Refusal::new("question", "the node does not know it, and may be older than this ocx2")
-        })?;
+        let question = serde_json::from_slice(question)
+            .map_err(|_| Refusal::new("question", "the node cannot read it"))?;
         let mirror = self.projects.mirror(&self.plan.project)?;
         let project = &*mirror.project;
         let run = project.store.record(&self.plan.id).await;

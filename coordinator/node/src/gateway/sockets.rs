@@ -58,7 +58,7 @@ impl<'a> Gateway<'a> {
         let directory = config.get().paths().sockets(&plan.id);
         let listen = |name: &str| {
             let made = crate::tree::make_private(&directory)
-                .and_then(|()| ocx_client::sockets::listen(&directory.join(name)));
+                .and_then(|()| ocx_inside::sockets::listen(&directory.join(name)));
             made.context("the node cannot make the run's socket")
         };
         // Each service has a listener, the first in line there, and unused connections.

@@ -10,8 +10,8 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::orders::{NODE_WENT_DOWN, OUTCOME, Order, SOCKET, Spec};
-use ocx_client::sockets;
 use ocx_core::run::machine::{End, Outcome};
+use ocx_inside::sockets;
 
 /// A keeper, alive or not.
 #[derive(Debug)]

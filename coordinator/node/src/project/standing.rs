@@ -1,18 +1,19 @@
 //! Telling a run how a check-in stands. The server is read as `ocx2` would read it, but this node's
 //! own check comes from the store, which is ahead of its board.
 
-use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ocx_client::site::Site;
-use ocx_client::standing::{Asked, Own, Standing};
 use ocx_core::run::loans;
 use ocx_core::run::record::Record;
-use ocx_fossil::Checkin;
 use ocx_fossil::http::Http;
+use ocx_fossil::site::Site;
+use ocx_fossil::site::boards::{self, Board};
+use ocx_fossil::site::trust::Trust;
 use ocx_fossil::web::Web;
+use ocx_fossil::{Checkin, Fault};
 use ocx_protocol::board::Index;
+use ocx_protocol::standing::{Asked, Standing};
 
 use super::link::Link;
 use super::served::Project;
@@ -25,7 +26,6 @@ const REREAD: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Last {
     asked: Asked,
-    branch: String,
     awaited: Awaited,
     standing: Standing,
     at: Instant,
@@ -40,7 +40,7 @@ pub async fn unchanged(
 ) -> Result<Option<Standing>> {
     loans::may_ask(run)?;
     let Some(last) = last.filter(|last| last.asked == *asked) else { return Ok(None) };
-    let now = awaited(project, run, asked, &asked.of, &last.branch).await?;
+    let now = awaited(project, run, asked, &asked.of, &last.standing.branch).await?;
     Ok((now == last.awaited && last.at.elapsed() < REREAD).then(|| last.standing.clone()))
 }
 
@@ -53,41 +53,35 @@ pub async fn read(
 ) -> Result<Standing> {
     let config = project.config()?;
     let node = project.node_config.get().name.clone();
-    let found = RefCell::<(String, Awaited)>::default();
-    let own = async |checkin: &str, branch: &str| {
-        let awaited = awaited(project, run, asked, checkin, branch).await?;
-        let mut index = Index::default();
-        index.node.clone_from(&node);
-        index.covers = config.ci.iter().flat_map(|ci| Vec::from(ci.branches.clone())).collect();
-        index.always = config.ci.iter().flat_map(|ci| ci.always()).collect();
-        let check = awaited.check.clone().filter(|_| config.ci.is_some());
-        found.replace((branch.to_owned(), awaited));
-        Ok(Own { index, check })
-    };
+    let mut index = Index { node: node.clone(), ..Index::default() };
+    if let Some(ci) = &config.ci {
+        index.covers = ci.branches.to_vec();
+        index.always = ci.always();
+    }
     let read = async |link: &Link| {
         let http = Http::new(config.url.clone(), config.ca_file.as_deref())?;
-        let web = Web::resume(http, link.web.login(), link.web.cookie().clone());
-        Standing::read_as_node(&Site::of_node(config.url.clone(), web), asked, &own).await
+        let site = Site::of_node(Web::resume(http, link.web.login(), link.web.cookie().clone()));
+        let trust = Trust::new(&site);
+        // Only an admin can tell which logins are nodes'.
+        if !trust.is_admin().await? {
+            let fault = Fault::NotAdmin { url: site.url().to_string(), login: site.login().into() };
+            return Err(fault.into());
+        }
+        let tagged = site.tagged(&asked.of).await?;
+        let awaited = awaited(project, run, asked, &tagged.checkin, &tagged.branch).await?;
+        let check = if config.ci.is_some() { awaited.check.clone() } else { None };
+        let own = Board { index: index.clone(), check };
+        let standing = boards::standing(&trust, &tagged, asked.node.as_deref(), Some(own)).await?;
+        Ok((standing, awaited))
     };
-    let mut standing = project.with_link(read).await?;
-    let (branch, awaited) = found.take();
-    if asked.node.as_ref().is_none_or(|it| *it == node) {
-        if awaited.is_behind {
-            standing.expect_more();
-        }
-        // The drain waits for this run to end.
-        if awaited.is_drained && asked.waits {
-            standing.give_up(
-                "The node's operator is holding new runs back, so no verdict can come now.",
-            );
-        }
+    let (mut standing, awaited) = project.with_link(read).await?;
+    if asked.node.as_ref().is_none_or(|only| *only == node) {
+        standing.is_behind = awaited.is_behind;
+        standing.is_drained = awaited.is_drained && asked.waits;
     }
-    if run.pushed.lags_on(&branch) {
-        standing
-            .remark("This run's last push was refused, so the server may lack its newest commit.");
-    }
+    standing.is_unpushed = run.pushed.lags_on(&standing.branch);
     let asked = Asked { of: standing.checkin.clone(), is_again: true, ..asked.clone() };
-    *last = Some(Last { asked, branch, awaited, standing: standing.clone(), at: Instant::now() });
+    *last = Some(Last { asked, awaited, standing: standing.clone(), at: Instant::now() });
     Ok(standing)
 }
 

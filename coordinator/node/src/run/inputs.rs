@@ -7,7 +7,6 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ocx_client::sync;
 use ocx_core::config::paths::Absolute;
 use ocx_core::jail;
 use ocx_core::jail::endpoints;
@@ -15,6 +14,7 @@ use ocx_core::run::job::{JobRun, NEEDS, TREES};
 use ocx_core::run::plan::Plan;
 use ocx_core::run::record::Record;
 use ocx_fossil::repository::{self, Remote, Resolved};
+use ocx_inside::sync;
 use rusqlite::Connection;
 
 use super::job::{OwnFault, make, other_mirror};

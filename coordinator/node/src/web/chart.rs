@@ -31,7 +31,8 @@ pub fn card(
     let median = times.get(times.len() / 2).copied();
     // One run that hung must not flatten all the others.
     let top = median.map_or(longest, |median| longest.min(median * 3)).as_millis().max(1);
-    let judged = recent.iter().filter(|it| it.state.in_tag().is_some()).count();
+    let is_verdict = |state| State::RESULTS.contains(&state) && state != State::Stopped;
+    let judged = recent.iter().filter(|it| is_verdict(it.state)).count();
     let since = recent.first().filter(|latest| {
         verdict.is_some_and(|it| (&it.link, it.state) != (&latest.link, latest.state))
     });

@@ -24,7 +24,7 @@ pub fn encoded(name: &str) -> String {
 
 /// A name that reads as it is spelt.
 pub fn shown(name: &str) -> String {
-    name.replace(ocx_client::terminal::reorders_text, "\u{fffd}")
+    name.replace(ocx_inside::terminal::reorders_text, "\u{fffd}")
 }
 
 /// The names and sizes of the files below `top`, in order. The node made them, and bounded their

@@ -73,7 +73,7 @@ impl Screen {
 
 impl Perform for Screen {
     fn print(&mut self, c: char) {
-        if c != '\t' && c.is_control() || ocx_client::terminal::reorders_text(c) {
+        if c != '\t' && c.is_control() || ocx_inside::terminal::reorders_text(c) {
             return;
         }
         if std::mem::take(&mut self.returned) {

@@ -27,7 +27,7 @@ use self::report::{Report, failure};
 use self::secrets::Secrets;
 use self::trial::Trial;
 use super::account::Account;
-use ocx_client::program::block_on;
+use ocx_inside::program::block_on;
 
 /// The arguments of `doctor`.
 #[derive(Debug, clap::Args)]

@@ -22,7 +22,7 @@ impl Doctor<'_> {
     /// A node that runs holds the workers' port, so it is asked to do this.
     async fn try_pool(&self, name: &str) -> Result<String> {
         let config = self.config.clone();
-        if ocx_client::sockets::connect(&config.paths().control()).is_err() {
+        if ocx_inside::sockets::connect(&config.paths().control()).is_err() {
             let trial = pools::trial_without_a_node(config, name);
             return tokio::task::LocalSet::new().run_until(trial).await;
         }

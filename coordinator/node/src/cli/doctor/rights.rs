@@ -7,7 +7,6 @@ use secrecy::SecretString;
 
 use crate::cli::account::Account;
 use crate::config::read_secret;
-use ocx_client::program::block_on;
 use ocx_core::config::{Config, ProjectConfig, UserConfig};
 use ocx_core::forum::authority::{Authority, Origin};
 use ocx_fossil::Fault;
@@ -16,6 +15,7 @@ use ocx_fossil::pages::Receipt;
 use ocx_fossil::sync::Sync;
 use ocx_fossil::users::Users;
 use ocx_fossil::web::Web;
+use ocx_inside::program::block_on;
 
 /// Prints the rights of `login` in each project. It is an error if no server knows that login.
 pub fn show(config: &Config, login: &str, owner: Option<&str>) -> Result<()> {

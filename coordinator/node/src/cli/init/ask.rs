@@ -7,8 +7,8 @@ use secrecy::SecretString;
 use super::agent::{Agent, Program};
 use super::options::Options;
 use super::output::say;
-use ocx_client::terminal::{ask, is_attended, read_text};
 use ocx_fossil::url::BaseUrl;
+use ocx_inside::terminal::{ask, is_attended, read_text};
 
 /// An admin's login and password.
 pub fn admin(options: &Options, url: &BaseUrl) -> Result<(String, SecretString)> {

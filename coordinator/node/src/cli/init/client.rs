@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::document::Draft;
 use super::request::{InitRequest, Start};
 use crate::cli::account::Account;
-use ocx_client::terminal::harmless;
+use ocx_inside::terminal::harmless;
 
 const LONGEST_ANSWER: u64 = 1 << 20;
 

@@ -10,9 +10,9 @@ use super::request::{InitRequest, Start};
 use super::server::{Server, Session};
 use crate::cli::account::Account;
 use crate::control;
-use ocx_client::program::block_on;
 use ocx_core::config::Config;
 use ocx_fossil::http::Http;
+use ocx_inside::program::block_on;
 
 /// Answers requests until `init` has no more, or until the server proves unusable.
 pub fn run() -> Result<()> {

@@ -1,7 +1,7 @@
 //! Giving the wiki the shipped patterns, filled in for this node.
 
 use anyhow::{Context, Result};
-use ocx_protocol::pattern::Pattern;
+use ocx_protocol::pattern::{FOLDER, Pattern};
 use serde_json::Value;
 
 use super::agent::{CLAUDE, CODEX};
@@ -9,7 +9,6 @@ use super::client::Client;
 use super::document::{DEFAULT_USER, Draft};
 use super::output::say;
 use super::request::InitRequest;
-use ocx_client::patterns::FOLDER;
 
 const SHIPPED: [(&str, &str); 4] = [
     ("make", include_str!("../../../../../examples/patterns/make.json")),

@@ -1,15 +1,14 @@
 //! What `init` does on the server: the node's login, the users that runs work under, and the menu.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
 use super::menu;
 use super::request::ProcessUser;
 use crate::cli::password::password_hint;
-use ocx_client::account::Account;
-use ocx_client::site::Site;
 use ocx_core::config::ProjectConfig;
 use ocx_fossil::http::Http;
+use ocx_fossil::site::Site;
 use ocx_fossil::sync::{Sync, stored_password};
 use ocx_fossil::users::{NODE_MARK, Users};
 use ocx_fossil::web::Web;
@@ -85,15 +84,7 @@ impl<'a> Server<'a> {
             users => users?,
         };
         let sync = Sync::connect(self.http.clone(), login, password).await?;
-        let account = Account {
-            url: self.project.url.clone(),
-            login: login.to_owned(),
-            cookie: web.cookie().expose_secret().to_owned(),
-            ca_file: self.project.ca_file.as_ref().map(|file| file.to_path_buf()),
-            node_logins: Default::default(),
-            accepted: Default::default(),
-        };
-        Ok(Session { site: Site::new(account, web), sync, project: self.project, users })
+        Ok(Session { site: Site::of_node(web), sync, project: self.project, users })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The socket through which a run with `push_branches` syncs. To its Fossil, this is the server.
 //!
-//! A connection is one `fossil` command, and speaks as [`ocx_client::sync`] describes. Messages and replies
+//! A connection is one `fossil` command, and speaks as [`ocx_inside::sync`] describes. Messages and replies
 //! are held in nameless files.
 
 mod session;

@@ -17,7 +17,10 @@ pub const COMMAND: &str = "sync-through";
 /// Plays that part; `None` if the arguments are for another.
 pub fn main() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
-    let socket = arguments.next().filter(|it| it == COMMAND).and(arguments.next())?;
+    if arguments.next()? != COMMAND {
+        return None;
+    }
+    let socket = arguments.next()?;
     Some(crate::program::exit("ocx2", relay(Path::new(&socket)).map(|()| ExitCode::SUCCESS)))
 }
 
@@ -33,9 +36,10 @@ fn relay(socket: &Path) -> Result<()> {
             body.read_exact(&mut length)?;
         }
         node.write_all(&length).context(GONE)?;
-        let sent = match is_packed {
-            true => io::copy(&mut ZlibDecoder::new(&mut body), &mut node),
-            false => io::copy(&mut body, &mut node),
+        let sent = if is_packed {
+            io::copy(&mut ZlibDecoder::new(&mut body), &mut node)
+        } else {
+            io::copy(&mut body, &mut node)
         };
         ensure!(
             sent.context(GONE)? == u64::from(u32::from_be_bytes(length)),

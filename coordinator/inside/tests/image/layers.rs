@@ -1,7 +1,7 @@
 //! What stacks of layers come to.
 
 use fastrand::Rng;
-use ocx_client::image::Failure;
+use ocx_inside::image::Failure;
 
 use crate::listing::{assert_same, list};
 use crate::workshop::{Layer, Workshop, layer};

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use flate2::write::GzEncoder;
 use nix::unistd::{Uid, setfsuid};
-use ocx_client::image::{self, Failure};
+use ocx_inside::image::{self, Failure};
 use ocx_protocol::unpacker::About;
 use serde_json::{Value, json};
 use tar::Header;

@@ -1,4 +1,4 @@
-//! All that `ocx2` prints and asks. Nothing printed here can steer a terminal.
+//! Printing and asking. Nothing printed here can steer a terminal.
 
 use std::fmt::Display;
 use std::fs::File;

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use anyhow::Result;
 use tokio::sync::OnceCell;
 
-use super::site::{Post, Site};
-use ocx_fossil::Fault;
-use ocx_fossil::users::Users;
+use super::{Post, Site};
+use crate::Fault;
+use crate::users::Users;
 
 /// Checks as much as the login can, and remembers what it found.
 pub struct Trust<'a> {
@@ -31,7 +31,7 @@ impl<'a> Trust<'a> {
     }
 
     pub async fn is_login_of(&self, node: &str, login: &str) -> Result<bool> {
-        let expected = self.site.account.node_logins.get(node).map_or(node, String::as_str);
+        let expected = self.site.node_logins.get(node).map_or(node, String::as_str);
         Ok(match self.users().await? {
             Some(users) => login == expected && users.is_admin(login) || users.is_node(login),
             None => login == expected,
@@ -52,16 +52,6 @@ impl<'a> Trust<'a> {
         let genuine = receipt.is_some_and(|it| it.only_a_post && it.sender == *author);
         self.genuine.borrow_mut().insert(post.hash.clone(), genuine);
         Ok(genuine)
-    }
-
-    /// Whether the artifact of tags with this hash, which bears the name `author`, is from `node`.
-    pub async fn has_tagged(&self, node: &str, author: &str, hash: &str) -> Result<bool> {
-        let is_in_its_name = self.is_login_of(node, author).await?;
-        if !is_in_its_name || !self.is_admin().await? {
-            return Ok(is_in_its_name);
-        }
-        // A node commits no files, so all that it sends is its word.
-        Ok(self.site.web.receipt(hash).await?.is_some_and(|it| it.sender == *author))
     }
 
     async fn users(&self) -> Result<Option<&Users>> {

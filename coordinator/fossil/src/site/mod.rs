@@ -3,54 +3,52 @@
 //! Reading uses pages alone: they need no right to pull, and unlike a pull do not hold the write lock.
 //! Writing uses the forms, and a push for a login that may push but is denied the form.
 
-pub(crate) mod files;
+pub mod boards;
+pub mod files;
 mod forum;
 mod html;
-pub(crate) mod tags;
+pub mod tags;
 mod tickets;
+pub mod trust;
 pub mod wiki;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use hyper::{StatusCode, header};
 
-use super::account::Account;
-use super::{inside, login, terminal};
-use ocx_fossil::artifact::{self, Artifact, Thread};
-use ocx_fossil::http::Answer;
-use ocx_fossil::url::BaseUrl;
-use ocx_fossil::web::Web;
-use ocx_fossil::{Fault, pages, sync};
+use crate::artifact::{self, Artifact, Thread};
+use crate::http::Answer;
+use crate::url::BaseUrl;
+use crate::web::Web;
+use crate::{Fault, pages, sync};
 
 /// A page holds a whole thread.
 const MAX_PAGE: usize = 128 << 20;
+/// A node reads no threads here, and has other work for its memory.
 const MAX_NODES_PAGE: usize = 8 << 20;
-/// How many pages are asked for at a time.
-pub(crate) const REQUESTS_AT_ONCE: usize = 4;
-/// How many of the threads that were active last are always searched for runs.
-pub(crate) const RECENT_THREADS: usize = 50;
 
 /// One post or ticket comment, as it was first written.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Post {
+pub struct Post {
     /// The forum shows only the first 16 digits of an edited post's hash, and of every post's to a
     /// login that may not write.
-    pub(crate) hash: String,
+    pub hash: String,
     /// The login that it claims.
-    pub(crate) author: String,
+    pub author: String,
     /// `YYYY-MM-DD HH:MM:SS`, in the time zone of the server's pages.
-    pub(crate) date: String,
-    pub(crate) text: String,
+    pub date: String,
+    pub text: String,
     /// The hashes of its edits, which name it too.
-    pub(crate) edits: Vec<String>,
+    pub edits: Vec<String>,
     /// Whether it is known to await a moderator.
-    pub(crate) held: bool,
+    pub held: bool,
 }
 
 impl Post {
     /// Whether `prefix` names it. Either may be the shorter.
-    pub(crate) fn is(&self, prefix: &str) -> bool {
+    pub fn is(&self, prefix: &str) -> bool {
         let mut hashes = std::iter::once(&self.hash).chain(&self.edits);
         hashes.any(|hash| hash.starts_with(prefix) || prefix.starts_with(hash))
     }
@@ -58,14 +56,14 @@ impl Post {
 
 /// A thread's posts, oldest first.
 #[derive(Clone, Debug)]
-pub(crate) struct Conversation {
-    pub(crate) thread: Thread,
-    pub(crate) posts: Vec<Post>,
+pub struct Conversation {
+    pub thread: Thread,
+    pub posts: Vec<Post>,
 }
 
 impl Conversation {
     /// The post that `prefix` names.
-    pub(crate) fn post(&self, prefix: &str) -> Option<&Post> {
+    pub fn post(&self, prefix: &str) -> Option<&Post> {
         self.posts.iter().find(|post| post.is(prefix))
     }
 }
@@ -73,7 +71,7 @@ impl Conversation {
 /// The login lacks a capability.
 #[derive(Debug, thiserror::Error)]
 #[error("{login} may not {action} on {url}; ask an admin for {needs}")]
-pub(crate) struct Denied {
+pub struct Denied {
     login: String,
     url: String,
     action: &'static str,
@@ -85,16 +83,18 @@ pub(crate) struct Denied {
 #[error("{0}")]
 pub struct NoSuchVersion(String);
 
-/// The thread has been closed.
+#[derive(Debug, thiserror::Error)]
+#[error("your session on {0} has expired")]
+pub struct Expired(pub BaseUrl);
+
 #[derive(Debug, thiserror::Error)]
 #[error("the thread is closed, so only an admin may reply in it; start a new one")]
-pub(crate) struct Closed;
+pub struct Closed;
 
 /// Something to do, and the capabilities that it takes.
 #[derive(Clone, Copy)]
 struct Right(&'static str, &'static str);
 
-/// A whole answer.
 struct Page {
     status: StatusCode,
     location: String,
@@ -108,79 +108,52 @@ impl Page {
     }
 }
 
-/// A live session.
 pub struct Site {
-    pub account: Account,
     pub web: Web,
-    /// Whether a node reads it for a run. A node has other work, so it reads less.
-    pub(crate) is_nodes: bool,
+    /// The login of each node that does not post under its own name.
+    node_logins: BTreeMap<String, String>,
+    max_page: usize,
 }
 
 impl Site {
-    /// A session that has just begun.
-    pub fn new(account: Account, web: Web) -> Self {
-        Self { account, web, is_nodes: false }
+    pub fn of_person(web: Web, node_logins: BTreeMap<String, String>) -> Self {
+        Self { web, node_logins, max_page: MAX_PAGE }
     }
 
-    /// A node's own session, to be read for one of its runs.
-    pub fn of_node(url: BaseUrl, web: Web) -> Self {
-        let login = web.login().into();
-        let (cookie, ca_file, node_logins, accepted) = Default::default();
-        let account = Account { url, login, cookie, ca_file, node_logins, accepted };
-        Self { account, web, is_nodes: true }
+    pub fn of_node(web: Web) -> Self {
+        Self { web, node_logins: BTreeMap::new(), max_page: MAX_NODES_PAGE }
     }
 
-    /// Makes sure of the session first: Fossil takes a dead one for a stranger's, who may be allowed
-    /// to post as `anonymous`.
-    pub(crate) async fn open(account: Account) -> Result<Self> {
-        let resume = |account: Account| -> Result<Self> {
-            let web = Web::resume(account.http()?, &account.login, account.cookie.as_str().into());
-            Ok(Self::new(account, web))
-        };
-        let mut site = resume(account)?;
-        if site.is_logged_in().await? {
-            return Ok(site);
-        }
-        ensure!(terminal::is_attended(), site.expired());
-        terminal::tell("Your session has expired.");
-        let password = login::ask_password(&site.account)?;
-        login::renew(&mut site.account, &password).await?;
-        resume(site.account)
+    pub fn url(&self) -> &BaseUrl {
+        self.web.http().url()
     }
 
-    async fn is_logged_in(&self) -> Result<bool> {
+    pub fn login(&self) -> &str {
+        self.web.login()
+    }
+
+    /// Ask before posting: Fossil takes a dead session for a stranger's, who may be allowed to post as
+    /// `anonymous`.
+    pub async fn is_logged_in(&self) -> Result<bool> {
         let answer = self.web.get("/login").await?;
         if answer.status != StatusCode::OK {
             return Err(answer.fault().into());
         }
-        let page = answer.text(MAX_PAGE).await?;
+        let page = answer.text(self.max_page).await?;
         let shown = html::between(pages::content(&page), "<p>Currently logged in as <b>", "</b>");
-        Ok(shown.is_some_and(|login| html::text(login) == self.account.login))
-    }
-
-    fn expired(&self) -> String {
-        let url = &self.account.url;
-        format!(
-            "your session on {url} has expired{}",
-            self.advice(&format!("; run: ocx2 login {url}"))
-        )
-    }
-
-    /// `words` about logging in, unless they would be read inside a run.
-    pub(crate) fn advice<'a>(&self, words: &'a str) -> &'a str {
-        if self.is_nodes || inside::run().is_some() { "" } else { words }
+        Ok(shown.is_some_and(|login| html::text(login) == self.login()))
     }
 
     /// The address at which people read a post.
-    pub(crate) fn address(&self, thread: &Thread, hash: &str) -> String {
+    pub fn address(&self, thread: &Thread, hash: &str) -> String {
         match thread {
-            Thread::Forum(_) => format!("{}/forumpost/{hash:.16}", self.account.url),
-            Thread::Ticket(_) => format!("{}/{thread}", self.account.url),
+            Thread::Forum(_) => format!("{}/forumpost/{hash:.16}", self.url()),
+            Thread::Ticket(_) => format!("{}/{thread}", self.url()),
         }
     }
 
     /// The thread as it is now, unless it is gone.
-    pub(crate) async fn read(&self, thread: &Thread) -> Result<Option<Conversation>> {
+    pub async fn read(&self, thread: &Thread) -> Result<Option<Conversation>> {
         match thread {
             Thread::Forum(root) => self.forum_thread(root).await,
             Thread::Ticket(id) => self.ticket(id).await,
@@ -188,7 +161,7 @@ impl Site {
     }
 
     /// The thread of the forum post, ticket change or ticket whose hash starts with `prefix`.
-    pub(crate) async fn find(&self, prefix: &str) -> Result<Conversation> {
+    pub async fn find(&self, prefix: &str) -> Result<Conversation> {
         let mut denials = String::new();
         let mut noting = |found: Result<Option<Conversation>>| match found {
             Err(error) if error.is::<Denied>() => {
@@ -208,19 +181,16 @@ impl Site {
             let post = Post { hash, author: user, text, ..Post::default() };
             return Ok(Conversation { thread, posts: vec![post] });
         }
-        bail!(
-            "{} shows no single post or ticket that starts with {prefix}{denials}",
-            self.account.url
-        )
+        bail!("{} shows no single post or ticket that starts with {prefix}{denials}", self.url())
     }
 
     /// The post itself, with its whole hash, if the login may read artifacts.
-    pub(crate) async fn raw(&self, prefix: &str) -> Result<Option<artifact::Post>> {
+    pub async fn raw(&self, prefix: &str) -> Result<Option<artifact::Post>> {
         Ok(self.bytes(prefix).await?.and_then(|bytes| read_post(prefix, &bytes)))
     }
 
     /// The artifact that `prefix` names, if the login may read it and it is no larger than a post.
-    pub(crate) async fn bytes(&self, prefix: &str) -> Result<Option<Vec<u8>>> {
+    pub async fn bytes(&self, prefix: &str) -> Result<Option<Vec<u8>>> {
         let answer = self.web.get(&format!("/raw/{prefix}")).await?;
         if answer.status != StatusCode::OK {
             return Ok(None);
@@ -232,7 +202,7 @@ impl Site {
     }
 
     /// Answers the post that `prefix` names in `conversation`, or comments on the ticket.
-    pub(crate) async fn reply(&self, to: &Conversation, prefix: &str, text: &str) -> Result<Post> {
+    pub async fn reply(&self, to: &Conversation, prefix: &str, text: &str) -> Result<Post> {
         let parent = to.post(prefix).map_or(prefix, |post| &post.hash);
         let sent = match &to.thread {
             Thread::Forum(_) => self.forum_reply(parent, text).await,
@@ -243,20 +213,22 @@ impl Site {
             sent => return sent,
         };
         let now = jiff::Timestamp::now().as_millisecond();
-        let (thread, parent, date) = match (self.raw(parent).await?, &to.thread) {
-            (Some(parent), _) => (parent.thread, parent.hash, now.max(parent.date + 1)),
-            (None, Thread::Ticket(_)) => (to.thread.clone(), String::new(), now),
+        let bytes = match (self.raw(parent).await?, &to.thread) {
+            (Some(parent), _) => {
+                let date = now.max(parent.date + 1);
+                artifact::reply(&parent.thread, &parent.hash, self.login(), date, text)
+            }
+            (None, Thread::Ticket(_)) => artifact::reply(&to.thread, "", self.login(), now, text),
             (None, Thread::Forum(_)) => return Err(denied),
         };
-        let bytes = artifact::reply(&thread, &parent, &self.account.login, date, text);
         self.push_post(bytes, denied).await
     }
 
     /// Starts a forum thread.
-    pub(crate) async fn start_thread(&self, title: &str, text: &str) -> Result<Post> {
+    pub async fn start_thread(&self, title: &str, text: &str) -> Result<Post> {
         match self.forum_start(title, text).await {
             Err(denied) if denied.is::<Denied>() => {
-                let login = &self.account.login;
+                let login = self.login();
                 let date = jiff::Timestamp::now().as_millisecond();
                 self.push_post(artifact::new_thread(title, login, date, text), denied).await
             }
@@ -266,13 +238,13 @@ impl Site {
 
     async fn push_post(&self, bytes: Vec<u8>, denied: anyhow::Error) -> Result<Post> {
         let hash = self.push(bytes, denied).await?;
-        Ok(Post { hash, author: self.account.login.clone(), ..Post::default() })
+        Ok(Post { hash, author: self.login().to_owned(), ..Post::default() })
     }
 
     /// Gives the artifact's hash, or `denied` if the login may not push either.
     async fn push(&self, bytes: Vec<u8>, denied: anyhow::Error) -> Result<String> {
         let hash = artifact::hash_of(&bytes);
-        match sync::push_in_session(&self.account.http()?, self.web.cookie(), &[bytes]).await {
+        match sync::push_in_session(self.web.http(), self.web.cookie(), &[bytes]).await {
             Err(Fault::Unauthorized { .. }) => Err(denied),
             pushed => Ok(pushed.map(|()| hash)?),
         }
@@ -293,7 +265,7 @@ impl Site {
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(20..60 + 40 * attempt))).await;
         }
-        let url = self.account.url.to_string();
+        let url = self.url().to_string();
         Err(Fault::Unreachable {
             url,
             cause: "its database stays locked".into(),
@@ -309,7 +281,7 @@ impl Site {
         if location.split('?').next().is_some_and(|page| page.ends_with("/login")) {
             return Err(self.denied(right).await);
         }
-        let text = answer.text(if self.is_nodes { MAX_NODES_PAGE } else { MAX_PAGE }).await?;
+        let text = answer.text(self.max_page).await?;
         if status.is_server_error() && !text.contains("database is locked") {
             return Err(fault.into());
         }
@@ -318,11 +290,11 @@ impl Site {
 
     /// Why a page was withheld: the session may have ended since it was checked.
     async fn denied(&self, Right(action, needs): Right) -> anyhow::Error {
-        let login = self.account.login.clone();
-        let url = self.account.url.to_string();
+        let login = self.login().to_owned();
+        let url = self.url().to_string();
         match self.is_logged_in().await {
             Ok(true) => Denied { login, url, action, needs }.into(),
-            Ok(false) => anyhow::anyhow!(self.expired()),
+            Ok(false) => Expired(self.url().clone()).into(),
             Err(error) => error,
         }
     }
@@ -343,13 +315,13 @@ impl Site {
         if page.status != StatusCode::FOUND {
             let complaint = html::complaint(page.content());
             ensure!(!complaint.contains("thread is CLOSED"), Closed);
-            bail!("{} did not take the post: {complaint}", self.account.url);
+            bail!("{} did not take the post: {complaint}", self.url());
         }
         Ok(page.location.rsplit('/').next().unwrap_or_default().to_owned())
     }
 
     fn unexpected(&self, page: &Page) -> anyhow::Error {
-        let url = self.account.url.to_string();
+        let url = self.url().to_string();
         let found = format!("HTTP {}", page.status);
         Fault::Unexpected { url, found }.into()
     }

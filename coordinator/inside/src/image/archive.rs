@@ -93,7 +93,7 @@ impl<R: BufRead> Archive<R> {
                 _ => {}
             }
         }
-        overrides.map_or(Ok(None), |_| Err(truncated()))
+        if overrides.is_some() { Err(truncated()) } else { Ok(None) }
     }
 
     /// Passes on the next `length` bytes of the current entry's data.

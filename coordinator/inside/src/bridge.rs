@@ -93,11 +93,13 @@ fn serve(command: Option<&OsString>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let opened = open(endpoints).map_err(|why| format!("cannot listen on loopback: {why}"));
         println!("{}", serde_json::json!(opened));
-        match command.filter(|_| opened.is_ok()) {
+        if opened.is_err() {
+            return Ok(());
+        }
+        match command {
             // It is no pipe, but it becomes readable as one does.
             Some(command) => Receiver::from_owned_fd_unchecked(command)?.readable().await?,
-            None if opened.is_ok() => std::future::pending().await,
-            None => {}
+            None => std::future::pending().await,
         }
         Ok(())
     })

@@ -1,8 +1,8 @@
 //! Reading unversioned files, and files of a check-in.
 
+use crate::unversioned::is_plain_name;
 use anyhow::Result;
 use hyper::StatusCode;
-use ocx_fossil::unversioned::is_plain_name;
 use serde::Deserialize;
 
 use super::{Right, Site};
@@ -11,16 +11,16 @@ const READ: Right = Right("read files", "the capability o");
 
 /// An unversioned file, as the server lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub(crate) struct Listed {
-    pub(crate) name: String,
+pub struct Listed {
+    pub name: String,
     hash: String,
     /// The login that really wrote it. Unlike a post's author, this is the server's own word.
-    pub(crate) user: String,
+    pub user: String,
 }
 
 impl Site {
     /// The unversioned files that have plain names.
-    pub(crate) async fn unversioned(&self) -> Result<Vec<Listed>> {
+    pub async fn unversioned(&self) -> Result<Vec<Listed>> {
         // Fossil lets a cache keep this page for a minute.
         let page = self.request(&format!("/juvlist?{}", fastrand::u64(..)), &[], READ).await?;
         // Once all files are deleted, it leaves out the opening bracket.
@@ -32,13 +32,13 @@ impl Site {
     }
 
     /// The text of `file`, unless it has changed since it was listed.
-    pub(crate) async fn read_listed(&self, file: &Listed) -> Result<Option<String>> {
+    pub async fn read_listed(&self, file: &Listed) -> Result<Option<String>> {
         let text = self.request(&format!("/uv/{}", file.name), &[], READ).await?.text;
-        Ok(ocx_fossil::artifact::is_named(&file.hash, text.as_bytes()).then_some(text))
+        Ok(crate::artifact::is_named(&file.hash, text.as_bytes()).then_some(text))
     }
 
     /// The text of a file in a check-in, if there is one.
-    pub(crate) async fn file_in(&self, checkin: &str, name: &str) -> Result<Option<String>> {
+    pub async fn file_in(&self, checkin: &str, name: &str) -> Result<Option<String>> {
         let path = format!("/doc/{checkin}/{name}?mimetype=application/octet-stream");
         let page = self.request(&path, &[], READ).await?;
         match page.status {

@@ -5,7 +5,7 @@ use hyper::StatusCode;
 
 use super::html::{self, between, hex_after};
 use super::{Conversation, Post, Right, Site, read_post};
-use ocx_fossil::artifact::Thread;
+use crate::artifact::Thread;
 
 const READ: Right =
     Right("read tickets", "the capabilities r and h; the setting auto-hyperlink also gives h");
@@ -29,7 +29,7 @@ impl Site {
     }
 
     /// The `count` tickets that changed last.
-    pub(crate) async fn recent_tickets(&self, count: usize) -> Result<Vec<Thread>> {
+    pub async fn recent_tickets(&self, count: usize) -> Result<Vec<Thread>> {
         let changes = count.saturating_mul(20);
         let feed = self.request(&format!("/timeline.rss?y=t&n={changes}"), &[], READ).await?;
         let mut tickets = Vec::new();
@@ -55,8 +55,7 @@ impl Site {
 
     async fn own_comment(&self, id: &str, text: &str) -> Result<Post> {
         let posts = self.ticket(id).await?.into_iter().flat_map(|it| it.posts);
-        let is_ours =
-            |post: &Post| post.author == self.account.login && post.text.trim() == text.trim();
+        let is_ours = |post: &Post| post.author == self.login() && post.text.trim() == text.trim();
         let mut post = posts.rev().find(is_ours).context(
             "the server drops it if the setting ticket-table has no field `icomment`; ask an admin \
              to bring that back, or use the forum",

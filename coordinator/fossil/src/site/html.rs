@@ -25,13 +25,6 @@ pub fn date(markup: &str) -> String {
     text(markup).trim_start().chars().take(19).collect()
 }
 
-/// Each date of that form in `text`.
-pub fn dates(text: &str) -> impl Iterator<Item = &str> {
-    let near_a_dash =
-        text.match_indices('-').filter_map(|(at, _)| text.get(at.checked_sub(4)?..at + 15));
-    near_a_dash.filter(|it| jiff::civil::DateTime::strptime("%Y-%m-%d %H:%M:%S", it).is_ok())
-}
-
 /// What a page that turned a form away says about it.
 pub fn complaint(page: &str) -> String {
     let marks = ["generalError", "tktError", "class='error'", "class=\"error\""];

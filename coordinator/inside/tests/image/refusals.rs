@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ocx_client::image::Failure;
+use ocx_inside::image::Failure;
 use serde_json::json;
 
 use crate::workshop::{GZIP, Layer, MAX_BYTES, TAR, Workshop, ZSTD, gzip, layer};

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Denied, Right, Site};
-use ocx_fossil::artifact::{self, escape};
+use crate::artifact::{self, escape};
 
 const READ: Right = Right("read the wiki", "the capability j");
 const WRITE: Right = Right("write the wiki", "the capabilities f and k");
@@ -20,7 +20,7 @@ pub struct WikiPage {
     /// Empty in a list.
     #[serde(default)]
     pub content: String,
-    /// Which is how Fossil deletes a page.
+    /// Fossil deletes a page by emptying it.
     #[serde(default, rename = "isEmpty")]
     pub is_empty: bool,
 }
@@ -54,7 +54,7 @@ impl Site {
             Err(denied) if denied.is::<Denied>() => {
                 let parent = old.map(|old| format!("P {}\n", old.version)).unwrap_or_default();
                 let name = escape(name);
-                let user = escape(&self.account.login);
+                let user = escape(self.login());
                 let length = text.len();
                 let cards =
                     format!("L {name}\nN {MARKDOWN}\n{parent}U {user}\nW {length}\n{text}\n");
@@ -81,9 +81,8 @@ impl Site {
             StatusCode::FORBIDDEN => {
                 ensure!(
                     !page.text.contains("CSRF"),
-                    "Fossil does not know itself as {}{}",
-                    self.account.url,
-                    self.advice("; log in at the address that its links use")
+                    "Fossil does not know itself as {}; log in at the address that its links use",
+                    self.url()
                 );
                 Err(self.denied(right).await)
             }

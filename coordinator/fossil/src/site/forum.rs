@@ -5,7 +5,7 @@ use hyper::StatusCode;
 
 use super::html::{self, between, hex_after};
 use super::{Conversation, Page, Post, Right, Site};
-use ocx_fossil::artifact::Thread;
+use crate::artifact::Thread;
 
 const READ: Right = Right("read the forum", "the capability 2");
 const WRITE: Right = Right("post in the forum", "the capability 4, or 3 to post under moderation");
@@ -43,21 +43,12 @@ impl Site {
     }
 
     /// The `count` threads with the latest posts, each named by one of them.
-    pub(crate) async fn recent_threads(&self, count: usize) -> Result<Vec<Thread>> {
-        Ok(self.titled_threads(count).await?.into_iter().map(|(thread, _)| thread).collect())
-    }
-
-    /// The same, each with its title.
-    pub(crate) async fn titled_threads(&self, count: usize) -> Result<Vec<(Thread, String)>> {
+    pub async fn recent_threads(&self, count: usize) -> Result<Vec<Thread>> {
         let page = self.request(&format!("/forum?n={count}"), &[], READ).await?;
         if page.status != StatusCode::OK {
             return Err(self.unexpected(&page));
         }
-        let thread = |row: &str| {
-            let thread = Thread::Forum(hex_after(row, "/forumpost/")?.into());
-            let title = between(row.split_once("/forumpost/")?.1, ">", "</a>");
-            Some((thread, html::text(title.unwrap_or_default())))
-        };
+        let thread = |row: &str| Some(Thread::Forum(hex_after(row, "/forumpost/")?.into()));
         let mut rows = page.content().split(" ago</td>").skip(1).peekable();
         if rows.peek().is_some_and(|row| row.split("</td>").next().and_then(thread).is_none()) {
             return Err(self.denied(LINKS).await);
@@ -83,7 +74,7 @@ impl Site {
         // Its buttons name it even on a page with no links.
         let ours = page.content().split(POST).skip(1).find_map(|markup| {
             let hash = whole_hash(markup).filter(|hash| hash.starts_with(&prefix))?.to_owned();
-            let author = self.account.login.clone();
+            let author = self.login().to_owned();
             let held = is_held(markup);
             let bare = Post { hash, author, held, ..Post::default() };
             Some(post(markup).map_or(bare, |(_, post)| post))

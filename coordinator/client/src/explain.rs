@@ -1,0 +1,105 @@
+//! What `ocx2 runs --of` says beside its list: why an answer is missing, and why a job did not pass.
+
+use ocx_inside::terminal::one_line;
+use ocx_protocol::board::{Check, Job};
+use ocx_protocol::report::Kept;
+use ocx_protocol::standing::{Missing, Standing};
+use ocx_protocol::state::State;
+
+use crate::inside;
+
+/// A sentence for each thing that keeps the list from being the whole answer.
+pub fn remarks(standing: &Standing) -> Vec<String> {
+    let mut remarks: Vec<_> =
+        standing.missing.iter().map(|(node, why)| missing(standing, node, why)).collect();
+    if standing.is_drained {
+        remarks.push(
+            "The node's operator is holding new runs back, so no verdict can come now.".into(),
+        );
+    }
+    if standing.is_unpushed {
+        remarks.push(
+            "This run's last push was refused, so the server may lack its newest commit.".into(),
+        );
+    }
+    remarks
+}
+
+fn missing(standing: &Standing, node: &str, why: &Missing) -> String {
+    let checkin = &standing.checkin;
+    let node = one_line(node, 64);
+    match why {
+        Missing::Changing => format!("The board of {node} is being written; try again."),
+        Missing::Unreadable => format!("The board of {node} cannot be read."),
+        Missing::WrittenBy(login) => format!(
+            "Ignored the board of {node}, which {:?} wrote.{}",
+            one_line(login, 64),
+            inside::only_outside(
+                " If you know that to be the login of that node, say so with ocx2 login \
+                 --node-login."
+            )
+        ),
+        Missing::Contradicted => format!(
+            "The board of {node} says that {checkin:.10} passed, but it has the tag {node}-failed. \
+             The board is out of date, or the tag is false and should be cancelled."
+        ),
+        Missing::NotOnBoard => format!(
+            "The check of {checkin:.10} has left the board of {node}, or has not reached it. A tag \
+             proves nothing, so to check it again, post: @{node} check {checkin:.16}"
+        ),
+        Missing::NotChecked => format!(
+            "{node} checks {}, and its board has no check of {checkin:.10}. The node has not seen \
+             it yet, or passed it over for a newer check-in or for [skip ci]. To have it checked, \
+             post: @{node} check {checkin:.16}",
+            one_line(&standing.branch, 64)
+        ),
+        Missing::NoBoard => {
+            format!("{checkin:.10} has the tag {node}-failed, and {node} has no board to say more.")
+        }
+    }
+}
+
+/// What someone could do to end the wait for `check`.
+pub fn delay(check: &Check) -> Option<String> {
+    let Check { node, checkin, .. } = check;
+    (check.verdict == State::Waiting)
+        .then(|| format!("It waits for a trusted login to post: @{node} approve {checkin:.16}"))
+}
+
+/// What is wrong with the file of `check`, and why each job did not pass, with the output that was kept.
+pub fn failures(check: &Check) -> Vec<String> {
+    let node = &check.node;
+    let mut said = Vec::new();
+    if let Some(fault) = &check.fault {
+        said.push(format!("\n== On {node}:\n{fault}"));
+    }
+    for job in check.jobs.iter().filter(|job| is_to_blame(job)) {
+        let mut heading = format!("\n== {} on {node}: {}", one_line(&job.name, 100), job.verdict);
+        let mut steps = job.steps.iter();
+        if let Some(step) = steps.find(|it| !matches!(it.verdict, State::Passed | State::Skipped)) {
+            heading += &format!(", at the step {}", one_line(&step.name, 100));
+        }
+        said.push(heading);
+        said.extend(job.output.iter().flat_map(output));
+        said.extend(job.why.iter().chain(&job.notes).cloned());
+        if let Some(link) = &job.link {
+            said.push(format!("Full log: {link}"));
+        }
+    }
+    said
+}
+
+fn is_to_blame(job: &Job) -> bool {
+    matches!(job.verdict, State::Failed | State::Error) && !job.allow_failure
+}
+
+/// What to print for the two ends of some output, each on lines of its own.
+pub fn output(kept: &Kept) -> Vec<String> {
+    let mut parts = vec![kept.head.clone()];
+    if kept.left_out > 0 {
+        parts.push(format!("[{} bytes left out]", kept.left_out));
+    }
+    parts.push(kept.tail.clone());
+    parts.retain(|part| !part.is_empty());
+    parts.iter().map(|part| part.strip_suffix('\n').unwrap_or(part).to_owned()).collect()
+}

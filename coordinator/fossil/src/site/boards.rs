@@ -1,0 +1,184 @@
+//! Reading what the nodes' boards say of one check-in.
+//!
+//! A file counts only if the server says that the node's own login wrote it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use ocx_protocol::board::{self, Check, Gate, Index};
+use ocx_protocol::pipeline::{self, NameGlobs, Pipeline};
+use ocx_protocol::standing::{Missing, Standing};
+use serde::de::DeserializeOwned;
+
+use super::Site;
+use super::files::Listed;
+use super::tags::Tagged;
+use super::trust::Trust;
+
+/// How often the boards are read, if a node keeps writing its own meanwhile.
+const READINGS: usize = 8;
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// What one node's board holds about a check-in.
+#[derive(Clone, Debug)]
+pub struct Board {
+    pub index: Index,
+    pub check: Option<Check>,
+}
+
+/// Each node's board, or why it does not count.
+type Boards = BTreeMap<String, Result<Board, Missing>>;
+
+/// Reads the board of `only`, or those of all nodes. A node passes its `own`, since its store is ahead
+/// of what the server has.
+pub async fn standing(
+    trust: &Trust<'_>,
+    tagged: &Tagged,
+    only: Option<&str>,
+    own: Option<Board>,
+) -> Result<Standing> {
+    let own_node = own.as_ref().map(|own| own.index.node.as_str());
+    let counts = |node: &str| only.is_none_or(|only| only == node);
+    let mut boards =
+        read_all(trust, &tagged.checkin, |node| counts(node) && Some(node) != own_node).await?;
+    if let Some(own) = own {
+        boards.insert(own.index.node.clone(), Ok(own));
+    }
+    for node in tagged.nodes_that_tagged("failed") {
+        boards.entry(node.to_owned()).or_insert(Err(Missing::NoBoard));
+    }
+    boards.retain(|node, _| counts(node));
+
+    let checks: Vec<Check> =
+        boards.values().flatten().filter_map(|board| board.check.clone()).collect();
+    let mut missing = Vec::new();
+    for (node, board) in boards {
+        let why = match board {
+            Ok(board) => missing_from(&board, trust.site, tagged, &checks).await?,
+            Err(doubt) => Some(doubt),
+        };
+        if let Some(why) = why {
+            missing.push((node, why));
+        }
+    }
+    Ok(Standing {
+        url: trust.site.url().to_string(),
+        checkin: tagged.checkin.clone(),
+        branch: tagged.branch.clone(),
+        checks,
+        missing,
+        ..Standing::default()
+    })
+}
+
+/// The nodes that seem to have a board among `files`.
+pub fn nodes(files: &[Listed]) -> impl Iterator<Item = &str> {
+    files.iter().filter_map(|file| board::node_of_index(&file.name))
+}
+
+/// Why `board` lacks an answer that is due, if it does. `checks` are those of all nodes.
+async fn missing_from(
+    board: &Board,
+    site: &Site,
+    tagged: &Tagged,
+    checks: &[Check],
+) -> Result<Option<Missing>> {
+    let index = &board.index;
+    let has_tagged = |verdict| tagged.nodes_that_tagged(verdict).any(|node| node == index.node);
+    if let Some(check) = &board.check {
+        // A node that can no longer write its board still tags.
+        let is_contradicted = check.gate == Gate::Green && has_tagged("failed");
+        return Ok(is_contradicted.then_some(Missing::Contradicted));
+    }
+    if has_tagged("passed") || has_tagged("failed") {
+        return Ok(Some(Missing::NotOnBoard));
+    }
+    let is_due = may_match(&index.covers, &tagged.branch)
+        && (may_match(&index.always, &tagged.branch)
+            || file_has_jobs(site, tagged, checks).await?);
+    Ok(is_due.then_some(Missing::NotChecked))
+}
+
+/// Globs that cannot be read may match.
+fn may_match(globs: &[String], branch: &str) -> bool {
+    NameGlobs::try_from(globs.to_vec()).map_or(true, |globs| globs.hold(branch))
+}
+
+/// Whether the check-in's own file gives a node anything to do.
+async fn file_has_jobs(site: &Site, tagged: &Tagged, checks: &[Check]) -> Result<bool> {
+    let Some(text) = site.file_in(&tagged.checkin, pipeline::FILE).await? else {
+        return Ok(false);
+    };
+    // A file that is wrong gets a check too, which fails.
+    let Ok(file) = Pipeline::parse(&text) else { return Ok(true) };
+    // A tag or a schedule that has started a job on one node will do so on the others.
+    let is_started =
+        |name: &str| checks.iter().flat_map(|check| &check.jobs).any(|job| job.name == name);
+    Ok(file.jobs.iter().any(|job| job.runs_on_branch(&tagged.branch) || is_started(&job.name)))
+}
+
+async fn read_all(
+    trust: &Trust<'_>,
+    checkin: &str,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Boards> {
+    let mut boards = Boards::new();
+    for _ in 0..READINGS {
+        boards.clear();
+        let files = trust.site.unversioned().await?;
+        for node in nodes(&files).filter(|node| is_wanted(node)) {
+            boards.insert(node.to_owned(), read_one(trust, &files, node, checkin).await?);
+        }
+        if !boards.values().any(|board| matches!(board, Err(Missing::Changing))) {
+            break;
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    Ok(boards)
+}
+
+async fn read_one(
+    trust: &Trust<'_>,
+    files: &[Listed],
+    node: &str,
+    checkin: &str,
+) -> Result<Result<Board, Missing>> {
+    let mut index: Index = match load(trust, files, node, board::INDEX).await? {
+        Ok(index) => index,
+        Err(doubt) => return Ok(Err(doubt)),
+    };
+    index.node = node.to_owned();
+    let Some(listed) = index.checks.iter().find(|listed| listed.checkin == checkin) else {
+        return Ok(Ok(Board { index, check: None }));
+    };
+    let mut check: Check = match load(trust, files, node, &listed.json).await? {
+        Ok(check) => check,
+        Err(doubt) => return Ok(Err(doubt)),
+    };
+    // The names of checks' files are used again.
+    if check.checkin != checkin {
+        return Ok(Err(Missing::Changing));
+    }
+    check.node = node.to_owned();
+    Ok(Ok(Board { index, check: Some(check) }))
+}
+
+async fn load<T: DeserializeOwned>(
+    trust: &Trust<'_>,
+    files: &[Listed],
+    node: &str,
+    name: &str,
+) -> Result<Result<T, Missing>> {
+    let name = board::directory(node) + name;
+    let Some(file) = files.iter().find(|file| file.name == name) else {
+        return Ok(Err(Missing::Changing));
+    };
+    if !trust.is_login_of(node, &file.user).await? {
+        return Ok(Err(Missing::WrittenBy(file.user.clone())));
+    }
+    let Some(text) = trust.site.read_listed(file).await? else {
+        return Ok(Err(Missing::Changing));
+    };
+    Ok(serde_json::from_str(&text).map_err(|_| Missing::Unreadable))
+}

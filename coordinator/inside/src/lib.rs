@@ -1,0 +1,14 @@
+//! What runs inside a jail: the [`bridge`], a clone's [`sync`], the unpacker of an [`image`], and a
+//! process's end of its socket, the [`relay`]. The program `ocx2` plays each of these parts.
+//!
+//! [`program`], [`sockets`] and [`terminal`] are the plumbing that the client and the node share with
+//! them. This crate is part of OCX, and no interface for other programs.
+#![forbid(unsafe_code)]
+
+pub mod bridge;
+pub mod image;
+pub mod program;
+pub mod relay;
+pub mod sockets;
+pub mod sync;
+pub mod terminal;
