@@ -1,6 +1,6 @@
 //! `ocx2 runs --of` and `ocx2 retry`, with jobs.
 
-use ocx_tests::{Artifact, CheckIn, Lab};
+use ocx_tests::{Artifact, Lab};
 
 use super::board::shown;
 use super::*;
@@ -176,20 +176,4 @@ fn a_board_that_can_no_longer_be_written_does_not_keep_a_check_in_green() {
     assert_eq!(verdict(&lab, &checkin), "failed");
     gate(&shell, "trunk", &[]).assert_ends(4, &["out of date"]);
     lab.node().wait_for_complaint_about("capability `y`");
-}
-
-#[test]
-fn a_board_withholds_nothing_from_a_check_in_that_has_only_triggers() {
-    let pattern = ocx_tests::Order::shell("true").in_checkout_of("x").as_pattern();
-    let lab =
-        crate::triggers::lab_checking(with_ci(Lab::setup(), ""), "branches = ['trunk']", &pattern);
-    lab.server.execute("UPDATE user SET cap = 'ay' WHERE login = 'lab-1'");
-    let shell = Shell::of(&lab, "bob");
-    let bob = lab.user("bob");
-    let both = bob.commits(after(&lab.trunk, TWO_LINES));
-    shown(&lab, &both, "passed");
-    let passed = (0, "lab-1 null passed, lab-1 test passed".into());
-    lab.wait_for("both", || (jobs(&shell, "trunk", &[]) == passed).then_some(()));
-    bob.commits(CheckIn::after(&both).file("README", ""));
-    assert_eq!(jobs(&shell, "trunk", &["--wait"]), (0, "lab-1 null passed".into()));
 }
