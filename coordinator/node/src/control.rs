@@ -42,7 +42,6 @@ pub enum ControlRequest {
 
 /// How a node is doing. `status --json` prints this.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Status {
     pub name: String,
     /// Whether every project's history is marked.
@@ -66,12 +65,12 @@ pub struct Status {
     /// Runs, oldest first.
     pub runs: Vec<RunStatus>,
     /// What each user with a counted service has used today.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tokens_today: Vec<TokensToday>,
     /// The images that a request is about.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Listed>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<PoolStatus>,
     /// The host on which a trial has passed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,7 +86,6 @@ impl Status {
 
 /// How a pool is doing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct PoolStatus {
     pub name: String,
     pub max_jobs: u32,
@@ -108,7 +106,6 @@ pub struct TokensToday {
 
 /// How a run is doing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct RunStatus {
     pub id: RunId,
     pub project: ProjectName,

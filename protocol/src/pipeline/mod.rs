@@ -57,7 +57,7 @@ impl Pipeline {
     }
 
     fn of_tables(tables: Vec<Table>) -> Result<Self, Mistake> {
-        needs::check(&Vec::from_iter(tables.iter().map(|table| &table.job)))?;
+        needs::validate(&Vec::from_iter(tables.iter().map(|table| &table.job)))?;
         let mut jobs = Vec::new();
         for table in tables {
             jobs.extend(table.matrix.expand(&table.job)?);

@@ -6,7 +6,7 @@ use super::{job::Job, mistake::Mistake};
 use crate::refusal::{quoted, shortened, suggestion};
 
 /// Refuses a `needs` that names no table, or that leads in a circle. `jobs` has one job for each table.
-pub fn check(jobs: &[&Job]) -> Result<(), Mistake> {
+pub fn validate(jobs: &[&Job]) -> Result<(), Mistake> {
     let tables = jobs.iter().map(|job| (job.table.as_str(), *job)).collect();
     let mut walk = Walk { tables, path: Vec::new(), done: BTreeSet::new() };
     jobs.iter().try_for_each(|job| walk.visit(job))
