@@ -3,6 +3,7 @@
 //! A later release may add fields, so skip those that you do not know.
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use crate::{report::Kept, state::State};
 
@@ -50,7 +51,7 @@ pub enum Gate {
     Pending,
 }
 
-/// One job of a check, as its latest run left it.
+/// One job of a check, as its last attempt that passed or failed left it, or its live one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {
@@ -62,7 +63,7 @@ pub struct Job {
     pub why: Option<String>,
     /// Whether the check passes even if it fails.
     pub allow_failure: bool,
-    /// The id of its latest run.
+    /// The id of that attempt's run.
     pub run: Option<String>,
     /// That run's page, if the node's page is on.
     pub link: Option<String>,
@@ -80,6 +81,59 @@ pub struct Job {
     /// The host there, as its worker names it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    /// Its latest [`MAX_ATTEMPTS`] attempts, oldest first.
+    pub attempts: Vec<Attempt>,
+}
+
+/// The most attempts that are listed for a job.
+pub const MAX_ATTEMPTS: usize = 20;
+
+/// One run of a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attempt {
+    /// The run's id.
+    pub run: String,
+    /// What started it.
+    pub cause: AttemptCause,
+    /// `queued` or `running`. Then `passed`, `failed`, `stopped` or `error`.
+    pub verdict: State,
+    /// The reason in words.
+    pub why: Option<String>,
+    /// When it joined the queue, in Unix milliseconds.
+    pub began: i64,
+    /// How long it ran, once it has ended.
+    pub millis: Option<u64>,
+}
+
+/// What starts an attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum AttemptCause {
+    /// A new check-in.
+    Commit,
+    /// A new tag.
+    Tag,
+    /// The job's schedule.
+    Schedule,
+    /// The command `check`.
+    Check,
+    /// The command `retry`.
+    Retry,
+    /// The attempt before it ended in `error`.
+    Error,
+    /// It was not recorded.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl AttemptCause {
+    /// Its one word.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
 }
 
 /// One step of a job.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ocx_core::checks;
 use ocx_core::config::paths::Absolute;
 use ocx_core::config::{Config, ProjectConfig, WebConfig};
 use ocx_core::run::plan::Plan;
@@ -64,6 +65,7 @@ pub fn load(path: &Path) -> Result<Config> {
             read.with_context(|| command.pattern.display().to_string())?;
         }
     }
+    checks::validate_operators_jobs(&config).map_err(|why| anyhow!("{}{why}", path.display()))?;
     check_patterns(&config)?;
     Ok(config)
 }

@@ -59,10 +59,14 @@ pub fn check(check: &Check, room: Room) -> Check {
             job.link = None;
             job.output = None;
             job.steps = Vec::new();
+            job.attempts = Vec::new();
             job.notes = vec!["No room for its details.".into()];
             continue;
         }
         job.why = job.why.as_deref().map(|why| cut(printable(why), 5 * room.name));
+        for attempt in &mut job.attempts {
+            attempt.why = attempt.why.as_deref().map(|why| line(why, room.name));
+        }
         let more_notes = job.notes.len().saturating_sub(NOTES);
         job.notes = job.notes.iter().take(NOTES).map(|note| line(note, 5 * room.name)).collect();
         if more_notes > 0 {

@@ -170,6 +170,14 @@ fn job_row(job: &Job) -> Markup {
                     }
                 }
                 @if job.allow_failure && job.verdict == State::Failed { div { small { "It is allowed to fail." } } }
+                @if job.attempts.len() > 1 {
+                    @for attempt in &job.attempts {
+                        div { small {
+                            (date(attempt.began)) ", " (attempt.cause.name()) ": " (attempt.verdict)
+                            @if let Some(why) = &attempt.why { " (" (why) ")" }
+                        } }
+                    }
+                }
                 @for words in job.why.iter().chain(&job.notes) {
                     div { small style="white-space:pre-wrap" { (words) } }
                 }

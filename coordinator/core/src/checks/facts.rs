@@ -6,6 +6,8 @@ use ocx_fossil::artifact::Thread;
 use ocx_fossil::{About, Checkin};
 use serde::{Deserialize, Serialize};
 
+use crate::ids::RunId;
+
 /// A check that is asked for. It waits in the store until its facts are gathered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CheckRequest {
@@ -86,6 +88,8 @@ pub struct Facts {
     pub public: BTreeSet<String>,
     /// Each job to which nothing matters that has changed since it passed, with where it passed.
     pub unchanged: BTreeMap<String, Checkin>,
+    /// The runs of its check whose kept files are gone.
+    pub expired: BTreeSet<RunId>,
 }
 
 impl Facts {

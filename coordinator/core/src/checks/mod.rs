@@ -1,20 +1,30 @@
-//! Pipelines. A check is all the jobs of one check-in on this node, and each job that runs is a run.
+//! Checks. A check is all the jobs of one check-in on this node, and each attempt at a job is a run.
 //!
-//! Something asks for a check ([`CheckRequest`]), the node gathers [`Facts`] about the check-in, and
-//! [`Check::start`] picks the jobs. From then on [`Check::advance`] says which may run, until the check
-//! has a verdict, which [`announce`] puts on the check-in and in the forum.
+//! [`watch`] finds what needs a check. The node gathers [`Facts`] about the check-in, and from then on
+//! [`step`] decides everything: which jobs run, the verdict, its mark and its posts.
 
+mod advance;
 pub mod announce;
+mod definition;
 mod facts;
 mod grants;
 mod launch;
+mod machine;
+pub mod passes;
+mod report;
 mod start;
 mod state;
+#[cfg(test)]
+mod tests;
 pub mod trust;
 pub mod watch;
 pub mod words;
 
+pub use self::announce::{Branch, Notice};
+pub use self::definition::{Definition, validate_operators_jobs};
 pub use self::facts::{Asker, Cause, CheckRequest, Facts, File, Target};
 pub use self::launch::{JobOrder, request};
+pub use self::machine::{Context, Effect, Event, step};
+pub use self::report::Details;
 pub use self::start::Nothing;
 pub use self::state::{Check, CheckJob, Status};

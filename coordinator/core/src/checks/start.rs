@@ -1,18 +1,22 @@
 //! Which jobs run when a check is asked for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use ocx_protocol::pipeline::{Job, Pipeline};
+use ocx_fossil::Checkin;
+use ocx_fossil::artifact::hash_of;
+use ocx_protocol::board::AttemptCause;
+use ocx_protocol::pipeline::Job;
 use ocx_protocol::quoted;
 use ocx_protocol::state::State;
 
+use super::definition::Definition;
 use super::facts::{Cause, Facts, File};
 use super::state::{Check, CheckJob, Status};
 use super::{announce, grants, trust};
 use crate::config::Config;
-use crate::ids::{ProjectName, RunId};
+use crate::ids::ProjectName;
 
-/// Why nothing is started. Only a command is told.
+/// Why nothing is done. Only a command is told.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Nothing {
     #[error("this node has no CI for the project")]
@@ -21,8 +25,6 @@ pub enum Nothing {
     OtherBranch(String),
     #[error("that check-in has no ocx.toml")]
     NoFile,
-    #[error("its comment asks for no check")]
-    Skipped,
     #[error("no job of its ocx.toml runs on that check-in")]
     NoJob,
     #[error("no job called {} runs on that check-in", quoted(.0))]
@@ -33,85 +35,86 @@ pub enum Nothing {
     AllPassed,
     #[error("a job of the tag {} is still running", quoted(.0))]
     Busy(String),
+    #[error("no job of {0:.12} waits for approval")]
+    NoneWaits(Checkin),
+    #[error("this thread has no live run")]
+    NoneLive,
 }
 
-/// What a start needs to know beside its facts.
+/// Sets the jobs that `cause` calls for going, in a new check or an old one. On an error the check is
+/// unchanged.
+pub(super) fn start(
+    check: &mut Check,
+    config: &Config,
+    project: &ProjectName,
+    cause: &Cause,
+    facts: &Facts,
+) -> Result<(), Nothing> {
+    let ci = config.ci(project).ok_or(Nothing::NoCi)?;
+    let about = &facts.about;
+    if !ci.branches.hold(&about.branch) {
+        return Err(Nothing::OtherBranch(about.branch.clone()));
+    }
+    if matches!(cause, Cause::Retry(_)) && check.is_new() {
+        return Err(Nothing::NeverChecked);
+    }
+    if facts.file == File::Missing && ci.jobs.is_empty() {
+        return Err(Nothing::NoFile);
+    }
+    let definition = Definition::of(ci, &facts.file);
+    let suppliers = trust::suppliers(&definition.jobs, &facts.public);
+    let start = Start { cause, facts, definition: &definition, before: check, suppliers };
+    let chosen = start.choose()?;
+
+    let mut jobs = Vec::new();
+    for job in &definition.jobs {
+        let Some(mut entry) = start.entry(job, chosen.contains(job.name.as_str())) else {
+            continue;
+        };
+        if entry.status == Status::Pending
+            && let Err(mistake) = grants::check(config, project, ci, job)
+        {
+            entry.status = Status::NotGranted(mistake.to_string());
+        }
+        jobs.push(entry);
+    }
+    // The file may be unreadable for a moment, and the operator may have deleted a job that still runs.
+    for old in &check.jobs {
+        let stays = definition.fault.is_some() || old.status == Status::Live;
+        if stays && definition.find(&old.name).is_none() {
+            jobs.push(old.clone());
+        }
+    }
+    // Anyone who may push can move a check-in, and its jobs are told the branch.
+    let was_moved = !check.is_new() && check.branch != about.branch;
+    if was_moved {
+        for job in &mut jobs {
+            job.is_trusted &= facts.checkin_is_trusted;
+            job.is_approved = false;
+        }
+    }
+    check.jobs = jobs;
+    check.fault.clone_from(&definition.fault);
+    let scheduled = definition.jobs.iter().filter(|job| !job.schedule.is_empty());
+    check.scheduled = scheduled.map(|job| job.name.clone()).collect();
+    if let File::Text(text) = &facts.file {
+        check.file = Some(hash_of(text.as_bytes()));
+    }
+    check.checkin = facts.checkin.clone();
+    check.branch = about.branch.clone();
+    check.author = about.author.chars().take(100).collect();
+    check.comment = about.comment.chars().take(200).collect();
+    announce::note_colour(check, about, &config.name);
+    Ok(())
+}
+
 struct Start<'a> {
     cause: &'a Cause,
     facts: &'a Facts,
-    jobs: &'a [Job],
-    before: BTreeMap<&'a str, &'a CheckJob>,
+    definition: &'a Definition,
     /// The check so far.
-    check: &'a Check,
+    before: &'a Check,
     suppliers: BTreeSet<&'a str>,
-}
-
-impl Check {
-    /// Starts what `cause` calls for, in a new check or an old one. `has_files` tells whether what a
-    /// run kept is still there. On an error the check is unchanged.
-    pub fn start(
-        &mut self,
-        (config, project): (&Config, &ProjectName),
-        cause: &Cause,
-        facts: &Facts,
-        has_files: impl Fn(&RunId) -> bool,
-    ) -> Result<(), Nothing> {
-        let ci = config.project.get(project).and_then(|it| it.ci.as_ref()).ok_or(Nothing::NoCi)?;
-        let is_new = self.jobs.is_empty() && self.fault.is_none();
-        match cause {
-            _ if !ci.branches.hold(&facts.about.branch) => {
-                return Err(Nothing::OtherBranch(facts.about.branch.clone()));
-            }
-            Cause::Retry(_) if is_new => return Err(Nothing::NeverChecked),
-            Cause::Check(_) | Cause::Retry(_) => {}
-            _ if facts.skips_ci() => return Err(Nothing::Skipped),
-            _ => {}
-        }
-        let parsed = match &facts.file {
-            File::Missing => return Err(Nothing::NoFile),
-            File::Text(text) => Pipeline::parse(text).map_err(|it| (State::Failed, it.to_string())),
-            File::Unfit(why) => Err((State::Failed, why.clone())),
-            File::Unreadable(why) => Err((State::Error, why.clone())),
-        };
-        match parsed {
-            // Only a commit or a command is sure to have wanted a job of a file that cannot be read.
-            Err(_) if matches!(cause, Cause::Tag(_) | Cause::Schedule(_)) && !is_new => {
-                return Err(Nothing::NoJob);
-            }
-            Err(fault) => self.fault = Some(fault),
-            Ok(Pipeline { jobs, .. }) => {
-                let before = self.jobs.iter().map(|job| (job.name.as_str(), job)).collect();
-                let suppliers = trust::suppliers(&jobs, &facts.public);
-                let start = Start { cause, facts, jobs: &jobs, before, check: self, suppliers };
-                let chosen = start.choose(self.fault.is_some(), has_files)?;
-                let entries = jobs.iter().filter_map(|job| {
-                    let mut entry = start.entry(job, chosen.contains(job.name.as_str()))?;
-                    if entry.status == Status::Pending
-                        && let Err(mistake) = grants::check(config, project, ci, job)
-                    {
-                        entry.status = Status::NotGranted(mistake.to_string());
-                    }
-                    Some(entry)
-                });
-                self.jobs = entries.collect();
-                self.fault = None;
-                let scheduled = jobs.iter().filter(|job| !job.schedule.is_empty());
-                self.scheduled = scheduled.map(|job| job.name.clone()).collect();
-            }
-        }
-        let about = &facts.about;
-        // Anyone who may push can move a check-in, and its jobs are told the branch.
-        for job in self.jobs.iter_mut().filter(|_| !is_new && self.branch != about.branch) {
-            job.is_trusted = job.is_trusted && facts.checkin_is_trusted;
-            job.is_approved = false;
-        }
-        self.checkin = facts.checkin.clone();
-        self.branch = about.branch.clone();
-        self.author = about.author.chars().take(100).collect();
-        self.comment = about.comment.chars().take(200).collect();
-        announce::note_colour(self, about, &config.name);
-        Ok(())
-    }
 }
 
 impl<'a> Start<'a> {
@@ -123,58 +126,89 @@ impl<'a> Start<'a> {
         self.facts.tag.as_ref().is_some_and(|tag| job.runs_on_tag(tag))
     }
 
-    fn status(&self, job: &Job) -> Option<&'a Status> {
-        self.before.get(job.name.as_str()).map(|entry| &entry.status)
+    fn runs_here(&self, job: &Job) -> bool {
+        self.runs_on_branch(job) || self.runs_on_tag(job)
     }
 
     /// Whether `job` has a run, or is behind one.
     fn is_busy(&self, job: &Job) -> bool {
-        self.check.is_live() && self.before.get(job.name.as_str()).is_some_and(|it| it.is_live())
+        self.before.job(&job.name).is_some_and(CheckJob::is_live) && self.before.is_live()
+    }
+
+    /// Whether the check-in's comment holds the file's jobs back. A command overrules it.
+    fn skips_file(&self) -> bool {
+        self.facts.skips_ci() && !matches!(self.cause, Cause::Check(_) | Cause::Retry(_))
+    }
+
+    fn is_held_back(&self, job: &Job) -> bool {
+        self.skips_file() && !self.definition.is_operators(job)
     }
 
     /// Whether the cause itself calls for a run of `job`.
-    fn calls_for(&self, job: &Job, had_fault: bool) -> bool {
-        let named = |words: &[String]| words.iter().any(|it| *it == job.name || *it == job.table);
-        let status = self.status(job);
-        let here = self.runs_on_branch(job) || self.runs_on_tag(job);
+    fn calls_for(&self, job: &Job) -> bool {
+        let is_named = |words: &[String]| words.contains(&job.name) || words.contains(&job.table);
+        let before = self.before.job(&job.name);
         match self.cause {
             Cause::Commit(_) => {
-                here && matches!(status, None | Some(Status::Ended(State::Stopped, _)))
+                let is_unrun =
+                    before.is_none_or(|old| matches!(old.status, Status::Ended(State::Stopped, _)));
+                self.runs_here(job) && is_unrun
             }
             Cause::Tag(_) => self.runs_on_tag(job),
             Cause::Schedule(when) => job.schedule.contains(when),
-            Cause::Check(words) if words.is_empty() => here,
+            Cause::Check(words) if words.is_empty() => self.runs_here(job),
             Cause::Check(words) => {
-                named(words) && (here || self.facts.is_on_main && !job.schedule.is_empty())
+                let is_scheduled_here = self.facts.is_on_main && !job.schedule.is_empty();
+                is_named(words) && (self.runs_here(job) || is_scheduled_here)
             }
             Cause::Retry(words) => {
-                let did_not_pass = match self.before.get(job.name.as_str()) {
-                    Some(entry) => {
-                        !entry.has_passed() && !matches!(entry.status, Status::NotHere(_))
-                    }
-                    None => had_fault && here,
+                let did_not_pass = match before {
+                    Some(old) => !old.has_passed() && !matches!(old.status, Status::NotHere(_)),
+                    None => self.before.fault.is_some() && self.runs_here(job),
                 };
-                did_not_pass && (words.is_empty() || named(words))
+                did_not_pass && (words.is_empty() || is_named(words))
             }
         }
     }
 
-    /// The names of the jobs that get a new run.
-    fn choose(
-        &self,
-        had_fault: bool,
-        has_files: impl Fn(&RunId) -> bool,
-    ) -> Result<BTreeSet<&'a str>, Nothing> {
-        let called: Vec<&Job> =
-            self.jobs.iter().filter(|it| self.calls_for(it, had_fault)).collect();
+    /// The names of the jobs that get a new attempt.
+    fn choose(&self) -> Result<BTreeSet<&'a str>, Nothing> {
+        let all = self.definition.jobs.iter().filter(|job| !self.is_held_back(job));
+        let mut wanted: Vec<&Job> = all.clone().filter(|job| self.calls_for(job)).collect();
+        self.require_work(&wanted)?;
+        // A check-in is green only if all its jobs are, so a tag brings those that have not run.
+        if matches!(self.cause, Cause::Tag(_) | Cause::Schedule(_)) {
+            let is_unrun = |job: &Job| self.before.job(&job.name).is_none();
+            wanted.extend(all.filter(|job| is_unrun(job) && self.runs_on_branch(job)));
+        }
+        wanted.retain(|job| self.unchanged_since(job).is_none());
+
+        let mut chosen = BTreeSet::new();
+        while let Some(job) = wanted.pop() {
+            if chosen.insert(job.name.as_str()) {
+                wanted.extend(self.definition.needed_by(job).filter(|it| self.must_run_first(it)));
+            }
+        }
+        Ok(chosen)
+    }
+
+    /// Fails unless there is a reason to go on, given the jobs that the cause has `called` for.
+    fn require_work(&self, called: &[&Job]) -> Result<(), Nothing> {
+        if self.definition.fault.is_some() {
+            // Only a commit or a command is sure to have wanted a job of a file that cannot be read.
+            let is_sure = !matches!(self.cause, Cause::Tag(_) | Cause::Schedule(_));
+            if (is_sure || self.before.is_new()) && !self.skips_file() {
+                return Ok(());
+            }
+        }
+        let is_retry = matches!(self.cause, Cause::Retry(_));
         if let Cause::Check(words) | Cause::Retry(words) = self.cause {
-            let is_known = |word: &&String| {
-                called.iter().any(|job| job.name == **word || job.table == **word)
-                    || matches!(self.cause, Cause::Retry(_))
-                        && self.before.values().any(|job| job.is_named(std::slice::from_ref(word)))
-            };
-            if let Some(word) = words.iter().find(|word| !is_known(word)) {
-                return Err(Nothing::NoSuchJob(word.clone()));
+            for word in words {
+                let is_called = called.iter().any(|job| job.name == *word || job.table == *word);
+                let has_run = is_retry && self.before.jobs.iter().any(|job| job.is_named(word));
+                if !is_called && !has_run {
+                    return Err(Nothing::NoSuchJob(word.clone()));
+                }
             }
         }
         if let Cause::Tag(tag) = self.cause
@@ -183,103 +217,138 @@ impl<'a> Start<'a> {
             return Err(Nothing::Busy(tag.clone()));
         }
         // A branch's name can come to lead to a check-in that has had all its jobs.
-        let is_new_head =
-            matches!(self.cause, Cause::Commit(_)) && self.facts.is_head && !self.before.is_empty();
-        if called.is_empty() && !is_new_head {
-            let is_retry = matches!(self.cause, Cause::Retry(_));
-            return Err(if is_retry { Nothing::AllPassed } else { Nothing::NoJob });
+        let is_head_again =
+            matches!(self.cause, Cause::Commit(_)) && self.facts.is_head && !self.before.is_new();
+        if !called.is_empty() || is_head_again {
+            Ok(())
+        } else if is_retry {
+            Err(Nothing::AllPassed)
+        } else {
+            Err(Nothing::NoJob)
         }
-        // A check-in is green only if all its jobs are, so a tag brings those that have not run.
-        let brings_all = matches!(self.cause, Cause::Tag(_) | Cause::Schedule(_));
-        let unrun =
-            |job: &&Job| brings_all && self.status(job).is_none() && self.runs_on_branch(job);
-        let mut pending: Vec<&Job> =
-            called.into_iter().chain(self.jobs.iter().filter(unrun)).collect();
-        pending.retain(|job| self.unchanged_since(job).is_none());
+    }
 
-        let mut chosen = BTreeSet::new();
-        while let Some(job) = pending.pop() {
-            if !chosen.insert(job.name.as_str()) {
-                continue;
+    /// Whether a job that a chosen one needs gets a new attempt too.
+    fn must_run_first(&self, needed: &Job) -> bool {
+        let keeps_files = !needed.keep.is_empty();
+        match self.before.job(&needed.name) {
+            Some(old) if old.has_passed() => {
+                let has_files = old.run.as_ref().is_some_and(|it| !self.facts.expired.contains(it));
+                keeps_files && !has_files
             }
-            for needed in self.jobs.iter().filter(|it| job.needs.contains(&it.table)) {
-                let entry = self.before.get(needed.name.as_str());
-                let will_do = match entry {
-                    Some(entry) if entry.has_passed() => {
-                        needed.keep.is_empty() || entry.run.as_ref().is_some_and(&has_files)
-                    }
-                    Some(_) => false,
-                    None => needed.keep.is_empty() && self.unchanged_since(needed).is_some(),
-                };
-                let is_on_time =
-                    matches!(self.cause, Cause::Schedule(it) if needed.schedule.contains(it));
-                let here = self.runs_on_branch(needed) || self.runs_on_tag(needed) || is_on_time;
-                pending.extend((!will_do && (here || entry.is_some())).then_some(needed));
+            Some(_) => true,
+            None if !keeps_files && self.unchanged_since(needed).is_some() => false,
+            None => {
+                let is_due =
+                    matches!(self.cause, Cause::Schedule(when) if needed.schedule.contains(when));
+                self.runs_here(needed) || is_due
             }
         }
-        Ok(chosen)
     }
 
     /// Only a commit's jobs are skipped. Whoever asks for one, or tags it, wants it run.
-    fn unchanged_since(&self, job: &Job) -> Option<&'a ocx_fossil::Checkin> {
-        self.facts.unchanged.get(&job.name).filter(|_| matches!(self.cause, Cause::Commit(_)))
+    fn unchanged_since(&self, job: &Job) -> Option<&'a Checkin> {
+        match self.cause {
+            Cause::Commit(_) => self.facts.unchanged.get(&job.name),
+            _ => None,
+        }
     }
 
     /// What the check holds of `job` from now on.
     fn entry(&self, job: &Job, is_chosen: bool) -> Option<CheckJob> {
-        let before = self.before.get(job.name.as_str()).copied();
-        let status = match before {
-            Some(entry) if self.is_busy(job) => return Some(entry.clone()),
-            _ if is_chosen => Status::Pending,
+        let before = self.before.job(&job.name);
+        if self.is_busy(job) {
+            return before.cloned();
+        }
+        if is_chosen {
+            return Some(self.asked_again(job, before));
+        }
+        if let Some(old) = before {
+            let mut entry = old.clone();
             // What held it up may run again.
-            Some(entry @ CheckJob { status: Status::Blocked(..) | Status::NotHere(_), .. }) => {
-                return Some(CheckJob { status: Status::Pending, ..entry.clone() });
+            if matches!(old.status, Status::Blocked(..) | Status::NotHere(_)) {
+                entry.status = Status::Pending;
             }
-            Some(entry) => return Some(entry.clone()),
-            None if !self.runs_on_branch(job) => return None,
-            None => match self.unchanged_since(job) {
-                Some(since) => Status::Unchanged(since.clone()),
-                None => Status::Ended(State::Stopped, Some("it was not asked for".into())),
-            },
+            return Some(entry);
+        }
+        if !self.runs_on_branch(job) {
+            return None;
+        }
+        let status = if self.is_held_back(job) {
+            Status::Ended(State::Stopped, Some("the comment asks for no check".into()))
+        } else if let Some(since) = self.unchanged_since(job) {
+            Status::Unchanged(since.clone())
+        } else {
+            Status::Ended(State::Stopped, Some("it was not asked for".into()))
         };
+        Some(CheckJob { status, ..self.asked_again(job, None) })
+    }
+
+    /// `job`, pending, with the trust that this request gives it.
+    fn asked_again(&self, job: &Job, before: Option<&CheckJob>) -> CheckJob {
         let facts = self.facts;
-        // A job that a tag starts has the tag's trust alone, since anyone who may push can tag anything.
-        let (tag, is_trusted) = match before {
-            _ if self.runs_on_tag(job) => (facts.tag.clone(), facts.tag_is_trusted),
-            Some(CheckJob { tag: Some(tag), is_trusted, .. })
-                if matches!(self.cause, Cause::Retry(_)) || !self.runs_on_branch(job) =>
-            {
-                (Some(tag.clone()), *is_trusted)
-            }
-            _ => (None, facts.checkin_is_trusted),
-        };
-        let same = before.filter(|it| it.tag == tag);
-        let is_asked_again =
-            matches!(self.cause, Cause::Retry(_) | Cause::Check(_) | Cause::Schedule(_));
-        // Nobody else may repeat a deployment, or bring an old one back.
-        let has_passed = same.is_some_and(CheckJob::has_passed);
+        let (tag, is_trusted) = self.started_by(job, before);
+        let same = before.filter(|old| old.tag == tag);
+        let earlier = same.and_then(CheckJob::last_verdict);
+        let has_passed = earlier.as_ref().is_some_and(|earlier| {
+            matches!(earlier.status, Status::Ended(State::Passed, _) | Status::Unchanged(_))
+        });
+        // Only a trusted login may repeat a deployment, or bring an old one back.
         let may_ask = !facts.asker_is_untrusted || facts.is_head && !has_passed;
+        let keeps_approval = !matches!(self.cause, Cause::Commit(_) | Cause::Tag(_));
         let entry = CheckJob {
             name: job.name.clone(),
             table: job.table.clone(),
             needs: job.needs.clone(),
-            status,
+            status: Status::Pending,
             run: None,
+            cause: self.attempt_cause(),
+            earlier,
+            tag,
             allow_failure: job.allow_failure,
             needs_trust: trust::is_needed(job, &facts.public),
             is_trusted: is_trusted && may_ask,
-            is_approved: same.is_some_and(|it| it.is_approved) && is_asked_again && may_ask,
+            is_approved: same.is_some_and(|old| old.is_approved) && keeps_approval && may_ask,
             supplies_trusted: self.suppliers.contains(job.table.as_str()),
             // It may have done part of its work in the world already.
             may_retry: job.secrets.is_empty() && job.publish.is_empty(),
-            is_announced: same.is_some_and(|it| it.is_announced && it.status == Status::Waiting),
-            tag,
+            is_announced: same.is_some_and(|old| old.is_announced && old.status == Status::Waiting),
         };
-        // An approval must be of the very tag that was announced, and a stranger takes no pass away.
-        let waits_for_another = |it: &CheckJob| it.status == Status::Waiting && it.tag != entry.tag;
-        let stays = |it: &&CheckJob| {
-            entry.lacks_trust() && (waits_for_another(it) || has_passed && facts.asker_is_untrusted)
-        };
-        Some(before.filter(stays).unwrap_or(&entry).clone())
+        if let Some(old) = before
+            && entry.lacks_trust()
+        {
+            // The approval that is awaited must stay one of the tag that was announced.
+            let waits_for_another_tag = old.status == Status::Waiting && old.tag != entry.tag;
+            let would_undo_a_pass = has_passed && facts.asker_is_untrusted;
+            if waits_for_another_tag || would_undo_a_pass {
+                return old.clone();
+            }
+        }
+        entry
+    }
+
+    /// The tag that starts `job`, if one does, and whether what starts it is trusted. Anyone who may
+    /// push can tag anything, so a tag's job has the tag's trust alone.
+    fn started_by(&self, job: &Job, before: Option<&CheckJob>) -> (Option<String>, bool) {
+        if self.runs_on_tag(job) {
+            return (self.facts.tag.clone(), self.facts.tag_is_trusted);
+        }
+        if let Some(old) = before
+            && old.tag.is_some()
+            && (matches!(self.cause, Cause::Retry(_)) || !self.runs_on_branch(job))
+        {
+            return (old.tag.clone(), old.is_trusted);
+        }
+        (None, self.facts.checkin_is_trusted)
+    }
+
+    fn attempt_cause(&self) -> AttemptCause {
+        match self.cause {
+            Cause::Commit(_) => AttemptCause::Commit,
+            Cause::Tag(_) => AttemptCause::Tag,
+            Cause::Schedule(_) => AttemptCause::Schedule,
+            Cause::Check(_) => AttemptCause::Check,
+            Cause::Retry(_) => AttemptCause::Retry,
+        }
     }
 }

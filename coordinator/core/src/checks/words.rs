@@ -5,6 +5,7 @@ use ocx_protocol::markdown::{indented, inline};
 use ocx_protocol::report::{Kept, rounded};
 use ocx_protocol::state::State;
 
+use super::announce::Notice;
 use super::state::CheckJob;
 
 /// The lines of output that a post shows, so that they fit on a screen with the words above them.
@@ -13,8 +14,25 @@ const LONGEST_LINE: usize = 200;
 /// The jobs that a post names.
 const NAMED: usize = 10;
 
+/// The title of the thread that a notice opens.
+pub fn title(notice: &Notice, check: &Check) -> String {
+    match notice {
+        Notice::Waiting(jobs) => waiting_title(check, jobs.first().map_or("", |job| &job.name)),
+        _ => red_title(check),
+    }
+}
+
+pub fn text(notice: &Notice, check: &Check) -> String {
+    match notice {
+        Notice::TurnedRed | Notice::StillRed => verdict(check, false),
+        Notice::Mended => verdict(check, true),
+        Notice::RedThreadLost => still_red(check),
+        Notice::Waiting(jobs) => waiting(check, jobs),
+    }
+}
+
 /// The title of the thread about a branch that has turned red.
-pub fn red_title(check: &Check) -> String {
+fn red_title(check: &Check) -> String {
     let failed = check.jobs.iter().filter(|job| job.verdict == State::Failed);
     let job = failed.min_by_key(|job| job.allow_failure);
     let job = job.map_or("ocx.toml", |job| &job.name);
@@ -22,7 +40,7 @@ pub fn red_title(check: &Check) -> String {
 }
 
 /// The title of the thread about jobs that wait.
-pub fn waiting_title(check: &Check, job: &str) -> String {
+fn waiting_title(check: &Check, job: &str) -> String {
     format!("{} waits for approval on {} ({})", in_title(job), check.node, in_title(&check.branch))
 }
 
@@ -33,7 +51,7 @@ fn in_title(name: &str) -> String {
 }
 
 /// The post about these jobs, which wait for approval.
-pub fn waiting(check: &Check, jobs: &[CheckJob]) -> String {
+fn waiting(check: &Check, jobs: &[CheckJob]) -> String {
     let name = |job: &CheckJob| match &job.tag {
         Some(tag) => format!("{} for the tag {}", inline(&job.name), inline(tag)),
         None => inline(&job.name),
@@ -53,7 +71,7 @@ pub fn waiting(check: &Check, jobs: &[CheckJob]) -> String {
 
 /// The post that takes the place of a lost thread about a red branch. It holds no output, since that may
 /// be why the thread was shunned.
-pub fn still_red(check: &Check) -> String {
+fn still_red(check: &Check) -> String {
     let node = &check.node;
     format!(
         "**Failed** on {}: {}. The earlier thread about this is gone from the server.\n\n\
@@ -82,9 +100,11 @@ pub fn verdict(check: &Check, is_mended: bool) -> String {
         notable.retain(|job| job.why.as_ref() != Some(fault));
     }
     for (index, job) in notable.iter().take(NAMED).enumerate() {
-        let output = job.output.as_ref().filter(|_| index == 0 && check.verdict != State::Passed);
         text += &format!("\n{}\n", line_of(job));
-        if let Some(output) = output {
+        if index == 0
+            && check.verdict != State::Passed
+            && let Some(output) = &job.output
+        {
             text += &indented(&excerpt(output));
             // The node's last remark often names the cause, such as a host that the proxy denied.
             text.extend(job.notes.last().map(|note| format!("\nNote: {}\n", inline(note))));
@@ -92,6 +112,9 @@ pub fn verdict(check: &Check, is_mended: bool) -> String {
     }
     if let Some(more @ 1..) = notable.len().checked_sub(NAMED) {
         text += &format!("\n{more} more jobs did not pass.\n");
+    }
+    for job in check.jobs.iter().filter_map(void_attempt).take(NAMED) {
+        text += &job;
     }
     let passed = check.jobs.iter().filter(|job| job.verdict == State::Passed).count();
     let total = check.jobs.len();
@@ -101,6 +124,21 @@ pub fn verdict(check: &Check, is_mended: bool) -> String {
         text += &format!(" To run the rest again, reply `@{node} retry`.");
     }
     text + "\n"
+}
+
+/// A line about a job whose latest attempt has left its earlier verdict standing.
+fn void_attempt(job: &Job) -> Option<String> {
+    let last = job.attempts.last().filter(|last| job.run.as_ref() != Some(&last.run))?;
+    let what = match last.verdict {
+        State::Stopped => "was stopped",
+        State::Error => "could not run",
+        _ => return None,
+    };
+    let why = last.why.as_ref().map(|why| format!(": {}", inline(why))).unwrap_or_default();
+    let name = inline(&job.name);
+    matches!(job.verdict, State::Passed | State::Failed | State::Skipped).then(|| {
+        format!("\nThe latest attempt of **{name}** {what}{why}. Its earlier verdict stands.\n")
+    })
 }
 
 /// Fossil lists a post on the page of each check-in that it links to.

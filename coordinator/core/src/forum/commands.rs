@@ -17,6 +17,8 @@ use crate::run::record::Record;
 /// What the store knows of the thread that a command is in.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
+    /// For `approve`, up to two check-ins that have a check and start with its prefix.
+    pub checks: Vec<Checkin>,
     /// The check-in that the thread is about, with the names of its jobs and their tables.
     pub about: Option<(Checkin, Vec<String>)>,
     /// The thread's live runs; or, for a stop with a prefix, the project's that have it.
@@ -36,10 +38,12 @@ pub enum Outcome {
     Start(Target, Cause),
     /// Admit this run of the named command.
     Admit(String, Box<Run>),
-    /// Approve the check whose check-in has this prefix.
-    Approve(String),
-    /// Stop this run. With true, its own `ended` is the answer.
-    StopRun(RunId, bool),
+    Approve(Checkin),
+    /// Stop a run. It answers itself if its `ended` comes in the command's thread.
+    StopRun {
+        run: RunId,
+        answers_itself: bool,
+    },
     StopCheck(Checkin),
     /// Reply with this Markdown, which with true counts against the sender's ration.
     Answer(String, bool),
@@ -80,7 +84,7 @@ impl Asked<'_> {
                 _ => Outcome::Start(Target::Name(words.remove(0)), Cause::Retry(words)),
             },
             Command::Approve(prefix) if self.authority.is_trusted(self.sender) => {
-                Outcome::Approve(prefix)
+                self.approve(&prefix, &context.checks)
             }
             Command::Approve(_) => self.refuse(&format!(
                 "{node} does not trust {who} to approve; ask an admin, or the node's operator to add \
@@ -93,19 +97,30 @@ impl Asked<'_> {
         }
     }
 
+    /// Only a hash is taken, since anyone who may push can make a name lead elsewhere.
+    fn approve(&self, prefix: &str, checks: &[Checkin]) -> Outcome {
+        let prefix = quoted(prefix);
+        match checks {
+            [checkin] => Outcome::Approve(checkin.clone()),
+            [] => self.refuse(&format!("no check-in that starts with {prefix} has a check here")),
+            _ => self
+                .refuse(&format!("{prefix} starts the hash of several check-ins; give more of it")),
+        }
+    }
+
     fn named(&self, word: &str, context: Context) -> Outcome {
         let node = self.node;
         let who = quoted(self.sender);
         let commands = &self.authority.project.command;
         let known = context.named.and_then(|it| Some((commands.get(&it.name)?, it)));
         let Some((command, Named { name, words })) = known else {
-            return match context.has_session {
-                true => Outcome::Talk,
-                false if commands.contains_key(&word.to_ascii_lowercase()) => {
-                    self.refuse(&format!("to ask for {word}, put a space after that word"))
-                }
-                false => self.help(&format!("{node} does not know the word {}. ", quoted(word))),
-            };
+            if context.has_session {
+                return Outcome::Talk;
+            }
+            if commands.contains_key(&word.to_ascii_lowercase()) {
+                return self.refuse(&format!("to ask for {word}, put a space after that word"));
+            }
+            return self.help(&format!("{node} does not know the word {}. ", quoted(word)));
         };
         match context.session {
             // Without the command's name it would be heard just the same.
@@ -132,11 +147,12 @@ impl Asked<'_> {
     fn stop(&self, prefix: Option<&str>, context: Context) -> Outcome {
         let who = quoted(self.sender);
         let may_ask = self.authority.may_ask(self.sender);
-        match (&context.live[..], context.about.filter(|_| prefix.is_none())) {
+        match (&context.live[..], context.about) {
             ([run], _) => {
                 let is_a_check = run.job.is_some();
                 if self.authority.may_stop(self.sender, &run.sender) || is_a_check && may_ask {
-                    Outcome::StopRun(run.id.clone(), run.thread.as_ref() == Some(self.thread))
+                    let answers_itself = run.thread.as_ref() == Some(self.thread);
+                    Outcome::StopRun { run: run.id.clone(), answers_itself }
                 } else {
                     let run = short_hash(&run.id);
                     self.refuse(&format!(
@@ -144,7 +160,7 @@ impl Asked<'_> {
                     ))
                 }
             }
-            ([], Some((checkin, _))) if may_ask => Outcome::StopCheck(checkin),
+            ([], Some((checkin, _))) if may_ask && prefix.is_none() => Outcome::StopCheck(checkin),
             ([], _) => self.refuse(&match prefix {
                 Some(prefix) => format!("no live run's id starts with {}", quoted(prefix)),
                 None => format!("this thread has no live run that {who} may stop"),
@@ -190,12 +206,11 @@ impl Asked<'_> {
             format!("- `@{node} {name} [WORDS]` starts a {kind} here. With no words: {objective}\n")
         });
         let list: String = named.chain(lines).collect();
-        let words = match list.is_empty() {
-            true => {
-                "may ask for nothing here. Those who may push can ask for checks, and the node's \
-                     operator can add you to asked_by."
-            }
-            false => "may begin a post with one of these lines:",
+        let words = if list.is_empty() {
+            "may ask for nothing here. Those who may push can ask for checks, and the node's \
+             operator can add you to asked_by."
+        } else {
+            "may begin a post with one of these lines:"
         };
         let opening = report::note(None, &format!("{opening}{} {words}", quoted(sender)));
         Outcome::Answer(format!("{opening}\n{list}"), true)

@@ -30,3 +30,22 @@ pub fn offer(run: &Record) -> Option<(RunId, u64)> {
         _ => None,
     }
 }
+
+/// The job that gets the slot of a run which waits for a check-in. `live` are that check-in's jobs, and
+/// `oldest` is the project's job that has waited longest for one of the node's slots.
+pub fn borrower<'a>(
+    live: &'a [Record],
+    oldest: Option<&'a Record>,
+    is_behind: bool,
+) -> Option<&'a Record> {
+    let own = live.iter().find(|run| run.state.wants_slot() && run.pool().is_none());
+    // With no job here, the verdict may be due from another node, whose slots are held by runs that
+    // wait for this one.
+    if own.is_none() && (is_behind || live.is_empty()) { oldest } else { own }
+}
+
+/// Whether the check-in's work waits for a slot, and none of it has one.
+pub fn is_stuck(live: &[Record], oldest: Option<&Record>, is_behind: bool) -> bool {
+    let waits = live.iter().any(|run| run.state.wants_slot()) || is_behind && oldest.is_some();
+    waits && !live.iter().any(|run| run.state.holds_slot())
+}

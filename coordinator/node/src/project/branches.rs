@@ -12,6 +12,7 @@ use super::mirror::Mirror;
 use super::registry::Projects;
 use crate::clock;
 use crate::store::Seen;
+use ocx_core::checks::Definition;
 use ocx_core::config::CiConfig;
 use rusqlite::Connection;
 
@@ -99,12 +100,12 @@ pub async fn refresh(mirror: &Mirror) -> Result<()> {
 
 fn see(db: &Connection, ci: Option<&CiConfig>) -> Result<Seen> {
     let mut seen = Seen { leaves: repository::open_leaves(db)?, ..Seen::default() };
-    if ci.is_some() {
+    if let Some(ci) = ci {
         seen.arriving = repository::arriving_leaves(db)?;
         seen.tags = repository::plain_tags(db)?;
-        let main = facts::main_branch(db, ci)?;
+        let main = facts::main_branch(db, Some(ci))?;
         if let Some(head) = seen.leaves.iter().find(|leaf| leaf.branch == main) {
-            let jobs = facts::jobs_in(&facts::file_of(db, &head.checkin)?);
+            let jobs = Definition::of(ci, &facts::file_of(db, &head.checkin)?).jobs;
             let schedules: BTreeSet<String> =
                 jobs.into_iter().flat_map(|job| job.schedule).collect();
             seen.main = Some((head.checkin.clone(), Vec::from_iter(schedules)));

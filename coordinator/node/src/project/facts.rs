@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
-use ocx_core::checks::{Cause, CheckRequest, Facts, File, Target, trust};
+use ocx_core::checks::{Cause, CheckRequest, Definition, Facts, File, Target, trust};
 use ocx_core::config::{CiConfig, ProjectConfig};
 use ocx_core::forum::authority::Authority;
 use ocx_fossil::repository::{self, FileAt};
@@ -43,12 +43,6 @@ pub fn file_of(db: &Connection, checkin: &Checkin) -> Result<File> {
     })
 }
 
-/// The jobs in a file, if it is a good one.
-pub fn jobs_in(file: &File) -> Vec<Job> {
-    let File::Text(text) = file else { return Vec::new() };
-    Pipeline::parse(text).map(|pipeline| pipeline.jobs).unwrap_or_default()
-}
-
 /// The branch whose file sets schedules.
 pub fn main_branch(db: &Connection, ci: Option<&CiConfig>) -> Result<String> {
     match ci.and_then(|ci| ci.main_branch.clone()) {
@@ -78,7 +72,7 @@ pub async fn gather(
     let head = leaves.iter().find(|leaf| leaf.branch == facts.about.branch);
     facts.is_head = head.is_some_and(|head| head.checkin == facts.checkin);
     let Some(ci) = &config.ci else { return Ok(Ok(facts)) };
-    let jobs = jobs_in(&facts.file);
+    let jobs = Definition::of(ci, &facts.file).jobs;
     facts.public = public_among(projects, ci, &jobs).await;
     if jobs.iter().any(|job| trust::is_needed(job, &facts.public)) {
         // A tag can move a check-in to any branch, so whoever did that must be trusted too.

@@ -1,30 +1,19 @@
 //! Carrying out commands, and answering each when its work has ended.
 
 use anyhow::Result;
-use ocx_core::checks::{Asker, Cause, CheckRequest, Facts, words};
-use ocx_core::forum::commands::{Asked, Context, Outcome, nothing_done};
+use ocx_core::checks::{self, Asker, CheckRequest};
+use ocx_core::forum::commands::{Asked, Context, Outcome};
 use ocx_core::forum::orders::{Answer, Verified};
 use ocx_core::forum::posts;
-use ocx_core::ids::{ProjectName, RunId};
+use ocx_core::ids::ProjectName;
 use ocx_core::run::admission::{self, Source};
 use ocx_core::run::machine::Event;
 use ocx_core::run::record::Record;
-use ocx_fossil::Checkin;
-use ocx_fossil::artifact::{self, Thread};
+use ocx_fossil::artifact;
 use ocx_protocol::command::{Command, named_for};
-use ocx_protocol::quoted;
 use ocx_protocol::report::Reason;
-use serde::{Deserialize, Serialize};
 
-use super::transaction::{AfterCommit, Tx};
-
-/// A command's work. When none of it is live, the command is answered.
-#[derive(Debug, Serialize, Deserialize)]
-struct PendingReply {
-    asker: Asker,
-    check: Option<Checkin>,
-    runs: Vec<RunId>,
-}
+use super::transaction::Tx;
 
 impl Tx<'_> {
     /// Carries out a person's command. Returns whether a session may still hear the post.
@@ -42,8 +31,7 @@ impl Tx<'_> {
                 self.answer(it, &Answer { text, rationed })?;
             }
             Outcome::Start(target, cause) => {
-                self.add_request(project, &CheckRequest { target, cause, asker: Some(asker) })?;
-                self.after.push(AfterCommit::Requested(project.clone()));
+                self.ask(project, &CheckRequest { target, cause, asker: Some(asker) })?;
             }
             Outcome::Admit(name, run) => {
                 let source = Source::Command(name);
@@ -51,25 +39,22 @@ impl Tx<'_> {
                     admission::RunRequest::in_post(project, post, receipt, source, Ok(*run));
                 self.admit_or_answer(it, request)?;
             }
-            Outcome::Approve(prefix) => self.approve(project, asker, &prefix)?,
-            Outcome::StopRun(id, answers_itself) => {
-                self.apply(&id, Event::End(Reason::Stopped { by: receipt.sender.to_string() }))?;
+            Outcome::Approve(checkin) => {
+                self.tell_check(project, &checkin, checks::Event::Approved(asker))?;
+            }
+            Outcome::StopRun { run, answers_itself } => {
                 if !answers_itself {
-                    self.owe(project, &PendingReply { asker, check: None, runs: vec![id] })?;
+                    let row = (run.as_str(), serde_json::to_string(&asker)?);
+                    self.execute("INSERT INTO pending_reply VALUES(?, ?)", row)?;
                 }
+                self.apply(&run, Event::End(Reason::Stopped { by: receipt.sender.to_string() }))?;
             }
             Outcome::StopCheck(checkin) => {
-                if self.stop_check(project, &checkin, &receipt.sender)? {
-                    self.owe(
-                        project,
-                        &PendingReply { asker, check: Some(checkin), runs: Vec::new() },
-                    )?;
-                } else {
-                    self.reply(project, &asker, &nothing_done(&"this thread has no live run"))?;
-                }
+                let stop = checks::Event::Stopped { by: &receipt.sender, asker: Some(asker) };
+                self.tell_check(project, &checkin, stop)?;
             }
         }
-        self.answer_commands().map(|()| false)
+        Ok(false)
     }
 
     fn context(&self, it: &Verified<'_>, command: &Command) -> Result<Context> {
@@ -102,99 +87,25 @@ impl Tx<'_> {
         };
         let hears = |run| it.speaker().is_some_and(|speaker| it.line_for(run, speaker).is_some());
         let session = sessions.iter().find(is_its).map(|run| (run.id.clone(), hears(run)));
-        Ok(Context { about, live, has_session: !sessions.is_empty(), named, session })
-    }
-
-    /// Only a hash is taken, since anyone who may push can make a name lead elsewhere.
-    fn approve(&mut self, project: &ProjectName, asker: Asker, prefix: &str) -> Result<()> {
-        let sql = "SELECT checkin FROM checks
-                   WHERE project = ?1 AND checkin >= ?2 AND checkin < ?2 || 'g' LIMIT 2";
-        let why = match &self.names::<Checkin>(sql, [project.as_str(), prefix])?[..] {
-            [] => format!("no check-in that starts with {} has a check here", quoted(prefix)),
-            [checkin] => {
-                let mut check = self.check(project, checkin)?.unwrap_or_default();
-                if check.approve() {
-                    self.owe(
-                        project,
-                        &PendingReply { asker, check: Some(checkin.clone()), runs: Vec::new() },
-                    )?;
-                    return self.resume(project, check);
-                }
-                format!("no job of {checkin:.12} waits for approval")
-            }
-            _ => {
-                format!("{} starts the hash of several check-ins; give more of it", quoted(prefix))
-            }
-        };
-        self.reply(project, &asker, &nothing_done(&why))
-    }
-
-    /// Starts the jobs that `check` or `retry` asks for.
-    pub(super) fn serve_command(
-        &mut self,
-        project: &ProjectName,
-        asker: Asker,
-        cause: &Cause,
-        facts: Result<Facts, String>,
-    ) -> Result<()> {
-        let facts = match facts {
-            Ok(facts) => Facts { asker_is_untrusted: !asker.is_trusted, ..facts },
-            Err(why) => return self.reply(project, &asker, &nothing_done(&why)),
-        };
-        let owed = PendingReply { asker, check: Some(facts.checkin.clone()), runs: Vec::new() };
-        // Noted first, so that a verdict that comes at once is not posted twice in this thread.
-        let seq = self.owe(project, &owed)?;
-        if let Err(why) = self.start_check(project, cause, &facts)? {
-            self.execute("DELETE FROM pending_reply WHERE seq = ?", [seq])?;
-            return self.reply(project, &owed.asker, &nothing_done(&why));
+        let mut checks = Vec::new();
+        if let Command::Approve(prefix) = command {
+            let sql = "SELECT checkin FROM checks
+                       WHERE project = ?1 AND checkin >= ?2 AND checkin < ?2 || 'g' LIMIT 2";
+            checks = self.names(sql, [project.as_str(), prefix])?;
         }
-        self.note_thread(project, &owed.asker.thread, None, &facts.checkin)?;
-        self.answer_commands()
+        Ok(Context { checks, about, live, has_session: !sessions.is_empty(), named, session })
     }
 
-    fn owe(&self, project: &ProjectName, owed: &PendingReply) -> Result<i64> {
-        let sql = "INSERT INTO pending_reply(project, json) VALUES(?, ?)";
-        self.execute(sql, (project.as_str(), serde_json::to_string(owed)?))?;
-        Ok(self.db.last_insert_rowid())
-    }
-
-    fn all_owed(&self) -> Result<Vec<(i64, ProjectName, PendingReply)>> {
-        let rows =
-            self.rows::<(i64, String, String)>("SELECT seq, project, json FROM pending_reply", [])?;
-        let read = |(seq, project, json): (i64, String, String)| {
-            Ok((seq, project.into(), serde_json::from_str(&json)?))
-        };
-        rows.into_iter().map(read).collect()
-    }
-
-    /// Whether a command in `thread` awaits the check of `checkin`.
-    pub(super) fn is_owed_in(&self, thread: &Thread, checkin: &Checkin) -> Result<bool> {
-        let awaits =
-            |it: &PendingReply| it.asker.thread == *thread && it.check.as_ref() == Some(checkin);
-        Ok(self.all_owed()?.iter().any(|(.., owed)| awaits(owed)))
-    }
-
-    /// Answers each command whose work has ended.
-    pub(super) fn answer_commands(&mut self) -> Result<()> {
-        for (seq, project, PendingReply { asker, check, runs }) in self.all_owed()? {
-            let runs = runs.iter().map(|id| self.known(id)).collect::<Result<Vec<_>>>()?;
-            let sql = "SELECT 1 FROM checks WHERE project = ? AND checkin = ? AND live";
-            if runs.iter().any(Record::is_live)
-                || self.exists(sql, (project.as_str(), check.as_deref()))?
-            {
-                continue;
-            }
-            let check = check.map(|checkin| self.check_report(&project, &checkin)).transpose()?;
-            let mut parts =
-                Vec::from_iter(check.flatten().map(|check| words::verdict(&check, false)));
-            parts.extend(runs.iter().map(posts::result_line));
-            self.reply(&project, &asker, &parts.join("\n"))?;
-            self.execute("DELETE FROM pending_reply WHERE seq = ?", [seq])?;
+    /// Answers the commands that await the end of `run`.
+    pub(super) fn answer_stops(&mut self, run: &Record) -> Result<()> {
+        let sql = "DELETE FROM pending_reply WHERE run = ? RETURNING asker";
+        for asker in self.column::<String>(sql, [run.id.as_str()])? {
+            self.reply(&run.project, &serde_json::from_str(&asker)?, &posts::result_line(run))?;
         }
         Ok(())
     }
 
-    fn reply(&mut self, project: &ProjectName, asker: &Asker, text: &str) -> Result<()> {
+    pub(super) fn reply(&mut self, project: &ProjectName, asker: &Asker, text: &str) -> Result<()> {
         let date = self.server_date(project).max(asker.date + 1);
         let bytes = artifact::reply(&asker.thread, &asker.post, &self.login(project)?, date, text);
         self.send_own(project, &bytes).map(drop)

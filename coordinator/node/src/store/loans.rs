@@ -51,16 +51,12 @@ impl Tx<'_> {
         let live = self.records(&sql, [project.as_str(), checkin])?;
         let is_behind = self.is_behind(project, checkin, branch)?;
         let oldest = self.oldest_queued(project)?;
-        let own = live.iter().find(|run| run.state.wants_slot() && run.pool().is_none());
-        let next = own.or(oldest.as_ref().filter(|_| is_behind));
-        // The verdict may be due from another node, whose slots are held by runs that wait for this one.
-        if let Some((lender, next)) =
-            lender.zip(next.or(oldest.as_ref().filter(|_| live.is_empty())))
+        if let Some(lender) = lender
+            && let Some(borrower) = loans::borrower(&live, oldest.as_ref(), is_behind)
         {
-            self.lend(lender, &next.id)?;
+            self.lend(lender, &borrower.id)?;
         }
-        let is_stuck = (next.is_some() || live.iter().any(|run| run.state.wants_slot()))
-            && !live.iter().any(|run| run.state.holds_slot());
+        let is_stuck = loans::is_stuck(&live, oldest.as_ref(), is_behind);
         Ok(Awaited {
             check: self.check_report(project, checkin)?,
             is_behind,
@@ -98,10 +94,8 @@ impl Tx<'_> {
         let run = self.known(lender)?;
         let may_start = self.holds().is_empty() && self.is_open(&run.project);
         let is_full = self.slots_taken(None)? >= self.config.max_processes.get();
-        let Some(offer) = loans::offer(&run).filter(|_| may_start && is_full) else {
-            return Ok(());
-        };
-        if !self.lenders()?.contains(lender) {
+        let Some(offer) = loans::offer(&run) else { return Ok(()) };
+        if may_start && is_full && !self.lenders()?.contains(lender) {
             self.amend(borrower, |run| run.lender = Some(offer))?;
             self.apply(borrower, Event::GotSlot)?;
         }

@@ -44,6 +44,6 @@ impl Tx<'_> {
                        WHERE project = ? AND judged = ?";
             self.execute(sql, key)?;
         }
-        lost.iter().try_for_each(|root| self.reopen_threads(project, root, lost))
+        lost.iter().try_for_each(|root| self.lose_thread(project, root, lost))
     }
 }

@@ -3,6 +3,7 @@
 //! The store is synchronous and reads no clock. A change, the posts that it causes and the slots
 //! that it frees are one transaction; the work that follows is handed out only after the commit.
 
+mod attempts;
 mod board;
 mod budget;
 mod checks;

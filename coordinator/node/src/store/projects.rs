@@ -60,9 +60,7 @@ impl Tx<'_> {
         let names = [new.as_str(), old];
         self.execute("UPDATE outbox SET project = ? WHERE project = ?", names)?;
         self.after.push(AfterCommit::Push(new.clone()));
-        for table in
-            ["checks", "branch", "check_thread", "check_request", "pending_reply", "pushed_branch"]
-        {
+        for table in ["checks", "branch", "check_thread", "check_request", "pushed_branch"] {
             self.execute(
                 &format!("UPDATE OR IGNORE {table} SET project = ? WHERE project = ?"),
                 names,

@@ -145,6 +145,11 @@ impl Reader {
         Ok(found.map(|(swept, run)| (run, swept > Leftover::Log as i64)))
     }
 
+    /// The attempt that a run was, with its job's name. It outlasts the run's record.
+    pub fn attempt(&self, id: &RunId) -> Result<Option<(String, board::Attempt)>> {
+        super::attempts::of_run(&self.0, id)
+    }
+
     /// Whether the store still has a check of `checkin`. Its jobs' runs outlast it.
     pub fn has_check(&self, project: &ProjectName, checkin: &Checkin) -> Result<bool> {
         let sql = "SELECT 1 FROM checks WHERE project = ? AND checkin = ?";
@@ -158,7 +163,7 @@ impl Reader {
         project: &ProjectName,
         checkin: &Checkin,
     ) -> Result<Option<board::Check>> {
-        super::checks::report(&self.0, node, project, checkin)
+        super::attempts::report(&self.0, node, project, checkin)
     }
 
     /// The oldest live runs, and how many there are in all.

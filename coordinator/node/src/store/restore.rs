@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use ocx_core::checks;
 use ocx_core::forum::restore::{OwnArtifact, Shown};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine::Event;
@@ -110,7 +111,8 @@ impl Tx<'_> {
         // The server does not show each job that has begun, so none is started for what is there now.
         let sql = "SELECT checkin FROM checks WHERE project = ? AND live";
         for checkin in self.names::<Checkin>(sql, [project.as_str()])? {
-            self.stop_check(project, &checkin, "the node's restoring")?;
+            let stop = checks::Event::Stopped { by: "the node's restoring", asker: None };
+            self.tell_check(project, &checkin, stop)?;
         }
         for table in ["check_request", "watch_look", "watch_leaf"] {
             self.execute(&format!("DELETE FROM {table} WHERE project = ?"), [project.as_str()])?;

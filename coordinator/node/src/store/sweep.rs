@@ -54,6 +54,10 @@ impl Tx<'_> {
     /// Notes that `what` is gone.
     pub fn swept(&mut self, id: &RunId, what: Leftover) -> Result<()> {
         let sql = "UPDATE run SET swept = ?, workspace = NULL WHERE id = ?";
-        self.execute(sql, (what as u8 + 1, id.as_str())).map(drop)
+        self.execute(sql, (what as u8 + 1, id.as_str()))?;
+        if what == Leftover::Log {
+            self.expire_records()?;
+        }
+        Ok(())
     }
 }

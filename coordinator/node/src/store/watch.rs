@@ -1,11 +1,13 @@
 //! What asks for checks: new leaves, new tags and schedules.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
+use ocx_core::checks::passes::LastPasses;
 use ocx_core::checks::watch::{self, Handled, Live, Memory};
-use ocx_core::checks::{Cause, Check, CheckRequest, Facts, Target};
+use ocx_core::checks::{Cause, CheckRequest, Event, Facts, Target};
 use ocx_core::config::Schedule;
+use ocx_core::forum::commands::nothing_done;
 use ocx_core::ids::ProjectName;
 use ocx_fossil::{Checkin, Leaf};
 
@@ -32,12 +34,14 @@ impl Tx<'_> {
     /// When, in Unix milliseconds, the project needs a look even if nothing is committed. It is zero
     /// until the first.
     pub fn look_due(&self, project: &ProjectName) -> Result<Option<i64>> {
-        let has_ci = self.config.project.get(project).is_some_and(|it| it.ci.is_some());
-        if has_ci && self.looked(project, BRANCHES)?.is_none() {
+        if self.config.ci(project).is_none() {
+            return Ok(self.next_request(project)?.map(|_| 1));
+        }
+        if self.looked(project, BRANCHES)?.is_none() {
             return Ok(Some(0));
         }
-        let schedules = self.schedules(project)?.into_iter().filter(|_| has_ci);
         let at_once = self.next_request(project)?.map(|_| 1);
+        let schedules = self.schedules(project)?.into_iter();
         Ok(schedules.filter_map(|(when, looked)| next_time(&when, looked)).chain(at_once).min())
     }
 
@@ -94,15 +98,13 @@ impl Tx<'_> {
         let Some(ci) = self.config.project.get(project).and_then(|it| it.ci.as_ref()) else {
             return Ok(false);
         };
-        let sql = "SELECT record FROM checks WHERE project = ? AND live ORDER BY seq";
-        let checks = self.column::<String>(sql, [project.as_str()])?;
-        let checks = checks.iter().map(|json| serde_json::from_str(json));
-        let checks: Vec<Check> = checks.collect::<Result<_, _>>()?;
-        let as_live = |check: &Check| Live {
-            leaf: Leaf { branch: check.branch.clone(), checkin: check.checkin.clone() },
-            is_queued: self.has_not_begun(check),
-        };
-        let live: Vec<Live> = checks.iter().map(as_live).collect();
+        let checks = self.live_checks(project)?;
+        let mut live = Vec::new();
+        for check in &checks {
+            let leaf = Leaf { branch: check.branch.clone(), checkin: check.checkin.clone() };
+            let is_queued = check.may_be_superseded(&self.queued_runs(project, &check.checkin)?);
+            live.push(Live { leaf, is_queued });
+        }
 
         let before = self.memory(project, BRANCHES)?;
         let look = watch::look(&ci.branches, &before, &seen.leaves, &live, self.now.date);
@@ -169,8 +171,11 @@ impl Tx<'_> {
                 self.ask_for(project, head.clone(), Cause::Schedule(when.clone()))?;
             }
         }
-        let is_known = seen.main.is_some() || seen.arriving.is_empty();
-        for gone in known.into_keys().filter(|_| is_known) {
+        // The main branch's file may be among what is still to come.
+        if seen.main.is_none() && !seen.arriving.is_empty() {
+            return Ok(());
+        }
+        for gone in known.into_keys() {
             let sql = "DELETE FROM watch_look WHERE project = ? AND name = ?";
             self.execute(sql, (project.as_str(), format!("{SCHEDULE}{gone}")))?;
         }
@@ -202,7 +207,13 @@ impl Tx<'_> {
         )
     }
 
-    pub(super) fn add_request(&self, project: &ProjectName, request: &CheckRequest) -> Result<()> {
+    /// Stores a request, and wakes the task that gathers its facts.
+    pub(super) fn ask(&mut self, project: &ProjectName, request: &CheckRequest) -> Result<()> {
+        self.after.push(AfterCommit::Requested(project.clone()));
+        self.add_request(project, request)
+    }
+
+    fn add_request(&self, project: &ProjectName, request: &CheckRequest) -> Result<()> {
         let sql = "INSERT INTO check_request(project, json) VALUES(?, ?)";
         self.execute(sql, (project.as_str(), serde_json::to_string(request)?)).map(drop)
     }
@@ -229,36 +240,39 @@ impl Tx<'_> {
         if self.execute("DELETE FROM check_request WHERE seq = ?", [seq])? == 0 {
             return Ok(());
         }
-        match (request.asker, facts) {
-            (Some(asker), facts) => self.serve_command(project, asker, &request.cause, facts),
-            (None, Ok(facts)) => self.start_check(project, &request.cause, &facts).map(drop),
-            (None, Err(why)) => {
-                tracing::warn!("{project}: {:?} gets no check: {why}", request.target);
+        let CheckRequest { target, cause, asker } = request;
+        match (facts, asker) {
+            (Ok(mut facts), asker) => {
+                facts.asker_is_untrusted = asker.as_ref().is_some_and(|asker| !asker.is_trusted);
+                facts.expired = self.expired_runs(project, &facts.checkin)?;
+                let event = Event::Requested { cause: &cause, facts: &facts, asker };
+                self.tell_check(project, &facts.checkin, event)
+            }
+            (Err(why), Some(asker)) => self.reply(project, &asker, &nothing_done(&why)),
+            (Err(why), None) => {
+                tracing::warn!("{project}: {target:?} gets no check: {why}");
                 Ok(())
             }
         }
     }
 
-    /// For each job of these names, the nearest of `ancestors` on which it passed, unless it has not
-    /// passed on a nearer one: what has changed since cannot tell that it would pass now.
+    /// For each job of these names, the one of `ancestors` on which it last passed.
     pub fn last_passes(
         &self,
         project: &ProjectName,
         ancestors: &[Checkin],
-        mut jobs: HashSet<String>,
+        jobs: BTreeSet<String>,
     ) -> Result<Vec<(String, Checkin)>> {
-        let mut passes = Vec::new();
+        let mut passes = LastPasses::of(jobs);
         for checkin in ancestors {
-            if jobs.is_empty() {
+            if passes.is_over() {
                 break;
             }
-            for job in self.check(project, checkin)?.into_iter().flat_map(|check| check.jobs) {
-                if job.has_a_result() && jobs.remove(&job.name) && job.has_passed() {
-                    passes.push((job.name, checkin.clone()));
-                }
+            if let Some(check) = self.check(project, checkin)? {
+                passes.visit(&check);
             }
         }
-        Ok(passes)
+        Ok(passes.found)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 use ocx_core::board;
-use ocx_core::checks::Check;
+use ocx_core::checks::{Check, Details};
 use ocx_core::run::machine::Phase;
 use ocx_core::run::record::Record;
 use ocx_core::time::between;
@@ -44,7 +44,7 @@ impl ListEntry {
     }
 
     fn of_check(view: &View, project: &str, check: &Check) -> Self {
-        let report = check.report(&view.config.name, &vec![None; check.jobs.len()], |_| None);
+        let report = check.report(&view.config.name, &Details::default());
         let brief = board::entry(&report);
         Self {
             state: brief.verdict,

@@ -19,7 +19,7 @@ use ocx_fossil::artifact::Thread;
 /// The page, with the piece of the log that `query` asks for.
 pub fn page(view: &View, reader: &Reader, id: &RunId, query: &Query) -> Result<Response> {
     // The record is read first: if it says that the run has ended, the log that follows is whole.
-    let Some((run, is_swept)) = reader.run(id)? else { return Ok(view.not_found()) };
+    let Some((run, is_swept)) = reader.run(id)? else { return expired(view, reader, id) };
     let link = view.access.link(id);
     let steps = run.job.as_ref().and_then(|job| Steps::of(&job.steps, &link, query.get("step")));
     let pane = Pane::read(view, &run, steps.as_ref().map_or(Part::WHOLE, Steps::part), query)?;
@@ -58,6 +58,19 @@ pub fn page(view: &View, reader: &Reader, id: &RunId, query: &Query) -> Result<R
         }
     };
     Ok(view.page(StatusCode::OK, &format!("{} {}", run.result().words(), short_hash(id)), &body))
+}
+
+/// The page of a job whose log has expired, and its steps with it.
+fn expired(view: &View, reader: &Reader, id: &RunId) -> Result<Response> {
+    let Some((job, attempt)) = reader.attempt(id)? else { return Ok(view.not_found()) };
+    let body = html! {
+        section #summary {
+            h1 { bdi { (job) } }
+            p.outcome { (badge(attempt.verdict)) @if let Some(why) = &attempt.why { " " (why) } }
+            p.faint { "Its log and files have been deleted." }
+        }
+    };
+    Ok(view.page(StatusCode::OK, &format!("{} {}", attempt.verdict.words(), short_hash(id)), &body))
 }
 
 fn summary(view: &View, run: &Record, steps: Option<&Steps>, check: Option<&str>) -> Markup {

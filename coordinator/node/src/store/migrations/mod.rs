@@ -24,6 +24,7 @@ const MIGRATIONS: &[Migration] = &[
     Sql(include_str!("8.sql")),
     Sql(include_str!("9.sql")),
     Code(triggers::remove),
+    Sql(include_str!("11.sql")),
 ];
 
 /// Each version is one transaction.

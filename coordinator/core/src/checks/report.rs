@@ -1,0 +1,106 @@
+//! How a check stands, as the board, the page and posts show it.
+
+use std::collections::BTreeMap;
+
+use ocx_protocol::board::{self, Attempt};
+use ocx_protocol::state::State;
+
+use super::state::{Check, CheckJob, Status};
+use crate::ids::RunId;
+use crate::run::record::Record;
+
+/// What the store has of a check beside the check itself.
+#[derive(Debug, Default)]
+pub struct Details {
+    /// The latest attempts, oldest first, by their jobs' names.
+    pub attempts: BTreeMap<String, Vec<Attempt>>,
+    /// The runs that its jobs name, unless they have expired, each with the link to its page.
+    pub runs: BTreeMap<RunId, (Record, Option<String>)>,
+}
+
+impl Check {
+    pub fn report(&self, node: &str, details: &Details) -> board::Check {
+        let not_granted = self.jobs.iter().find_map(|job| match &job.status {
+            Status::NotGranted(lines) => Some(lines),
+            _ => None,
+        });
+        board::Check {
+            node: node.to_owned(),
+            checkin: self.checkin.to_string(),
+            branch: self.branch.clone(),
+            author: self.author.clone(),
+            comment: self.comment.clone(),
+            verdict: self.verdict(),
+            gate: self.gate(),
+            fault: self.fault.as_ref().map(|(_, why)| why).or(not_granted).cloned(),
+            began: self.began,
+            ended: self.ended,
+            jobs: self.jobs.iter().map(|job| self.report_job(node, job, details)).collect(),
+        }
+    }
+
+    fn report_job(&self, node: &str, entry: &CheckJob, details: &Details) -> board::Job {
+        let run = entry.run.as_ref().and_then(|id| details.runs.get(id));
+        let (verdict, why) = self.standing(node, entry, run.map(|(run, _)| run));
+        let attempts = details.attempts.get(&entry.name).cloned().unwrap_or_default();
+        let own = attempts.iter().find(|attempt| entry.run.as_deref() == Some(&attempt.run));
+        let mut job = board::Job {
+            name: entry.name.clone(),
+            verdict,
+            why,
+            allow_failure: entry.allow_failure && !matches!(entry.status, Status::NotGranted(_)),
+            run: entry.run.as_ref().map(RunId::to_string),
+            millis: own.and_then(|attempt| attempt.millis),
+            attempts,
+            ..board::Job::default()
+        };
+        if let Some((run, link)) = run {
+            job.link.clone_from(link);
+            add_run(&mut job, run);
+        }
+        job
+    }
+
+    /// A job's verdict, and the reason in words.
+    fn standing(
+        &self,
+        node: &str,
+        job: &CheckJob,
+        run: Option<&Record>,
+    ) -> (State, Option<String>) {
+        let (verdict, why) = match &job.status {
+            Status::Live => return run.map(Record::verdict).unwrap_or_default(),
+            Status::Ended(verdict, why) => return (*verdict, why.clone()),
+            Status::Pending => (State::Queued, format!("it needs {}", job.needs.join(", "))),
+            Status::Waiting => (
+                State::Waiting,
+                format!("it runs when a trusted login posts: @{node} approve {:.12}", self.checkin),
+            ),
+            Status::NotGranted(lines) => (State::Failed, lines.clone()),
+            Status::Unchanged(since) => (
+                State::Skipped,
+                format!("nothing that matters has changed since it passed on {since:.12}"),
+            ),
+            Status::NotHere(table) => {
+                (State::Skipped, format!("it needs {table}, which does not run here"))
+            }
+            Status::Blocked(needed, _) => {
+                (State::Skipped, format!("it needs {needed}, which did not pass"))
+            }
+        };
+        (verdict, Some(why))
+    }
+}
+
+/// Adds what expires with the run's log.
+fn add_run(job: &mut board::Job, run: &Record) {
+    let Some(of_job) = &run.job else { return };
+    job.output.clone_from(&of_job.output);
+    job.notes.clone_from(&of_job.notes);
+    job.pool = run.pool().map(str::to_owned);
+    job.host = run.worker().map(|worker| worker.host.clone());
+    for step in &of_job.steps {
+        let name = step.name.clone();
+        job.steps.push(board::Step { name, verdict: step.verdict, millis: step.millis });
+    }
+}
