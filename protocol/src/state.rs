@@ -73,11 +73,9 @@ impl State {
             Reason::Stopped { .. } => Self::Stopped,
             Reason::Budget { .. } => Self::Budget,
             Reason::Refused { .. } => Self::Refused,
-            Reason::Failed { why } => match StepEnd::in_why(why) {
-                Some(StepEnd::Exited(_)) => Self::Failed,
-                Some(StepEnd::TimedOut(_) | StepEnd::Limit(_)) => Self::Budget,
-                None => Self::Error,
-            },
+            Reason::Failed { step: Some(StepEnd::Exited(_)), .. } => Self::Failed,
+            Reason::Failed { step: Some(StepEnd::Budget { .. }), .. } => Self::Budget,
+            Reason::Failed { step: None, .. } => Self::Error,
             Reason::Lost { .. } => Self::Lost,
         }
     }

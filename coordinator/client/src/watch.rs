@@ -247,9 +247,9 @@ mod tests {
             Reason::Exited(Exit::Signal("SIG64".into())),
             Reason::Stopped { by: text() },
             Reason::Refused { why: text() },
-            Reason::Failed { why: text() },
+            Reason::failed(text()),
             Reason::Lost { why: text() },
-            Reason::Budget { limit: text() },
+            Reason::Budget { limit: "wall".into() },
         ];
         assert_eq!(codes.map(|it| exit_code(&it)), [255, 139, 192, 120, 121, 122, 123, 124]);
     }

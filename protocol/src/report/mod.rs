@@ -17,5 +17,5 @@ pub use posts::{
 pub use preparing::{Preparing, preparing, preparing_in};
 pub use steps::StepEnd;
 pub use tokens::Tokens;
-pub use types::{Exit, Posted, Reason, Report};
+pub use types::{Exit, Limit, Posted, Reason, Report};
 pub use words::{EDITS_DO_NOTHING, rounded};

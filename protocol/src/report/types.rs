@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::StepEnd;
+
 /// One report, and whose it is. Anyone can type one, so check who posted it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Posted {
@@ -46,8 +48,8 @@ pub enum Reason {
     },
     /// It reached a limit.
     Budget {
-        /// The field of `limits`.
-        limit: String,
+        /// The one that it reached.
+        limit: Limit,
     },
     /// The message is invalid or not allowed, and nothing ran.
     Refused {
@@ -58,6 +60,9 @@ pub enum Reason {
     Failed {
         /// What went wrong.
         why: String,
+        /// How a `run` step ended, if that is what went wrong.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        step: Option<StepEnd>,
     },
     /// The node went down and took the process with it.
     Lost {
@@ -72,15 +77,39 @@ impl Reason {
         self.into()
     }
 
-    /// The end of a run for which the node's disk had no room.
-    pub fn out_of_disk() -> Self {
-        Self::Budget { limit: "disk".into() }
+    /// The end of a run that the node could not carry out.
+    pub fn failed(why: impl Into<String>) -> Self {
+        Self::Failed { why: why.into(), step: None }
     }
+}
 
-    /// Whether it is that end, which says nothing about a commit.
-    pub fn is_out_of_disk(&self) -> bool {
-        *self == Self::out_of_disk()
-    }
+/// A limit that a run can reach.
+#[derive(
+    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Limit {
+    /// `limits.wall`.
+    Wall,
+    /// `limits.turn_wall`.
+    TurnWall,
+    /// `limits.idle`.
+    Idle,
+    /// `limits.max_turns`.
+    MaxTurns,
+    /// `limits.memory`.
+    Memory,
+    /// `limits.pids`.
+    Pids,
+    /// The node's time for one `run` step.
+    StepWall,
+    /// The node's floor of free space. Reaching it says nothing about a commit.
+    Disk,
+    /// A service's cap, or a limit of a later release.
+    #[serde(untagged)]
+    #[strum(default)]
+    Other(String),
 }
 
 /// How a process ended.

@@ -10,11 +10,9 @@ pub const EDITS_DO_NOTHING: &str = "Editing the post does nothing; post it anew.
 
 pub(super) fn ending(node: &str, reason: &Reason, took: Option<Duration>) -> String {
     let explanation = match reason {
-        Reason::Exited(exit) => exit.explanation(),
-        Reason::Failed { why } => match StepEnd::in_why(why) {
-            Some(StepEnd::Exited(exit)) => exit.explanation(),
-            _ => None,
-        },
+        Reason::Exited(exit) | Reason::Failed { step: Some(StepEnd::Exited(exit)), .. } => {
+            exit.explanation()
+        }
         Reason::Refused { .. } => Some(EDITS_DO_NOTHING),
         _ => None,
     };
@@ -34,10 +32,12 @@ fn result(node: &str, reason: &Reason, took: Option<Duration>) -> String {
         }
         Reason::Stopped { by } => format!("{result} by {}{place}.", inline(by)),
         Reason::Budget { limit } => {
-            format!("{result}: reached its {} limit{place}.", inline(limit))
+            format!("{result}: reached its {} limit{place}.", inline(&limit.to_string()))
         }
         Reason::Refused { why } => format!("{result} by {}{}", inline(node), because(why)),
-        Reason::Failed { why } | Reason::Lost { why } => format!("{result}{place}{}", because(why)),
+        Reason::Failed { why, .. } | Reason::Lost { why } => {
+            format!("{result}{place}{}", because(why))
+        }
     }
 }
 

@@ -40,11 +40,7 @@ fn each_ending_has_its_words_and_its_fields() {
             "**Refused** by lab-1: no room. Editing the post does nothing; post it anew.",
             json!({"reason": "refused", "why": why()}),
         ),
-        (
-            Reason::Failed { why: why() },
-            "**Could not run**",
-            json!({"reason": "failed", "why": why()}),
-        ),
+        (Reason::failed(why()), "**Could not run**", json!({"reason": "failed", "why": why()})),
         (Reason::Lost { why: why() }, "**Lost**", json!({"reason": "lost", "why": why()})),
     ] {
         let post = ended("lab-1", HASH, &reason, Some(Duration::from_millis(3210)));

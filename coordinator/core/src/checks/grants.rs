@@ -3,99 +3,204 @@
 
 use ocx_protocol::pipeline::{Job, LOCAL, Mistake};
 
-use crate::config::{CiConfig, Config};
+use super::launch::{self, JobOrder};
+use crate::config::{CiConfig, Config, UserConfig};
 use crate::ids::ProjectName;
+use crate::run::grants::{self, Ceiling, Grant, Lack};
+use crate::run::plan::Plan;
 
-/// Checks that the node grants all that `job` asks for.
+/// Refuses `job` for the first thing that it lacks.
 pub fn check(
     config: &Config,
     project: &ProjectName,
     ci: &CiConfig,
     job: &Job,
 ) -> Result<(), Mistake> {
-    let node = &config.name;
-    let lacks = |key: &'static str, found: String, table: &str, lines: String| {
+    lacking(config, project, ci, job).into_iter().next().map_or(Ok(()), Err)
+}
+
+/// All that `job` asks for and the node does not grant, each at its line.
+pub fn lacking(config: &Config, project: &ProjectName, ci: &CiConfig, job: &Job) -> Vec<Mistake> {
+    let plan = launch::plan(config, project, ci, &JobOrder::sample(job.clone()));
+    let lacks = grants::lacking(config, &plan);
+    let user = plan.user(config).cloned().unwrap_or_default();
+    let wording = Wording { config, ci, job, plan: &plan, user: &user, lacks: &lacks };
+    let mut mistakes = Vec::new();
+    if job.also.contains_key(project.as_str()) {
+        let problem = format!("../{project} is the job's own tree; use another name");
+        mistakes.push(job.mistake("also", problem));
+    }
+    // Each step lacks its secrets and its network anew.
+    for mistake in lacks.iter().map(|lack| wording.of(lack)) {
+        if !mistakes.contains(&mistake) {
+            mistakes.push(mistake);
+        }
+    }
+    mistakes
+}
+
+struct Wording<'a> {
+    config: &'a Config,
+    ci: &'a CiConfig,
+    job: &'a Job,
+    plan: &'a Plan,
+    user: &'a UserConfig,
+    lacks: &'a [Lack],
+}
+
+impl Wording<'_> {
+    fn of(&self, lack: &Lack) -> Mistake {
+        let node = &self.config.name;
+        let of_ci = format!("project.{}.ci", key(&self.plan.project));
+        match &lack.grant {
+            Grant::Secret(_) => self.secrets(),
+            Grant::Pool(pool) => self.pool(pool),
+            Grant::HostNetwork => self.network(&lack.field),
+            Grant::NetworkForPackages => self.network("packages"),
+            Grant::Image(image) => {
+                let all = self.user.images.iter().map(|glob| &glob.text).chain([image]);
+                let found = format!("{node} does not allow the image {image:?}");
+                let line = format!("images = {:?}", Vec::from_iter(all));
+                self.to_add("image", &found, &self.of_user(), &line)
+            }
+            Grant::Publishing => {
+                let found = format!("{node} lets no job publish");
+                self.to_add("publish", &found, &of_ci, "publish = \"releases/\"")
+            }
+            Grant::Project(other) => {
+                let all = self.ci.also.iter().chain([other]).map(|name| name.as_str());
+                let found =
+                    format!("{node} does not let jobs read the project {:?}", other.as_str());
+                self.to_add("also", &found, &of_ci, &format!("also = {:?}", Vec::from_iter(all)))
+            }
+            Grant::Above { ceiling, asked, most } => {
+                let (key, line) = match ceiling {
+                    Ceiling::Wall => ("timeout".into(), format!("wall = \"{asked}\"")),
+                    Ceiling::Memory => ("memory".into(), format!("memory = \"{asked}\"")),
+                    Ceiling::Pids | Ceiling::Cpus => {
+                        (ceiling.to_string(), format!("{ceiling} = {asked}"))
+                    }
+                };
+                self.to_add(&key, &format!("{node} allows at most {most}"), "limits.max", &line)
+            }
+            // No key of a job's asks for these.
+            Grant::User
+            | Grant::Unconfined
+            | Grant::UnconfinedPushes
+            | Grant::Password
+            | Grant::Home(_)
+            | Grant::Host(_)
+            | Grant::Service(_) => {
+                self.job.mistake("", lack.refusal(self.config, self.plan).problem)
+            }
+        }
+    }
+
+    fn secrets(&self) -> Mistake {
+        let is_missing = |name: &&String| {
+            self.lacks.iter().any(|lack| lack.grant == Grant::Secret((*name).clone()))
+        };
+        let missing =
+            Vec::from_iter(self.job.secrets.iter().filter(is_missing).map(String::as_str));
+        let line = |name| format!("secrets.{name} = \"/etc/ocx/{name}.secret\"");
+        let lines = Vec::from_iter(missing.iter().map(line)).join("\n");
+        let found = format!("{} has no secret {} for jobs", self.config.name, missing.join(" or "));
+        self.to_add("secrets", &found, &self.of_user(), &lines)
+    }
+
+    fn pool(&self, pool: &str) -> Mistake {
+        let node = &self.config.name;
+        let mut all = Vec::from_iter(self.user.pools.iter().map(String::as_str));
+        if pool == LOCAL || self.config.pool.contains_key(pool) {
+            all.push(pool);
+            let found = format!("{node} does not let jobs run in the pool {pool:?}");
+            return self.to_add("pool", &found, &self.of_user(), &format!("pools = {all:?}"));
+        }
+        if self.ci.pool == LOCAL && !all.contains(&LOCAL) {
+            all.insert(0, LOCAL);
+        }
+        let problem = format!("{node} has no pool {pool:?}; its jobs may name one of {all:?}");
+        self.job.mistake("pool", problem)
+    }
+
+    fn network(&self, key: &str) -> Mistake {
+        let found = format!("{} gives jobs no network", self.config.name);
+        let line = "allow_hosts = [\"HOST:443\"]    # each host that the job needs";
+        self.to_add(key, &found, &self.of_user(), line)
+    }
+
+    fn of_user(&self) -> String {
+        format!("project.{}.user.{}", key(&self.plan.project), key(&self.plan.user))
+    }
+
+    /// A mistake at the job's `key`, which `lines` in the node's `table` would mend.
+    fn to_add(&self, key: &str, found: &str, table: &str, lines: &str) -> Mistake {
         let remedy =
             format!("Its operator would have to add this to node.toml:\n\n[{table}]\n{lines}");
-        Err(job.mistake(key, format!("{found}. {remedy}")))
-    };
-    let of_project = format!("project.{}", key(project));
-    let of_ci = format!("{of_project}.ci");
-    let of_user = format!("{of_project}.user.{}", key(&ci.user));
-    let user = config.project.get(project).and_then(|it| it.user.get(&ci.user));
-    let user = user.cloned().unwrap_or_default();
-
-    let missing = job.secrets.iter().filter(|name| !user.secrets.contains_key(*name));
-    let missing: Vec<&str> = missing.map(String::as_str).collect();
-    if !missing.is_empty() {
-        let lines =
-            missing.iter().map(|name| format!("secrets.{name} = \"/etc/ocx/{name}.secret\""));
-        let found = format!("{node} has no secret {} for jobs", missing.join(" or "));
-        return lacks("secrets", found, &of_user, lines.collect::<Vec<_>>().join("\n"));
+        self.job.mistake(key, format!("{found}. {remedy}"))
     }
-    if let Some(image) = job.image.as_ref().filter(|image| !user.allows_image(image)) {
-        let all = Vec::from_iter(user.images.iter().map(|glob| &glob.text).chain([image]));
-        let found = format!("{node} does not allow the image {image:?}");
-        return lacks("image", found, &of_user, format!("images = {all:?}"));
-    }
-    let allows = |pool: &str| config.project.get(project).is_some_and(|it| it.allows_pool(pool));
-    if let Some(pool) = job.pool.as_ref().filter(|pool| !allows(pool)) {
-        if pool != LOCAL && !config.pool.contains_key(pool) {
-            let others = user.pools.iter().map(String::as_str).filter(|it| *it != LOCAL);
-            let all = Vec::from_iter(allows(LOCAL).then_some(LOCAL).into_iter().chain(others));
-            let problem = format!("{node} has no pool {pool:?}; its jobs may name one of {all:?}");
-            return Err(job.mistake("pool", problem));
-        }
-        let all = Vec::from_iter(user.pools.iter().chain([pool]));
-        let found = format!("{node} does not let jobs run in the pool {pool:?}");
-        return lacks("pool", found, &of_user, format!("pools = {all:?}"));
-    }
-    let online = [
-        ("network", job.network),
-        ("fetch", !job.fetch.is_empty()),
-        ("packages", !job.packages.is_empty()),
-    ];
-    if let Some((key, _)) = online.into_iter().find(|it| it.1 && !user.has_network()) {
-        let lines = "allow_hosts = [\"HOST:443\"]    # each host that the job needs".into();
-        let found = format!("{node} gives jobs no network");
-        return lacks(key, found, &of_user, lines);
-    }
-    if !job.publish.is_empty() && ci.publish.is_none() {
-        let found = format!("{node} lets no job publish");
-        return lacks("publish", found, &of_ci, "publish = \"releases/\"".into());
-    }
-    for (name, also) in &job.also {
-        if *project == *name {
-            return Err(
-                job.mistake("also", format!("../{name} is the job's own tree; use another name"))
-            );
-        }
-        if !ci.also.iter().any(|granted| *granted == also.project) {
-            let all: Vec<&str> =
-                ci.also.iter().map(|it| it.as_str()).chain([&*also.project]).collect();
-            let found = format!("{node} does not let jobs read the project {:?}", also.project);
-            return lacks("also", found, &of_ci, format!("also = {all:?}"));
-        }
-    }
-    let max = config.limits.max;
-    let wall = config.limits.max_wall();
-    let too_much = |key, max: &dyn std::fmt::Display, line| {
-        lacks(key, format!("{node} allows at most {max}"), "limits.max", line)
-    };
-    if let Some(timeout) = job.timeout.filter(|timeout| *timeout > wall) {
-        return too_much("timeout", &wall, format!("wall = \"{timeout}\""));
-    }
-    if let Some((memory, max)) = job.memory.zip(max.memory).filter(|(it, max)| it > max) {
-        return too_much("memory", &max, format!("memory = \"{memory}\""));
-    }
-    if let Some((cpus, max)) = job.cpus.zip(max.cpus).filter(|(it, max)| it > max) {
-        return too_much("cpus", &max, format!("cpus = {cpus:?}"));
-    }
-    Ok(())
 }
 
 /// A name as a key of TOML.
 fn key(name: &str) -> String {
     let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     if is_bare { name.to_owned() } else { format!("{name:?}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use ocx_protocol::pipeline::Pipeline;
+
+    use super::*;
+
+    /// What a job with these keys lacks, on a node whose user has the keys `granted`.
+    fn lacks(granted: &str, keys: &str) -> Vec<Mistake> {
+        let config = Config::parse(&format!(
+            "name = 'lab-1'\nlimits.max = {{ wall = '1h', memory = '1GiB', cpus = 2.0 }}\n\
+             [project.demo]\nurl = 'http://x'\nlogin = 'n'\npassword_file = '/p'\n\
+             ci.user = 'builder'\n[project.demo.user.builder]\n{granted}"
+        ))
+        .unwrap();
+        let project = "demo".into();
+        let jobs = Pipeline::parse(&format!("[job.a]\nrun = ['x', 'y']\n{keys}")).unwrap().jobs;
+        lacking(&config, &project, config.ci(&project).unwrap(), &jobs[0])
+    }
+
+    #[test]
+    fn a_job_is_told_the_line_that_would_grant_what_it_lacks() {
+        let hosts = "allow_hosts = [\"HOST:443\"]";
+        for (granted, keys, key, line) in [
+            ("secrets.A = '/a'", "secrets = ['A', 'B']", "secrets", "builder]\nsecrets.B ="),
+            (
+                "images = ['alpine:*']",
+                "image = 'debian:12'",
+                "image",
+                "[\"alpine:*\", \"debian:12\"]",
+            ),
+            ("", "pool = 'arm'", "pool", "may name one of [\"local\"]"),
+            ("", "network = true", "network", hosts),
+            ("", "fetch = 'z'", "fetch", hosts),
+            ("images = ['*']", "packages = 'cc'\nimage = 'debian:12'", "packages", hosts),
+            ("", "publish = 'out'", "publish", "[project.demo.ci]\npublish ="),
+            ("", "also.tcl = { project = 'tcl' }", "also", "also = [\"tcl\"]"),
+            ("", "timeout = '2h'", "timeout", "[limits.max]\nwall = \"2h\""),
+            ("", "memory = '2GiB'", "memory", "memory = \"2GiB\""),
+            ("", "cpus = 2.5", "cpus", "cpus = 2.5"),
+        ] {
+            let [mistake] = &lacks(granted, keys)[..] else { panic!("{keys}: not one lack") };
+            assert_eq!((mistake.line, &mistake.key), (3, &format!("job.a.{key}")));
+            assert!(mistake.problem.contains(line), "{mistake}");
+        }
+    }
+
+    #[test]
+    fn a_job_lacks_nothing_that_is_granted_and_is_told_all_that_is_not() {
+        let keys =
+            "fetch = 'z'\nsecrets = ['A']\nimage = 'debian:12'\npool = 'local'\ntimeout = '1h'";
+        for network in ["network = true", "allow_hosts = ['a.example:443']"] {
+            assert_eq!(lacks(&format!("{network}\nsecrets.A = '/a'\nimages = ['*']"), keys), []);
+        }
+        let all = Vec::from_iter(lacks("", keys).into_iter().map(|mistake| mistake.key));
+        assert_eq!(all, ["job.a.image", "job.a.fetch", "job.a.secrets"]);
+    }
 }

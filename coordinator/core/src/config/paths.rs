@@ -166,12 +166,13 @@ impl Paths {
         self.work().join(".jobs").join(run.as_str())
     }
 
-    /// The keeper's directory for one of a run's processes.
-    pub fn turn(&self, run: &RunId, turn: u64) -> PathBuf {
-        self.run(run).join(format!("turn-{turn}"))
+    /// The keeper's directory for the run's command of this number. Keepers outlast upgrades, so its
+    /// name stays.
+    pub fn keeper(&self, run: &RunId, number: u64) -> PathBuf {
+        self.run(run).join(format!("turn-{number}"))
     }
 
-    /// The keeper's directory for a run's workspace steps, one after another.
+    /// The keeper's directory for what the node itself runs to prepare a run, one after another.
     pub fn step(&self, run: &RunId) -> PathBuf {
         self.run(run).join("step")
     }

@@ -26,7 +26,7 @@ pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say) -> String
             (report::with_link(&report::note(Some(id), text), "Its changes", page), None)
         }
         Say::Ended(reason, took) => {
-            let has_log = run.stepped || run.state.started.is_some();
+            let has_log = run.state.launched > 0;
             let text = report::ended_using(node, id, reason, *took, run.tokens_used());
             (text, has_log.then_some(("Full log", "")))
         }

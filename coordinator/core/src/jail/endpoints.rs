@@ -56,9 +56,17 @@ pub fn proxy_adds_tls(config: &Config, plan: &Plan) -> bool {
 }
 
 /// Whether `command` needs the clone's remote in that plain form; `None` if it has no network to use it.
-pub fn needs_plain_remote(config: &Config, plan: &Plan, command: &Program) -> Option<bool> {
+fn needs_plain_remote(config: &Config, plan: &Plan, command: &Program) -> Option<bool> {
     let has_proxy = command.asked_hosts().is_some();
     (command.network != Network::Closed).then(|| has_proxy && proxy_adds_tls(config, plan))
+}
+
+/// Whether the clone's remote is in that form for the step at `index`. A step with no network leaves it
+/// as it is, and the clone starts as its first user needs it.
+pub fn has_plain_remote(config: &Config, plan: &Plan, index: usize) -> bool {
+    let need = |command| needs_plain_remote(config, plan, command);
+    let latest = plan.programs().take(index + 1).filter_map(need).last();
+    latest.or_else(|| plan.programs().find_map(need)).unwrap_or_default()
 }
 
 /// What a service's paths start with. On the host's loopback anyone could connect, so there it is a secret.
@@ -68,7 +76,7 @@ pub fn service_prefix(command: &Program, token: &str) -> String {
 
 /// The tunnels of a command; none unless it has a proxy.
 pub fn tunnels(config: &Config, plan: &Plan, command: &Program) -> Tunnels {
-    match (command.asked_hosts(), &plan.run.sandbox) {
+    match (command.asked_hosts(), &plan.sandbox) {
         (Some(asked), Some(sandbox)) => Tunnels::new(asked, own_server(config, plan), sandbox),
         _ => Tunnels::default(),
     }

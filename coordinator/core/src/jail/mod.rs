@@ -1,5 +1,5 @@
 //! The jails that a plan needs, as requests to the jailer, and the jailer's refusals in the
-//! message's own terms.
+//! plan's own terms.
 
 pub mod egress;
 pub mod endpoints;
@@ -20,8 +20,9 @@ use self::endpoints::POST_SOCKET;
 use self::image::User;
 use crate::config::{Config, LimitsConfig};
 use crate::run::job;
-use crate::run::plan::Plan;
+use crate::run::plan::{Placing, Plan, Sandbox, Tmp};
 use crate::run::program::Program;
+use crate::run::verdict::Cause;
 use ocx_protocol::bridge;
 
 /// Where a jail sees its run's sockets.
@@ -58,8 +59,12 @@ pub struct Credentials {
 
 /// The arguments that start a command.
 pub fn arguments(config: &Config, plan: &Plan, command: &Program) -> Vec<String> {
-    let bridge = [ocx2_in(config, plan), "bridge".to_owned()];
-    bridge.into_iter().filter(|_| command.is_bridged()).chain(command.arguments.clone()).collect()
+    let mut arguments = Vec::new();
+    if command.is_bridged() {
+        arguments.extend([ocx2_in(config, plan), "bridge".to_owned()]);
+    }
+    arguments.extend(command.arguments.clone());
+    arguments
 }
 
 /// The whole environment of a command.
@@ -69,7 +74,7 @@ pub fn environment(
     command: &Program,
     credentials: &Credentials,
 ) -> BTreeMap<String, String> {
-    let sockets = match plan.run.sandbox {
+    let sockets = match plan.sandbox {
         Some(_) => sockets_in(plan).into(),
         None => config.paths().sockets(&plan.id),
     };
@@ -77,16 +82,21 @@ pub fn environment(
     let mut env = endpoints::no_proxy(command);
     env.extend(command.env.clone().into_iter().chain(credentials.secrets.clone()));
     if let Some(root) = &plan.image {
-        let ci = config.project.get(&plan.project).and_then(|it| it.ci.as_ref());
-        let usual = ci.filter(|_| plan.is_job).map(|ci| job::usual_variables(ci, &user(plan).name));
-        env = image::environment(&root.about, usual.unwrap_or_default(), env);
+        let ci = config.project.get(&plan.project).and_then(|project| project.ci.as_ref());
+        let usual = match ci {
+            Some(ci) if logs_in(plan) => job::usual_variables(ci, &user(plan).name),
+            _ => BTreeMap::new(),
+        };
+        env = image::environment(&root.about, usual, env);
     }
     if command.is_bridged() {
         let endpoints = endpoints::of(command, &tunnels, &sockets, &credentials.token);
         env.insert(bridge::ENDPOINTS.into(), serde_json::json!(endpoints).to_string());
-        for (name, withheld) in bridge::WITHHELD.into_iter().filter(|_| plan.image.is_some()) {
-            let value = env.remove(name);
-            env.extend(value.map(|value| (withheld.to_owned(), value)));
+        if plan.image.is_some() {
+            for (name, withheld) in bridge::WITHHELD {
+                let value = env.remove(name);
+                env.extend(value.map(|value| (withheld.to_owned(), value)));
+            }
         }
     }
     env.insert("OCX_RUN".into(), plan.id.to_string());
@@ -106,14 +116,21 @@ pub fn sockets_in(plan: &Plan) -> &'static str {
     if plan.image.is_some() { image::SOCKETS } else { SOCKETS }
 }
 
-/// Whom the run's commands run as. A job's is its image's user.
+fn logs_in(plan: &Plan) -> bool {
+    plan.named_image().is_some_and(|image| image.logs_in)
+}
+
+/// Whom the run's commands run as.
 fn user(plan: &Plan) -> User {
-    let name = &plan.run.process.user;
-    let sandbox = plan.run.sandbox.as_ref();
-    let (uid, gid) = sandbox.map(|it| (it.uid, it.gid)).unwrap_or_default();
-    let root = plan.image.as_ref().filter(|_| plan.is_job);
-    let of_image = root.and_then(|root| image::default_user(&root.about, name).ok());
-    of_image.unwrap_or(User { name: name.clone(), uid, gid })
+    if let Some(root) = &plan.image
+        && logs_in(plan)
+        && let Ok(user) = image::default_user(&root.about, &plan.user)
+    {
+        return user;
+    }
+    let ids = plan.sandbox.as_ref().map(|sandbox| (sandbox.uid, sandbox.gid));
+    let (uid, gid) = ids.unwrap_or_default();
+    User { name: plan.user.clone(), uid, gid }
 }
 
 /// The jail of a command that has `time` to run; `None` if the run is unconfined.
@@ -124,23 +141,12 @@ pub fn for_command(
     credentials: &Credentials,
     time: Duration,
 ) -> Option<Wanted> {
-    let sandbox = plan.run.sandbox.as_ref()?;
+    let sandbox = plan.sandbox.as_ref()?;
     let inside = |path: &&String| plan.on_host(path).is_some();
     let (own, mut host): (Vec<&String>, _) = sandbox.read_only.iter().partition(inside);
     // In an image, `$$release$$` is there already.
     host.retain(|path| plan.image.is_none() || !Path::new(path).starts_with(image::BIN));
-    let writable = sandbox.read_write.iter().filter_map(|path| own_tree(plan, path, true));
-    let mut trees: Vec<Tree> =
-        writable.chain(own.iter().filter_map(|path| own_tree(plan, path, false))).collect();
-    trees.extend(
-        own_tree(plan, job::TMP, true)
-            .filter(|_| plan.is_job)
-            .map(|it| Tree { at: "/tmp".into(), ..it }),
-    );
-    for (name, at) in plan.caches().filter(|_| !plan.is_job) {
-        let source = config.paths().copies(&plan.id).join(name).display().to_string();
-        trees.push(Tree { source, at: at.to_owned(), writable: true });
-    }
+    let mut trees = own_trees(config, plan, sandbox, &own);
     let needs_ocx2 = command.is_bridged() || plan.syncs_through_node();
     // A run that has put something of its own there goes without, unless it cannot.
     let mut own_places = host.iter().copied().chain(sandbox.files.iter().map(|it| &it.at));
@@ -161,22 +167,28 @@ pub fn for_command(
     let user = user(plan);
     files.extend(accounts(plan, &user).into_iter().filter(|file| !supplied(&file.at)));
     endpoints::tunnels(config, plan, command).name_in(&mut files);
-    let always = config.always_read_only.iter().map(|path| path.as_str());
-    let always = always.chain(needs_ocx2.then_some(config.release.as_str()));
-    let always = always.filter(|path| plan.image.is_none() && !supplied(path)).map(str::to_owned);
+    let mut read_only: Vec<String> = host.iter().copied().cloned().collect();
+    if plan.image.is_none() {
+        let always = config.always_read_only.iter().map(|path| path.as_str());
+        let always = always.chain(needs_ocx2.then_some(config.release.as_str()));
+        read_only.extend(always.filter(|path| !supplied(path)).map(str::to_owned));
+    }
     let jail = Jail {
         label: plan.id.to_string(),
         uid: user.uid,
         gid: user.gid,
         capabilities: sandbox.capabilities.clone(),
         network: command.network == Network::Host,
-        read_only: host.iter().copied().cloned().chain(always).collect(),
+        read_only,
         trees,
         homes: Vec::new(),
         files,
         proc: sandbox.proc.clone(),
         dev: sandbox.dev.clone(),
-        tmp: sandbox.tmp.clone(),
+        tmp: match &sandbox.tmp {
+            Some(Tmp::Memory(at)) => Some(at.clone()),
+            Some(Tmp::Directory(_)) | None => None,
+        },
         limits: wire::Limits::default(),
         command: arguments(config, plan, command),
         env: environment(config, plan, command, credentials)
@@ -187,35 +199,52 @@ pub fn for_command(
     };
     let offered = config.read_only_if_allowed.iter().map(|path| path.as_str());
     let optional_mounts = optional_mounts::fitting(offered.filter(|_| plan.image.is_none()), &jail);
-    Some(Wanted { optional_mounts, ..limited(plan.terms.limits, plan.run.limits, jail, time) })
+    Some(Wanted { optional_mounts, ..limited(plan.terms.limits, plan.limits, jail, time) })
 }
 
-/// The jail in which `fossil` opens the checkout; `None` if the run has no such step.
-pub fn for_checkout(config: &Config, plan: &Plan, fossil: &Path) -> Option<Wanted> {
-    let [clone, checkin, tree] = ["clone", "checkin", "tree"].map(|name| plan.values.get(name));
-    let mut wanted =
-        for_fossil(config, plan, fossil, &["open", clone?, checkin?, "--nosync", "--force"])?;
-    wanted.jail.cwd = tree?.clone();
+/// What a jail is shown of the run's own directories. `read_only` are paths in its workspace.
+fn own_trees(config: &Config, plan: &Plan, sandbox: &Sandbox, read_only: &[&String]) -> Vec<Tree> {
+    let mut trees = Vec::new();
+    trees.extend(sandbox.read_write.iter().filter_map(|path| own_tree(plan, path, true)));
+    trees.extend(read_only.iter().filter_map(|path| own_tree(plan, path, false)));
+    if let Some(Tmp::Directory(path)) = &sandbox.tmp {
+        trees.extend(own_tree(plan, path, true).map(|tmp| Tree { at: "/tmp".into(), ..tmp }));
+    }
+    for cache in &plan.caches {
+        if cache.placing == Placing::Mounted {
+            trees.push(tree(&config.paths().copies(&plan.id).join(&cache.name), &cache.at, true));
+        }
+    }
+    trees
+}
+
+/// The jail in which `fossil` opens `checkin`; `None` if the run has no checkout.
+pub fn for_checkout(config: &Config, plan: &Plan, fossil: &Path, checkin: &str) -> Option<Wanted> {
+    let clone = plan.inputs.clone.as_ref()?;
+    let arguments = ["open", clone, checkin, "--nosync", "--force"];
+    let mut wanted = for_fossil(config, plan, fossil, &arguments)?;
+    wanted.jail.cwd.clone_from(&plan.inputs.tree.as_ref()?.at);
     Some(wanted)
 }
 
 /// The jail that turns the clone's remote to plain HTTP for the proxy, or back. A step has had the
 /// clone by then, so only a jail may open it.
 pub fn for_remote(config: &Config, plan: &Plan, fossil: &Path, plain: bool) -> Option<Wanted> {
-    let (from, to) = if plain { ("https:", "http:") } else { ("http:", "https:") };
+    let from = if plain { "https:" } else { "http:" };
+    let to = if plain { "http:" } else { "https:" };
     // Only the run's own login has a `+`, so a remote that a step has set is left alone.
     let sql = format!(
         "UPDATE config SET value = '{to}' || substr(value, {}) WHERE name = 'last-sync-url' \
          AND value GLOB '{from}//*%2B*@*'",
         from.len() + 1
     );
-    for_fossil(config, plan, fossil, &["sql", "-R", plan.values.get("clone")?, &sql])
+    for_fossil(config, plan, fossil, &["sql", "-R", plan.inputs.clone.as_ref()?, &sql])
 }
 
 fn for_fossil(config: &Config, plan: &Plan, fossil: &Path, arguments: &[&str]) -> Option<Wanted> {
     let program = fossil.display().to_string();
     let mut wanted = for_helper(config, plan, &[&[program.as_str()], arguments].concat())?;
-    wanted.jail.env.extend(["FOSSIL_HOME=/tmp".into(), format!("USER={}", plan.run.process.user)]);
+    wanted.jail.env.extend(["FOSSIL_HOME=/tmp".into(), format!("USER={}", plan.user)]);
     wanted.jail.read_only.extend(fossil_prefix(fossil));
     Some(wanted)
 }
@@ -292,8 +321,7 @@ fn own_tree(plan: &Plan, at: &str, writable: bool) -> Option<Tree> {
 
 /// Without these files, `whoami` and `localhost` fail.
 fn accounts(plan: &Plan, user: &User) -> Vec<File> {
-    let home = plan.run.process.env.get("HOME").filter(|home| !home.contains([':', '\n']));
-    let home = home.map_or("/", String::as_str);
+    let home = plan.home().filter(|home| !home.contains([':', '\n'])).unwrap_or("/");
     let User { name, uid, gid } = user;
     let file = |at: &str, text| File { at: at.to_owned(), text };
     let mut files = match &plan.image {
@@ -341,16 +369,30 @@ pub fn limited(
     Wanted { jail, optional, optional_mounts: Vec::new() }
 }
 
-/// Names the field of the message that a refusal of the jailer's is about.
-pub fn refusal(
+/// Why a run may not have its jails.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{refusal}")]
+pub struct Denial {
+    pub refusal: Refusal,
+    pub cause: Cause,
+}
+
+impl From<Refusal> for Denial {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, cause: Cause::Node }
+    }
+}
+
+/// Names the field of the plan that a refusal of the jailer's is about.
+pub fn denial(
     plan: &Plan,
     command: &Program,
     jail: &Jail,
     field: &str,
     index: Option<u32>,
     why: &str,
-) -> Refusal {
-    let sandbox = plan.run.sandbox.clone().unwrap_or_default();
+) -> Denial {
+    let sandbox = plan.sandbox.clone().unwrap_or_default();
     let index = index.and_then(|index| usize::try_from(index).ok());
     let at = index.map(|index| format!("[{index}]")).unwrap_or_default();
     let listed = |path: &String| {
@@ -360,33 +402,34 @@ pub fn refusal(
             },
         )
     };
-    if field == "trees" && index.and_then(|it| jail.trees.get(it)).is_some_and(|it| it.at == "/") {
-        let problem = format!(
-            "the node's jailer refuses an image as the root, as one of release 0.1.0 does; ask the \
-             operator to run ocx-node doctor (the jailer says: {why})"
-        );
-        return Refusal::new("sandbox.image", problem);
+    let limit = match field {
+        "limits.seconds" => Some("limits.wall"),
+        "limits.millicpus" => Some("limits.cpus"),
+        "limits.memory" | "limits.pids" => Some(field),
+        _ => None,
+    };
+    if let Some(limit) = limit {
+        return Denial { refusal: Refusal::new(limit, why), cause: Cause::Asked };
     }
     let field = match field {
         "read_only" => index.and_then(|index| listed(jail.read_only.get(index)?)),
         "trees" => index.and_then(|index| jail.trees.get(index)).and_then(|tree| {
-            let is_cache = plan.caches().any(|(_, at)| at == tree.at);
+            if tree.at == "/" {
+                return Some("sandbox.image".into());
+            }
+            let is_cache = plan.caches.iter().any(|cache| cache.at == tree.at);
             listed(&tree.at).or(is_cache.then(|| "workspace".into()))
         }),
-        "network" => Some(command.network_field()),
+        "network" => Some(command.network_field.clone()),
         "files" if index >= Some(sandbox.files.len()) => None,
-        "limits.seconds" => Some("limits.wall".into()),
-        "limits.millicpus" => Some("limits.cpus".into()),
-        "limits.memory" | "limits.pids" => Some(field.into()),
-        "command" | "cwd" => Some(format!("{}.{field}{at}", command.field())),
-        "env" => Some(format!("{}.env", command.field())),
+        "command" | "cwd" => Some(format!("{}.{field}{at}", command.field)),
+        "env" => Some(format!("{}.env", command.field)),
         "request" => Some("sandbox".into()),
         _ => Some(format!("sandbox.{field}{at}")),
     };
+    let own = || format!("its jailer refuses what the node itself needs: {why}");
     match field {
-        Some(field) => Refusal::new(field, why),
-        None => {
-            Refusal::new("node", format!("its jailer refuses what the node itself needs: {why}"))
-        }
+        Some(field) => Refusal::new(field, why).into(),
+        None => Refusal::new("node", own()).into(),
     }
 }

@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use ocx_protocol::bridge::Tunnel;
-use ocx_protocol::run::Sandbox;
 use ocx_protocol::wire::{self, File};
 
 use crate::jail::egress::Host;
+use crate::run::plan::Sandbox;
 
 /// What a jail calls itself.
 pub const OWN_NAMES: [&str; 5] = ["localhost", "127.0.0.1", "::1", "0.0.0.0", wire::HOSTNAME];

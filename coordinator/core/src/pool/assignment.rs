@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use ocx_fossil::{Checkin, Leaf};
-use ocx_protocol::run::{Process, Run, Sandbox, Step};
 use ocx_protocol::units::Span;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +13,8 @@ use crate::ids::{ProjectName, RunId};
 use crate::jail::SYSTEM;
 use crate::run::admission::{RunRequest, Source};
 use crate::run::job::{JobRun, WORKSPACE};
-use crate::run::plan::Plan;
+use crate::run::plan::{Blueprint, Inputs, Outputs, Plan, Sandbox, Workspace};
+use crate::run::program::Program;
 use crate::run::record::Record;
 use crate::run::terms::Terms;
 
@@ -26,16 +26,11 @@ pub struct Assignment {
     pub name: String,
     pub checkin: Checkin,
     pub branch: String,
-    pub message: Run,
+    pub plan: Plan,
     /// The names of its steps.
     pub steps: Vec<String>,
-    pub publish: Vec<String>,
-    /// The directory in which that is done.
+    /// The directory in which it publishes.
     pub publish_in: Option<String>,
-    /// Whether it lacks the trust to save its caches.
-    pub saves_no_cache: bool,
-    /// What it was admitted on.
-    pub terms: Terms,
     /// Whether its user has the host's network.
     pub network: bool,
     /// The hosts that its user may reach.
@@ -65,19 +60,20 @@ impl Assignment {
         let job = run.job.as_ref()?;
         let user = plan.user(config)?;
         let ci = config.project.get(&run.project)?.ci.as_ref()?;
-        let mut message = plan.run.clone();
-        message.limits.wall = Some(run.state.rules.wall);
+        let mut plan = plan.clone();
+        plan.limits.wall = Some(run.state.rules.wall);
+        plan.pool = None;
+        // These reach the worker in the archive of its workspace.
+        plan.inputs.other_trees.clear();
+        plan.inputs.kept.clear();
         Some(Self {
             node: config.name.clone(),
             name: job.name.clone(),
             checkin: run.checkin.clone()?,
             branch: run.branch.clone()?,
-            message,
+            plan,
             steps: job.steps.iter().map(|step| step.name.clone()).collect(),
-            publish: job.publish.clone(),
             publish_in: ci.publish.clone(),
-            saves_no_cache: job.saves_no_cache,
-            terms: plan.terms.clone(),
             network: user.network,
             allow_hosts: user.allow_hosts.iter().map(ToString::to_string).collect(),
             env: ci.env.clone(),
@@ -89,31 +85,51 @@ impl Assignment {
     /// A job of no project, which writes one file in a jail.
     pub fn trial(config: &Config, lost_after: Span) -> Self {
         let sandbox = Sandbox {
-            workspace_at: Some(WORKSPACE.into()),
+            uid: 1000,
+            gid: 1000,
             read_only: SYSTEM.map(str::to_owned).into(),
             read_write: vec![WORKSPACE.into()],
             proc: Some("/proc".into()),
             dev: Some("/dev".into()),
             ..Sandbox::default()
         };
-        let process = Process {
-            user: "doctor".into(),
-            command: ["/bin/sh", "-c", ": >trial"].map(str::to_owned).into(),
+        let step = Program {
+            field: "trial".into(),
+            arguments: ["/bin/sh", "-c", ": >trial"].map(str::to_owned).into(),
             cwd: WORKSPACE.into(),
-            ..Process::default()
+            ..Program::default()
         };
-        let workspace = vec![Step::Directory { at: String::new() }];
+        let project = ProjectName::from("doctor");
+        let plan = Plan {
+            id: "".into(),
+            terms: Terms::of(config, &project, "doctor"),
+            project,
+            user: "doctor".into(),
+            objective: String::new(),
+            pool: None,
+            workspace: Some(Workspace { on_host: String::new(), shown_at: Some(WORKSPACE.into()) }),
+            inputs: Inputs::default(),
+            caches: Vec::new(),
+            unsaved_because: None,
+            sandbox: Some(sandbox),
+            limits: Default::default(),
+            preparation: Vec::new(),
+            steps: vec![step],
+            session: None,
+            hears: Vec::new(),
+            outputs: Outputs::default(),
+            is_excused_by_a_full_disk: true,
+            values: BTreeMap::new(),
+            image: None,
+        };
         Self {
             node: config.name.clone(),
             name: "trial".into(),
             checkin: Checkin::default(),
             branch: String::new(),
-            message: Run { workspace, sandbox: Some(sandbox), process, ..Run::default() },
+            plan,
             steps: vec!["trial".into()],
-            publish: Vec::new(),
             publish_in: None,
-            saves_no_cache: true,
-            terms: Terms::of(config, &"doctor".into(), "doctor"),
             network: false,
             allow_hosts: Vec::new(),
             env: BTreeMap::new(),
@@ -124,13 +140,13 @@ impl Assignment {
 
     /// Caches and prepared images go by the project's name, and a host may work for several nodes.
     pub fn project(&self) -> ProjectName {
-        format!("{}+{}", self.node, self.terms.project).into()
+        format!("{}+{}", self.node, self.plan.terms.project).into()
     }
 
     /// The configuration that allows this job alone, on a host whose own is `host`. `secrets` are the
     /// files that hold its secrets.
     pub fn config(&self, host: Config, secrets: BTreeMap<String, PathBuf>) -> Result<Config> {
-        let Terms { limits, step_wall, max_log, max_kept_files, .. } = self.terms;
+        let Terms { limits, step_wall, max_log, max_kept_files, .. } = self.plan.terms;
         let hosts = self.allow_hosts.iter().cloned().map(TryInto::try_into);
         let user = UserConfig {
             network: self.network,
@@ -138,13 +154,13 @@ impl Assignment {
             secrets,
             // The node has allowed the one that the job names.
             images: vec!["*".to_owned().try_into().ok().context("no glob")?],
-            cache_branches: self.terms.cache_branches.clone(),
+            cache_branches: self.plan.terms.cache_branches.clone(),
             ..UserConfig::default()
         };
         let ci = CiConfig {
             publish: self.publish_in.clone(),
             env: self.env.clone(),
-            ..CiConfig::of(self.message.process.user.clone())
+            ..CiConfig::of(self.plan.user.clone())
         };
         Ok(Config {
             name: self.node.clone(),
@@ -160,16 +176,17 @@ impl Assignment {
 
     /// The request for its run under that configuration. Its jails end with the worker.
     pub fn request(&self, config: &Config, id: &RunId) -> RunRequest {
-        let mut run = self.message.clone();
-        for step in &mut run.workspace {
-            if let Step::Directory { at } = step {
-                *at = config.paths().job(id).display().to_string();
-            }
+        let mut plan = self.plan.clone();
+        plan.id = id.clone();
+        plan.project = self.project();
+        // The host has its own `max_cache`.
+        plan.terms = Terms::of(config, &plan.project, &plan.user);
+        plan.move_workspace(&config.paths().job(id));
+        if let Some(sandbox) = &mut plan.sandbox {
+            sandbox.outlives_node = false;
         }
-        run.sandbox.iter_mut().for_each(|sandbox| sandbox.ends_with_node = true);
         let mut job = JobRun::new(&self.name, self.steps.iter().cloned());
-        job.publish = self.publish.clone();
-        job.saves_no_cache = self.saves_no_cache;
+        job.pool.clone_from(&plan.pool);
         let leaf = Leaf { branch: self.branch.clone(), checkin: self.checkin.clone() };
         RunRequest {
             id: id.clone(),
@@ -179,7 +196,7 @@ impl Assignment {
             received: 0,
             date: 0,
             source: Source::Job(job.into(), leaf),
-            run: Ok(run),
+            blueprint: Ok(Blueprint::Plan(plan.into())),
         }
     }
 }

@@ -3,7 +3,7 @@
 use ocx_fossil::artifact::hash_of;
 use ocx_protocol::units::Span;
 
-use super::wire::{Hello, RELEASE, Reply, VERSION};
+use super::wire::{Hello, RELEASE, REPORTS_SINCE, Reply, VERSION};
 use crate::run::job::Worker;
 use crate::run::machine::Phase;
 use crate::run::queue::{Hold, why_waiting};
@@ -14,7 +14,9 @@ pub fn claim(run: &mut Record, hello: &Hello, holds: &[Hold], lost_after: Span) 
     let key = hash_of(hello.key.as_bytes());
     let is_open = run.state.phase == Phase::Preparing && run.state.ending.is_none();
     let is_held = run.state.holds_slot();
-    let welcome = Reply::Welcome { speaks: VERSION, release: RELEASE.into() };
+    let can_report = |version: &u32| (REPORTS_SINCE..=VERSION).contains(version);
+    let reports_in = hello.speaks.iter().copied().filter(can_report).max();
+    let welcome = Reply::Welcome { speaks: reports_in.unwrap_or(VERSION), release: RELEASE.into() };
     let Some(job) = run.job.as_mut().filter(|job| job.pool.is_some() && is_held) else {
         return Reply::Refused("the job is over".into());
     };
@@ -22,6 +24,7 @@ pub fn claim(run: &mut Record, hello: &Hello, holds: &[Hold], lost_after: Span) 
         (Some(worker), _) if worker.key != key => {
             Reply::Refused("another worker has claimed the job, and its token works once".into())
         }
+        (Some(_), Some(_)) if reports_in.is_some() => welcome,
         (_, Some(why)) => Reply::Refused(why),
         (Some(_), None) => welcome,
         (None, None) if !is_open => Reply::Refused("the job is over".into()),

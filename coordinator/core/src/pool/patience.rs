@@ -79,7 +79,7 @@ impl Overdue {
             Self::Gone(why) => format!("{worker} is gone: {}", tame(why, MAX_WORDS)),
         };
         match run.state.phase {
-            Phase::Running { turn, .. } => Event::Finished(turn, End::Lost(why).into()),
+            Phase::Running { number, .. } => Event::Finished(number, End::Lost(why).into()),
             _ => Event::NotPrepared(why),
         }
     }

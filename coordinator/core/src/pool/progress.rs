@@ -1,12 +1,12 @@
 //! How far a worker says that it is, and how much of that the node believes.
 
-use ocx_protocol::report::{Exit, Kept, Reason};
-use ocx_protocol::state::State;
+use ocx_protocol::report::{Exit, Kept, Limit, Reason};
 use serde::{Deserialize, Serialize};
 
 use crate::run::job::MAX_NOTES;
 use crate::run::machine::{End, Event, Phase};
 use crate::run::record::Record;
+use crate::run::verdict::Fault;
 
 /// The most characters of a remark or a reason, of a name, and of each end of a step's output.
 pub(super) const MAX_WORDS: usize = 2000;
@@ -18,15 +18,17 @@ const MAX_OUTPUT: usize = 16 << 10;
 #[serde(default)]
 pub struct Progress {
     /// How many steps have begun. All before the last have passed.
-    pub turn: u64,
+    #[serde(alias = "turn")]
+    pub begun: u64,
     /// For each step that has ended, its milliseconds and the size of the log at its end.
     pub steps: Vec<(u64, u64)>,
     /// The worker's remarks.
     pub notes: Vec<String>,
     /// The two ends of the output of the step that did not pass.
     pub output: Option<Kept>,
-    /// A verdict in place of the one that its end would give, and why.
-    pub overruled: Option<(State, String)>,
+    /// What went wrong outside its steps.
+    #[serde(alias = "overruled")]
+    pub fault: Option<Fault>,
     /// Why it has ended. This is said only once the log and the files have been sent.
     pub end: Option<Reason>,
 }
@@ -36,11 +38,11 @@ impl Progress {
     pub fn of(run: &Record) -> Self {
         let job = run.job.clone().unwrap_or_default();
         Self {
-            turn: run.state.turns,
+            begun: run.state.launched,
             steps: job.steps.iter().map_while(|step| step.millis.zip(step.log_end)).collect(),
             notes: job.notes.iter().map(|note| tame(note, MAX_WORDS)).collect(),
             output: job.output,
-            overruled: job.overruled.map(|(verdict, why)| (verdict, tame(&why, MAX_WORDS))),
+            fault: job.fault.as_ref().map(tamed),
             end: None,
         }
     }
@@ -62,8 +64,8 @@ impl Progress {
             }
         });
         // A worker can make a job fail, as its steps can, but only they can make it pass.
-        if let Some((verdict @ (State::Failed | State::Error), why)) = &self.overruled {
-            job.overruled.get_or_insert((*verdict, tame(why, MAX_WORDS)));
+        if let Some(fault) = &self.fault {
+            job.fault.get_or_insert(tamed(fault));
         }
         for (step, (millis, end)) in job.steps.iter_mut().zip(&self.steps) {
             log_end = (*end).min(logged).max(log_end);
@@ -79,7 +81,7 @@ impl Progress {
         if state.ending.is_some() && self.end.is_none() {
             return None;
         }
-        let host = run.job.as_ref()?.worker.as_ref()?.host.as_str();
+        let host = run.worker()?.host.as_str();
         let fault = |why: &str| format!("on {host}: {}", tame(why, MAX_WORDS));
         let end = |is_last: bool| {
             Some(match self.end.as_ref()? {
@@ -88,31 +90,35 @@ impl Progress {
                 }
                 Reason::Exited(Exit::Code(code)) => End::Exited(Exit::Code(*code)),
                 Reason::Exited(Exit::Signal(name)) => End::Exited(Exit::Signal(word(name))),
-                Reason::Budget { limit } if limit == "wall" => End::TimedOut,
-                reason if reason.is_out_of_disk() => End::Failed(fault("the disk is full")),
-                Reason::Budget { limit } => End::Limit(word(limit)),
+                Reason::Budget { limit: Limit::Wall } => End::TimedOut,
+                Reason::Budget { limit: Limit::Disk } => End::Failed(fault("the disk is full")),
+                Reason::Budget { limit } => End::Limit(word(&limit.to_string()).as_str().into()),
                 Reason::Stopped { .. } => End::Lost(fault("the worker was stopped")),
-                Reason::Refused { why } | Reason::Failed { why } => End::Failed(fault(why)),
+                Reason::Refused { why } | Reason::Failed { why, .. } => End::Failed(fault(why)),
                 Reason::Lost { why } => End::Lost(fault(why)),
             })
         };
         match state.phase {
-            Phase::Preparing if self.turn > 0 => {
+            Phase::Preparing if self.begun > 0 => {
                 Some(Event::Prepared { values: Default::default(), notes: Vec::new() })
             }
             Phase::Preparing => Some(Event::NotPrepared(match end(false)? {
                 End::Failed(why) | End::Lost(why) => why,
                 _ => fault("the worker ended it before its first step"),
             })),
-            Phase::Running { turn, .. } if turn < self.turn.min(state.rules.steps) => {
-                Some(Event::Finished(turn, End::Exited(Exit::Code(0)).into()))
+            Phase::Running { number, .. } if number < self.begun.min(state.rules.steps) => {
+                Some(Event::Finished(number, End::Exited(Exit::Code(0)).into()))
             }
-            Phase::Running { turn, .. } => {
-                Some(Event::Finished(turn, end(turn == state.rules.steps)?.into()))
+            Phase::Running { number, .. } => {
+                Some(Event::Finished(number, end(number == state.rules.steps)?.into()))
             }
             _ => None,
         }
     }
+}
+
+fn tamed(fault: &Fault) -> Fault {
+    Fault { cause: fault.cause, why: tame(&fault.why, MAX_WORDS) }
 }
 
 /// The start of `text`, without what a terminal would obey.
@@ -126,6 +132,8 @@ fn word(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use ocx_protocol::state::State;
+
     use super::*;
     use crate::run::job::{JobRun, Worker};
 
@@ -149,9 +157,9 @@ mod tests {
         run
     }
 
-    fn at(turn: u64, exit: Option<i32>) -> Progress {
+    fn at(begun: u64, exit: Option<i32>) -> Progress {
         let end = exit.map(|code| Reason::Exited(Exit::Code(code)));
-        Progress { turn, end, ..Progress::default() }
+        Progress { begun, end, ..Progress::default() }
     }
 
     #[test]
@@ -159,19 +167,27 @@ mod tests {
         let each = [at(0, None), at(2, None), at(1, None), at(2, None), at(3, Some(0))];
         assert_eq!(after(&each).verdict(), (State::Passed, None));
         assert_eq!(after(&each[4..]).verdict(), (State::Passed, None));
-        assert_eq!(after(&each[..4]).state.turns, 2);
+        assert_eq!(after(&each[..4]).state.launched, 2);
         let failed = after(&[at(2, Some(7)), at(3, Some(0))]).verdict();
         assert_eq!(failed, (State::Failed, Some("the step \"b\" exited with code 7".into())));
     }
 
     #[test]
     fn no_job_passes_before_its_last_step_or_by_a_workers_mere_word() {
-        for turn in 0..3 {
-            assert_eq!(after(&[at(turn, Some(0))]).verdict().0, State::Error);
+        for begun in 0..3 {
+            assert_eq!(after(&[at(begun, Some(0))]).verdict().0, State::Error);
         }
         assert!(after(&[at(u64::MAX, None)]).is_live());
-        let overruled = Some((State::Passed, String::new()));
-        assert_eq!(after(&[Progress { overruled, ..at(1, Some(1)) }]).verdict().0, State::Failed);
+        let passed = r#"{"fault": {"cause": "passed", "why": ""}}"#;
+        assert!(serde_json::from_str::<Progress>(passed).is_err());
+    }
+
+    #[test]
+    fn a_worker_of_the_first_version_still_reports() {
+        let report = r#"{"turn": 3, "overruled": ["failed", "keep less"],
+            "end": {"reason": "exited", "exit": 0}}"#;
+        let run = after(&[serde_json::from_str(report).unwrap()]);
+        assert_eq!(run.verdict(), (State::Failed, Some("keep less".into())));
     }
 
     #[test]

@@ -11,9 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::assignment::Assignment;
 use super::progress::Progress;
 use crate::ids::RunId;
+use crate::run::verdict::Fault;
 
 /// The version of these messages.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+/// The earliest version whose reports and files are as this one's. A worker of that version that has its
+/// job already may finish it, so that a job goes on through its node's upgrade.
+pub const REPORTS_SINCE: u32 = 1;
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// The variable that holds a worker's token.
 pub const TOKEN_VARIABLE: &str = "OCX_WORKER_TOKEN";
@@ -114,11 +118,8 @@ pub enum Reply {
         bytes: u64,
         notes: Vec<String>,
     },
-    /// There is no such archive, through the commit's fault or the node's.
-    NoInputs {
-        why: String,
-        is_own_fault: bool,
-    },
+    /// There is no such archive.
+    NoInputs(Fault),
     /// The next part of the log begins at this byte.
     Logged(u64),
     Done,

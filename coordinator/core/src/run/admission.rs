@@ -11,7 +11,7 @@ use crate::forum::authority::{Authority, no_right};
 use crate::ids::{ProjectName, RunId};
 use crate::run::job::JobRun;
 use crate::run::machine::State;
-use crate::run::plan::Plan;
+use crate::run::plan::{Blueprint, Plan};
 use crate::run::record::Record;
 
 /// What asks for a run.
@@ -41,8 +41,8 @@ pub struct RunRequest {
     pub date: i64,
     /// What asks for it.
     pub source: Source,
-    /// Its message, or why that cannot be read.
-    pub run: Result<Run, Refusal>,
+    /// What it is to do, or why that cannot be known.
+    pub blueprint: Result<Blueprint, Refusal>,
 }
 
 /// What the store already holds that bears on a request.
@@ -64,7 +64,7 @@ pub enum Admission {
     /// It is stored as a run that ends at once, for this reason.
     Refused(Box<Record>, Refusal),
     /// It goes on to its checks, unless it was stopped beforehand by this login.
-    Admitted(Box<Record>, Box<Run>, Option<Login>),
+    Admitted(Box<Record>, Blueprint, Option<Login>),
 }
 
 impl RunRequest {
@@ -84,7 +84,7 @@ impl RunRequest {
             received: receipt.time,
             date: post.date,
             source,
-            run,
+            blueprint: run.map(|run| Blueprint::Message(run.into())),
         }
     }
 
@@ -93,12 +93,10 @@ impl RunRequest {
         self.plan(config).ok()?.workspace().map(str::to_owned)
     }
 
-    fn plan(&self, config: &Config) -> Result<Plan, Refusal> {
-        let run = self.run.as_ref().map_err(Refusal::clone)?;
-        match self.source {
-            Source::Job(..) => Ok(Plan::of_job(config, &self.project, &self.id, run)),
-            _ => Plan::resolve(config, &self.project, &self.id, run),
-        }
+    /// Its plan, on the terms in force.
+    pub fn plan(&self, config: &Config) -> Result<Plan, Refusal> {
+        let blueprint = self.blueprint.as_ref().map_err(Refusal::clone)?;
+        blueprint.new_plan(config, &self.project, &self.id)
     }
 }
 
@@ -130,24 +128,25 @@ pub fn admit(
     record.date = request.date;
     record.last_date = request.date;
     record.trusted = authority.is_some_and(|it| it.users.is_admin(&record.sender));
-    if let Source::Job(_, leaf) = &request.source {
-        record.branch = Some(leaf.branch.clone());
-        record.checkin = Some(leaf.checkin.clone());
-        record.trusted = true;
-    }
     match request.source.clone() {
         Source::Post => {}
         Source::Command(name) => record.command = Some(name),
-        Source::Job(job, _) => record.job = Some(*job),
+        Source::Job(job, leaf) => {
+            record.job = Some(*job);
+            record.branch = Some(leaf.branch);
+            record.checkin = Some(leaf.checkin);
+            record.trusted = true;
+        }
     }
 
-    let (plan, run) = match request.plan(config).and_then(|plan| Ok((plan, request.run?))) {
+    let planned = request.plan(config).and_then(|plan| Ok((plan, request.blueprint?)));
+    let (plan, blueprint) = match planned {
         Ok(planned) => planned,
         Err(refusal) => return Admission::Refused(record, refusal),
     };
-    let user = &plan.run.process.user;
+    let user = &plan.user;
     if let Some(authority) = authority {
-        let confined = plan.run.sandbox.is_some();
+        let confined = plan.sandbox.is_some();
         // The operator has chosen a named command's user, so its asker needs no `started_by`.
         let checked = match record.command {
             Some(_) => authority.check_process(&record.sender, user, confined),
@@ -170,16 +169,14 @@ pub fn admit(
         return Admission::Refused(record, Refusal::new("workspace[0].at", problem));
     }
 
-    record.objective = run.objective.chars().take(200).collect();
+    record.objective = plan.objective.chars().take(200).collect();
     record.user.clone_from(user);
-    record.hears.clone_from(&plan.run.process.hears);
+    record.hears.clone_from(&plan.hears);
     record.has_login = plan.has_login();
     record.workspace = plan.workspace().map(str::to_owned);
     record.homes = plan.homes().into_iter().filter_map(|(_, copy)| plan.on_host(&copy)).collect();
-    record.of = plan.run.checkout_of().map(str::to_owned);
+    record.of = plan.inputs.tree.as_ref().map(|tree| tree.of.as_str().to_owned());
     record.state = State::new(plan.rules(config));
-    record.state.rules.needs_clean_up |=
-        record.job.as_ref().is_some_and(|it| !it.publish.is_empty());
     record.terms = Some(plan.terms);
-    Admission::Admitted(record, run.into(), prior.stopped_by)
+    Admission::Admitted(record, blueprint, prior.stopped_by)
 }

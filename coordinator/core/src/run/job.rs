@@ -1,18 +1,17 @@
-//! What a run has beside its message when it carries out a job of a pipeline.
+//! Where a job has its files, and what is noted of its run.
 //!
 //! A job has no thread. What another run would post is noted here, for the board and the page.
 
 use std::collections::BTreeMap;
 
-use ocx_protocol::pipeline::Also;
-use ocx_protocol::report::{Exit, Kept, Reason, rounded};
+use ocx_protocol::report::{Exit, Kept, Reason};
 use ocx_protocol::state::State;
 use ocx_protocol::units::Span;
 use serde::{Deserialize, Serialize};
 
 use crate::config::CiConfig;
-use crate::ids::RunId;
 use crate::run::machine::{End, Rules, Say};
+use crate::run::verdict::{self, Facts, Fault};
 use crate::time::{Tick, between};
 
 /// Where a job sees its workspace.
@@ -50,26 +49,16 @@ pub fn usual_variables(ci: &CiConfig, user: &str) -> BTreeMap<String, String> {
 #[serde(default)]
 pub struct JobRun {
     pub name: String,
-    /// Its steps. Each is one turn of the run.
     pub steps: Vec<StepRun>,
-    /// The runs whose kept files it gets, by their directories below [`NEEDS`].
-    pub needs: BTreeMap<String, RunId>,
-    /// Other projects' trees, by their directories below [`TREES`].
-    pub also: BTreeMap<String, Also>,
-    /// Globs of the files to put on the server.
-    pub publish: Vec<String>,
-    /// Whether its check-in lacks the trust that saving its caches takes.
-    pub saves_no_cache: bool,
     /// Why it is queued.
     pub delay: Option<String>,
     /// The node's remarks.
     pub notes: Vec<String>,
     /// The two ends of the output of the step that did not pass.
     pub output: Option<Kept>,
-    /// A verdict that takes the place of the one that its end would give, and why.
-    pub overruled: Option<(State, String)>,
-    /// Whether its files have been kept and published.
-    pub is_collected: bool,
+    /// The first thing that went wrong outside its steps.
+    #[serde(rename = "overruled")]
+    pub fault: Option<Fault>,
     /// The pool that it runs in, unless the node runs it itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
@@ -94,9 +83,7 @@ pub struct Worker {
 #[serde(default)]
 pub struct StepRun {
     pub name: String,
-    /// How it is doing.
     pub verdict: State,
-    /// How long it took.
     pub millis: Option<u64>,
     /// The size of the run's log when it had ended.
     pub log_end: Option<u64>,
@@ -115,18 +102,21 @@ impl JobRun {
         Some(format!("It runs on {}, in the pool {pool}.", worker.host))
     }
 
-    pub fn step(&mut self, turn: u64) -> Option<&mut StepRun> {
-        self.steps.get_mut(usize::try_from(turn).ok()?.checked_sub(1)?)
+    /// The step of this number, from 1.
+    pub fn step(&mut self, number: u64) -> Option<&mut StepRun> {
+        self.steps.get_mut(usize::try_from(number).ok()?.checked_sub(1)?)
     }
 
-    pub(crate) fn begin_step(&mut self, turn: u64, now: Tick) {
-        self.step(turn).into_iter().for_each(|step| step.verdict = State::Running);
+    pub(crate) fn begin_step(&mut self, number: u64, now: Tick) {
+        if let Some(step) = self.step(number) {
+            step.verdict = State::Running;
+        }
         self.step_began = now;
     }
 
-    pub(crate) fn end_step(&mut self, turn: u64, end: &End, is_cut_short: bool, now: Tick) {
+    pub(crate) fn end_step(&mut self, number: u64, end: &End, is_cut_short: bool, now: Tick) {
         let millis = between(self.step_began, now).as_millis().try_into().ok();
-        let Some(step) = self.step(turn) else { return };
+        let Some(step) = self.step(number) else { return };
         step.millis = millis;
         step.verdict = match end {
             _ if is_cut_short => State::Stopped,
@@ -137,16 +127,12 @@ impl JobRun {
     }
 
     pub(crate) fn end(&mut self) {
-        let unreached = self.steps.iter_mut().filter(|step| step.verdict == State::Queued);
-        unreached.for_each(|step| step.verdict = State::Skipped);
-        (self.delay, self.needs) = Default::default();
-    }
-
-    /// Notes that its files have been kept and published, or the verdict that their failure gives.
-    pub fn collected(&mut self, notes: Vec<Say>, overruled: Option<(State, String)>) {
-        notes.into_iter().for_each(|note| self.note(note));
-        self.is_collected = true;
-        self.overruled = self.overruled.take().or(overruled);
+        for step in &mut self.steps {
+            if step.verdict == State::Queued {
+                step.verdict = State::Skipped;
+            }
+        }
+        self.delay = None;
     }
 
     /// Notes what would have been posted.
@@ -164,33 +150,10 @@ impl JobRun {
         self.notes.truncate(MAX_NOTES);
     }
 
-    /// The verdict of a job whose run ended for `reason`, and why unless it passed. A step's exit and a
-    /// limit are the commit's fault; anything else is the node's, and neither green nor red.
+    /// The verdict of a job whose run ended for `reason`, and why unless it passed.
     pub fn verdict(&self, reason: &Reason, rules: &Rules) -> (State, Option<String>) {
-        let step = self.steps.iter().find(|step| step.verdict == State::Failed);
-        let step = step.map_or("it".into(), |step| format!("the step \"{}\"", step.name));
-        let (verdict, why) = match (reason, &self.overruled) {
-            (Reason::Stopped { by }, _) => (State::Stopped, format!("{by} stopped it")),
-            _ if reason.is_out_of_disk() => (State::Error, "the node ran out of disk space".into()),
-            (_, Some(overruled)) => overruled.clone(),
-            (Reason::Exited(Exit::Code(0)), _) => return (State::Passed, None),
-            (Reason::Exited(Exit::Code(code)), _) => {
-                (State::Failed, format!("{step} exited with code {code}"))
-            }
-            (Reason::Exited(Exit::Signal(signal)), _) => {
-                (State::Failed, format!("{step} was killed by {signal}"))
-            }
-            (Reason::Budget { limit }, _) => match limit.as_str() {
-                "wall" => (
-                    State::Failed,
-                    format!("{step} reached the timeout of {}", rounded(rules.wall.0)),
-                ),
-                limit => (State::Failed, format!("{step} reached its {limit} limit")),
-            },
-            (Reason::Refused { why } | Reason::Failed { why } | Reason::Lost { why }, _) => {
-                (State::Error, why.clone())
-            }
-        };
-        (verdict, Some(why))
+        let failed = self.steps.iter().find(|step| step.verdict == State::Failed);
+        let step = failed.map(|step| step.name.as_str());
+        verdict::judge(Facts { reason, fault: self.fault.as_ref(), step, wall: rules.wall })
     }
 }

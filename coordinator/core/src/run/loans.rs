@@ -26,7 +26,7 @@ pub fn may_ask(run: &Record) -> Result<(), Refusal> {
 /// this has changed.
 pub fn offer(run: &Record) -> Option<(RunId, u64)> {
     match run.state.phase {
-        Phase::Running { turn, .. } if run.job.is_none() => Some((run.id.clone(), turn)),
+        Phase::Running { number, .. } if run.job.is_none() => Some((run.id.clone(), number)),
         _ => None,
     }
 }

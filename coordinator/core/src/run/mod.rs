@@ -1,6 +1,7 @@
 //! One run, from its admission through the queue to its end.
 
 pub mod admission;
+pub mod grants;
 pub mod job;
 pub mod launch;
 pub mod loans;
@@ -11,3 +12,4 @@ pub mod program;
 pub mod queue;
 pub mod record;
 pub mod terms;
+pub mod verdict;

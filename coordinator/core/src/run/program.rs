@@ -1,8 +1,9 @@
-//! A command that a message asks for: its process, or one of its `run` steps.
+//! One step of a plan.
 
 use std::collections::BTreeMap;
 
-use ocx_protocol::run::{Network, Run, Step};
+use ocx_protocol::run::Network;
+use serde::{Deserialize, Serialize};
 
 use crate::jail::egress::Host;
 
@@ -18,17 +19,17 @@ pub fn shell(script: &str) -> Vec<String> {
 }
 
 /// What differs between the jails of one run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Program {
-    /// Its index in `workspace`; `None` for the process.
-    pub step: Option<usize>,
+    /// Where its author wrote it, such as `process` or `workspace[3]`, and where its network.
+    pub field: String,
+    pub network_field: String,
     /// The program and its arguments.
     pub arguments: Vec<String>,
-    /// The working directory.
     pub cwd: String,
-    /// The variables that the message sets.
     pub env: BTreeMap<String, String>,
-    /// Its network. An unconfined run has the host's.
+    /// An unconfined run has the host's.
     pub network: Network,
     /// The names of its secrets.
     pub secrets: Vec<String>,
@@ -41,47 +42,6 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn process(run: &Run) -> Self {
-        let process = &run.process;
-        Self {
-            step: None,
-            arguments: process.command.clone(),
-            cwd: process.cwd.clone(),
-            env: process.env.clone(),
-            network: run.sandbox.as_ref().map_or(Network::Host, |sandbox| sandbox.network.clone()),
-            secrets: process.secrets.clone(),
-            services: process.services.clone(),
-            posts: process.may_post(),
-            // The others have no part in their thread. A clone holds every thread anyway.
-            reads: process.may_post()
-                || process.session
-                || run.workspace.iter().any(|step| matches!(step, Step::Clone { .. })),
-        }
-    }
-
-    /// The run's `run` steps, in order.
-    pub fn steps(run: &Run) -> impl Iterator<Item = Self> {
-        run.workspace.iter().enumerate().filter_map(|(index, step)| {
-            let Step::Run { command, cwd, env, network, secrets } = step else { return None };
-            Some(Self {
-                step: Some(index),
-                arguments: command.clone(),
-                cwd: cwd.as_ref().unwrap_or(&run.process.cwd).clone(),
-                env: run.process.env.clone().into_iter().chain(env.clone()).collect(),
-                network: network.clone(),
-                secrets: secrets.clone(),
-                services: BTreeMap::new(),
-                posts: false,
-                reads: false,
-            })
-        })
-    }
-
-    /// The steps, and then the process.
-    pub fn all(run: &Run) -> impl Iterator<Item = Self> {
-        Self::steps(run).chain([Self::process(run)])
-    }
-
     /// Whether it has a proxy or services, and so starts through the bridge.
     pub fn is_bridged(&self) -> bool {
         matches!(self.network, Network::Allow(_)) || !self.services.is_empty()
@@ -93,18 +53,8 @@ impl Program {
         Some(hosts.iter().filter_map(|host| host.clone().try_into().ok()).collect())
     }
 
-    /// Whether it is the run's process.
-    pub fn is_process(&self) -> bool {
-        self.step.is_none()
-    }
-
-    /// `process`, or a step such as `workspace[3]`.
-    pub fn field(&self) -> String {
-        self.step.map_or("process".into(), |index| format!("workspace[{index}]"))
-    }
-
-    /// The field that sets its network.
-    pub fn network_field(&self) -> String {
-        format!("{}.network", if self.is_process() { "sandbox".into() } else { self.field() })
+    /// Its field and its program, such as `workspace[3] (make)`.
+    pub fn label(&self) -> String {
+        format!("{} ({})", self.field, self.arguments.first().map_or("", String::as_str))
     }
 }

@@ -1,4 +1,4 @@
-//! All that is kept about a run but its message, and the changes that are made to it.
+//! All that is kept about a run but its plan, and the changes that are made to it.
 //!
 //! A record is stored as JSON, and later releases read it. So a field is only ever added, with a default.
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ocx_fossil::artifact::Thread;
 use ocx_fossil::{Checkin, Login};
-use ocx_protocol::report::{Reason, Tokens};
+use ocx_protocol::report::Tokens;
 use ocx_protocol::state::State as RunState;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,7 @@ use crate::jail::image::Root;
 use crate::run::job::{JobRun, Worker};
 use crate::run::machine::{Effect, Event, Phase, Rules, Say, State, Work};
 use crate::run::terms::Terms;
+use crate::run::verdict::Fault;
 use crate::time::Tick;
 
 /// The most denied hosts that one run's thread is told of.
@@ -68,7 +69,7 @@ pub struct Record {
     /// Its place in the queue, if that is earlier than its own arrival there.
     #[serde(default)]
     pub queued: Option<Tick>,
-    /// The run whose slot it shares, and the turn in which that lent it.
+    /// The run whose slot it shares, and the number of the command that lent it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lender: Option<(RunId, u64)>,
     /// The start of its objective.
@@ -97,7 +98,7 @@ pub struct Record {
     /// What becomes of its posts.
     #[serde(default)]
     pub voice: Voice,
-    /// The job that it carries out.
+    /// What is noted of a job, which has no thread to be told.
     #[serde(default)]
     pub job: Option<JobRun>,
     /// Its image, from its preparation to its end.
@@ -105,8 +106,9 @@ pub struct Record {
     pub image: Option<Root>,
     /// Whether a check or an admin made it.
     pub trusted: bool,
-    /// Whether a `run` step has begun, after which it can never be prepared again.
-    pub stepped: bool,
+    /// Whether its files have been kept and published.
+    #[serde(default)]
+    pub is_collected: bool,
     /// How often its preparation has met a fault that may pass.
     pub postponed: u32,
     /// Whether its thread has been told that too much is waiting for it.
@@ -165,7 +167,7 @@ impl Record {
             job: None,
             image: None,
             trusted: false,
-            stepped: false,
+            is_collected: false,
             postponed: 0,
             overfed: false,
             ended: None,
@@ -221,12 +223,6 @@ impl Record {
         self.terms.clone().unwrap_or_else(|| Terms::of(config, &self.project, &self.user))
     }
 
-    /// Notes that one of its `steps` begins. The first gives the thread something to follow.
-    pub fn begin_step(&mut self, steps: usize, now: Tick) -> Option<Say> {
-        self.state.first_step.get_or_insert(now);
-        (!std::mem::replace(&mut self.stepped, true)).then_some(Say::Preparing(steps))
-    }
-
     /// Where it is, or how it came out.
     pub fn result(&self) -> RunState {
         match &self.state.phase {
@@ -235,6 +231,7 @@ impl Record {
                 RunState::Queued
             }
             Phase::Preparing => RunState::Preparing,
+            Phase::Running { .. } if self.state.is_in_preparation() => RunState::Preparing,
             Phase::Running { .. } => RunState::Running,
             Phase::Idle => RunState::Idle,
             Phase::Ending(_) => RunState::Ending,
@@ -245,10 +242,21 @@ impl Record {
         }
     }
 
-    /// Gives a job this verdict, however its run ends, unless it is stopped.
-    pub fn overrule(&mut self, verdict: RunState, why: String) {
+    /// Notes a fault for its verdict, unless it has one. A run with a thread says why in its posts.
+    pub fn note_fault(&mut self, fault: Fault) {
         if let Some(job) = &mut self.job {
-            job.overruled.get_or_insert((verdict, why));
+            job.fault.get_or_insert(fault);
+        }
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        self.job.as_ref()?.fault.as_ref()
+    }
+
+    /// Notes the size of its log at the end of a command, so that each step can be shown by itself.
+    pub fn note_log_end(&mut self, number: u64, bytes: u64) {
+        if let Some(step) = self.job.as_mut().and_then(|job| job.step(number)) {
+            step.log_end = Some(bytes);
         }
     }
 
@@ -272,18 +280,11 @@ impl Record {
 
     /// Tells it what has happened.
     pub fn apply(&mut self, event: Event, now: Tick) -> Vec<Effect> {
-        let mut effects = Vec::new();
         match (&event, &self.state.phase) {
             // Its worker has gone on meanwhile, so it keeps its slot.
             (Event::Restarted, Phase::Preparing) if self.pool().is_some() => {
                 let stop = self.state.ending.as_ref().map(|_| Work::Interrupt);
                 return [Work::Prepare].into_iter().chain(stop).map(Effect::Do).collect();
-            }
-            (Event::Restarted | Event::Postponed(_) | Event::ShuttingDown, Phase::Preparing)
-                if self.stepped =>
-            {
-                let why = "the node went down during a workspace step, which is never run twice";
-                effects = self.state.step(Event::End(Reason::Lost { why: why.into() }), now);
             }
             (Event::Prepared { values, .. }, Phase::Preparing) => {
                 let opened = values.get("checkin").map(|checkin| checkin.as_str().into());
@@ -292,23 +293,25 @@ impl Record {
             (Event::Checked, Phase::Checking) => _ = self.queued.get_or_insert(now),
             _ => {}
         }
-        if let (Some(job), Event::Finished(turn, outcome)) = (&mut self.job, &event)
-            && matches!(self.state.phase, Phase::Running { turn: running, .. } if running == *turn)
+        if let (Some(job), Event::Finished(finished, outcome)) = (&mut self.job, &event)
+            && matches!(self.state.phase, Phase::Running { number, .. } if number == *finished)
         {
-            job.end_step(*turn, &outcome.end, self.state.ending.is_some(), now);
+            job.end_step(*finished, &outcome.end, self.state.ending.is_some(), now);
         }
         // A job goes on through a shutdown, and has nobody to tell.
         let is_silent = self.job.is_some() && event == Event::ShuttingDown;
-        effects.extend(self.state.step(event, now));
+        let mut effects = self.state.step(event, now);
         effects.retain(|effect| !(is_silent && matches!(effect, Effect::Say(_))));
         for effect in &effects {
             match (&mut self.job, effect) {
-                (Some(job), Effect::Do(Work::Launch(turn))) => job.begin_step(*turn, now),
+                (Some(job), Effect::Do(Work::Launch(number))) => job.begin_step(*number, now),
                 (Some(job), Effect::Say(Say::Ended(..))) => job.end(),
                 _ => {}
             }
         }
-        self.lender.take_if(|_| !self.state.holds_slot());
+        if !self.state.holds_slot() {
+            self.lender = None;
+        }
         if matches!(self.state.phase, Phase::Ended(_)) {
             self.ended.get_or_insert(now);
             self.terms = None;

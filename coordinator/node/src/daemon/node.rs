@@ -197,7 +197,7 @@ impl Node {
                     Phase::Checking => {
                         tracing::info!(project = %run.project, sender = ?run.sender, "admitted")
                     }
-                    Phase::Running { turn, .. } => tracing::info!(turn, "running"),
+                    Phase::Running { number, .. } => tracing::info!(command = number, "running"),
                     Phase::Ended(reason) => tracing::info!("ended {}", serde_json::json!(reason)),
                     _ => tracing::debug!("{}", run.phase()),
                 }

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, fchmod};
-use ocx_protocol::report::Exit;
+use ocx_protocol::report::{self, Exit};
 use ocx_protocol::wire::{self, Limit, Reply, Status};
 
 use super::orders::Target;
@@ -119,8 +119,8 @@ impl Child {
 fn wait_for_jail(connection: &Connection) -> End {
     match connection.receive() {
         Ok(Reply::Ended { limit: Some(Limit::Seconds), .. }) => End::TimedOut,
-        Ok(Reply::Ended { limit: Some(Limit::Memory), .. }) => End::Limit("memory".into()),
-        Ok(Reply::Ended { limit: Some(Limit::Pids), .. }) => End::Limit("pids".into()),
+        Ok(Reply::Ended { limit: Some(Limit::Memory), .. }) => End::Limit(report::Limit::Memory),
+        Ok(Reply::Ended { limit: Some(Limit::Pids), .. }) => End::Limit(report::Limit::Pids),
         Ok(Reply::Ended { status, limit: None }) => exited(status),
         _ => End::Lost(JailerWentDown.to_string()),
     }

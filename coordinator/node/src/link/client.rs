@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use ocx_core::pool::wire::{self, Hello, MAX_REPLY, Purpose, RELEASE, Reply, WorkerRequest};
 use ocx_core::pool::{Assignment, Progress};
+use ocx_core::run::verdict::Fault;
 use ocx_core::time::between;
 use ocx_protocol::units::Span;
 use tokio::net::TcpStream;
@@ -33,14 +34,6 @@ pub struct Archive {
     pub bytes: u64,
     /// The node's remarks on it.
     pub notes: Vec<String>,
-}
-
-/// Why there is none.
-#[derive(Clone, Debug)]
-pub struct NoInputs {
-    pub why: String,
-    /// Whether the commit is at fault.
-    pub is_own_fault: bool,
 }
 
 /// The node accepts nothing more from this worker.
@@ -136,7 +129,7 @@ impl Client {
         &self,
         directory: &Path,
         make_room: impl AsyncFn(u64) -> Result<()>,
-    ) -> Result<Result<Archive, NoInputs>> {
+    ) -> Result<Result<Archive, Fault>> {
         let mut file = tempfile::tempfile_in(directory)?;
         let fetch = async |link: &mut Link| {
             let reply = exchange(link, &WorkerRequest::Inputs).await?;
@@ -150,7 +143,7 @@ impl Client {
                 written.and_then(|()| file.rewind()).context("checkout")?;
                 Ok(Ok(Archive { file, bytes, notes }))
             }
-            (Reply::NoInputs { why, is_own_fault }, _) => Ok(Err(NoInputs { why, is_own_fault })),
+            (Reply::NoInputs(fault), _) => Ok(Err(fault)),
             (other, _) => bail!(unexpected(&other)),
         }
     }

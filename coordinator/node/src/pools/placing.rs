@@ -181,8 +181,7 @@ async fn submission(remote_job: &RemoteJob, config: &Config, node: &Secret) -> R
     let plan = runner.plan(&run, None).await?;
     let workers = config.workers.as_ref();
     let workers = workers.context("the node listens for no workers")?;
-    let limits =
-        jail::limited(plan.terms.limits, plan.run.limits, Default::default(), Duration::ZERO);
+    let limits = jail::limited(plan.terms.limits, plan.limits, Default::default(), Duration::ZERO);
     let arguments = [
         "worker".to_owned(),
         format!("--node={}", workers.address),

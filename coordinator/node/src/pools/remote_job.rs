@@ -12,12 +12,13 @@ use ocx_core::ids::RunId;
 use ocx_core::pool::{Overdue, Progress, Timers};
 use ocx_core::run::machine::Event;
 use ocx_core::run::record::Record;
+use ocx_core::run::verdict::Fault;
 use ocx_core::time::between;
 use ocx_protocol::report::Reason;
 use tokio::sync::Mutex;
 
 use super::newest::Newest;
-use crate::link::{Archive, NoInputs};
+use crate::link::Archive;
 use crate::run::{Interrupt, Runner};
 use crate::store::Tx;
 
@@ -28,7 +29,7 @@ const MAX_CONNECTIONS: usize = 3;
 /// The escort of each job that has a slot in a pool.
 pub type RemoteJobs = Rc<RefCell<HashMap<RunId, Rc<RemoteJob>>>>;
 /// A workspace that is packed, or is being so.
-pub type Packing = Shared<LocalBoxFuture<'static, Result<Option<Rc<Archive>>, NoInputs>>>;
+pub type Packing = Shared<LocalBoxFuture<'static, Result<Option<Rc<Archive>>, Fault>>>;
 
 pub struct RemoteJob {
     pub runner: Rc<Runner>,
@@ -158,7 +159,7 @@ impl RemoteJob {
         let run = self.run.borrow().clone();
         if let Err(refusal) = self.runner.granted_plan(&run, None).await {
             let why = refusal.to_string();
-            self.runner.store.tell(&self.id, Event::End(Reason::Failed { why })).await;
+            self.runner.store.tell(&self.id, Event::End(Reason::failed(why))).await;
         }
     }
 }

@@ -9,6 +9,7 @@ use ocx_core::ids::RunId;
 use ocx_core::pool::Progress;
 use ocx_core::pool::wire::{MAX_REQUEST, Reply, WorkerRequest};
 use ocx_core::run::machine::{Event, Phase};
+use ocx_core::run::verdict::Fault;
 use ocx_protocol::report::Reason;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
@@ -16,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::remote_job::{Packing, RemoteJob};
 use super::uploads::{self, Unfit};
-use crate::link::{Link, NoInputs};
+use crate::link::Link;
 use crate::run::remote;
 use crate::store::Tx;
 
@@ -61,7 +62,7 @@ impl Session {
                 Err(error) => return Err(error),
             };
             tracing::warn!(run = %self.remote_job.id, "{error}");
-            let end = Event::End(Reason::Failed { why: error.clone() });
+            let end = Event::End(Reason::failed(&error));
             self.remote_job.change(move |tx, id| tx.apply(id, end)).await?;
             self.remote_job.give_up(ocx_core::pool::Overdue::NotStopped).await;
             return self.link.send(&Reply::Refused(error)).await;
@@ -107,7 +108,7 @@ impl Session {
             remote_job
                 .change(move |tx: &mut Tx<'_>, id: &RunId| tx.follow(id, &news, logged))
                 .await?;
-            if progress.turn > 0 {
+            if progress.begun > 0 {
                 remote_job.packing.take();
             }
             remote_job.progress.replace(progress);
@@ -124,12 +125,12 @@ impl Session {
             self.remote_job.packing.borrow_mut().get_or_insert_with(|| self.pack()).clone();
         match timeout(WAIT_FOR_INPUTS, packing).await {
             waited @ (Err(_) | Ok(Ok(None))) => {
-                self.remote_job.packing.borrow_mut().take_if(|_| waited.is_ok());
+                if waited.is_ok() {
+                    self.remote_job.packing.take();
+                }
                 self.link.send(&Reply::Later("the node is packing the tree".into())).await
             }
-            Ok(Err(NoInputs { why, is_own_fault })) => {
-                self.link.send(&Reply::NoInputs { why, is_own_fault }).await
-            }
+            Ok(Err(fault)) => self.link.send(&Reply::NoInputs(fault)).await,
             Ok(Ok(Some(archive))) => {
                 let bytes = archive.bytes;
                 let notes = archive.notes.clone();
@@ -143,14 +144,13 @@ impl Session {
     fn pack(&self) -> Packing {
         let remote_job = self.remote_job.clone();
         let packers = self.packers.clone();
-        let fault = |why: String| NoInputs { why, is_own_fault: false };
         let task = spawn_local(async move {
             let run = remote_job.run.borrow().clone();
             let mut packed = None;
             if remote::has_a_mirror(&remote_job.runner, &run).await {
                 let _turn = packers.acquire().await;
                 if remote_job.is_over() {
-                    return Err(fault("the job is over".into()));
+                    return Err(Fault::node("the job is over"));
                 }
                 packed = remote::inputs(&remote_job.runner, &run).await?;
             }
@@ -159,6 +159,8 @@ impl Session {
             }
             Ok(packed.map(Rc::new))
         });
-        task.map(move |packed| packed.map_err(|it| fault(it.to_string()))?).boxed_local().shared()
+        task.map(move |packed| packed.map_err(|error| Fault::node(error.to_string()))?)
+            .boxed_local()
+            .shared()
     }
 }

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail};
 use ocx_core::config::Config;
 use ocx_core::ids::RunId;
 use ocx_core::pool::Assignment;
-use ocx_core::run::admission::Source;
 use ocx_core::run::machine::{Event, Work};
 use ocx_fossil::artifact::hash_of;
 use ocx_protocol::report::Reason;
@@ -35,16 +34,14 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
     // The engine goes by the id's first half, so one trial can withdraw what another has left.
     let same = hash_of(format!("trial {} {pool}", node.name).as_bytes());
     let id = RunId::from(format!("{same:.32}{}", hex::encode(fresh)));
-    let assignment = Assignment::trial(&node, LOST_AFTER);
+    let mut assignment = Assignment::trial(&node, LOST_AFTER);
     node.pool.get(pool).context("the running node has no such pool; reload it")?;
     let mut config = assignment.config((*node).clone(), Default::default())?;
     config.workers.iter_mut().for_each(|workers| workers.lost_after = LOST_AFTER);
     let users = config.project.values_mut().flat_map(|project| project.user.values_mut());
     users.for_each(|user| user.pools = vec![pool.to_owned()]);
-    let mut request = assignment.request(&config, &id);
-    if let Source::Job(job, _) = &mut request.source {
-        job.pool = Some(pool.to_owned());
-    }
+    assignment.plan.pool = Some(pool.to_owned());
+    let request = assignment.request(&config, &id);
     let (runner, mut to_do) = Runner::for_one(config, request, None).await?;
     pools.engines.withdraw(&runner, &runner.store.record(&id).await).await?;
     let deadline = Instant::now() + TIME;
@@ -65,7 +62,7 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
             Err(_) if is_down || Instant::now() >= deadline => {
                 let why = runner.troubles.list().pop().or(delay);
                 let why = why.unwrap_or_else(|| format!("it has not ended within {}", Span(TIME)));
-                runner.store.tell(&id, Event::End(Reason::Failed { why })).await;
+                runner.store.tell(&id, Event::End(Reason::failed(why))).await;
             }
             _ => {}
         }

@@ -84,12 +84,12 @@ pub async fn files(
     let plan = runner.plan(&run, None).await?;
     let (into, shares) = match purpose {
         Purpose::Keep => {
-            let keeps = !plan.run.process.keep.files.is_empty();
+            let keeps = !plan.outputs.keep.is_empty();
             (runner.config.get().paths().files(&run.id), usize::from(keeps))
         }
         Purpose::Publish => {
-            let tree = plan.kept_root().and_then(|it| plan.on_host(it)).context("no workspace")?;
-            (PathBuf::from(tree), run.job.as_ref().map_or(0, |job| job.publish.len()))
+            let tree = plan.on_host(&plan.outputs.root).context("no workspace")?;
+            (PathBuf::from(tree), plan.outputs.publish.len())
         }
     };
     ensure!(shares > 0 && count <= shares * MAX_FILES, too_much());

@@ -7,37 +7,83 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use ocx_protocol::quoted;
 use ocx_protocol::units::Size;
 
+use super::{faults, workspace};
 use crate::locks::{Lock, Mode};
 use crate::tree;
 use ocx_core::config::Config;
 use ocx_core::run::job::CACHE_PREFIX;
-use ocx_core::run::plan::Plan;
+use ocx_core::run::plan::{Cache, Placing, Plan};
+use ocx_core::run::verdict::Fault;
 
 /// The lock on the caches of the run's user. It is shared while one is copied, and held alone while
 /// one is replaced.
 pub async fn lock(config: &Config, plan: &Plan, mode: Mode) -> Result<Lock> {
-    let name = format!("caches {} {}", plan.project, plan.run.process.user);
+    let name = format!("caches {} {}", plan.project, plan.user);
     Ok(Lock::take(config, &name, mode).await?)
+}
+
+/// Where the run's copy of `cache` is, unless that has been moved into the workspace.
+pub fn copy_of(config: &Config, plan: &Plan, cache: &Cache) -> PathBuf {
+    config.paths().copies(&plan.id).join(&cache.name)
+}
+
+/// Moves the copies that are not mounted into the workspace.
+pub fn move_in(config: &Config, plan: &Plan) -> Result<()> {
+    for cache in plan.caches.iter().filter(|cache| cache.placing == Placing::Moved) {
+        let (top, place) = workspace::locate(plan, &cache.at)?;
+        match tree::move_in(&copy_of(config, plan, cache), &top, &place) {
+            Ok(()) => {}
+            Err(error) if faults::found_no_room(&error) => return Err(error.into()),
+            Err(error) => bail!(Fault::asked(format!(
+                "cache: cannot put a directory at {}: {}; name one that the check-in does not have",
+                quoted(&cache.at),
+                error.kind()
+            ))),
+        }
+    }
+    Ok(())
 }
 
 /// Makes the run's copy of each cache the cache. Returns a sentence for each that is not saved.
 /// After a crash it can be done again: a copy that has been taken is gone.
 pub fn save(config: &Config, plan: &Plan) -> Vec<String> {
-    let store = config.paths().caches(&plan.project, &plan.run.process.user);
-    let unsaved = plan.caches().filter_map(|(name, at)| {
-        let copy = config.paths().copies(&plan.id).join(name);
-        let error =
-            copy.exists().then(|| save_one(&copy, &store, name, plan.terms.max_cache).err())??;
-        Some(format!("the cache {} is not saved: {error:#}.", plan.cache_label(name, at)))
-    });
-    unsaved.collect()
+    let mut remarks = Vec::new();
+    let mut unsaved = |cache: &Cache, why: &str| {
+        remarks.push(format!("the cache {} is not saved: {why}.", cache.label));
+    };
+    for cache in plan.caches.iter().filter(|cache| cache.placing == Placing::Moved) {
+        if move_out(config, plan, cache).is_err() {
+            unsaved(cache, "the job left no directory there");
+        }
+    }
+    let store = config.paths().caches(&plan.project, &plan.user);
+    for cache in &plan.caches {
+        let copy = copy_of(config, plan, cache);
+        if copy.exists()
+            && let Err(error) = save_one(&copy, &store, &cache.name, plan.terms.max_cache)
+        {
+            unsaved(cache, &format!("{error:#}"));
+        }
+    }
+    remarks
+}
+
+fn move_out(config: &Config, plan: &Plan, cache: &Cache) -> Result<()> {
+    let copy = copy_of(config, plan, cache);
+    if !copy.exists() {
+        let (top, place) = workspace::locate(plan, &cache.at)?;
+        tree::move_out(&top, &place, &copy)?;
+    }
+    Ok(())
 }
 
 fn save_one(copy: &Path, store: &Path, name: &str, max: Size) -> Result<()> {
-    let (cache, old): (PathBuf, PathBuf) = (store.join(name), store.join(".old"));
+    let cache = store.join(name);
+    let old = store.join(".old");
     tree::make_private(store)?;
     tree::remove(&old)?;
     let usage = tree::unlock_and_measure(copy)?;

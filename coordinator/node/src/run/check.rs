@@ -5,12 +5,13 @@
 
 use anyhow::Result;
 use ocx_core::ids::RunId;
+use ocx_core::jail::Denial;
 use ocx_core::run::machine::{Event, Phase};
 use ocx_core::run::record::Record;
+use ocx_core::run::verdict::{Cause, Fault};
 use ocx_protocol::Refusal;
 
 use super::credentials;
-use super::job;
 use super::preflight::ask_jailer;
 use super::preflight_queue::Line;
 use super::runner::Runner;
@@ -19,7 +20,6 @@ use crate::project::logins::{self, Account};
 use crate::project::{Mirror, branches};
 use crate::store::Tx;
 use crate::tasks::blocking;
-use ocx_protocol::state::State;
 
 /// One project's runs that await their checks.
 #[derive(Debug, Default)]
@@ -74,12 +74,11 @@ pub async fn alone(runner: &Runner, id: &RunId) {
     }
 }
 
-async fn conclude(runner: &Runner, id: &RunId, checked: Result<(), Refusal>) {
+async fn conclude(runner: &Runner, id: &RunId, checked: Result<(), Denial>) {
     let conclude = move |tx: &mut Tx<'_>, id: &RunId| {
-        let Err(refusal) = checked else { return tx.apply(id, Event::Checked) };
-        // A job sets only its limits itself.
-        if refusal.field.starts_with("limits.") {
-            tx.amend(id, |run| run.overrule(State::Failed, refusal.to_string()))?;
+        let Err(Denial { refusal, cause }) = checked else { return tx.apply(id, Event::Checked) };
+        if cause == Cause::Asked {
+            tx.amend(id, |run| run.note_fault(Fault::asked(refusal.to_string())))?;
         }
         tx.apply(id, Event::Refused(refusal.to_string()))
     };
@@ -98,17 +97,17 @@ async fn still_checking(runner: &Runner, id: &RunId) -> Option<Record> {
 }
 
 /// Gives whether the run needs the server too.
-async fn check_with_jailer(runner: &Runner, run: &Record) -> Result<Result<bool, Refusal>> {
+async fn check_with_jailer(runner: &Runner, run: &Record) -> Result<Result<bool, Denial>> {
     let plan = match runner.granted_plan(run, None).await {
         // Its worker asks the jailer of its own host.
-        Ok(plan) if plan.pool.is_some() => return Ok(Ok(true)),
+        Ok(plan) if plan.remote_pool().is_some() => return Ok(Ok(true)),
         Ok(plan) => plan,
-        Err(refusal) => return Ok(Err(refusal)),
+        Err(refusal) => return Ok(Err(refusal.into())),
     };
     let config = runner.config.get();
     let secret = runner.secret.clone();
     let wall = run.state.rules.wall.0;
-    let needs_server = plan.values.contains_key("clone") || run.has_login || run.job.is_some();
+    let needs_server = plan.inputs.need_the_mirror() || run.has_login;
     let allowed = blocking(move || {
         let read = |plan: &_, command: &_| credentials::read(&config, &secret, plan, command);
         ask_jailer(&config, &plan, wall, read)
@@ -124,22 +123,22 @@ async fn check_with_server(
     runner: &Runner,
     mirror: &Mirror,
     run: &Record,
-) -> Result<Result<(), Refusal>> {
-    let clones = runner.plan(run, None).await.is_ok_and(|plan| plan.values.contains_key("clone"));
-    // A job has no post.
-    let witness: &str = match (&run.job, &run.checkin) {
-        (Some(_), Some(checkin)) => checkin,
-        _ => &run.id,
+) -> Result<Result<(), Denial>> {
+    let plan = match runner.plan(run, None).await {
+        Ok(plan) => plan,
+        Err(refusal) => return Ok(Err(refusal.into())),
     };
-    if (clones || run.job.is_some()) && !mirror.catch_up(&[witness.to_owned()]).await? {
+    // The mirror must be as new as the run's check-in, or else as its post.
+    let witness = plan.inputs.pinned().map_or(run.id.as_str(), |checkin| checkin.as_str());
+    if plan.inputs.need_the_mirror() && !mirror.catch_up(&[witness.to_owned()]).await? {
         let problem =
             "the server no longer gives out this post, so no clone can be as new; post it anew";
-        return Ok(Err(Refusal::new("message", problem)));
+        return Ok(Err(Refusal::new("message", problem).into()));
     }
-    for also in run.job.iter().flat_map(|job| job.also.values()) {
-        match job::other_mirror(runner, run, also) {
+    for tree in &plan.inputs.other_trees {
+        match runner.projects.mirror(&tree.project) {
             Ok(other) => branches::refresh(&other).await?,
-            Err(error) => return Ok(Err(Refusal::new("also", error.to_string()))),
+            Err(error) => return Ok(Err(Refusal::new("also", error.to_string()).into())),
         }
     }
     if let Some(login) = Account::of_run(&runner.secret, run) {
@@ -151,7 +150,7 @@ async fn check_with_server(
         if wanted.await
             && let Err(why) = logins::make_for_run(&mirror.project, run, &login).await?
         {
-            return Ok(Err(Refusal::new("workspace", why.to_string())));
+            return Ok(Err(Refusal::new("workspace", why.to_string()).into()));
         }
     }
     Ok(Ok(()))

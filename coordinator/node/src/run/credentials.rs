@@ -24,7 +24,7 @@ pub fn read(
     command: &Program,
 ) -> Result<Credentials, Refusal> {
     let user = plan.user(config);
-    let at = command.field();
+    let at = &command.field;
     let read = |field: String, name: &str, file: Option<&PathBuf>| {
         let unusable = |why: &str| {
             Refusal::new(&field, format!("{} {why}; tell the node's operator", quoted(name)))

@@ -7,6 +7,7 @@ use ocx_core::run::record::Record;
 use tokio::task::spawn_local;
 use tracing::Instrument;
 
+use super::execute::Start;
 use super::runner::Runner;
 use super::{check, execute, finish, prepare};
 
@@ -27,10 +28,11 @@ pub fn work(runner: &Rc<Runner>, run: &Record, work: Work) {
             let task = async move { prepare::prepare(&runner, &id, interrupt).await };
             spawn_local(task.instrument(span));
         }
-        Work::Launch(turn) | Work::Attach(turn) => {
+        Work::Launch(number) | Work::Attach(number) => {
             let interrupt = interrupts.open(&id);
-            let launch = work == Work::Launch(turn);
-            let task = async move { execute::execute(&runner, &id, turn, launch, interrupt).await };
+            let start = if work == Work::Launch(number) { Start::Launch } else { Start::Attach };
+            let task =
+                async move { execute::execute(&runner, &id, number, start, interrupt).await };
             spawn_local(task.instrument(span));
         }
         Work::CleanUp => {

@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 use ocx_core::ids::RunId;
-use ocx_core::run::job::JobRun;
 use ocx_core::run::machine::{Event, Phase, Say};
 use ocx_core::run::plan::Plan;
 use ocx_core::run::record::Record;
+use ocx_core::run::verdict::{Cause, Fault};
 use ocx_protocol::report::{Exit, Reason};
-use ocx_protocol::state::State;
 
 use super::runner::Runner;
-use super::{caches, job, kept, masks, publish};
+use super::{caches, faults, kept, masks, publish};
 use crate::keeper::client::Keeper;
 use crate::keeper::mask::Masker;
 use crate::locks::Mode;
@@ -69,52 +68,64 @@ async fn keep(runner: &Runner, run: &Record) -> Vec<Say> {
         return Vec::new();
     }
     let passed = run.state.phase == Phase::Ending(Reason::Exited(Exit::Code(0)));
-    let plan = runner.plan(run, run.checkin.as_ref()).await;
+    let plan = match runner.plan(run, run.checkin.as_ref()).await {
+        Ok(plan) => plan,
+        Err(refusal) => {
+            let fault = Fault::node(refusal.to_string());
+            let note = not_kept(&fault);
+            if passed {
+                runner
+                    .store
+                    .retry(&run.id, |tx, id| tx.amend(id, |run| run.note_fault(fault)))
+                    .await;
+            }
+            return vec![note];
+        }
+    };
+    // The files may lie in a cache, which is about to leave the workspace. So they are taken once.
+    if !run.is_collected {
+        collect(runner, run, &plan, passed).await;
+    }
+    let has_caches = plan.remote_pool().is_none() && !plan.caches.is_empty();
+    if !passed || !has_caches || plan.why_caches_not_saved(run).is_some() {
+        return Vec::new();
+    }
+    let config = runner.config.get();
+    let alone = caches::lock(&config, &plan, Mode::Alone).await;
+    let saved = blocking(move || {
+        let _alone = alone?;
+        Ok(caches::save(&config, &plan))
+    });
+    let unsaved =
+        saved.await.unwrap_or_else(|error| vec![format!("its caches are not saved: {error:#}.")]);
+    unsaved.into_iter().map(Say::Note).collect()
+}
+
+/// Keeps and publishes its files, and notes how that went.
+async fn collect(runner: &Runner, run: &Record, plan: &Plan, passed: bool) {
     let mut notes = Vec::new();
-    // A job's files may lie in a cache, which is about to leave the workspace. So they are taken once.
-    if !run.job.as_ref().is_some_and(|job| job.is_collected) {
-        let kept = async {
-            keep_files(runner, run, plan.as_ref().map_err(Clone::clone)?, passed, &mut notes).await
-        };
-        let fault = kept.await.err();
-        if run.job.is_some() {
-            let verdict =
-                |error| if job::is_own_fault(error) { State::Failed } else { State::Error };
-            let overruled =
-                fault.as_ref().filter(|_| passed).map(|it| (verdict(it), format!("{it:#}")));
-            let notes = std::mem::take(&mut notes);
-            let note = move |tx: &mut Tx<'_>, id: &RunId| {
-                tx.amend(id, |run| {
-                    run.job
-                        .iter_mut()
-                        .for_each(|job| job.collected(notes.clone(), overruled.clone()))
-                })
-            };
-            runner.store.retry(&run.id, note).await;
+    let mut fault = None;
+    if let Err(error) = keep_files(runner, run, plan, passed, &mut notes).await {
+        if passed && plan.outputs.are_required {
+            fault = Some(faults::of(&error));
         } else {
-            notes.extend(
-                fault.map(|error| Say::Note(format!("its files are not kept: {error:#}."))),
-            );
+            notes.push(not_kept(&faults::of(&error)));
         }
     }
-    let saves = |plan: &Plan| {
-        let has_caches = plan.pool.is_none() && plan.caches().next().is_some();
-        passed && has_caches && plan.why_caches_not_saved(run).is_none()
+    let note = move |tx: &mut Tx<'_>, id: &RunId| {
+        notes.into_iter().try_for_each(|note| tx.say_for(id, note))?;
+        tx.amend(id, |run| {
+            run.is_collected = true;
+            if let Some(fault) = fault {
+                run.note_fault(fault);
+            }
+        })
     };
-    if let Some(plan) = plan.ok().filter(saves) {
-        let config = runner.config.get();
-        let alone = caches::lock(&config, &plan, Mode::Alone).await;
-        let saved = blocking(move || {
-            let _alone = alone?;
-            let gone = if plan.is_job { job::take_caches(&config, &plan) } else { Vec::new() };
-            Ok([gone, caches::save(&config, &plan)].concat())
-        });
-        let unsaved = saved
-            .await
-            .unwrap_or_else(|error| vec![format!("its caches are not saved: {error:#}.")]);
-        notes.extend(unsaved.into_iter().map(Say::Note));
-    }
-    notes
+    runner.store.retry(&run.id, note).await;
+}
+
+fn not_kept(fault: &Fault) -> Say {
+    Say::Note(format!("its files are not kept: {fault}."))
 }
 
 async fn keep_files(
@@ -132,19 +143,18 @@ async fn keep_files(
     let config = runner.config.get();
     let own = plan.clone();
     // Otherwise its worker has done this, and has sent them.
-    if plan.pool.is_none() {
+    if plan.remote_pool().is_none() {
         notes.extend(match blocking(move || kept::collect(&config, &own, passed)).await? {
             Some(Say::Files(words)) => Some(Say::Files(masked(words))),
             other => other,
         });
     }
-    let publishes = |job: &&JobRun| passed && job.overruled.is_none() && !job.publish.is_empty();
-    if let Some(job) = run.job.as_ref().filter(publishes) {
-        let published = publish::publish(runner, run, job, plan).await;
-        let published = published.map_err(|error| match job::is_own_fault(&error) {
-            true => job::OwnFault(masked(format!("{error:#}"))).into(),
-            false => error,
-        })?;
+    if passed && run.fault().is_none() && !plan.outputs.publish.is_empty() {
+        let published =
+            publish::publish(runner, plan).await.map_err(|error| match faults::of(&error) {
+                Fault { cause: Cause::Asked, why } => Fault::asked(masked(why)).into(),
+                Fault { cause: Cause::Node, .. } => error,
+            })?;
         notes.extend(published.map(|words| Say::Note(masked(words))));
     }
     Ok(())

@@ -8,7 +8,7 @@ use ocx_core::config::Config;
 use ocx_core::run::machine::Phase;
 use ocx_core::run::queue::Hold;
 use ocx_core::run::record::Record;
-use ocx_protocol::report::Reason;
+use ocx_protocol::report::{Limit, Reason};
 
 use super::janitor::{Janitor, delete, directories_of, has_begun};
 use super::space::{self, Space};
@@ -36,8 +36,8 @@ struct Guard<'a> {
 
 /// Watches the disk for as long as the node serves.
 pub async fn guard(janitor: &Janitor) {
-    let (last, measured) = Default::default();
-    let guard = Guard { janitor, last, since: clock::date().into(), measured };
+    let guard =
+        Guard { janitor, last: None.into(), since: clock::date().into(), measured: 0.into() };
     loop {
         let retry = janitor.troubles.retry("watching the disk".into());
         retry.until_done(async || guard.look().await).await;
@@ -67,7 +67,10 @@ impl Guard<'_> {
             janitor.store.transact(|tx| Ok((tx.live()?, tx.unswept()?))).await?;
         // The end of a job in a pool frees nothing here, and may be minutes away.
         live.retain(|run| run.pool().is_none() || run.state.ending.is_none());
-        if live.iter().any(|run| run.state.ending.as_ref().is_some_and(Reason::is_out_of_disk)) {
+        if live
+            .iter()
+            .any(|run| matches!(run.state.ending, Some(Reason::Budget { limit: Limit::Disk })))
+        {
             self.begin_at(now);
             return Ok(());
         }
@@ -83,13 +86,15 @@ impl Guard<'_> {
             let space = Space::now(&config)?;
             let chosen = choose(&takers, &before, &space, is_sweeping).map(|index| &takers[index]);
             let lack = space.lack(Usage::default());
-            // A worker sees only its own job, and another's may have taken the room.
-            let is_sure = |it: &&Taker| match it.has_written(lack) {
-                true => measured >= 1,
-                false if config.is_worker => {
-                    measured >= PATIENCE && space.is_full() && it.fresh.bytes > 0
+            let is_sure = |taker: &&Taker| {
+                if taker.has_written(lack) {
+                    measured >= 1
+                } else if config.is_worker {
+                    // A worker sees only its own job, and another's may have taken the room.
+                    measured >= PATIENCE && space.is_full() && taker.fresh.bytes > 0
+                } else {
+                    measured >= PATIENCE
                 }
-                false => measured >= PATIENCE,
             };
             Ok(chosen.filter(is_sure).map(|it| it.run.clone()))
         });
@@ -147,7 +152,8 @@ fn measure(
     // The bytes of every live run's files, by the date of their last change.
     let mut changes: Vec<(i64, u64)> = Vec::new();
     for (watch, run) in live {
-        let (mut all, mut fresh) = Default::default();
+        let mut all = Usage::default();
+        let mut fresh = Usage::default();
         let mut search = watch.as_ref().map(Watch::search);
         for path in directories_of(config, &run) {
             tree::survey(&path, &mut |seen| match seen {
@@ -196,7 +202,7 @@ fn choose(takers: &[Taker], before: &Space, now: &Space, is_sweeping: bool) -> O
     };
     let is_ending = |it: &Taker| matches!(it.run.state.phase, Phase::Ending(_));
     let is_evicted = |Taker { run, .. }: &Taker| {
-        matches!(&run.state.phase, Phase::Ending(why) if why.is_out_of_disk())
+        matches!(&run.state.phase, Phase::Ending(Reason::Budget { limit: Limit::Disk }))
             && run.workspace.iter().any(|top| Path::new(top).exists())
     };
     if let Some(evicted) = most(&|it| is_evicted(it).then(|| short(it.all))) {
@@ -213,7 +219,8 @@ fn choose(takers: &[Taker], before: &Space, now: &Space, is_sweeping: bool) -> O
         return Some(offender);
     }
     // Room is on its way, or something else has taken it. Still no run may take the rest.
-    runaway.filter(|_| free < floor / 2 && (free <= short(before.free) || now.is_full()))
+    let is_running_out = free < floor / 2 && (free <= short(before.free) || now.is_full());
+    if is_running_out { runaway } else { None }
 }
 
 /// Ends a run for the room that it takes.

@@ -1,17 +1,16 @@
 //! Getting a run its image: from the node's disk if it is there, and else from its registry and its
 //! `packages` and `setup`. All of it can be done again after a crash.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::FutureExt;
 use ocx_core::jail::image::setup::Recipe;
 use ocx_core::jail::image::{self, Root};
 use ocx_core::jail::{self, Credentials};
 use ocx_core::run::machine::Say;
 use ocx_core::run::plan::Plan;
-use ocx_core::run::program::Program;
+use ocx_core::run::verdict::Fault;
 use ocx_protocol::image::{Reference, Version};
 
-use super::job::OwnFault;
 use super::preparing::Preparing;
 use crate::images::pull::{self, Pull, Unavailable};
 use crate::images::{Stored, Tag, mount_points, tools};
@@ -40,7 +39,8 @@ struct Getting<'a, 'r> {
 
 /// Puts the image of `plan`, if it has one, in the run's record.
 pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Got>> {
-    let Some(written) = plan.run.image() else { return Ok(None) };
+    let Some(named) = plan.named_image() else { return Ok(None) };
+    let written = &named.name;
     let config = preparing.runner.config.get();
     let janitor = &preparing.runner.janitor;
     // The need is only a guess, so a lack is left to show itself.
@@ -62,9 +62,9 @@ pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Go
     let mut getting =
         Getting { preparing, plan, pull, name, recipe, notes: Vec::new(), has_told: false };
     let stored = getting.by_name().await.with_context(|| format!("image {written}"))?;
-    if plan.is_job {
+    if named.logs_in {
         let user = image::default_user(&stored.about, "");
-        user.map_err(|why| OwnFault(format!("image {written}: {why}")))?;
+        user.map_err(|why| Fault::asked(format!("image {written}: {why}")))?;
     }
     getting.notes.insert(0, format!("The image {written} is {}.", stored.digest));
     Ok(Some(Got { pinned: getting.name.at(&stored.digest).to_string(), notes: getting.notes }))
@@ -76,8 +76,8 @@ pub async fn mount_point(preparing: &mut Preparing<'_>, plan: &mut Plan) -> Resu
     plan.image = Some(root.clone());
     let config = preparing.runner.config.get();
     let none = Credentials::default();
-    let jail = |it| jail::for_command(&config, plan, &it, &none, Default::default());
-    let jails = Vec::from_iter(Program::all(&plan.run).filter_map(jail).map(|it| it.jail));
+    let jail = |step| jail::for_command(&config, plan, step, &none, Default::default());
+    let jails = Vec::from_iter(plan.programs().filter_map(jail).map(|wanted| wanted.jail));
     let tree = config.paths().image_root(&root.stored);
     let own = config.paths().copies(&plan.id).join(".grafts");
     let mount_points =
@@ -184,16 +184,10 @@ impl Getting<'_, '_> {
         let user = plan.user(config).context("its user is no longer configured")?;
         let of_run = Plan { image: self.preparing.run.image.clone(), ..plan.clone() };
         let setup = recipe.plan(&of_run, user, &copy);
-        for (key, command) in recipe.keys().zip(Program::steps(&setup.run)) {
+        for step in &setup.steps {
+            let key = &step.field;
             self.pull.tell(&format!("Running its {key}, once for all runs that have the same."));
-            let Some(failure) = self.preparing.run_command(&setup, &command).await? else {
-                continue;
-            };
-            let why = format!("{key}: {}", failure.end);
-            if *self.preparing.interrupt.borrow() || failure.is_excused {
-                return Err(failure.excuse(anyhow!(why)));
-            }
-            bail!(OwnFault(why));
+            self.preparing.run_for_image(&setup, step).await?;
         }
         let sealed = self.pull.seal(&made).await?;
         let about =

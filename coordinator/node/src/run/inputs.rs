@@ -10,60 +10,49 @@ use anyhow::{Context, Result, ensure};
 use ocx_core::config::paths::Absolute;
 use ocx_core::jail;
 use ocx_core::jail::endpoints;
-use ocx_core::run::job::{JobRun, NEEDS, TREES};
-use ocx_core::run::plan::Plan;
+use ocx_core::run::plan::{KeptBy, OtherTree, Plan, Tree, Version};
 use ocx_core::run::record::Record;
+use ocx_core::run::verdict::Fault;
 use ocx_fossil::repository::{self, Remote, Resolved};
 use ocx_inside::sync;
 use rusqlite::Connection;
 
-use super::job::{OwnFault, make, other_mirror};
-use super::preparing::Passing;
+use super::faults::Passing;
 use super::runner::Runner;
+use super::workspace::{locate, make};
 use crate::link::Archive;
 use crate::project::logins::Account;
 use crate::project::main_branch;
 use crate::tasks::blocking;
 use crate::tree;
 
-/// Writes all that a job gets in `top`, its empty workspace. Returns remarks. With a clone, its tree
-/// is left for a jail to open.
-pub async fn lay_out(
-    runner: &Runner,
-    (run, job): (&Record, &JobRun),
-    plan: &Plan,
-    top: &Path,
-) -> Result<Vec<String>> {
-    let mut notes = Vec::new();
-    match (
-        clone(runner, run, plan, top, false).await?,
-        plan.values.get("tree").zip(run.checkin.as_ref()),
-    ) {
-        (Some(resolved), _) => notes.extend(resolved.remark),
-        (None, Some((tree, checkin))) => {
-            runner.projects.mirror(&run.project)?.export(checkin, make(plan, tree)?).await?;
-        }
-        (None, None) => {}
+/// Writes the plan's inputs in its workspace, but for a clone and its checkout. Returns remarks.
+pub async fn lay_out(runner: &Runner, plan: &Plan) -> Result<Vec<String>> {
+    let inputs = &plan.inputs;
+    if inputs.clone.is_none()
+        && let Some(Tree { of: Version::Pinned(checkin), at }) = &inputs.tree
+    {
+        runner.projects.mirror(&plan.project)?.export(checkin, make(plan, at)?).await?;
     }
-    for (name, also) in &job.also {
-        let mirror = other_mirror(runner, run, also)?;
-        let of = also.of.clone();
+    let mut notes = Vec::new();
+    for OtherTree { name, project, of, at } in &inputs.other_trees {
+        let mirror = runner.projects.mirror(project)?;
+        let of = of.clone();
         let ci = mirror.project.config()?.ci;
         let resolved = mirror.read(move |db, _| {
             let of = of.map_or_else(|| main_branch(db, ci.as_ref()), Ok)?;
             Ok(repository::resolve(db, &of)?)
         });
         let checkin =
-            resolved.await?.map_err(|why| OwnFault(format!("also.{name}: {why}")))?.checkin;
-        mirror.export(&checkin, make(plan, &format!("{TREES}/{name}"))?).await?;
-        notes.push(format!("../{name} is the check-in {checkin:.12} of {}.", also.project));
+            resolved.await?.map_err(|why| Fault::asked(format!("also.{name}: {why}")))?.checkin;
+        mirror.export(&checkin, make(plan, at)?).await?;
+        notes.push(format!("../{name} is the check-in {checkin:.12} of {project}."));
     }
     let paths = runner.config.get().paths();
-    let needs = job.needs.clone();
     let plan = plan.clone();
     blocking(move || {
-        for (name, needed) in &needs {
-            let into = make(&plan, &format!("{NEEDS}/{name}"))?;
+        for KeptBy { name, run: needed, at } in &plan.inputs.kept {
+            let into = make(&plan, at)?;
             ensure!(
                 paths.run(needed).exists(),
                 "what {name} kept has been deleted; check it again"
@@ -86,18 +75,12 @@ pub async fn unpack(Archive { file, notes, .. }: Archive, top: PathBuf) -> Resul
     .await
 }
 
-/// The `clone` and `password` steps. Returns what the `checkout` step's name resolves to.
-pub async fn clone(
-    runner: &Runner,
-    run: &Record,
-    plan: &Plan,
-    top: &Path,
-    is_plain: bool,
-) -> Result<Option<Resolved>> {
-    let Some(in_jail) = plan.values.get("clone") else { return Ok(None) };
-    let into = on_host(plan, in_jail)?;
+/// Gives the run its clone, if it has one. Returns what its tree's name means there, unless that is pinned.
+pub async fn clone(runner: &Runner, run: &Record, plan: &Plan) -> Result<Option<Resolved>> {
+    let Some(in_jail) = &plan.inputs.clone else { return Ok(None) };
+    let (top, into) = locate(plan, in_jail)?;
     let mirror = runner.projects.mirror(&run.project)?;
-    tree::make_inside(top, into.parent().unwrap_or(top)).context("clone")?;
+    tree::make_inside(&top, into.parent().unwrap_or(&top)).context("clone")?;
     let copy = into.clone();
     let copied = mirror.read(move |_, mirror| {
         let mut copy = File::options().write(true).create_new(true).mode(0o600).open(copy)?;
@@ -121,11 +104,11 @@ pub async fn clone(
     } else if let Some(login) = Account::of_run(&runner.secret, run) {
         let beside = |file: Absolute| {
             let copy = format!("{in_jail}.ca.pem");
-            let copied = std::fs::copy(&*file, on_host(plan, &copy)?);
+            let copied = std::fs::copy(&*file, locate(plan, &copy)?.1);
             copied.map(|_| PathBuf::from(copy)).context("password: cannot copy ca_file")
         };
         let mut url = config.url.with_credentials(&login.in_url());
-        if is_plain {
+        if endpoints::has_plain_remote(&runner.config.get(), plan, 0) {
             url = url.replacen("https:", "http:", 1);
         }
         let authorities = config.ca_file.map(beside).transpose()?;
@@ -133,7 +116,10 @@ pub async fn clone(
     }
     let settings = mirror.project.settings.borrow().clone();
     let user = run.user.clone();
-    let of = plan.run.checkout_of().map(str::to_owned);
+    let of = match &plan.inputs.tree {
+        Some(Tree { of: Version::Named(name), .. }) => Some(name.clone()),
+        _ => None,
+    };
     blocking(move || {
         let mut db = Connection::open(into).context("clone: cannot open it; shorten its path")?;
         repository::adopt(&mut db, &user, &settings, remote).context("clone")?;
@@ -141,10 +127,6 @@ pub async fn clone(
         Ok(Some(repository::resolve(&db, &of)?.context("checkout")?))
     })
     .await
-}
-
-fn on_host(plan: &Plan, path: &str) -> Result<PathBuf> {
-    Ok(plan.on_host(path).with_context(|| format!("{path:?} is outside the workspace"))?.into())
 }
 
 /// Both directories are the node's own still, and hold no links.

@@ -63,18 +63,17 @@ pub enum NoRoom {
 
 impl Janitor {
     pub fn new(config: Current, store: Handle, troubles: Troubles) -> Rc<Self> {
-        let (interrupts, watches, times_full, claimed, broom) = Default::default();
         let images = Images::new(config.clone(), store.clone());
         Rc::new(Self {
             config,
             store,
             troubles,
-            interrupts,
+            interrupts: Default::default(),
             images,
-            watches,
-            times_full,
-            claimed,
-            broom,
+            watches: Default::default(),
+            times_full: Default::default(),
+            claimed: Default::default(),
+            broom: Default::default(),
         })
     }
 
@@ -141,7 +140,9 @@ impl Janitor {
         let runs = self.store.transact(|tx| Ok([tx.live()?, tx.spare_logs(u32::MAX)?]));
         let [mut live, mut ended] = runs.await?;
         live.retain(|run| run.id != id && has_begun(run));
-        ended.retain(|_| has_logs);
+        if !has_logs {
+            ended.clear();
+        }
         blocking(move || {
             let [held, logs] = [live, ended].map(|runs| {
                 let paths = runs.iter().flat_map(|run| directories_of(&config, run));

@@ -6,18 +6,19 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use globset::GlobSet;
 use nix::dir::Dir;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
-use super::job::OwnFault;
+use super::workspace;
 use crate::tree;
 use ocx_core::config::Config;
 use ocx_core::pool::wire::{MAX_DEPTH, MAX_FILES, MAX_PATH};
 use ocx_core::run::machine::Say;
 use ocx_core::run::plan::Plan;
+use ocx_core::run::verdict::Fault;
 
 /// The most directory entries looked at.
 const MAX_ENTRIES: u32 = 1_000_000;
@@ -27,8 +28,7 @@ const READ: OFlag =
 
 /// Copies what `globs` match into the directory `into`, in place of what that held.
 pub fn copy(plan: &Plan, globs: &[String], into: &Path) -> Result<Collector> {
-    let root = plan.kept_root().and_then(|root| plan.on_host(root));
-    let (top, root) = plan.workspace().zip(root).context("there is no workspace")?;
+    let (top, root) = workspace::locate(plan, &plan.outputs.root)?;
     tree::remove(into)?;
     let mut kept = Collector {
         globs: plan.globs(globs)?,
@@ -44,7 +44,7 @@ pub fn copy(plan: &Plan, globs: &[String], into: &Path) -> Result<Collector> {
         if wanted == Wanted::Matching || kept.has_directory {
             kept.entries = 0;
             // A job may have put anything in the place of its tree.
-            let Ok(root) = tree::open_inside(top.as_ref(), root.as_ref(), true) else { break };
+            let Ok(root) = tree::open_inside(&top, &root, true) else { break };
             kept.search(root, Path::new(""), wanted)?;
         }
     }
@@ -53,7 +53,7 @@ pub fn copy(plan: &Plan, globs: &[String], into: &Path) -> Result<Collector> {
 
 /// Copies what the run keeps, and gives a sentence about it; `None` if there is nothing to say.
 pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>> {
-    let globs = &plan.run.process.keep.files;
+    let globs = &plan.outputs.keep;
     if globs.is_empty() {
         return Ok(None);
     }
@@ -71,9 +71,8 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
         [first, ..] => format!("kept {count} files ({bytes} bytes), from {first} on."),
     };
     let max = plan.terms.max_kept_files;
-    // The jobs that need this one would take a part for the whole.
-    if plan.is_job && passed && (kept.too_many > 0 || kept.entries > MAX_ENTRIES) {
-        bail!(OwnFault(format!(
+    if plan.outputs.are_required && passed && (kept.too_many > 0 || kept.entries > MAX_ENTRIES) {
+        bail!(Fault::asked(format!(
             "keep: the node keeps at most {MAX_FILES} files and {max}, from a tree of at most \
              {MAX_ENTRIES} names; keep less, or pack the files into an archive"
         )));

@@ -12,7 +12,6 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use ocx_core::jail::Credentials;
 use ocx_core::run::plan::Plan;
-use ocx_core::run::program::Program;
 use ocx_core::run::record::Record;
 use ocx_fossil::sync::stored_password;
 use secrecy::ExposeSecret;
@@ -49,9 +48,9 @@ pub async fn of(runner: &Runner, run: &Record, plan: &Plan) -> Result<Masks> {
     let admitted = UNIX_EPOCH + Duration::from_millis(run.admitted.try_into()?);
     let mut values = BTreeSet::new();
     let mut are_all = true;
-    for command in Program::all(&plan.run) {
+    for command in plan.programs() {
         let Credentials { secrets, keys, .. } =
-            credentials::read(&config, &runner.secret, plan, &command)?;
+            credentials::read(&config, &runner.secret, plan, command)?;
         let files = command.secrets.iter().filter_map(|name| plan.user(&config)?.secrets.get(name));
         for file in files {
             are_all &= config.is_worker || file.metadata()?.modified()? <= admitted;

@@ -1,18 +1,17 @@
 //! Carrying one run out: check, prepare, execute, finish, and later sweep.
 
-mod blame;
 mod caches;
 pub mod check;
 mod credentials;
 pub mod dispatch;
 mod execute;
+mod faults;
 mod finish;
 pub mod floor;
 mod image;
 mod inputs;
 mod interrupts;
 pub mod janitor;
-mod job;
 mod kept;
 mod masks;
 pub mod preflight;
@@ -25,6 +24,7 @@ mod room;
 mod runner;
 pub mod space;
 mod unlinked;
+mod workspace;
 
 pub use self::interrupts::Interrupt;
 pub use self::runner::Runner;

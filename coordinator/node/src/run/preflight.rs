@@ -6,7 +6,7 @@ use super::credentials;
 use anyhow::{Context, Result, anyhow};
 use ocx_core::config::{Config, PatternFile};
 use ocx_core::ids::ProjectName;
-use ocx_core::jail::{self, Credentials};
+use ocx_core::jail::{self, Credentials, Denial};
 use ocx_core::run::plan::Plan;
 use ocx_core::run::program::Program;
 use ocx_core::secret::Secret;
@@ -45,45 +45,46 @@ pub fn ask_for_pattern(
     project: &ProjectName,
     pattern: PatternFile<'_>,
     credentials: impl Fn(&Plan, &Program) -> Result<Credentials, Refusal>,
-) -> Result<Result<Allowed, Refusal>> {
+) -> Result<Result<Allowed, Denial>> {
     let plan = Plan::of_pattern(config, project, pattern)?;
     ask_jailer(config, &plan, plan.rules(config).wall.0, credentials)
 }
 
-/// Asks about a plan whose process gets `wall`. It blocks.
+/// Asks about a plan whose steps get `wall`. It blocks.
 pub fn ask_jailer(
     config: &Config,
     plan: &Plan,
     wall: Duration,
     credentials: impl Fn(&Plan, &Program) -> Result<Credentials, Refusal>,
-) -> Result<Result<Allowed, Refusal>> {
-    let all = Program::all(&plan.run).map(|command| credentials(plan, &command));
+) -> Result<Result<Allowed, Denial>> {
+    let all = plan.programs().map(|command| credentials(plan, command));
     let credentials = match all.collect::<Result<Vec<_>, _>>() {
         Ok(all) => all,
-        Err(refusal) => return Ok(Err(refusal)),
+        Err(refusal) => return Ok(Err(refusal.into())),
     };
-    let fossil = plan.run.checkout_of().map(|_| find_fossil(config)).transpose()?;
-    let commands = Program::all(&plan.run).zip(&credentials).map(|(command, credentials)| {
-        let time = if command.is_process() { wall } else { plan.terms.step_wall.0 };
-        (jail::for_command(config, plan, &command, credentials, time), Some(command))
-    });
-    let own = [
-        (fossil.and_then(|fossil| jail::for_checkout(config, plan, &fossil)), None),
-        (jail::for_homes(config, plan), Some(Program::process(&plan.run))),
-    ];
+    let mut jails = Vec::new();
+    for (index, (command, credentials)) in plan.programs().zip(&credentials).enumerate() {
+        let time = if index < plan.preparation.len() { plan.terms.step_wall.0 } else { wall };
+        jails.push((jail::for_command(config, plan, command, credentials, time), Some(command)));
+    }
+    if let Some(tree) = &plan.inputs.tree {
+        let fossil = find_fossil(config)?;
+        jails.push((jail::for_checkout(config, plan, &fossil, tree.of.as_str()), None));
+    }
+    jails.push((jail::for_homes(config, plan), plan.steps.last()));
     let mut allowed = Allowed::default();
-    for (wanted, command) in commands.chain(own) {
+    for (wanted, command) in jails {
         let Some(wanted) = wanted else { continue };
         let asked = jailer::ask(&config.jailer, &wanted, None)?;
         allowed.inactive.extend(asked.inactive);
         match (asked.reply, command) {
             (Reply::Allowed { .. }, _) => {}
             (Reply::Refused { field, index, why }, Some(command)) => {
-                return Ok(Err(jail::refusal(plan, &command, &wanted.jail, &field, index, &why)));
+                return Ok(Err(jail::denial(plan, command, &wanted.jail, &field, index, &why)));
             }
             (Reply::Refused { why, .. }, None) => {
                 let problem = format!("the node's jailer refuses the jail for these steps: {why}");
-                return Ok(Err(Refusal::new("workspace", problem)));
+                return Ok(Err(Refusal::new("workspace", problem).into()));
             }
             (other, _) => {
                 return Err(anyhow!("{other:?}")).context("the jailer cannot check a run");

@@ -1,35 +1,32 @@
-//! Making a run's workspace. It starts from nothing each time, so until a `run` step begins it can
+//! Making a run's workspace. It starts from nothing each time, and runs no step of the plan, so it can
 //! be repeated after a crash.
 
-use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use ocx_protocol::report::Reason;
-use rusqlite::ErrorCode;
+use anyhow::{Context, Result, bail};
+use ocx_core::ids::RunId;
+use ocx_core::jail;
+use ocx_core::run::machine::Event;
+use ocx_core::run::plan::{Cache, Plan};
+use ocx_core::run::verdict::{Cause, Fault};
+use ocx_fossil::repository::Resolved;
+use ocx_protocol::report::{Limit, Reason};
 
+use super::faults::{self, Passing};
 use super::interrupts::Interrupt;
 use super::janitor::{self, NoRoom};
-use super::preparing::{DiskFull, Passing, Preparing};
+use super::preparing::Preparing;
 use super::runner::Runner;
-use super::{blame, caches, image, inputs, job, room};
+use super::{caches, image, inputs, room, workspace};
 use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
-use crate::link::{Archive, NoInputs};
+use crate::link::Archive;
 use crate::locks::Mode;
 use crate::store::Leftover;
 use crate::tasks::blocking;
 use crate::tree::{self, Usage};
-use ocx_core::ids::RunId;
-use ocx_core::jail;
-use ocx_core::jail::endpoints;
-use ocx_core::run::machine::Event;
-use ocx_core::run::plan::Plan;
-use ocx_core::run::program::Program;
-use ocx_fossil::repository::Resolved;
-use ocx_protocol::state::State;
 
 /// How often a run is prepared anew before its fault is taken to last.
 const MAX_POSTPONED: u32 = 30;
@@ -43,36 +40,26 @@ pub async fn prepare(runner: &Runner, id: &RunId, interrupt: Interrupt) {
         Err(error) => preparing.failed(error).await,
     };
     // The next coordinator prepares it again.
-    if !runner.closing.get() || preparing.run.stepped || *preparing.interrupt.borrow() {
+    if !runner.closing.get() || *preparing.interrupt.borrow() {
         runner.store.tell(id, event).await;
     }
-}
-
-/// Why the run has no room, if that is what `error` comes to.
-fn lack_of_room(error: &anyhow::Error) -> Option<NoRoom> {
-    use io::ErrorKind::{QuotaExceeded, StorageFull};
-    let is_full = |cause: &(dyn std::error::Error + 'static)| {
-        let sqlite = cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-        let kind = cause.downcast_ref().map(io::Error::kind);
-        sqlite == Some(ErrorCode::DiskFull) || matches!(kind, Some(StorageFull | QuotaExceeded))
-    };
-    let is_full = error.is::<DiskFull>() || error.chain().any(is_full);
-    error.downcast_ref().copied().or(is_full.then_some(NoRoom::Lacking))
 }
 
 impl Preparing<'_> {
     /// What follows from an error: another try, or the end.
     async fn failed(&mut self, error: anyhow::Error) -> Event {
         let why = format!("{error:#}");
-        let no_room = lack_of_room(&error);
+        let no_room = faults::lack_of_room(&error);
         let passing = match no_room {
             Some(NoRoom::TooSmall) => None,
-            Some(no_room) => (!self.run.stepped).then(|| no_room.to_string()),
+            Some(no_room) => Some(no_room.to_string()),
             None => error.downcast_ref().map(Passing::to_string),
         };
         // A wait for other runs has an end.
         let is_counted = no_room != Some(NoRoom::Taken);
-        if let Some(passing) = passing.filter(|_| self.run.postponed < MAX_POSTPONED) {
+        if let Some(passing) = passing
+            && self.run.postponed < MAX_POSTPONED
+        {
             self.amend(move |run| run.postponed += u32::from(is_counted)).await;
             tracing::warn!("cannot prepare just now: {why}");
             if no_room.is_some() {
@@ -85,101 +72,89 @@ impl Preparing<'_> {
             let _ = tokio::time::timeout(pause, self.interrupt.wait_for(|stop| *stop)).await;
             return Event::Postponed(passing);
         }
-        if no_room.is_some() && blame::judges_a_commit(&self.run) {
+        let plan = self.runner.plan(&self.run, None).await;
+        if no_room.is_some() && plan.is_ok_and(|plan| plan.is_excused_by_a_full_disk) {
             tracing::warn!("{why}");
-            self.runner.store.tell(&self.run.id, Event::End(Reason::out_of_disk())).await;
-        } else if job::is_own_fault(&error) {
-            let why = why.clone();
-            self.amend(move |run| run.overrule(State::Failed, why)).await;
+            let end = Event::End(Reason::Budget { limit: Limit::Disk });
+            self.runner.store.tell(&self.run.id, end).await;
+        } else if let fault @ Fault { cause: Cause::Asked, .. } = faults::of(&error) {
+            self.amend(move |run| run.note_fault(fault)).await;
         }
         Event::NotPrepared(why)
     }
 
     async fn prepare(&mut self) -> Result<Event> {
-        let runner = self.runner;
-        let id = self.run.id.clone();
-        let config = self.runner.config.get();
-        let mut plan = runner.granted_plan(&self.run, None).await?;
-        if plan.workspace().is_some() || plan.image.is_some() {
-            Keeper::clear(&config.paths().step(&id)).await?;
-            let copies = config.paths().copies(&id);
+        let paths = self.runner.config.get().paths();
+        let mut plan = self.runner.granted_plan(&self.run, None).await?;
+        if plan.workspace.is_some() || plan.image.is_some() {
+            Keeper::clear(&paths.step(&plan.id)).await?;
+            let copies = paths.copies(&plan.id);
             blocking(move || Ok(tree::remove(&copies)?)).await.context("cache")?;
         }
-        let (pinned, mut notes) =
-            image::get(self, &plan).await?.map(|it| (it.pinned, it.notes)).unzip();
-        let notes = notes.get_or_insert_default();
-        let prepared = |mut plan: Plan, notes: &mut Vec<String>| {
-            plan.values.extend(pinned.clone().map(|image| ("image".to_owned(), image)));
-            Ok(Event::Prepared { values: plan.values, notes: std::mem::take(notes) })
-        };
-        let Some(top) = plan.workspace().map(PathBuf::from) else {
-            image::mount_point(self, &mut plan).await?;
-            return prepared(plan, notes);
-        };
-        start_afresh(top.clone()).await.context("directory")?;
-        let archive = self.download().await?;
-        let need = room::estimate(runner, &self.run, &plan, archive.as_ref()).await?;
-        let claim = self.make_room(need).await?;
-        // Its parent keeps others out.
-        std::fs::set_permissions(&top, PermissionsExt::from_mode(0o755)).context("directory")?;
+        let image = image::get(self, &plan).await?;
+        let mut notes = image.as_ref().map(|image| image.notes.clone()).unwrap_or_default();
+        match plan.workspace().map(PathBuf::from) {
+            Some(top) => notes.extend(self.make_workspace(&mut plan, &top).await?),
+            None => image::mount_point(self, &mut plan).await?,
+        }
+        self.get_ready_for(&plan, 0).await?;
+        plan.values.extend(image.map(|image| ("image".to_owned(), image.pinned)));
+        Ok(Event::Prepared { values: plan.values, notes })
+    }
 
-        let needs_plain = |plan: &Plan, it: &_| endpoints::needs_plain_remote(&config, plan, it);
-        let mut is_plain =
-            Program::all(&plan.run).find_map(|it| needs_plain(&plan, &it)).unwrap_or_default();
-        if !plan.is_job
+    /// Gives remarks. `plan` is brought up to date with the check-in and the image.
+    async fn make_workspace(&mut self, plan: &mut Plan, top: &Path) -> Result<Vec<String>> {
+        let runner = self.runner;
+        let config = runner.config.get();
+        start_afresh(top.to_owned()).await.context("directory")?;
+        let archive = self.download().await?;
+        let need = room::estimate(runner, plan, archive.as_ref()).await?;
+        let _claim = self.make_room(need).await?;
+        // Its parent keeps others out.
+        std::fs::set_permissions(top, PermissionsExt::from_mode(0o755)).context("directory")?;
+
+        let mut notes = Vec::new();
+        if archive.is_none()
             && let Some(Resolved { checkin, branch, remark }) =
-                inputs::clone(runner, &self.run, &plan, &top, is_plain).await?
+                inputs::clone(runner, &self.run, plan).await?
         {
             notes.extend(remark);
-            plan = runner.granted_plan(&self.run, Some(&checkin)).await?;
-            self.amend(move |run| (run.branch, run.checkin) = (branch, Some(checkin))).await;
+            *plan = runner.granted_plan(&self.run, Some(&checkin)).await?;
+            self.amend(move |run| {
+                run.branch = branch;
+                run.checkin = Some(checkin);
+            })
+            .await;
         }
-        image::mount_point(self, &mut plan).await?;
-        // Before the checkout, so that build tools find every source newer than what is cached.
-        for (name, at) in plan.caches() {
-            notes.extend(self.restore(&plan, name, plan.cache_label(name, at)).await?);
+        image::mount_point(self, plan).await?;
+        // Before the trees, so that build tools find every source newer than what is cached.
+        for cache in &plan.caches {
+            notes.extend(self.restore(plan, cache).await?);
         }
-        let on_inputs = match (archive, &self.run.job) {
-            (Some(archive), _) => inputs::unpack(archive, top.clone()).await?,
-            (None, Some(job)) => inputs::lay_out(runner, (&self.run, job), &plan, &top).await?,
-            (None, None) => Vec::new(),
-        };
-        if let Some(tree) = plan.values.get("tree").filter(|_| plan.values.contains_key("clone")) {
-            self.check_out(&plan, &top, tree).await?;
+        if !plan.caches.is_empty()
+            && let Some(why) = plan.why_caches_not_saved(&self.run)
+        {
+            notes.push(format!("Its caches will not be saved: {why}."));
         }
+        notes.extend(match archive {
+            Some(archive) => inputs::unpack(archive, top.to_owned()).await?,
+            None => inputs::lay_out(runner, plan).await?,
+        });
+        self.check_out(plan, top).await?;
         if self.run.has_login && !self.run.capabilities.contains('i') {
-            notes.push(format!(
-                "{} may not push on this server, so commits stay in the clone.",
-                self.run.user
-            ));
+            let user = &plan.user;
+            notes
+                .push(format!("{user} may not push on this server, so commits stay in the clone."));
         }
-        let writable = plan.run.sandbox.iter().flat_map(|sandbox| &sandbox.read_write);
-        let home = plan.run.process.env.get("HOME").filter(|home| plan.on_host(home).is_some());
-        writable.chain(home).try_for_each(|path| job::make(&plan, path).map(drop))?;
-        let unsaved = plan.caches().next().and_then(|_| plan.why_caches_not_saved(&self.run));
-        notes.extend(unsaved.map(|why| format!("Its caches will not be saved: {why}.")));
-        if plan.is_job {
-            notes.extend(on_inputs);
-            job::furnish(runner, &plan).await?;
-            return prepared(plan, notes);
-        }
-        drop(claim);
-        for command in Program::all(&plan.run) {
-            if needs_plain(&plan, &command) == Some(!is_plain) {
-                is_plain = !is_plain;
-                let wanted = jail::for_remote(&config, &plan, &find_fossil(&config)?, is_plain);
-                self.in_jail("password", wanted).await?;
+        let plan = plan.clone();
+        blocking(move || {
+            for directory in &plan.inputs.directories {
+                workspace::make(&plan, directory)?;
             }
-            if let Some(index) = command.step {
-                self.run_step(&plan, index, &command).await?;
-            }
-        }
-        // Last, so that no step sees them; and only if no step has put a link in place of HOME.
-        if let Some(wanted) = jail::for_homes(&config, &plan) {
-            home.into_iter().try_for_each(|path| job::make(&plan, path).map(drop))?;
-            self.in_jail("homes", Some(wanted)).await?;
-        }
-        prepared(plan, notes)
+            caches::move_in(&config, &plan)
+        })
+        .await?;
+        Ok(notes)
     }
 
     /// In a worker, what its node has for the workspace.
@@ -195,34 +170,35 @@ impl Preparing<'_> {
             archive = node.inputs(&directory, make_room) => archive?,
             Ok(_) = self.interrupt.wait_for(|stop| *stop) => bail!("it was stopped"),
         };
-        archive.map(Some).map_err(|NoInputs { why, is_own_fault }| match is_own_fault {
-            true => job::OwnFault(why).into(),
-            false => anyhow!(why),
-        })
+        Ok(Some(archive?))
     }
 
-    /// The `checkout` step of a run that has a clone.
-    async fn check_out(&mut self, plan: &Plan, top: &Path, tree: &str) -> Result<()> {
+    /// Has Fossil open the run's checkout, if it has one.
+    async fn check_out(&mut self, plan: &Plan, top: &Path) -> Result<()> {
+        let Some(tree) = plan.inputs.checkout() else { return Ok(()) };
         let config = self.runner.config.get();
+        let checkin = self.run.checkin.as_ref().context("checkout: it has no check-in")?;
         let top = top.to_owned();
-        let tree = job::make(plan, tree)?;
-        self.in_jail("checkout", jail::for_checkout(&config, plan, &find_fossil(&config)?)).await?;
+        let tree = workspace::make(plan, &tree.at)?;
+        let wanted = jail::for_checkout(&config, plan, &find_fossil(&config)?, checkin);
+        self.in_jail("checkout", wanted).await?;
         // Fossil writes files in the order of their names, which make would take for their ages.
         blocking(move || Ok(tree::give_one_time(&top, &tree)?)).await.context("checkout")
     }
 
-    /// A `cache` step. A cache that cannot be copied only costs time, so that gives a remark.
-    async fn restore(&mut self, plan: &Plan, name: &str, label: &str) -> Result<Option<String>> {
+    /// A cache that cannot be copied only costs time, so that gives a remark.
+    async fn restore(&mut self, plan: &Plan, cache: &Cache) -> Result<Option<String>> {
+        let label = &cache.label;
         let config = self.runner.config.get();
-        let copy = config.paths().copies(&plan.id).join(name);
+        let copy = caches::copy_of(&config, plan, cache);
         start_afresh(copy.clone()).await.context("cache")?;
         let _unchanged = caches::lock(&config, plan, Mode::Shared).await?;
-        let cache = config.paths().caches(&plan.project, &self.run.user).join(name);
-        if !cache.exists() {
+        let saved = config.paths().caches(&plan.project, &plan.user).join(&cache.name);
+        if !saved.exists() {
             return Ok(Some(format!("The cache {label} is empty.")));
         }
         let Err(error) =
-            self.in_jail("cache", Some(jail::for_copy(&config, plan, &cache, &copy))).await
+            self.in_jail("cache", Some(jail::for_copy(&config, plan, &saved, &copy))).await
         else {
             return Ok(None);
         };
@@ -230,29 +206,6 @@ impl Preparing<'_> {
         Ok(Some(format!(
             "The cache {label} starts empty, since it could not be copied: {error:#}."
         )))
-    }
-
-    /// A `run` step. Its output goes to the full log, and to the thread if it fails.
-    async fn run_step(&mut self, plan: &Plan, index: usize, command: &Program) -> Result<()> {
-        let runner = self.runner;
-        if runner.closing.get() {
-            return Err(Passing("the node is shutting down").into());
-        }
-        ensure!(!*self.interrupt.borrow(), "it was stopped");
-        plan.validate_grants(&runner.config.get())?;
-        let steps = Program::steps(&plan.run).count();
-        let begin = runner.store.retry(&self.run.id, move |tx, id| {
-            let now = tx.now().tick;
-            tx.amend_and_say(id, |run| ((), run.begin_step(steps, now)))?;
-            tx.known(id)
-        });
-        self.run = begin.await;
-        let program = &command.arguments[0];
-        let ran = self.run_command(plan, command).await;
-        match ran.with_context(|| format!("{} ({program})", command.field()))? {
-            Some(failure) => Err(failure.excuse(anyhow!(failure.end.why(index, program)))),
-            None => Ok(()),
-        }
     }
 }
 

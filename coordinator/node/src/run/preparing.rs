@@ -1,50 +1,30 @@
-//! A run that is being prepared, and the commands that this takes.
+//! A run that is being prepared, and the commands that the node runs for that.
 
 use anyhow::{Context, Result, anyhow, bail};
 use ocx_core::ids::RunId;
-use ocx_core::jail::Wanted;
+use ocx_core::jail::{self, Wanted, endpoints};
 use ocx_core::run::machine::{End, Outcome, Say};
 use ocx_core::run::plan::Plan;
 use ocx_core::run::program::Program;
 use ocx_core::run::record::Record;
-use ocx_protocol::report::{Exit, Kept, StepEnd, Stream};
+use ocx_core::run::verdict::Fault;
+use ocx_protocol::report::{Kept, Stream};
 use secrecy::ExposeSecret;
 
-use super::blame::{self, Witness};
-use super::execute;
+use super::execute::{Command, Ended};
+use super::faults::{DiskFull, DiskWitness, Passing};
 use super::interrupts::Interrupt;
 use super::janitor::Claim;
 use super::runner::Runner;
+use super::workspace;
+use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
 use crate::keeper::{Spec, Target};
 use crate::project::logins::Account;
 use crate::store::Tx;
 use crate::tree::Usage;
 
-/// A fault of the node's that may pass, as opposed to a step that fails.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Passing(pub &'static str);
-
-/// A step has failed, and the disk was full or the step said so.
-#[derive(Debug, thiserror::Error)]
-#[error("the node's disk was full")]
-pub struct DiskFull;
-
-/// How a command of the message's has failed.
-#[derive(Debug)]
-pub struct Failure {
-    pub end: StepEnd,
-    /// Whether the node's disk may be to blame.
-    pub is_excused: bool,
-}
-
-impl Failure {
-    /// `error`, marked as the disk's fault if it may be.
-    pub fn excuse(&self, error: anyhow::Error) -> anyhow::Error {
-        if self.is_excused { error.context(DiskFull) } else { error }
-    }
-}
+const JAILER_WENT_DOWN: Passing = Passing("the node's jailer went down");
 
 pub struct Preparing<'a> {
     pub runner: &'a Runner,
@@ -72,29 +52,55 @@ impl Preparing<'_> {
         self.run = amended.await;
     }
 
-    /// Runs a command of the message's. Its output goes to the full log, and to the thread if it fails.
-    pub async fn run_command(&mut self, plan: &Plan, command: &Program) -> Result<Option<Failure>> {
+    /// Does what must come just before the step at `index` of `plan`. It can be done again.
+    pub async fn get_ready_for(&mut self, plan: &Plan, index: usize) -> Result<()> {
+        let config = self.runner.config.get();
+        let is_plain = endpoints::has_plain_remote(&config, plan, index);
+        if is_plain != endpoints::has_plain_remote(&config, plan, index.saturating_sub(1)) {
+            let wanted = jail::for_remote(&config, plan, &find_fossil(&config)?, is_plain);
+            self.in_jail("password", wanted).await?;
+        }
+        // No step of the preparation may see the homes, or put a link in place of HOME.
+        if index == plan.preparation.len()
+            && let Some(wanted) = jail::for_homes(&config, plan)
+        {
+            if let Some(home) = plan.home() {
+                workspace::make(plan, home)?;
+            }
+            self.in_jail("homes", Some(wanted)).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs a step that makes the run's image. Its output goes to the full log, and to the thread if
+    /// it fails.
+    pub async fn run_for_image(&mut self, plan: &Plan, program: &Program) -> Result<()> {
         let runner = self.runner;
-        let (spec, gateway) =
-            execute::set_up(runner, &self.run, plan, command, plan.terms.step_wall.0).await?;
-        let witness = Witness::new(&runner.janitor);
-        let watching = runner.janitor.watches.begin(plan, command, true);
-        let outcome = execute::past_the_bridge(command, gateway.during(self.follow(spec)).await?);
-        drop(watching);
-        let is_excused = blame::judges_a_commit(&self.run) && witness.blames_the_disk(&outcome);
-        let Outcome { end, stdout, stderr } = outcome;
-        let failure = match self.judge(end) {
-            Ok(None) => return Ok(None),
-            Ok(Some(end)) => Ok(Some(Failure { end, is_excused })),
-            Err(error) => Err(if is_excused { error.context(DiskFull) } else { error }),
-        };
-        let logs = [(Stream::Stdout, stdout), (Stream::Stderr, stderr)].into_iter();
-        let mut logs = logs.filter(|(_, kept)| *kept != Kept::default());
+        let directory = runner.config.get().paths().step(&self.run.id);
+        Keeper::clear(&directory).await?;
+        let command = Command { runner, run: &self.run, plan, program, directory };
+        let Ended { outcome: Outcome { end, stdout, stderr }, is_excused } =
+            command.launch(plan.terms.step_wall.0, self.interrupt.clone()).await;
+        if end.has_passed() {
+            return Ok(());
+        }
         let post = move |tx: &mut Tx<'_>, id: &RunId| {
-            logs.try_for_each(|(stream, kept)| tx.say_for(id, Say::Logs(None, stream, kept)))
+            for (stream, kept) in [(Stream::Stdout, stdout), (Stream::Stderr, stderr)] {
+                if kept != Kept::default() {
+                    tx.say_for(id, Say::Logs(None, stream, kept))?;
+                }
+            }
+            Ok(())
         };
         runner.store.retry(&self.run.id, post).await;
-        failure
+        let why = format!("{}: {}", program.field, end.words(plan.terms.step_wall));
+        Err(match end {
+            End::Lost(_) => JAILER_WENT_DOWN.into(),
+            _ if is_excused => anyhow!(why).context(DiskFull),
+            End::Failed(why) => anyhow!(why),
+            _ if *self.interrupt.borrow() => anyhow!(why),
+            _ => Fault::asked(why).into(),
+        })
     }
 
     /// Does a step in a jail of the node's choosing. From here on the workspace is hostile.
@@ -104,35 +110,19 @@ impl Preparing<'_> {
         let target = Target::Jail(config.jailer.to_path_buf(), wanted.into());
         let password = Account::of_run(&self.runner.secret, &self.run)
             .map(|it| it.password.expose_secret().to_owned());
-        let time = self.run.terms(&config).step_wall.0;
-        let witness = Witness::new(&self.runner.janitor);
-        let outcome = self.follow(Spec::helper(target, time, Vec::from_iter(password))).await?;
-        let words = outcome.last_words();
-        if witness.blames_the_disk(&outcome) {
-            return Err(anyhow!("{step}: {words}").context(DiskFull));
-        }
-        match self.judge(outcome.end).context(step.to_owned())? {
-            None => Ok(()),
-            Some(StepEnd::Exited(_)) if !words.is_empty() => bail!("{step}: {words}"),
-            Some(end) => bail!("{step}: {end}"),
-        }
-    }
-
-    async fn follow(&mut self, spec: Spec) -> Result<Outcome> {
-        let directory = self.runner.config.get().paths().step(&self.run.id);
+        let step_wall = self.run.terms(&config).step_wall;
+        let spec = Spec::helper(target, step_wall.0, Vec::from_iter(password));
+        let directory = config.paths().step(&self.run.id);
+        let witness = DiskWitness::new(&self.runner.janitor);
         let stop = self.interrupt.wait_for(|stop| *stop);
-        Keeper::once(&directory, spec, String::new(), stop).await
-    }
-
-    /// How a step has failed, if it has. An error is a fault of the node's.
-    fn judge(&self, end: End) -> Result<Option<StepEnd>> {
-        Ok(Some(match end {
-            End::Exited(Exit::Code(0)) => return Ok(None),
-            End::Exited(exit) => StepEnd::Exited(exit),
-            End::TimedOut => StepEnd::TimedOut(self.run.terms(&self.runner.config.get()).step_wall),
-            End::Limit(limit) => StepEnd::Limit(limit),
-            End::Failed(why) => bail!(why),
-            End::Lost(_) => bail!(Passing("the node's jailer went down")),
-        }))
+        let outcome = Keeper::once(&directory, spec, String::new(), stop).await?;
+        let words = outcome.last_words();
+        match outcome.end {
+            end if end.has_passed() => Ok(()),
+            end if witness.blames_it(&end) => Err(anyhow!("{step}: {words}").context(DiskFull)),
+            End::Lost(_) => Err(JAILER_WENT_DOWN).context(step.to_owned()),
+            End::Exited(_) if !words.is_empty() => bail!("{step}: {words}"),
+            end => bail!("{step}: {}", end.words(step_wall)),
+        }
     }
 }

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use ocx_core::run::job::JobRun;
 use ocx_core::run::plan::Plan;
-use ocx_core::run::record::Record;
+use ocx_core::run::verdict;
 use ocx_fossil::{Fault, unversioned};
 use ocx_protocol::quoted;
 
-use super::job::OwnFault;
 use super::kept;
 use super::runner::Runner;
 use crate::tasks::blocking;
@@ -21,30 +19,24 @@ const MAX_FILE: u64 = 100 << 20;
 /// How often a file is offered to a server in trouble.
 const ATTEMPTS: u32 = 30;
 
-/// Publishes all that the job's globs match, and gives a sentence about it. Nothing is sent unless
+/// Publishes all that the plan's globs match, and gives a sentence about it. Nothing is sent unless
 /// every file is fit. It can be done again. A worker only leaves the copies, to send them to its node.
-pub async fn publish(
-    runner: &Runner,
-    run: &Record,
-    job: &JobRun,
-    plan: &Plan,
-) -> Result<Option<String>> {
+pub async fn publish(runner: &Runner, plan: &Plan) -> Result<Option<String>> {
     let config = runner.config.get();
-    let prefix = config.project.get(&run.project).and_then(|it| it.ci.as_ref()?.publish_prefix());
+    let prefix = config.project.get(&plan.project).and_then(|it| it.ci.as_ref()?.publish_prefix());
     let prefix = prefix.context("the node no longer lets jobs publish")?;
-    let copies = config.paths().to_publish(&run.id);
-    let globs = job.publish.clone();
-    let plan = plan.clone();
+    let copies = config.paths().to_publish(&plan.id);
+    let own = plan.clone();
     let into = copies.clone();
-    let files = blocking(move || collect(&plan, &globs, &into, &prefix)).await?;
+    let files = blocking(move || collect(&own, &into, &prefix)).await?;
     if config.is_worker {
         return Ok(None);
     }
-    let project = runner.projects.get(&run.project)?;
+    let project = runner.projects.get(&plan.project)?;
     for (name, copy) in &files {
         let copy = copy.clone();
         let file = [(name.clone(), Some(blocking(move || Ok(std::fs::read(copy)?)).await?))];
-        let mut retry = runner.troubles.retry(format!("publishing for run {}", run.id));
+        let mut retry = runner.troubles.retry(format!("publishing for run {}", plan.id));
         for left in (0..ATTEMPTS).rev() {
             let now = project.server_time().await?;
             match project
@@ -70,15 +62,11 @@ pub async fn publish(
 
 /// Copies the files out of the workspace. Gives each copy by its name on the server, which is its path
 /// below the fixed directories of its glob.
-fn collect(
-    plan: &Plan,
-    globs: &[String],
-    into: &Path,
-    prefix: &str,
-) -> Result<BTreeMap<String, PathBuf>> {
-    let wrong = |glob: &str, why: String| OwnFault(format!("publish: {} {why}", quoted(glob)));
+fn collect(plan: &Plan, into: &Path, prefix: &str) -> Result<BTreeMap<String, PathBuf>> {
+    let wrong =
+        |glob: &str, why: String| verdict::Fault::asked(format!("publish: {} {why}", quoted(glob)));
     let mut files = BTreeMap::new();
-    for (index, glob) in globs.iter().enumerate() {
+    for (index, glob) in plan.outputs.publish.iter().enumerate() {
         let into = into.join(index.to_string());
         let copied = kept::copy(plan, std::slice::from_ref(glob), &into)?;
         if copied.too_many > 0 {

@@ -8,15 +8,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use ocx_core::pool::Assignment;
-use ocx_core::run::program::Program;
 use ocx_core::run::record::Record;
-use ocx_protocol::run::Step;
+use ocx_core::run::verdict::Fault;
 
+use super::faults::{self, Passing};
 use super::janitor::NoRoom;
-use super::preparing::Passing;
 use super::runner::Runner;
-use super::{credentials, inputs, job, masks, room};
-use crate::link::{Archive, NoInputs};
+use super::{credentials, inputs, masks, room};
+use crate::link::Archive;
 use crate::tasks::blocking;
 use crate::tree;
 
@@ -25,8 +24,8 @@ pub async fn assignment(runner: &Runner, run: &Record) -> Result<Assignment> {
     let config = runner.config.get();
     let mut secrets = BTreeMap::new();
     let plan = runner.granted_plan(run, None).await?;
-    for command in Program::all(&plan.run) {
-        let credentials = credentials::read(&config, &runner.secret, &plan, &command)?;
+    for command in plan.programs() {
+        let credentials = credentials::read(&config, &runner.secret, &plan, command)?;
         masks::add(runner, run, &credentials).await?;
         secrets.extend(credentials.secrets);
     }
@@ -46,7 +45,7 @@ pub async fn has_a_mirror(runner: &Runner, run: &Record) -> bool {
 
 /// Lays the run's workspace out where no worker's file ever goes, and packs it in a nameless file.
 /// Gives `None` for a fault that may pass, where a job on the node itself would wait.
-pub async fn inputs(runner: &Runner, run: &Record) -> Result<Option<Archive>, NoInputs> {
+pub async fn inputs(runner: &Runner, run: &Record) -> Result<Option<Archive>, Fault> {
     let top = runner.config.get().paths().run(&run.id).join("inputs");
     let packed = pack(runner, run, &top).await;
     // What stays is swept with the run's log.
@@ -56,28 +55,22 @@ pub async fn inputs(runner: &Runner, run: &Record) -> Result<Option<Archive>, No
         Err(error) if error.is::<Passing>() || error.downcast_ref() == Some(&NoRoom::Taken) => {
             Ok(None)
         }
-        Err(error) => {
-            Err(NoInputs { why: format!("{error:#}"), is_own_fault: job::is_own_fault(&error) })
-        }
+        Err(error) => Err(faults::of(&error)),
     }
 }
 
 async fn pack(runner: &Runner, run: &Record, top: &Path) -> Result<Archive> {
     let mut plan = runner.granted_plan(run, None).await?;
     let top = top.to_owned();
-    for step in &mut plan.run.workspace {
-        if let Step::Directory { at } = step {
-            *at = top.display().to_string();
-        }
-    }
+    plan.move_workspace(&top);
     // Its caches are those of its worker's host.
-    plan.run.workspace.retain(|step| !matches!(step, Step::Cache { .. }));
-    let need = room::estimate(runner, run, &plan, None).await?;
+    plan.caches.clear();
+    let need = room::estimate(runner, &plan, None).await?;
     let _room = runner.janitor.make_room(&run.id, need + need).await?;
     let fresh = top.clone();
     blocking(move || Ok(tree::make_afresh(&fresh)?)).await?;
-    let job = run.job.as_ref().context("it is no job")?;
-    let notes = inputs::lay_out(runner, (run, job), &plan, &top).await?;
+    inputs::clone(runner, run, &plan).await?;
+    let notes = inputs::lay_out(runner, &plan).await?;
     blocking(move || {
         let file = tempfile::tempfile_in(top.with_file_name(""))?;
         let mut archive = tar::Builder::new(BufWriter::new(file));

@@ -4,10 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use ocx_core::run::plan::Plan;
-use ocx_core::run::record::Record;
 use ocx_fossil::repository::{self, Layout};
 
-use super::job;
 use super::runner::Runner;
 use crate::link::Archive;
 use crate::project::{Mirror, main_branch};
@@ -17,29 +15,26 @@ use crate::tree::{self, Usage};
 /// The room for its clone, its trees, its caches and what it gets from other jobs. A part that
 /// cannot be read counts as nothing, and its step then says what is wrong. A worker has
 /// all but its caches in `archive`.
-pub async fn estimate(
-    runner: &Runner,
-    run: &Record,
-    plan: &Plan,
-    archive: Option<&Archive>,
-) -> Result<Usage> {
+pub async fn estimate(runner: &Runner, plan: &Plan, archive: Option<&Archive>) -> Result<Usage> {
     let paths = runner.config.get().paths();
     let mut need = Usage { bytes: archive.map_or(0, |archive| archive.bytes), files: 0 };
-    let caches = paths.caches(&plan.project, &run.user);
-    let mut copied: Vec<PathBuf> = plan.caches().map(|(name, _)| caches.join(name)).collect();
-    copied.extend(run.job.iter().flat_map(|it| it.needs.values()).map(|id| paths.files(id)));
-    let has_clone = plan.values.contains_key("clone");
-    if archive.is_none() && (has_clone || plan.values.contains_key("tree")) {
-        let mirror = runner.projects.mirror(&run.project)?;
-        copied.extend(has_clone.then(|| mirror.file()));
-        let pinned = run.checkin.as_deref().filter(|_| plan.is_job);
-        if let Some(of) = pinned.or(plan.run.checkout_of()) {
-            need = tree_of(&mirror, Some(of.to_owned())).await.unwrap_or_default();
+    let caches = paths.caches(&plan.project, &plan.user);
+    let inputs = &plan.inputs;
+    let mut copied: Vec<PathBuf> =
+        plan.caches.iter().map(|cache| caches.join(&cache.name)).collect();
+    copied.extend(inputs.kept.iter().map(|kept| paths.files(&kept.run)));
+    if archive.is_none() && inputs.need_the_mirror() {
+        let mirror = runner.projects.mirror(&plan.project)?;
+        if inputs.clone.is_some() {
+            copied.push(mirror.file());
+        }
+        if let Some(tree) = &inputs.tree {
+            need = tree_of(&mirror, Some(tree.of.as_str().to_owned())).await.unwrap_or_default();
         }
     }
-    for also in run.job.iter().flat_map(|job| job.also.values()) {
-        let mirror = job::other_mirror(runner, run, also)?;
-        need = need + tree_of(&mirror, also.of.clone()).await.unwrap_or_default();
+    for other in &inputs.other_trees {
+        let mirror = runner.projects.mirror(&other.project)?;
+        need = need + tree_of(&mirror, other.of.clone()).await.unwrap_or_default();
     }
     if copied.is_empty() {
         return Ok(need);

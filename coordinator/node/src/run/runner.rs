@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use ocx_core::config::Config;
 use ocx_core::run::admission::RunRequest;
+use ocx_core::run::grants;
 use ocx_core::run::plan::Plan;
 use ocx_core::run::record::Record;
 use ocx_core::secret::Secret;
@@ -53,18 +54,17 @@ impl Runner {
         let (after, to_do) = unbounded_channel();
         let store = Handle::start(store, clock, troubles.clone(), after);
         let janitor = Janitor::new(config.clone(), store.clone(), troubles.clone());
-        let (projects, warned, connections, closing) = Default::default();
         let runner = Self {
             config,
             store,
-            projects,
+            projects: Default::default(),
             secret,
             clock,
             troubles,
-            warned,
+            warned: Default::default(),
             janitor,
-            connections,
-            closing,
+            connections: Default::default(),
+            closing: Default::default(),
             node,
         };
         (runner.into(), to_do)
@@ -89,13 +89,14 @@ impl Runner {
         checkin: Option<&Checkin>,
     ) -> Result<Plan, Refusal> {
         let plan = self.plan(run, checkin).await?;
-        plan.validate_grants(&self.config.get()).map(|()| plan)
+        grants::require(&self.config.get(), &plan)?;
+        Ok(plan)
     }
 
     /// The plan of a live run.
     pub async fn plan(&self, run: &Record, checkin: Option<&Checkin>) -> Result<Plan, Refusal> {
-        let message = self.store.retry(&run.id, |tx, id| tx.message(id)).await;
-        let message = message.ok_or_else(|| Refusal::new("message", "the run has ended"))?;
-        Plan::of(&self.config.get(), run, &message, checkin)
+        let blueprint = self.store.retry(&run.id, |tx, id| tx.blueprint(id)).await;
+        let blueprint = blueprint.ok_or_else(|| Refusal::new("message", "the run has ended"))?;
+        blueprint.plan(&self.config.get(), run, checkin)
     }
 }

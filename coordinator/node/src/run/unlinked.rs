@@ -16,8 +16,7 @@ use nix::errno::Errno;
 use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
 use ocx_core::ids::RunId;
-use ocx_core::run::job;
-use ocx_core::run::plan::Plan;
+use ocx_core::run::plan::{Plan, Tmp};
 use ocx_core::run::program::Program;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, Reader, WatchFlags};
 
@@ -67,11 +66,14 @@ impl Watches {
         if let Some(top) = plan.workspace()
             && let Ok(events) = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
         {
-            let (directories, files) = Default::default();
-            let mut followed = Followed { events, directories, files };
+            let mut followed =
+                Followed { events, directories: HashMap::new(), files: HashMap::new() };
             let named = ["HOME", "TMPDIR"].map(|name| command.env.get(name).map(String::as_str));
-            let usual =
-                [plan.workspace_in_jail(), Some(&command.cwd), plan.is_job.then_some(job::TMP)];
+            let tmp = match plan.sandbox.as_ref().and_then(|sandbox| sandbox.tmp.as_ref()) {
+                Some(Tmp::Directory(path)) => Some(path.as_str()),
+                Some(Tmp::Memory(_)) | None => None,
+            };
+            let usual = [plan.workspace_in_jail(), Some(&command.cwd), tmp];
             for path in named.into_iter().chain(usual).filter_map(|it| plan.on_host(it?)) {
                 if let Ok(directory) = tree::open_inside(Path::new(top), Path::new(&path), false) {
                     followed.watch(&directory, is_new);

@@ -89,9 +89,9 @@ impl<'a> Tx<'a> {
                 self.insert(&record, None)?;
                 self.apply(&record.id, Event::Refused(explained(&refusal)))?;
             }
-            Admission::Admitted(record, run, stopped_by) => {
+            Admission::Admitted(record, blueprint, stopped_by) => {
                 self.execute("DELETE FROM early_stop WHERE run = ?", [record.id.as_str()])?;
-                self.insert(&record, Some(&run))?;
+                self.insert(&record, Some(&blueprint))?;
                 if let Some(by) = stopped_by {
                     self.apply(&record.id, Event::End(Reason::Stopped { by: by.to_string() }))?;
                 }

@@ -28,7 +28,9 @@ impl Tx<'_> {
             // A stop may be in the backlog.
             return Ok(Reply::Later("the node is starting".into()));
         }
-        if let Some(why) = pool::mismatch(hello).filter(|_| run.worker().is_none()) {
+        if let Some(why) = pool::mismatch(hello)
+            && run.worker().is_none()
+        {
             self.apply(id, Event::NotPrepared(why.clone()))?;
             return Ok(Reply::Refused(why));
         }
@@ -53,8 +55,11 @@ impl Tx<'_> {
     pub fn delay(&mut self, id: &RunId, why: String) -> Result<()> {
         let why = if self.holds().is_empty() { why } else { why_waiting(self.holds(), None, 0) };
         self.amend_job(id, |run| {
-            let is_queued = run.is_queued();
-            run.job.iter_mut().filter(|_| is_queued).for_each(|job| job.delay = Some(why.clone()));
+            if run.is_queued()
+                && let Some(job) = &mut run.job
+            {
+                job.delay = Some(why);
+            }
         })
     }
 
@@ -82,9 +87,10 @@ impl Tx<'_> {
 
     /// Notes whether an engine may have a job for this run. Gives whether that is news.
     pub fn set_submitted(&mut self, id: &RunId, is_submitted: bool) -> Result<bool> {
-        let sql = match is_submitted {
-            true => "INSERT OR IGNORE INTO submitted VALUES(?)",
-            false => "DELETE FROM submitted WHERE run = ?",
+        let sql = if is_submitted {
+            "INSERT OR IGNORE INTO submitted VALUES(?)"
+        } else {
+            "DELETE FROM submitted WHERE run = ?"
         };
         Ok(self.execute(sql, [id.as_str()])? > 0)
     }

@@ -5,25 +5,30 @@ use std::mem::discriminant;
 use anyhow::{Context, Result};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine::{Effect, Event, Phase, Say, Work};
+use ocx_core::run::plan::Blueprint;
 use ocx_core::run::record::Record;
-use ocx_protocol::run::Run;
 
 use super::transaction::{AfterCommit, Tx};
 
 impl Tx<'_> {
-    /// Adds a run. With a message it has been admitted, and goes on to its checks.
-    pub(super) fn insert(&mut self, record: &Record, message: Option<&Run>) -> Result<()> {
+    /// Adds a run. With a blueprint it has been admitted, and goes on to its checks.
+    pub(super) fn insert(&mut self, record: &Record, blueprint: Option<&Blueprint>) -> Result<()> {
         let id = record.id.as_str();
         let project = record.project.as_str();
         self.execute(
             "INSERT INTO run(id, project, thread, workspace, party, pool, record) VALUES(?, ?, ?, ?, ?, ?, '')",
             (id, project, record.thread.as_ref().map(ToString::to_string).unwrap_or_default(), &record.workspace, record.party(), record.pool().unwrap_or_default()),
         )?;
-        if let Some(message) = message {
-            self.execute(
-                "INSERT INTO message VALUES(?, ?)",
-                [id, &serde_json::to_string(message)?],
-            )?;
+        if let Some(blueprint) = blueprint {
+            let (sql, json) = match blueprint {
+                Blueprint::Message(run) => {
+                    ("INSERT INTO message VALUES(?, ?)", serde_json::to_string(run)?)
+                }
+                Blueprint::Plan(plan) => {
+                    ("INSERT INTO plan VALUES(?, ?)", serde_json::to_string(plan)?)
+                }
+            };
+            self.execute(sql, [id, &json])?;
             self.after.push(AfterCommit::Work(record.clone().into(), Work::Check));
             self.after.push(AfterCommit::Changed(record.clone().into()));
         }
@@ -32,7 +37,9 @@ impl Tx<'_> {
 
     pub(super) fn save(&self, record: &Record) -> Result<()> {
         let state = &record.state;
-        let place = record.queued.filter(|_| record.is_queued());
+        let place = if record.is_queued() { record.queued } else { None };
+        // A branch's series on the web page is of its posted runs.
+        let series = if record.job.is_none() { record.branch.as_ref() } else { None };
         self.execute(
             "UPDATE run SET holds_slot = ?, wants_slot = iif(?, coalesce(?, wants_slot, ?), NULL),
                wake = ?, listens = ?, ended = ?, branch = ?, record = ?
@@ -45,7 +52,7 @@ impl Tx<'_> {
                 state.wake(),
                 state.listens(),
                 record.ended,
-                record.branch.as_ref().filter(|_| record.job.is_none()),
+                series,
                 serde_json::to_string(record)?,
                 record.id.as_str(),
             ),
@@ -64,9 +71,9 @@ impl Tx<'_> {
         let before = self.known(id)?;
         match (&event, &before.state.phase) {
             (Event::Checked, Phase::Checking) => self.checked.push(id.clone()),
-            (Event::Finished(turn, _), _) => {
+            (Event::Finished(number, _), _) => {
                 let sql = "DELETE FROM heard WHERE run = ? AND turn = ?";
-                self.execute(sql, (id.as_str(), turn.cast_signed()))?;
+                self.execute(sql, (id.as_str(), number.cast_signed()))?;
             }
             _ => {}
         }
@@ -74,9 +81,9 @@ impl Tx<'_> {
         for effect in record.apply(event, self.now.tick) {
             match effect {
                 Effect::Say(say) => self.say(&mut record, &say)?,
-                Effect::Deliver(post, turn) => {
+                Effect::Deliver(post, number) => {
                     let sql = "UPDATE heard SET turn = ? WHERE run = ? AND post = ?";
-                    self.execute(sql, (turn.cast_signed(), id.as_str(), post))?;
+                    self.execute(sql, (number.cast_signed(), id.as_str(), post))?;
                 }
                 Effect::Do(work) => self.after.push(AfterCommit::Work(record.clone().into(), work)),
             }
@@ -85,6 +92,7 @@ impl Tx<'_> {
             self.ended.push(record.clone());
             self.execute("DELETE FROM heard WHERE run = ?", [id.as_str()])?;
             self.execute("DELETE FROM message WHERE run = ?", [id.as_str()])?;
+            self.execute("DELETE FROM plan WHERE run = ?", [id.as_str()])?;
         }
         if record != before {
             self.save(&record)?;
@@ -112,7 +120,9 @@ impl Tx<'_> {
         let before = self.known(id)?;
         let mut record = before.clone();
         let (value, say) = change(&mut record);
-        if let Some(say) = say.filter(|_| record.is_live()) {
+        if let Some(say) = say
+            && record.is_live()
+        {
             self.say(&mut record, &say)?;
         }
         if record != before {
@@ -147,10 +157,16 @@ impl Tx<'_> {
         texts.iter().map(|text| Ok(serde_json::from_str(text)?)).collect()
     }
 
-    /// The message of a live run.
-    pub fn message(&self, id: &RunId) -> Result<Option<Run>> {
-        let json = self.value::<String>("SELECT json FROM message WHERE run = ?", [id.as_str()])?;
-        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    /// What a live run is to do.
+    pub fn blueprint(&self, id: &RunId) -> Result<Option<Blueprint>> {
+        let json = |sql| self.value::<String>(sql, [id.as_str()]);
+        if let Some(plan) = json("SELECT json FROM plan WHERE run = ?")? {
+            return Ok(Some(Blueprint::Plan(serde_json::from_str(&plan)?)));
+        }
+        let Some(message) = json("SELECT json FROM message WHERE run = ?")? else {
+            return Ok(None);
+        };
+        Ok(Some(Blueprint::Message(serde_json::from_str(&message)?)))
     }
 
     /// Up to two runs whose ids start with `prefix`.
@@ -182,9 +198,9 @@ impl Tx<'_> {
         self.exists("SELECT 1 FROM run WHERE project = ? AND ended IS NULL", [project.as_str()])
     }
 
-    /// The next input line of a turn after the one numbered `after`, with its own number.
-    pub fn input(&self, id: &RunId, turn: u64, after: i64) -> Result<Option<(i64, String)>> {
+    /// The next input line of the command of this number, after the line `after`, with its own number.
+    pub fn input(&self, id: &RunId, number: u64, after: i64) -> Result<Option<(i64, String)>> {
         let sql = "SELECT seq, line FROM heard WHERE run = ? AND turn = ? AND seq > ? ORDER BY seq LIMIT 1";
-        Ok(self.rows(sql, (id.as_str(), turn.cast_signed(), after))?.pop())
+        Ok(self.rows(sql, (id.as_str(), number.cast_signed(), after))?.pop())
     }
 }

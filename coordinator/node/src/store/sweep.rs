@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ocx_protocol::report::Reason;
+use ocx_protocol::report::{Limit, Reason};
 
 use ocx_core::ids::RunId;
 use ocx_core::run::record::Record;
@@ -26,7 +26,7 @@ impl Tx<'_> {
     /// run's next event, so that what its process does without a workspace is not taken for its end.
     pub fn evict(&mut self, id: &RunId) -> Result<()> {
         self.transient.evicted.insert(id.clone());
-        self.apply(id, Event::End(Reason::out_of_disk()))
+        self.apply(id, Event::End(Reason::Budget { limit: Limit::Disk }))
     }
 
     /// Every ended run that may still have something, oldest first.

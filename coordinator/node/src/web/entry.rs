@@ -94,7 +94,7 @@ pub fn why(run: &Record) -> Option<String> {
         Reason::Exited(Exit::Signal(signal)) => format!("killed by {signal}"),
         Reason::Stopped { by } => format!("by {by}"),
         Reason::Budget { limit } => format!("reached its {limit} limit"),
-        Reason::Refused { why } | Reason::Failed { why } | Reason::Lost { why } => why.clone(),
+        Reason::Refused { why } | Reason::Failed { why, .. } | Reason::Lost { why } => why.clone(),
     })
 }
 

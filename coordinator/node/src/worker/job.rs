@@ -13,7 +13,7 @@ use ocx_core::config::Config;
 use ocx_core::ids::RunId;
 use ocx_core::pool::Assignment;
 use ocx_core::run::machine::{Event, Phase};
-use ocx_protocol::report::Reason;
+use ocx_protocol::report::{Limit, Reason};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
@@ -122,7 +122,7 @@ impl Job {
         loop {
             tokio::time::sleep(WAIT_FOR_ROOM).await;
             if self.runner.store.record(&self.id).await.state.phase == Phase::Waiting {
-                self.end(Reason::out_of_disk()).await;
+                self.end(Reason::Budget { limit: Limit::Disk }).await;
             }
         }
     }

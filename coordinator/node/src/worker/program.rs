@@ -76,7 +76,7 @@ async fn claim_and_run(path: &Path, config: Config, id: &RunId, node: &Rc<Client
     let done = match node.unless_cut_off(begin).await {
         Ok(job) => job.carry_out().await,
         Err(error) => {
-            let end = Some(Reason::Failed { why: format!("{error:#}") });
+            let end = Some(Reason::failed(format!("{error:#}")));
             if node.has_claimed() {
                 // The node also learns of it from its engine, or from the silence.
                 let _ =

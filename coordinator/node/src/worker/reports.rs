@@ -36,7 +36,7 @@ impl Reports<'_> {
             changes.mark_unchanged();
             let run = store.record(self.id).await;
             let has_more = self.send_log(&mut sent).await?;
-            if let (Phase::Ended(reason), false) = (&run.state.phase, has_more) {
+            if !has_more && let Phase::Ended(reason) = &run.state.phase {
                 break (Progress::of(&run), reason.clone());
             }
             if self.node.report(Progress::of(&run)).await? {
@@ -48,7 +48,7 @@ impl Reports<'_> {
         };
         let paths = self.runner.config.get().paths();
         let mut all = vec![(Purpose::Keep, list([paths.files(self.id)])?)];
-        if progress.overruled.is_none() {
+        if progress.fault.is_none() {
             let of_globs = fs::read_dir(paths.to_publish(self.id)).into_iter().flatten().flatten();
             all.push((Purpose::Publish, list(of_globs.map(|it| it.path()))?));
         }

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use ocx_core::run::machine::{End, Outcome};
-use ocx_protocol::report::{Exit, Kept};
+use ocx_protocol::report::{Exit, Kept, Limit};
 
 use crate::executor::{Bell, NEVER};
 use crate::promises;
@@ -13,7 +13,7 @@ use crate::world::World;
 #[derive(Default)]
 pub struct Keeper {
     pub run: String,
-    pub turn: u64,
+    pub number: u64,
     /// The hashes of the posts on its standard input.
     pub read: RefCell<Vec<String>>,
     pub alive: Cell<bool>,
@@ -29,25 +29,32 @@ pub struct Keeper {
 
 impl Keeper {
     /// Starts a process that may take `time`.
-    pub fn launch(world: &Rc<World>, run: &str, turn: u64, time: i64, outlives: bool) -> Rc<Self> {
-        world.note("launches", format_args!("{run:.12} turn {turn}"));
-        promises::on_launch(world, run, turn);
+    pub fn launch(
+        world: &Rc<World>,
+        run: &str,
+        number: u64,
+        time: i64,
+        outlives: bool,
+    ) -> Rc<Self> {
+        world.note("launches", format_args!("{run:.12} command {number}"));
+        promises::on_launch(world, run, number);
         let run = run.to_owned();
         let alive = true.into();
-        let keeper = Rc::new(Self { run, turn, alive, outlives_node: outlives, ..Self::default() });
+        let keeper =
+            Rc::new(Self { run, number, alive, outlives_node: outlives, ..Self::default() });
         world.keepers.borrow_mut().push(keeper.clone());
         world.tasks.spawn(keeper.clone().keep(world.clone(), world.tasks.now() + time));
         keeper
     }
 
-    pub fn find(world: &World, run: &str, turn: u64) -> Option<Rc<Self>> {
-        world.keepers.borrow().iter().rfind(|it| it.run == run && it.turn == turn).cloned()
+    pub fn find(world: &World, run: &str, number: u64) -> Option<Rc<Self>> {
+        world.keepers.borrow().iter().rfind(|it| it.run == run && it.number == number).cloned()
     }
 
     async fn keep(self: Rc<Self>, world: Rc<World>, deadline: i64) {
-        let run = world.posted(&self.run);
+        let run = world.posted(&self.run).filter(|run| !run.is_step(self.number));
         let (limit, session) = run.as_ref().map_or((None, None), |it| (it.limit, it.session));
-        // A check needs five steps to pass.
+        // A check needs five steps to pass, and a run's process comes only after its step.
         let (longest, codes): (_, &[_]) =
             if run.is_some() { (3000, &[0, 0, 1]) } else { (600, &[0, 0, 0, 0, 0, 0, 0, 1]) };
         let hangs = matches!(limit, Some("wall" | "turn_wall")) && world.one_in(2);
@@ -64,7 +71,7 @@ impl Keeper {
             End::TimedOut
         } else if world.one_in(world.odds.get().jailer) {
             let why = String::from("the jailer went down");
-            let limit = "memory".into();
+            let limit = Limit::Memory;
             world.pick(&[End::Lost(why.clone()), End::Failed(why), End::Limit(limit)])
         } else {
             End::Exited(Exit::Code(world.pick(codes)))

@@ -122,7 +122,6 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::DisableOnlyOnce, NO_LOGIN, 26),
         (Bug::OpenBeforeBacklog, BARRED, 222),
         (Bug::SwapInput, IN_ORDER, 3),
-        (Bug::StepBeforeCommit, STEP_ONCE, 197),
         (Bug::NoLookAtStart, ALL_RUN, 10),
         (Bug::ForgetWaitingBranches, ALL_RUN, 2),
         (Bug::OldestLeafFirst, ALL_RUN, 0),

@@ -41,6 +41,13 @@ pub struct Asked {
     pub barred: bool,
 }
 
+impl Asked {
+    /// Whether its command of this number is its `run` step.
+    pub fn is_step(&self, number: u64) -> bool {
+        self.has_step && number == 1
+    }
+}
+
 fn threads() -> [Thread; 2] {
     [Thread::Forum("f".repeat(64)), Thread::Ticket("e".repeat(40))]
 }

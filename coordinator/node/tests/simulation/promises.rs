@@ -1,15 +1,15 @@
 //! The invariants. They look at the server and at the processes, as a user could.
 
 use ocx_core::run::machine::{End, Phase};
-use ocx_protocol::report::{Reason, Report};
+use ocx_protocol::report::{Limit, Reason, Report};
 
+use crate::keepers::Keeper;
 use crate::people::{Asked, Fate};
 use crate::server::{Arrival, Server};
 use crate::verdicts;
 use crate::world::World;
 
-pub const ONCE: &str = "a turn is launched at most once";
-pub const STEP_ONCE: &str = "a `run` step begins at most once";
+pub const ONCE: &str = "a command is launched at most once";
 pub const ALLOWED: &str = "only an allowed run starts";
 pub const BARRED: &str = "nothing starts behind a stop in the backlog";
 pub const PLACES: &str = "no more than max_processes run";
@@ -23,30 +23,31 @@ pub const NO_LOGIN: &str = "no login outlasts its run";
 pub const ANSWERED: &str = "every run is answered";
 pub const TRUTHFUL: &str = "`ended` says what happened";
 
-pub fn on_launch(world: &World, id: &str, turn: u64) {
+pub fn on_launch(world: &World, id: &str, number: u64) {
     let server = world.server.borrow();
     let keepers = world.keepers.borrow();
     let own = || keepers.iter().filter(|it| it.run == id);
-    world.require(own().all(|it| it.turn < turn), ONCE, id);
+    world.require(own().all(|it| it.number < number), ONCE, id);
     let alive = keepers.iter().filter(|it| it.alive.get()).count();
     world.require(alive < world.config.max_processes.get() as usize, PLACES, id);
     if let Some(run) = world.pipelines.borrow().run(id) {
-        return verdicts::on_launch(world, run, turn);
+        return verdicts::on_launch(world, run, number);
     }
     let run = world.run(id);
-    world.require(turn == 1 || run.session == Some("start"), ONCE, id);
+    if run.is_step(number) {
+        world.note("run steps", format_args!("{id:.12}"));
+    } else if run.has_step {
+        let has_passed =
+            |step: &Keeper| step.outcome.borrow().as_ref().is_some_and(|it| it.end.has_passed());
+        let is_prepared = own().any(|it| it.number == 1 && has_passed(it));
+        world.require(is_prepared, "a process comes after its `run` step has passed", id);
+    }
+    let first = 1 + u64::from(run.has_step);
+    world.require(number <= first || run.session == Some("start"), ONCE, id);
     world.require(own().all(|it| !it.alive.get()), "a run has one process at a time", id);
     world.require(run.fate == Fate::Allowed && !server.has_ended(id), ALLOWED, id);
     world.require(!run.barred, BARRED, id);
     world.require(server.login_works(id) == run.has_login, "a process has its login", id);
-}
-
-pub fn on_step(world: &World, id: &str) {
-    world.note("run steps", format_args!("{id:.12}"));
-    let run = world.run(id);
-    world.require(world.stepped.borrow_mut().insert(id.to_owned()), STEP_ONCE, id);
-    world.require(run.fate == Fate::Allowed && !world.server.borrow().has_ended(id), ALLOWED, id);
-    world.require(!run.barred, BARRED, id);
 }
 
 fn delivered(world: &World, id: &str) -> Vec<String> {
@@ -173,8 +174,9 @@ fn is_true(world: &World, run: &Asked, reason: &Reason, started: bool) -> bool {
         Reason::Stopped { .. } => ("ended stopped", run.stopped && run.fate != Fate::Refused),
         Reason::Budget { limit } => {
             // A reboot with a wrong date can use up the default `wall`.
-            let default = limit == "wall" && world.booted.get() > 0;
-            let named = run.limit == Some(limit) || end == Some(End::Limit(limit.clone()));
+            let default = *limit == Limit::Wall && world.booted.get() > 0;
+            let named =
+                run.limit == Some(&limit.to_string()) || end == Some(End::Limit(limit.clone()));
             ("ended budget", started && (named || default))
         }
         Reason::Refused { .. } => ("ended refused", run.fate != Fate::Allowed && !started),
@@ -184,5 +186,5 @@ fn is_true(world: &World, run: &Asked, reason: &Reason, started: bool) -> bool {
         }
     };
     world.note(name, format_args!("{:.12}", run.id));
-    fits && (started || last.is_none())
+    fits && (started || last.is_none_or(|last| run.is_step(last.number)))
 }

@@ -1,7 +1,7 @@
 //! One schedule: all that exists in it, its dice, and the faults that they bring.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
@@ -61,8 +61,6 @@ pub struct World {
     pub asked: RefCell<Vec<Asked>>,
     /// Every process that was ever launched.
     pub keepers: RefCell<Vec<Rc<Keeper>>>,
-    /// The runs whose `run` step has begun.
-    pub stepped: RefCell<BTreeSet<String>>,
     pub pipelines: RefCell<Pipelines>,
     pub sharing: RefCell<Sharing>,
     /// Whether the node has had its first look at the branches.
@@ -113,7 +111,6 @@ impl Schedule {
             server: Default::default(),
             asked: Default::default(),
             keepers: Default::default(),
-            stepped: Default::default(),
             pipelines: Default::default(),
             sharing: Default::default(),
             watching: false.into(),

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ocx_protocol::run::{Network, Process, Run, Sandbox, Step};
+use ocx_protocol::run::Network;
 use ocx_protocol::wire::Tree;
 use serde::{Deserialize, Serialize};
 
 use super::root::Root;
 use crate::config::UserConfig;
 use crate::ids::ProjectName;
-use crate::run::plan::Plan;
-use crate::run::program::shell;
+use crate::run::plan::{Image, Inputs, Plan, Sandbox, Tmp};
+use crate::run::program::{Program, shell};
 
 /// Installs the packages in its arguments. Without `Error-Mode`, apt takes a mirror that is down for
 /// an empty one. A jail cannot give a file capabilities, so dnf is told not to try.
@@ -52,62 +52,59 @@ pub struct Recipe {
 impl Recipe {
     /// That of a run; `None` if it takes its image as it is.
     pub fn of(plan: &Plan) -> Option<Self> {
-        let Sandbox { mut packages, setup, .. } = plan.run.sandbox.clone()?;
+        let Image { mut packages, setup, .. } = plan.named_image()?.clone();
         packages.sort();
         packages.dedup();
         let project = plan.project.clone();
-        let user = plan.run.process.user.clone();
+        let user = plan.user.clone();
         (!packages.is_empty() || setup.is_some()).then_some(Self { project, user, packages, setup })
-    }
-
-    /// The key that each step of [`Self::plan`] comes from.
-    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
-        let packages = (!self.packages.is_empty()).then_some("packages");
-        packages.into_iter().chain(self.setup.as_ref().map(|_| "setup"))
     }
 
     /// A plan whose steps change `copy`, a copy of the image of `run`. Of that run it has only the
     /// id and the limits: no workspace, variable, secret or login.
     pub fn plan(&self, run: &Plan, user: &UserConfig, copy: &Path) -> Plan {
         let network = if user.has_network() { user.fetching() } else { Network::Closed };
-        let install = ["sh", "-e", "-c", INSTALL, "packages"].map(str::to_owned).into_iter();
-        let install = Vec::from_iter(install.chain(self.packages.iter().cloned()));
-        let commands = Some(install).filter(|_| !self.packages.is_empty()).into_iter();
         let env =
             [("DEBIAN_FRONTEND", "noninteractive"), ("APT_CONFIG", APT_FILE), ("HOME", "/root")];
-        let steps = commands.chain(self.setup.as_deref().map(shell)).map(|command| Step::Run {
-            command,
-            cwd: None,
+        let step = |key: &str, arguments| Program {
+            field: key.into(),
+            network_field: key.into(),
+            arguments,
+            cwd: "/".into(),
             env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
             network: network.clone(),
-            secrets: Vec::new(),
-        });
+            ..Program::default()
+        };
+        let mut steps = Vec::new();
+        if !self.packages.is_empty() {
+            let install = ["sh", "-e", "-c", INSTALL, "packages"].map(str::to_owned);
+            steps.push(step("packages", [&install[..], &self.packages].concat()));
+        }
+        if let Some(script) = &self.setup {
+            steps.push(step("setup", shell(script)));
+        }
         let sandbox = Sandbox {
             uid: 0,
             gid: 0,
-            image: run.run.image().map(str::to_owned),
+            image: run
+                .named_image()
+                .map(|image| Image { name: image.name.clone(), ..Image::default() }),
             read_only: Vec::from_iter(user.network.then(|| "/etc/resolv.conf".to_owned())),
             proc: Some("/proc".into()),
             dev: Some("/dev".into()),
-            tmp: Some("/tmp".into()),
+            tmp: Some(Tmp::Memory("/tmp".into())),
             ..Sandbox::default()
-        };
-        let process = Process {
-            user: self.user.clone(),
-            cwd: "/".into(),
-            keep: run.run.process.keep.clone(),
-            ..Process::default()
         };
         let copy = Tree { source: copy.display().to_string(), at: "/".into(), writable: true };
         Plan {
-            run: Run {
-                workspace: steps.collect(),
-                sandbox: Some(sandbox),
-                process,
-                ..run.run.clone()
-            },
+            workspace: None,
+            inputs: Inputs::default(),
+            caches: Vec::new(),
+            sandbox: Some(sandbox),
+            preparation: Vec::new(),
+            steps,
+            session: None,
             values: BTreeMap::new(),
-            is_job: false,
             image: Some(Root { mount_points: vec![copy], ..run.image.clone().unwrap_or_default() }),
             ..run.clone()
         }

@@ -1,8 +1,11 @@
 //! The life of one run. An event and the time go in; a new state and effects come out.
 //!
-//! The state is stored before any effect is performed. That gives the promise: a process is
+//! The state is stored before any effect is performed. That gives the promise: a command is
 //! launched only on entering `Running`, after which a restart only ever attaches to it; `started`
-//! is said only on leaving `Preparing`, and `ended` only on entering `Ended`.
+//! is said only when the preparation is over, and `ended` only on entering `Ended`.
+//!
+//! A run's commands are numbered from 1 as they are launched: the steps of its preparation, and then
+//! its other steps, or a session's processes.
 
 mod step;
 #[cfg(test)]
@@ -11,7 +14,7 @@ mod tests;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ocx_protocol::report::{Exit, Kept, Reason, Stream};
+use ocx_protocol::report::{Exit, Kept, Limit, Reason, Stream};
 use ocx_protocol::run::{Deliveries, When};
 use ocx_protocol::units::Span;
 use serde::{Deserialize, Serialize};
@@ -23,12 +26,18 @@ pub const MAX_WAITING: usize = 1000;
 /// How long a process has to read a service's refusal and say so. A stop would cut off the refusal too.
 pub const LAST_WORDS: Duration = Duration::from_secs(3);
 
-/// What a run's message and the configuration fixed when it was admitted.
+/// What a run's plan and the configuration fixed when it was admitted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
     /// How posts reach a session; `None` for a single process.
     pub session: Option<Deliveries>,
-    /// How many commands a job has. Each is a turn, and the next starts when one has passed.
+    /// The label of each step that comes before `started`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preparation: Vec<String>,
+    /// The time of each of those.
+    #[serde(default)]
+    pub step_wall: Span,
+    /// How many steps come after `started`. The next starts when one has passed.
     #[serde(default)]
     pub steps: u64,
     /// The time from `started`.
@@ -60,14 +69,14 @@ pub enum Phase {
     Waiting,
     /// Its workspace is being made.
     Preparing,
-    /// A process runs, or may.
+    /// A command runs, or may.
     Running {
-        /// The process's number, from 1.
-        turn: u64,
+        #[serde(alias = "turn")]
+        number: u64,
         /// When its time is up.
         deadline: Tick,
         /// The limit that gives that deadline.
-        limit: String,
+        limit: Limit,
     },
     /// A session between processes.
     Idle,
@@ -93,17 +102,33 @@ pub enum End {
     /// At its deadline.
     TimedOut,
     /// At this limit of the jailer's.
-    Limit(String),
+    Limit(Limit),
     /// It could not be started.
     Failed(String),
     /// It died with the node.
     Lost(String),
 }
 
+impl End {
+    /// How a command that had `step_wall` ended, in words.
+    pub fn words(&self, step_wall: Span) -> String {
+        match self {
+            Self::Exited(Exit::Code(code)) => format!("exited with code {code}"),
+            Self::Exited(Exit::Signal(signal)) => format!("killed by {signal}"),
+            Self::TimedOut => format!("not done in {step_wall}, the node's step_wall"),
+            Self::Limit(limit) => format!("reached its {limit} limit"),
+            Self::Failed(why) | Self::Lost(why) => why.clone(),
+        }
+    }
+
+    pub fn has_passed(&self) -> bool {
+        *self == Self::Exited(Exit::Code(0))
+    }
+}
+
 /// How a process ended, and what it printed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
-    /// How it ended.
     pub end: End,
     /// The ends of its standard output.
     pub stdout: Kept,
@@ -150,7 +175,7 @@ pub enum Event {
     NotPrepared(String),
     /// Making its workspace met a fault of the node's that may pass.
     Postponed(String),
-    /// The process of this turn is gone.
+    /// The command of this number is gone.
     Finished(u64, Outcome),
     /// Its process has posted in the thread.
     Posted,
@@ -159,7 +184,7 @@ pub enum Event {
     /// It must end: a stop, or a limit that the node watches.
     End(Reason),
     /// A service has refused its process at this cap. It must end, after [`LAST_WORDS`] at most.
-    Capped(String),
+    Capped(Limit),
     /// Its login and homes are gone.
     CleanedUp,
     /// The time that [`State::wake`] gave has come.
@@ -175,7 +200,7 @@ pub enum Event {
 pub enum Say {
     /// `queued`, and why.
     Queued(String),
-    /// That the first of this many `run` steps has begun.
+    /// That a preparation of this many steps has begun.
     Preparing(usize),
     /// `started`, with values and notes.
     Started(BTreeMap<String, String>, Vec<String>),
@@ -198,9 +223,9 @@ pub enum Work {
     Check,
     /// Answer with `Prepared`, `NotPrepared` or `Postponed`.
     Prepare,
-    /// Start this turn's process, and answer with `Finished`.
+    /// Start the command of this number, and answer with `Finished`.
     Launch(u64),
-    /// Find this turn's process without ever starting it, and answer with `Finished`.
+    /// Find that command without ever starting it, and answer with `Finished`.
     Attach(u64),
     /// The running process has more input.
     Feed,
@@ -215,7 +240,7 @@ pub enum Work {
 pub enum Effect {
     /// Put a post in the outbox.
     Say(Say),
-    /// Make a heard post the input of this turn.
+    /// Make a heard post the input of the command of this number.
     Deliver(String, u64),
     /// Have the shell do something.
     Do(Work),
@@ -228,13 +253,19 @@ pub struct State {
     pub phase: Phase,
     /// When `started` was said.
     pub started: Option<Tick>,
-    /// When its first `run` step began.
+    /// When the first step of its preparation began.
     #[serde(default)]
     pub first_step: Option<Tick>,
     /// Why it will end, once what it is doing has been cut short.
     pub ending: Option<Reason>,
-    /// How many turns it has had.
+    /// How many commands it has launched.
+    #[serde(default)]
+    pub launched: u64,
+    /// How many turns it has had, if it is a session.
     pub turns: u64,
+    /// The values and notes of `started`, while the steps before that run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    to_report: Option<(BTreeMap<String, String>, Vec<String>)>,
     /// When its process is cut short, if that has been put off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     interrupt_at: Option<Tick>,
@@ -263,7 +294,9 @@ impl State {
             started: None,
             first_step: None,
             ending: None,
+            launched: 0,
             turns: 0,
+            to_report: None,
             interrupt_at: None,
             said_queued: false,
             touched: false,
@@ -280,6 +313,11 @@ impl State {
     /// The time from the start of its first command until `now`.
     pub fn took(&self, now: Tick) -> Option<Duration> {
         self.first_step.or(self.started).map(|at| between(at, now))
+    }
+
+    /// Whether its latest command is a step of its preparation.
+    pub fn is_in_preparation(&self) -> bool {
+        self.launched <= self.rules.preparation.len() as u64
     }
 
     /// Whether it counts against `max_processes`.
@@ -318,18 +356,26 @@ impl State {
         self.started.unwrap_or_default() + millis(self.rules.wall.0)
     }
 
-    fn next_limit(&self) -> Option<(Tick, &'static str)> {
-        let idle = self.rules.idle.filter(|_| !self.can_deliver());
-        let idle = idle.map(|idle| (self.busy_at + millis(idle.0), "idle"));
-        match self.phase {
-            Phase::Idle => idle.into_iter().chain([(self.wall_at(), "wall")]).min(),
-            Phase::Running { .. } if self.feeds_input() => idle,
-            _ => None,
+    fn next_limit(&self) -> Option<(Tick, Limit)> {
+        let mut limits = Vec::new();
+        if let Some(idle) = self.rules.idle
+            && !self.can_deliver()
+        {
+            limits.push((self.busy_at + millis(idle.0), Limit::Idle));
         }
+        match self.phase {
+            Phase::Idle => limits.push((self.wall_at(), Limit::Wall)),
+            Phase::Running { .. } if self.feeds_input() => {}
+            _ => return None,
+        }
+        limits.into_iter().min_by_key(|(at, _)| *at)
     }
 
     fn feeds_input(&self) -> bool {
-        self.rules.session == Some(Deliveries::Input) && self.ending.is_none() && !self.shut_down
+        self.rules.session == Some(Deliveries::Input)
+            && !self.is_in_preparation()
+            && self.ending.is_none()
+            && !self.shut_down
     }
 
     fn out_of_turns(&self) -> bool {

@@ -1,13 +1,13 @@
 //! What each event does to a run in each phase.
 
-use ocx_protocol::report::{Exit, Kept, Reason, Stream};
+use ocx_protocol::report::{Exit, Kept, Limit, Reason, StepEnd, Stream};
 use ocx_protocol::run::{Deliveries, When};
 
 use super::{Effect, End, Event, Heard, LAST_WORDS, MAX_WAITING, Outcome, Phase, Say, State, Work};
 use crate::time::{Tick, millis};
 
 /// One event's application.
-struct Step<'a> {
+struct Transition<'a> {
     state: &'a mut State,
     now: Tick,
     effects: Vec<Effect>,
@@ -15,13 +15,13 @@ struct Step<'a> {
 
 impl State {
     pub fn step(&mut self, event: Event, now: Tick) -> Vec<Effect> {
-        let mut step = Step { state: self, now, effects: Vec::new() };
-        step.apply(event);
-        step.effects
+        let mut transition = Transition { state: self, now, effects: Vec::new() };
+        transition.apply(event);
+        transition.effects
     }
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     fn apply(&mut self, event: Event) {
         use Phase::{Checking, Ended, Ending, Idle, Preparing, Running, Waiting};
         match (event, self.state.phase.clone()) {
@@ -31,7 +31,7 @@ impl Step<'_> {
             (Event::Delayed(why), Checking | Waiting) => self.say_queued(why),
             (Event::GotSlot, Waiting) => {
                 self.state.phase = Preparing;
-self.state.touched = true;
+                self.state.touched = true;
                 self.work(Work::Prepare);
             }
             (Event::GotSlot, Idle) => self.next_turn(),
@@ -39,21 +39,22 @@ self.state.touched = true;
             (Event::Prepared { .. } | Event::Postponed(_) | Event::Restarted, Preparing)
                 if self.state.ending.is_some() =>
             {
-                self.end(Reason::Failed { why: String::new() });
+                self.end(Reason::failed(""));
             }
             (Event::Prepared { values, notes }, Preparing) => {
-                self.state.started = Some(self.now);
-                self.say(Say::Started(values, notes));
+                self.state.to_report = Some((values, notes));
                 self.launch();
             }
-            (Event::NotPrepared(why), Preparing) => self.end(Reason::Failed { why }),
+            (Event::NotPrepared(why), Preparing) => self.end(Reason::failed(why)),
             (Event::Postponed(why), Preparing) => {
                 self.say_queued(why);
                 self.check_again();
             }
 
-            (Event::Finished(finished, outcome), Running { turn, limit, .. }) if finished == turn => {
-                self.finish(turn, limit, outcome);
+            (Event::Finished(finished, outcome), Running { number, limit, .. })
+                if finished == number =>
+            {
+                self.finish(limit, outcome);
             }
             (Event::Posted, Running { .. }) => self.state.posted = true,
             (Event::Heard(heard), _) if self.state.listens() => self.hear(heard),
@@ -83,8 +84,8 @@ self.state.touched = true;
             ),
 
             (Event::Restarted, Checking | Waiting | Preparing) => self.check_again(),
-            (Event::Restarted, Running { turn, .. }) => {
-                self.work(Work::Attach(turn));
+            (Event::Restarted, Running { number, .. }) => {
+                self.work(Work::Attach(number));
                 if self.state.ending.is_some() {
                     self.interrupt();
                 }
@@ -137,37 +138,63 @@ self.state.touched = true;
     }
 
     fn launch(&mut self) {
-        let state = &mut *self.state;
-        state.turns += 1;
-        state.posted = false;
-        state.shut_down = false;
-        state.busy_at = self.now;
-        let (deadline, limit) = match state.rules.turn_wall.map(|it| self.now + millis(it.0)) {
-            Some(deadline) if deadline < state.wall_at() => (deadline, "turn_wall"),
-            _ => (state.wall_at(), "wall"),
+        self.state.launched += 1;
+        self.state.posted = false;
+        self.state.shut_down = false;
+        self.state.busy_at = self.now;
+        let (deadline, limit) = if self.state.is_in_preparation() {
+            self.begin_preparing_step()
+        } else {
+            self.begin_main_step()
         };
-        let turn = state.turns;
-        state.phase = Phase::Running { turn, deadline, limit: limit.to_owned() };
-        self.work(Work::Launch(turn));
+        let number = self.state.launched;
+        self.state.phase = Phase::Running { number, deadline, limit };
+        self.work(Work::Launch(number));
         self.go_on();
     }
 
+    /// Gives its deadline. The first gives the thread something to follow.
+    fn begin_preparing_step(&mut self) -> (Tick, Limit) {
+        if self.state.first_step.is_none() {
+            self.state.first_step = Some(self.now);
+            self.say(Say::Preparing(self.state.rules.preparation.len()));
+        }
+        (self.now + millis(self.state.rules.step_wall.0), Limit::StepWall)
+    }
+
+    /// Gives its deadline.
+    fn begin_main_step(&mut self) -> (Tick, Limit) {
+        if let Some((values, notes)) = self.state.to_report.take() {
+            self.state.started = Some(self.now);
+            self.say(Say::Started(values, notes));
+        }
+        if self.state.rules.session.is_some() {
+            self.state.turns += 1;
+        }
+        let wall_at = self.state.wall_at();
+        match self.state.rules.turn_wall.map(|time| self.now + millis(time.0)) {
+            Some(deadline) if deadline < wall_at => (deadline, Limit::TurnWall),
+            _ => (wall_at, Limit::Wall),
+        }
+    }
+
     fn next_turn(&mut self) {
-        if !self.end_at_limit() && self.deliver(self.state.turns + 1) {
+        if !self.end_at_limit() && self.deliver(self.state.launched + 1) {
             self.launch();
         }
     }
 
-    fn deliver(&mut self, turn: u64) -> bool {
+    fn deliver(&mut self, number: u64) -> bool {
         let state = &mut *self.state;
-        let Some(heard) = state.can_deliver().then(|| state.waiting.pop_front()).flatten() else {
+        if !state.can_deliver() {
             return false;
-        };
+        }
+        let Some(heard) = state.waiting.pop_front() else { return false };
         state.streak = if heard.from_run { state.streak.saturating_add(1) } else { 0 };
         state.paused = false;
         state.overflowed = false;
         state.busy_at = self.now;
-        self.effects.push(Effect::Deliver(heard.post, turn));
+        self.effects.push(Effect::Deliver(heard.post, number));
         true
     }
 
@@ -184,12 +211,12 @@ self.state.touched = true;
     /// Feeds a process whose input stays open, and says when a session has paused.
     fn go_on(&mut self) {
         match self.state.phase {
-            Phase::Running { turn, .. } if self.state.feeds_input() => {
+            Phase::Running { number, .. } if self.state.feeds_input() => {
                 while self.state.can_deliver() {
                     if self.state.out_of_turns() {
-                        return self.cut_short(budget("max_turns"));
+                        return self.cut_short(Reason::Budget { limit: Limit::MaxTurns });
                     }
-                    self.deliver(turn);
+                    self.deliver(number);
                     self.state.turns += 1;
                     self.work(Work::Feed);
                 }
@@ -206,15 +233,45 @@ self.state.touched = true;
         }
     }
 
-    fn finish(&mut self, turn: u64, limit: String, outcome: Outcome) {
-        let Outcome { mut end, stdout, stderr } = outcome;
+    fn finish(&mut self, limit: Limit, mut outcome: Outcome) {
         // Exit 0 too: a process may answer SIGTERM with that, and its work has not passed.
         if self.state.shut_down {
-            end = End::Lost("the node's operator shut it down".into());
+            outcome.end = End::Lost("the node's operator shut it down".into());
         }
+        let index = usize::try_from(self.state.launched.saturating_sub(1)).unwrap_or(usize::MAX);
+        match self.state.rules.preparation.get(index).cloned() {
+            Some(label) => self.finish_preparing_step(&label, outcome),
+            None => self.finish_main_step(limit, outcome),
+        }
+    }
+
+    /// Its output is posted only if it has not passed, and then whatever the run asks for.
+    fn finish_preparing_step(&mut self, label: &str, Outcome { end, stdout, stderr }: Outcome) {
+        if end.has_passed() && self.state.ending.is_none() {
+            return self.launch();
+        }
+        for (stream, kept) in [(Stream::Stdout, stdout), (Stream::Stderr, stderr)] {
+            if kept != Kept::default() {
+                self.say(Say::Logs(None, stream, kept));
+            }
+        }
+        let why = format!("{label}: {}", end.words(self.state.rules.step_wall));
+        let step = match end {
+            End::Exited(exit) => Some(StepEnd::Exited(exit)),
+            End::TimedOut => Some(StepEnd::Budget { limit: Limit::StepWall }),
+            End::Limit(limit) => Some(StepEnd::Budget { limit }),
+            End::Failed(_) => None,
+            End::Lost(_) => return self.end(Reason::Lost { why }),
+        };
+        self.end(Reason::Failed { why, step });
+    }
+
+    fn finish_main_step(&mut self, limit: Limit, Outcome { end, stdout, stderr }: Outcome) {
         let rules = self.state.rules.clone();
+        // In a session, this is its turn.
+        let place = self.state.launched - rules.preparation.len() as u64;
         let stopped = self.state.ending.is_some();
-        let failed = stopped || end != End::Exited(Exit::Code(0));
+        let failed = stopped || !end.has_passed();
         let silent = rules.session.is_some() && !self.state.posted && rules.stdout_when.is_none();
         let mut answered = self.state.posted;
         let stdout_when =
@@ -226,33 +283,33 @@ self.state.touched = true;
             if (when == When::Always || when == When::Failure && failed) && kept != Kept::default()
             {
                 answered = true;
-                self.say(Say::Logs(rules.session.map(|_| turn), stream, kept));
+                self.say(Say::Logs(rules.session.map(|_| place), stream, kept));
             }
         }
         let goes_on = rules.session == Some(Deliveries::Start) && !stopped;
         match end {
-            End::Exited(Exit::Code(0)) if !stopped && turn < rules.steps => return self.launch(),
-            End::Exited(exit) if goes_on => match &exit {
-                Exit::Code(0) if answered || !silent => {}
-                Exit::Code(0) => self.note(&format!("turn {turn} ended without a word.")),
-                Exit::Code(code) => {
-                    self.note(&explained(format!("turn {turn} exited with code {code}."), &exit))
+            End::Exited(Exit::Code(0)) if !stopped && place < rules.steps => return self.launch(),
+            End::Exited(exit) if goes_on => {
+                match &exit {
+                    Exit::Code(0) if answered || !silent => {}
+                    Exit::Code(0) => self.note(&format!("turn {place} ended without a word.")),
+                    Exit::Code(code) => self
+                        .note(&explained(format!("turn {place} exited with code {code}."), &exit)),
+                    Exit::Signal(signal) => self
+                        .note(&explained(format!("turn {place} was killed by {signal}."), &exit)),
                 }
-                Exit::Signal(signal) => {
-                    self.note(&explained(format!("turn {turn} was killed by {signal}."), &exit))
-                }
-            },
+            }
             End::Lost(why) if goes_on => self.note(&format!(
-                "turn {turn} was lost: {why}. The session goes on with the next post."
+                "turn {place} was lost: {why}. The session goes on with the next post."
             )),
             End::Exited(exit) => return self.end(Reason::Exited(exit)),
             End::Lost(why) => return self.end(Reason::Lost { why }),
             End::TimedOut => return self.end(Reason::Budget { limit }),
             End::Limit(limit) => return self.end(Reason::Budget { limit }),
-            End::Failed(why) => return self.end(Reason::Failed { why }),
+            End::Failed(why) => return self.end(Reason::failed(why)),
         }
         if self.state.out_of_turns() {
-            return self.end(budget("max_turns"));
+            return self.end(Reason::Budget { limit: Limit::MaxTurns });
         }
         self.state.phase = Phase::Idle;
         self.state.busy_at = self.now;
@@ -260,8 +317,13 @@ self.state.touched = true;
     }
 
     fn end_at_limit(&mut self) -> bool {
-        let due = self.state.next_limit().filter(|(at, _)| *at <= self.now);
-        due.map(|(_, limit)| self.cut_short(budget(limit))).is_some()
+        match self.state.next_limit() {
+            Some((at, limit)) if at <= self.now => {
+                self.cut_short(Reason::Budget { limit });
+                true
+            }
+            _ => false,
+        }
     }
 
     fn cut_short(&mut self, reason: Reason) {
@@ -282,6 +344,7 @@ self.state.touched = true;
     fn end(&mut self, otherwise: Reason) {
         let reason = self.state.ending.take().unwrap_or(otherwise);
         self.state.interrupt_at = None;
+        self.state.to_report = None;
         self.state.waiting.clear();
         if self.state.touched && self.state.rules.needs_clean_up {
             self.state.phase = Phase::Ending(reason);
@@ -297,10 +360,9 @@ self.state.touched = true;
     }
 }
 
-fn budget(limit: &str) -> Reason {
-    Reason::Budget { limit: limit.to_owned() }
-}
-
 fn explained(words: String, exit: &Exit) -> String {
-    exit.explanation().into_iter().fold(words, |words, more| format!("{words} {more}"))
+    match exit.explanation() {
+        Some(explanation) => format!("{words} {explanation}"),
+        None => words,
+    }
 }

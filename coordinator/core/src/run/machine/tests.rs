@@ -63,7 +63,8 @@ fn in_short(effect: Effect) -> String {
             Reason::Stopped { by } => format!("stopped by {by}"),
             Reason::Budget { limit } => format!("budget {limit}"),
             Reason::Refused { .. } => "refused".into(),
-            Reason::Failed { .. } => "failed".into(),
+            Reason::Failed { step: None, .. } => "failed".into(),
+            Reason::Failed { why, step: Some(step) } => format!("{why} ({step:?})"),
             Reason::Lost { .. } => "lost".into(),
         },
     }
@@ -265,7 +266,7 @@ fn a_process_has_until_the_nearer_of_turn_wall_and_wall() {
             .on(Event::GotSlot, "a to 2, Launch(2)");
         assert_eq!(
             run.state.phase,
-            Phase::Running { turn: 2, deadline: end, limit: wanted.into() }
+            Phase::Running { number: 2, deadline: end, limit: wanted.into() }
         );
         run.on(Event::Finished(2, End::TimedOut.into()), &format!("budget {wanted}"));
     }
@@ -362,4 +363,76 @@ fn a_process_past_a_services_cap_has_a_moment_to_end_by_itself() {
         .on(Event::Woke, "Interrupt")
         .wakes_at(None)
         .on(exit(1, 0), "budget max_tokens");
+}
+
+/// `rules` with two steps before `started`, of ten seconds each.
+fn after_two_steps(rules: Rules) -> Scenario {
+    let preparation = vec!["one".into(), "two".into()];
+    Scenario::preparing(Rules { preparation, step_wall: seconds(10), ..rules })
+        .on(prepared(), "preparing, Launch(1)")
+}
+
+#[test]
+fn started_and_wall_come_after_the_steps_of_the_preparation() {
+    let run = after_two_steps(single()).at(5).on(exit(1, 0), "Launch(2)");
+    assert_eq!(
+        run.state.phase,
+        Phase::Running { number: 2, deadline: 15_000, limit: Limit::StepWall }
+    );
+    let run = run.at(9).on(exit(2, 0), "started, Launch(3)");
+    assert_eq!(
+        run.state.phase,
+        Phase::Running { number: 3, deadline: 109_000, limit: Limit::Wall }
+    );
+    assert_eq!(run.state.took(10_000), Some(Duration::from_secs(10)));
+    run.on(exit(3, 4), "exited Code(4)");
+}
+
+#[test]
+fn a_step_of_the_preparation_that_does_not_pass_ends_any_run_and_is_never_repeated() {
+    let printed = |end| {
+        let stdout = Kept { head: "text".into(), ..Kept::default() };
+        Event::Finished(1, Outcome { end, stdout, stderr: Kept::default() })
+    };
+    for (end, wanted) in [
+        (End::Exited(Exit::Code(0)), "Launch(2)"),
+        (End::Exited(Exit::Code(3)), "stdout, one: exited with code 3 (Exited(Code(3)))"),
+        (
+            End::TimedOut,
+            "stdout, one: not done in 10s, the node's step_wall (Budget { limit: StepWall })",
+        ),
+        (End::Limit(Limit::Pids), "stdout, one: reached its pids limit (Budget { limit: Pids })"),
+        (End::Failed("exited with code 3".into()), "stdout, failed"),
+        (End::Lost("gone".into()), "stdout, lost"),
+    ] {
+        for rules in [single(), session(), fed()] {
+            after_two_steps(rules).on(printed(end.clone()), wanted);
+        }
+    }
+    after_two_steps(single()).on(Event::Restarted, "Attach(1)").on(lost(1), "lost");
+    after_two_steps(single()).on(Event::ShuttingDown, "Interrupt").on(exit(1, 0), "lost");
+    after_two_steps(single()).on(stop("ann"), "Interrupt").on(exit(1, 0), "stopped by ann");
+}
+
+#[test]
+fn the_steps_of_a_sessions_preparation_are_no_turns_and_get_no_posts() {
+    after_two_steps(Rules { max_turns: Some(2), ..session() })
+        .on(person("a"), "")
+        .on(exit(1, 0), "Launch(2)")
+        .on(exit(2, 0), "started, Launch(3)")
+        .on(exit(3, 7), "turn 1 exited with code 7")
+        .on(Event::GotSlot, "a to 4, Launch(4)")
+        .on(exit(4, 0), "budget max_turns");
+    after_two_steps(Rules { idle: Some(seconds(1)), ..fed() })
+        .wakes_at(None)
+        .on(person("a"), "")
+        .on(exit(1, 0), "Launch(2)")
+        .on(exit(2, 0), "started, Launch(3), a to 3, Feed");
+}
+
+#[test]
+fn each_main_step_starts_when_the_one_before_has_passed() {
+    let run = || Scenario::running(Rules { steps: 2, ..single() });
+    run().on(exit(1, 0), "Launch(2)").on(exit(2, 0), "exited Code(0)");
+    run().on(exit(1, 5), "exited Code(5)");
 }

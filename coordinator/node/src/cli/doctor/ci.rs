@@ -3,7 +3,6 @@
 use ocx_core::checks::{self, JobOrder};
 use ocx_core::config::{CiConfig, ProjectConfig};
 use ocx_core::ids::ProjectName;
-use ocx_core::run::plan::Plan;
 use ocx_fossil::sync::Sync;
 use ocx_fossil::users::Users;
 use ocx_protocol::board;
@@ -60,26 +59,16 @@ impl Doctor<'_> {
             format!("[job.trial]\nrun = 'true'\n{}", if is_online { "fetch = 'true'" } else { "" });
         let broken = |error| failure(error, "see the jailer's log");
         let jobs = Pipeline::parse(&file).map_err(|it| broken(it.to_string()))?.jobs;
-        let order = JobOrder {
-            id: "0".repeat(64).into(),
-            job: jobs[0].clone(),
-            checkin: "0".repeat(64).into(),
-            branch: String::new(),
-            tag: None,
-            needs: Default::default(),
-            is_guarded: false,
-            may_save_caches: false,
-        };
+        let order = JobOrder::sample(jobs[0].clone());
         let request = checks::request(self.config, name, &order);
-        let asked = match request.run {
-            Ok(run) => {
-                let plan = Plan::of_job(self.config, name, &request.id, &run);
+        let asked = match request.plan(self.config) {
+            Ok(plan) => {
                 let wall = plan.rules(self.config).wall.0;
                 let asked =
                     preflight::ask_jailer(self.config, &plan, wall, |_, _| Ok(Default::default()));
                 asked.map_err(|error| broken(format!("{error:#}")))?.map(drop)
             }
-            Err(refusal) => Err(refusal),
+            Err(refusal) => Err(refusal.into()),
         };
         asked.map(|()| "the jailer allows a job's jail".into()).map_err(|refusal| {
             let fix = format!(

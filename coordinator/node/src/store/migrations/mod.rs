@@ -1,5 +1,6 @@
 //! Bringing a store of any earlier version up to date. Released migrations never change.
 
+mod plans;
 mod triggers;
 
 use anyhow::{Result, ensure};
@@ -25,6 +26,7 @@ const MIGRATIONS: &[Migration] = &[
     Sql(include_str!("9.sql")),
     Code(triggers::remove),
     Sql(include_str!("11.sql")),
+    Code(plans::lower),
 ];
 
 /// Each version is one transaction.

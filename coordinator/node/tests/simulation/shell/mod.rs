@@ -39,7 +39,6 @@ pub enum Bug {
     DisableOnlyOnce,
     OpenBeforeBacklog,
     SwapInput,
-    StepBeforeCommit,
     NoLookAtStart,
     ForgetWaitingBranches,
     LookAtHalfAPush,

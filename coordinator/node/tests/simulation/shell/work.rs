@@ -17,7 +17,6 @@ use super::{Bug, Interrupt, Node};
 use crate::executor::NEVER;
 use crate::keepers::Keeper;
 use crate::people::Fate;
-use crate::promises;
 use crate::world::PROJECT;
 
 impl Node {
@@ -85,12 +84,6 @@ impl Node {
 
     pub(super) async fn prepare(&self, id: &RunId, interrupt: &Interrupt) {
         let world = &self.world;
-        if world.posted(id).is_some_and(|it| it.has_step)
-            && !self.closing.get()
-            && !interrupt.stop.get()
-        {
-            self.begin_step(id).await;
-        }
         let until = world.tasks.now() + world.roll(0..world.pick(&[10, 1500]));
         let event = if world.tasks.wait(&interrupt.bell, until).await && world.one_in(2) {
             Event::NotPrepared("a step was stopped".into())
@@ -108,24 +101,10 @@ impl Node {
         }
     }
 
-    async fn begin_step(&self, id: &RunId) {
-        let record = self.retry(|tx| {
-            let now = tx.now().tick;
-            tx.amend_and_say(id, |run| ((), run.begin_step(1, now)))
-        });
-        if self.world.has(Bug::StepBeforeCommit) {
-            promises::on_step(&self.world, id);
-            record.await;
-        } else {
-            record.await;
-            promises::on_step(&self.world, id);
-        }
-    }
-
-    pub(super) async fn keep(&self, id: &RunId, turn: u64, launch: bool, interrupt: &Interrupt) {
+    pub(super) async fn keep(&self, id: &RunId, number: u64, launch: bool, interrupt: &Interrupt) {
         let world = &self.world;
         let run = self.retry(|tx| tx.known(id)).await;
-        let found = Keeper::find(world, id, turn);
+        let found = Keeper::find(world, id, number);
         let launch = match world.schedule.bug {
             Some(Bug::LaunchOnAttach) => !found.as_ref().is_some_and(|it| it.alive.get()),
             Some(Bug::StepAgainOnAttach) if run.job.is_some() => {
@@ -139,7 +118,7 @@ impl Node {
                 found.filter(|_| !world.has(Bug::GiveUpOnAttach)).ok_or(End::Lost("gone".into()))
             }
             Ok(time) => {
-                Ok(Keeper::launch(world, id, turn, millis(time), run.state.rules.outlives_node))
+                Ok(Keeper::launch(world, id, number, millis(time), run.state.rules.outlives_node))
             }
             Err(why) => Err(End::Failed(why.to_string())),
         };
@@ -150,7 +129,7 @@ impl Node {
             }
             Err(end) => end.into(),
         };
-        let finished = Event::Finished(turn, outcome);
+        let finished = Event::Finished(number, outcome);
         if world.has(Bug::OldestRunFirst) {
             let pass_slot_on = self.retry(|tx| {
                 tx.apply(id, finished.clone())?;
@@ -177,13 +156,14 @@ impl Node {
                 keeper.stop();
             }
             while run.state.rules.session.is_some()
+                && !run.state.is_in_preparation()
                 && let Some((number, line)) =
-                    self.retry(|tx| tx.input(&run.id, keeper.turn, sent)).await
+                    self.retry(|tx| tx.input(&run.id, keeper.number, sent)).await
             {
                 sent = number;
                 if world.has(Bug::SwapInput)
                     && let Some((next, later)) =
-                        self.retry(|tx| tx.input(&run.id, keeper.turn, sent)).await
+                        self.retry(|tx| tx.input(&run.id, keeper.number, sent)).await
                 {
                     sent = next;
                     keeper.input(world, number, &later);
@@ -211,10 +191,7 @@ impl Node {
     pub(super) async fn clean_up(&self, id: &RunId) {
         let run = self.retry(|tx| tx.known(id)).await;
         if run.job.is_some() {
-            self.retry(|tx| {
-                tx.amend(id, |run| run.job.iter_mut().for_each(|it| it.collected(Vec::new(), None)))
-            })
-            .await;
+            self.retry(|tx| tx.amend(id, |run| run.is_collected = true)).await;
             return self.tell(id, Event::CleanedUp).await;
         }
         let disable = async || {

@@ -1,0 +1,231 @@
+//! A message or a check-in may ask, and only `node.toml` grants. This finds what a plan lacks.
+
+use std::fmt::Display;
+
+use ocx_protocol::pipeline::LOCAL;
+use ocx_protocol::run::Network;
+use ocx_protocol::{Refusal, quoted};
+
+use crate::config::{CiConfig, Config, UserConfig};
+use crate::ids::ProjectName;
+use crate::run::plan::{Plan, Sandbox};
+use crate::run::program::Program;
+
+/// One thing that a plan asks for and the node does not give.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lack {
+    /// Where it is asked for.
+    pub field: String,
+    pub grant: Grant,
+}
+
+/// What the node would have to give.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grant {
+    /// The plan's user.
+    User,
+    Pool(String),
+    /// To run with no jail.
+    Unconfined,
+    /// To run with no jail, as a user that has `push_branches`.
+    UnconfinedPushes,
+    /// To hold a password, as such a user.
+    Password,
+    Home(String),
+    Image(String),
+    /// Any network, to fetch packages with.
+    NetworkForPackages,
+    HostNetwork,
+    Host(String),
+    Secret(String),
+    Service(String),
+    Publishing,
+    /// To read another project.
+    Project(ProjectName),
+    /// More than `limits.max` allows.
+    Above {
+        ceiling: Ceiling,
+        asked: String,
+        most: String,
+    },
+}
+
+/// A key of `limits.max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Ceiling {
+    Wall,
+    Memory,
+    Pids,
+    Cpus,
+}
+
+/// Refuses a plan for the first thing that it lacks. This is asked again before each of a run's
+/// commands, so that a reload can take a grant away.
+pub fn require(config: &Config, plan: &Plan) -> Result<(), Refusal> {
+    match lacking(config, plan).first() {
+        Some(lack) => Err(lack.refusal(config, plan)),
+        None => Ok(()),
+    }
+}
+
+/// All that `plan` lacks.
+pub fn lacking(config: &Config, plan: &Plan) -> Vec<Lack> {
+    let mut lacks = Lacks::default();
+    let Some(user) = plan.user(config) else {
+        lacks.add("process.user", Grant::User);
+        return lacks.0;
+    };
+    let ci = config.project.get(&plan.project).and_then(|project| project.ci.as_ref());
+    if let Some(pool) = &plan.pool {
+        let is_the_default = pool == LOCAL && ci.is_some_and(|ci| ci.pool == LOCAL);
+        if !is_the_default && !user.pools.contains(pool) {
+            lacks.add("pool", Grant::Pool(pool.clone()));
+        }
+    }
+    match &plan.sandbox {
+        Some(sandbox) => lacks.of_sandbox(sandbox, user),
+        None if !config.unconfined => lacks.add("sandbox", Grant::Unconfined),
+        None if user.push_branches.is_some() => lacks.add("sandbox", Grant::UnconfinedPushes),
+        None => {}
+    }
+    if user.push_branches.is_some() && plan.has_password() {
+        lacks.add("workspace", Grant::Password);
+    }
+    for program in plan.programs() {
+        if program.network == Network::Host && plan.sandbox.is_some() && !user.network {
+            lacks.add(&program.network_field, Grant::HostNetwork);
+        }
+        lacks.of_program(program, user);
+    }
+    lacks.of_ci(plan, ci);
+    lacks.of_limits(plan);
+    lacks.0
+}
+
+#[derive(Default)]
+struct Lacks(Vec<Lack>);
+
+impl Lacks {
+    fn add(&mut self, field: impl Into<String>, grant: Grant) {
+        self.0.push(Lack { field: field.into(), grant });
+    }
+
+    fn of_sandbox(&mut self, sandbox: &Sandbox, user: &UserConfig) {
+        for (index, home) in sandbox.homes.iter().enumerate() {
+            if !user.homes.iter().any(|allowed| allowed.as_str() == home) {
+                self.add(format!("sandbox.homes[{index}]"), Grant::Home(home.clone()));
+            }
+        }
+        let Some(image) = &sandbox.image else { return };
+        if !user.allows_image(&image.name) {
+            self.add("sandbox.image", Grant::Image(image.name.clone()));
+        }
+        if !image.packages.is_empty() && !user.has_network() {
+            self.add("sandbox.packages", Grant::NetworkForPackages);
+        }
+    }
+
+    fn of_program(&mut self, program: &Program, user: &UserConfig) {
+        let Program { field, network_field, .. } = program;
+        for (index, host) in program.asked_hosts().iter().flatten().enumerate() {
+            if !user.allow_hosts.iter().any(|granted| granted.covers(host)) {
+                self.add(format!("{network_field}.allow[{index}]"), Grant::Host(host.to_string()));
+            }
+        }
+        for (index, secret) in program.secrets.iter().enumerate() {
+            if !user.secrets.contains_key(secret) {
+                self.add(format!("{field}.secrets[{index}]"), Grant::Secret(secret.clone()));
+            }
+        }
+        for service in program.services.keys() {
+            if !user.service.contains_key(service) {
+                self.add(format!("{field}.services"), Grant::Service(service.clone()));
+            }
+        }
+    }
+
+    fn of_ci(&mut self, plan: &Plan, ci: Option<&CiConfig>) {
+        if !plan.outputs.publish.is_empty() && ci.is_none_or(|ci| ci.publish.is_none()) {
+            self.add("publish", Grant::Publishing);
+        }
+        for other in &plan.inputs.other_trees {
+            if ci.is_none_or(|ci| !ci.also.contains(&other.project)) {
+                self.add("also", Grant::Project(other.project.clone()));
+            }
+        }
+    }
+
+    /// The ceilings are among a run's terms, so a reload does not lower them for it.
+    fn of_limits(&mut self, plan: &Plan) {
+        let asked = &plan.limits;
+        let most = &plan.terms.limits.max;
+        self.at_most(Ceiling::Wall, asked.wall, Some(plan.terms.limits.max_wall()));
+        self.at_most(Ceiling::Memory, asked.memory, most.memory);
+        self.at_most(Ceiling::Pids, asked.pids, most.pids.map(Into::into));
+        self.at_most(Ceiling::Cpus, asked.cpus, most.cpus);
+    }
+
+    fn at_most<T>(&mut self, ceiling: Ceiling, asked: Option<T>, most: Option<T>)
+    where
+        T: PartialOrd + Display,
+    {
+        if let Some((asked, most)) = asked.zip(most)
+            && asked > most
+        {
+            let grant = Grant::Above { ceiling, asked: asked.to_string(), most: most.to_string() };
+            self.add(format!("limits.{ceiling}"), grant);
+        }
+    }
+}
+
+impl Lack {
+    /// Its field, what was found there and what to do.
+    pub fn refusal(&self, config: &Config, plan: &Plan) -> Refusal {
+        let user = quoted(&plan.user);
+        let not_in = |found: &str, key: &str| {
+            format!(
+                "{} is not in the {key} that this node gives {user}; ask its operator to add it",
+                quoted(found)
+            )
+        };
+        let problem = match &self.grant {
+            Grant::User => format!("{user} is not a user of this node"),
+            Grant::Pool(pool) => format!("this node no longer lets jobs run in {}", quoted(pool)),
+            Grant::Unconfined => {
+                format!("missing, and {} runs nothing unconfined; add a sandbox", config.name)
+            }
+            Grant::UnconfinedPushes => {
+                format!("missing, and {user} may push only to its push_branches; add one")
+            }
+            Grant::Password => {
+                format!("by now {user} may push only to its push_branches; post it anew")
+            }
+            Grant::Home(home) => format!(
+                "{} is not among the homes that this node gives {user}; ask its operator to list it",
+                quoted(home)
+            ),
+            Grant::Image(image) => format!(
+                "{} is not among the images that this node gives {user}; ask its operator to add it",
+                quoted(image)
+            ),
+            Grant::NetworkForPackages => format!(
+                "this node gives {user} no network to fetch them with; ask its operator to list the \
+                 image's mirrors in allow_hosts"
+            ),
+            Grant::HostNetwork => format!(
+                "true, but this node does not give {user} the host's network; use false or a list of \
+                 hosts, or ask its operator to set network = true for that user"
+            ),
+            Grant::Host(host) => not_in(host, "allow_hosts"),
+            Grant::Secret(secret) => not_in(secret, "secrets"),
+            Grant::Service(service) => not_in(service, "services"),
+            Grant::Publishing => "the node no longer lets jobs publish".into(),
+            Grant::Project(project) => format!("jobs may no longer read the project {project}"),
+            Grant::Above { asked, most, .. } => {
+                format!("{asked} is above this node's ceiling; ask for {most} or less")
+            }
+        };
+        Refusal::new(&self.field, problem)
+    }
+}

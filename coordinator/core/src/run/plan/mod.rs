@@ -1,0 +1,316 @@
+//! A plan: all that a run is to get, do and leave.
+//!
+//! A posted message and a job are both lowered to one, and what carries a plan out never asks which it
+//! was. A job's plan is stored as JSON while it is live, so a field is only ever added, with a default.
+//! A worker gets it too, and refuses a field that it does not know, since that may be a limit.
+
+mod message;
+mod parts;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobSet};
+use ocx_fossil::Checkin;
+use ocx_protocol::pipeline::LOCAL;
+use ocx_protocol::run::{Deliveries, Limits, Network, Run};
+use ocx_protocol::{Refusal, quoted};
+use serde::{Deserialize, Serialize};
+
+pub use self::parts::{
+    Cache, Image, Inputs, KeptBy, OtherTree, Outputs, Placing, Sandbox, Tmp, Tree, Version,
+    Workspace,
+};
+use crate::config::{Config, UserConfig};
+use crate::ids::{ProjectName, RunId};
+use crate::jail::image::Root;
+use crate::run::grants;
+use crate::run::machine::Rules;
+use crate::run::program::Program;
+use crate::run::record::Record;
+use crate::run::terms::Terms;
+
+/// Its paths are those that jails see, unless they say otherwise.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    pub id: RunId,
+    pub project: ProjectName,
+    /// What it was admitted on.
+    pub terms: Terms,
+    /// The user whose grants it has.
+    pub user: String,
+    pub objective: String,
+    /// The pool that it asks for, which may be the node's own.
+    pub pool: Option<String>,
+    pub workspace: Option<Workspace>,
+    pub inputs: Inputs,
+    pub caches: Vec<Cache>,
+    /// Why its caches are not saved, whatever its branch.
+    pub unsaved_because: Option<String>,
+    /// Without one it is unconfined.
+    pub sandbox: Option<Sandbox>,
+    pub limits: Limits,
+    /// The steps that come before `started`. Each has the node's `step_wall`.
+    #[serde(default)]
+    pub preparation: Vec<Program>,
+    /// The steps after that, which share `limits.wall`. A session has one, and starts it for each turn.
+    pub steps: Vec<Program>,
+    /// How posts reach it, if it is a session.
+    #[serde(default)]
+    pub session: Option<Deliveries>,
+    /// The logins whose posts a session hears.
+    #[serde(default)]
+    pub hears: Vec<String>,
+    pub outputs: Outputs,
+    /// Whether a step that fails on a full disk ends the run for the disk, and not as the step ended.
+    pub is_excused_by_a_full_disk: bool,
+    /// What `started` reports.
+    #[serde(default)]
+    pub values: BTreeMap<String, String>,
+    /// The root of its jails, if it has an image. Until the run is prepared, this is the default.
+    #[serde(skip)]
+    pub image: Option<Root>,
+}
+
+/// What is stored of a live run, and gives its plan.
+#[derive(Clone, Debug)]
+pub enum Blueprint {
+    /// A message is lowered for each use, since any of its strings may name the check-in, and that is
+    /// known only once the run has its clone.
+    Message(Box<Run>),
+    Plan(Box<Plan>),
+}
+
+impl Blueprint {
+    /// The plan of a run that is not yet admitted, on the terms in force.
+    pub fn new_plan(
+        &self,
+        config: &Config,
+        project: &ProjectName,
+        id: &RunId,
+    ) -> Result<Plan, Refusal> {
+        match self {
+            Self::Message(run) => Plan::of_new_message(config, project, id, run),
+            Self::Plan(plan) => Ok(Plan::clone(plan).with_root(None)),
+        }
+    }
+
+    /// The plan of an admitted run, on its own terms.
+    pub fn plan(
+        &self,
+        config: &Config,
+        record: &Record,
+        checkin: Option<&Checkin>,
+    ) -> Result<Plan, Refusal> {
+        let Record { project, id, .. } = record;
+        let plan = match self {
+            Self::Message(run) => {
+                message::lower(config, record.terms(config), project, id, run, checkin)?
+            }
+            // The project may have a new name by now.
+            Self::Plan(plan) => Plan { project: project.clone(), ..Plan::clone(plan) },
+        };
+        if plan.workspace() != record.workspace.as_deref() {
+            let problem = "the node's state has moved since this was posted; post it anew";
+            return Err(Refusal::new("workspace", problem));
+        }
+        Ok(plan.with_root(record.image.clone()))
+    }
+}
+
+impl Plan {
+    fn with_root(self, root: Option<Root>) -> Self {
+        let image = self.named_image().map(|_| root.unwrap_or_default());
+        Self { image, ..self }
+    }
+
+    /// Checks all that is asked of a new run.
+    pub fn validate(&self, config: &Config) -> Result<(), Refusal> {
+        grants::require(config, self)?;
+        self.validate_unconfined_limits()?;
+        self.validate_workspace_at(config)?;
+        self.globs(&self.outputs.keep).map(drop)
+    }
+
+    fn validate_unconfined_limits(&self) -> Result<(), Refusal> {
+        for (field, is_named) in [
+            ("limits.memory", self.limits.memory.is_some()),
+            ("limits.pids", self.limits.pids.is_some()),
+            ("limits.cpus", self.limits.cpus.is_some()),
+        ] {
+            if is_named && self.sandbox.is_none() {
+                let problem =
+                    "cannot be enforced on an unconfined run; add a sandbox, or leave it out";
+                return Err(Refusal::new(field, problem));
+            }
+        }
+        Ok(())
+    }
+
+    /// The workspace may not take the place of what this node shows in jails.
+    fn validate_workspace_at(&self, config: &Config) -> Result<(), Refusal> {
+        let Some(Workspace { shown_at: Some(at), .. }) = &self.workspace else { return Ok(()) };
+        let mut shown =
+            config.always_read_only.iter().chain([&config.release]).chain(&config.fossil);
+        let overlapping =
+            shown.find(|path| path.starts_with(at) || Path::new(at).starts_with(path.as_str()));
+        let Some(other) = overlapping else { return Ok(()) };
+        let problem = format!(
+            "{} overlaps {}, which this node shows in jails; choose another path",
+            quoted(at),
+            quoted(other.as_str())
+        );
+        Err(Refusal::new("sandbox.workspace_at", problem))
+    }
+
+    /// What the configuration grants the run's user.
+    pub fn user<'c>(&self, config: &'c Config) -> Option<&'c UserConfig> {
+        config.project.get(&self.project)?.user.get(&self.user)
+    }
+
+    /// The pool of other hosts that carries it out, unless this host does.
+    pub fn remote_pool(&self) -> Option<&str> {
+        self.pool.as_deref().filter(|pool| *pool != LOCAL)
+    }
+
+    /// The workspace on the host.
+    pub fn workspace(&self) -> Option<&str> {
+        Some(&self.workspace.as_ref()?.on_host)
+    }
+
+    pub fn workspace_in_jail(&self) -> Option<&str> {
+        let Workspace { on_host, shown_at } = self.workspace.as_ref()?;
+        Some(shown_at.as_ref().unwrap_or(on_host))
+    }
+
+    /// Has the workspace lie at another path on the host.
+    pub fn move_workspace(&mut self, to: &Path) {
+        if let Some(workspace) = &mut self.workspace {
+            workspace.on_host = to.display().to_string();
+        }
+    }
+
+    /// Where the host has what the run sees at `path`; `None` if that is outside the workspace.
+    pub fn on_host(&self, path: &str) -> Option<String> {
+        let inside = Path::new(path).strip_prefix(self.workspace_in_jail()?).ok()?;
+        let whole: PathBuf = Path::new(self.workspace()?).join(inside).components().collect();
+        Some(whole.display().to_string())
+    }
+
+    pub fn named_image(&self) -> Option<&Image> {
+        self.sandbox.as_ref()?.image.as_ref()
+    }
+
+    /// Whether the run gets a login of its own.
+    pub fn has_login(&self) -> bool {
+        let is_online = self.steps.iter().any(|step| step.network != Network::Closed);
+        self.inputs.may_sync && is_online || self.syncs_through_node()
+    }
+
+    /// Whether the node keeps that login's password, and passes on what the run may push.
+    pub fn syncs_through_node(&self) -> bool {
+        self.inputs.may_sync && self.terms.push_branches.is_some()
+    }
+
+    /// Whether the run's clone holds that password.
+    pub fn has_password(&self) -> bool {
+        self.has_login() && !self.syncs_through_node()
+    }
+
+    /// The steps of its preparation, and then the others.
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        self.preparation.iter().chain(&self.steps)
+    }
+
+    /// The index in [`Self::programs`] of the command that a run under `rules` launches as `number`.
+    pub fn index_of(&self, rules: &Rules, number: u64) -> usize {
+        let earlier = usize::try_from(number.saturating_sub(1)).unwrap_or(usize::MAX);
+        match earlier.checked_sub(rules.preparation.len()) {
+            None => earlier,
+            Some(step) => self.preparation.len() + step.min(self.steps.len().saturating_sub(1)),
+        }
+    }
+
+    /// `HOME`, as its last step has it.
+    pub fn home(&self) -> Option<&str> {
+        self.steps.last()?.env.get("HOME").map(String::as_str)
+    }
+
+    /// Each home on the host, with the path of its copy in the jails.
+    pub fn homes(&self) -> Vec<(&str, String)> {
+        let homes = self.sandbox.iter().flat_map(|sandbox| &sandbox.homes);
+        let copy = |source: &str| {
+            let copy = Path::new(self.home()?).join(Path::new(source).file_name()?);
+            Some(copy.components().collect::<PathBuf>().display().to_string())
+        };
+        homes.filter_map(|source| Some((source.as_str(), copy(source)?))).collect()
+    }
+
+    /// Globs of its outputs, for paths relative to their root.
+    pub fn globs(&self, list: &[String]) -> Result<GlobSet, Refusal> {
+        let wrong = |at: &str, why: globset::Error| {
+            Refusal::new(
+                format!("process.keep.files{at}"),
+                format!("{}; write a glob such as \"out/**/*.deb\"", why.kind()),
+            )
+        };
+        let mut globs = Vec::new();
+        for (index, glob) in list.iter().enumerate() {
+            let whole = Path::new(&self.outputs.globs_start).join(glob);
+            let whole: PathBuf = whole.components().collect();
+            let inside = whole.strip_prefix(&self.outputs.root).unwrap_or(&whole);
+            let glob = GlobBuilder::new(&inside.to_string_lossy()).literal_separator(true).build();
+            globs.push(glob.map_err(|why| wrong(&format!("[{index}]"), why))?);
+        }
+        GlobSet::new(globs).map_err(|why| wrong("", why))
+    }
+
+    /// Why the run's copies of its caches will not be saved, even if it passes.
+    pub fn why_caches_not_saved(&self, run: &Record) -> Option<String> {
+        if let Some(why) = &self.unsaved_because {
+            return Some(why.clone());
+        }
+        let Some(branch) = &run.branch else {
+            return Some("this run checks no branch out".into());
+        };
+        if !self.terms.cache_branches.hold(branch) {
+            return Some(format!("the node's cache_branches do not include {}", quoted(branch)));
+        }
+        // Anyone else could name a trusted branch and run a command of their own.
+        if !run.trusted {
+            return Some("only admins may save them".into());
+        }
+        None
+    }
+
+    /// Whether its commands go on without the coordinator.
+    pub fn outlives_node(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(|sandbox| sandbox.outlives_node)
+    }
+
+    /// What the state machine needs to know.
+    pub fn rules(&self, config: &Config) -> Rules {
+        let has_secrets = |step: &Program| !step.secrets.is_empty() || !step.services.is_empty();
+        Rules {
+            session: self.session,
+            preparation: self.preparation.iter().map(Program::label).collect(),
+            step_wall: self.terms.step_wall,
+            steps: self.steps.len() as u64,
+            wall: self.limits.wall.unwrap_or(config.limits.default_wall()),
+            turn_wall: self.limits.turn_wall,
+            idle: self.limits.idle,
+            max_turns: self.limits.max_turns,
+            pause_after: config.pause_after,
+            stdout_when: self.outputs.stdout_when,
+            stderr_when: self.outputs.stderr_when,
+            outlives_node: self.outlives_node(),
+            needs_clean_up: self.has_login()
+                || !self.homes().is_empty()
+                || !self.caches.is_empty()
+                || !self.outputs.keep.is_empty()
+                || !self.outputs.publish.is_empty()
+                || self.programs().any(has_secrets),
+        }
+    }
+}
