@@ -11,10 +11,9 @@ pub const ENDPOINTS: &str = "OCX_BRIDGE";
 /// each under the second name, and gives it back to the command.
 pub const WITHHELD: [(&str, &str); 2] =
     [("LD_PRELOAD", "OCX_LD_PRELOAD"), ("LD_AUDIT", "OCX_LD_AUDIT")];
-/// A command that cannot be started gives this on standard error, then why, and exits with [`FAILED`].
-pub const COMPLAINT: &str = "ocx2 bridge: ";
-/// See [`COMPLAINT`].
-pub const FAILED: u8 = 127;
+/// The socket beside the endpoints' to which the bridge connects first. If it cannot start the command,
+/// it writes why there. Otherwise the connection closes empty.
+pub const START_SOCKET: &str = "start";
 /// The most connections that are served at once on one socket. Further ones wait.
 pub const MAX_CONNECTIONS: usize = 128;
 

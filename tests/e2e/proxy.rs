@@ -181,7 +181,11 @@ fn behind_the_bridge_a_command_keeps_its_signals_status_and_errors() {
     lab.admin().posts_stop(&run);
     run.wait_for_end();
     assert_eq!(run.stdout(), "got TERM\n");
-    assert_eq!(lab.admin().posts_run(allowing(&[], "exit 127")).wait_for_end(), End::Exited(127));
+    let like_the_bridge = "echo 'ocx2 bridge: cannot start it' >&2; exit 127";
+    assert_eq!(
+        lab.admin().posts_run(allowing(&[], like_the_bridge)).wait_for_end(),
+        End::Exited(127)
+    );
     let missing = allowing(&[], "").with("process.command", json!(["no-such-program"]));
     let End::Failed(why) = lab.admin().posts_run(missing).wait_for_end() else { panic!() };
     assert!(why.contains("no-such-program"), "{why}");

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use ocx_protocol::bridge::{COMPLAINT, ENDPOINTS, Endpoint, FAILED, MAX_CONNECTIONS, WITHHELD};
+use ocx_protocol::bridge::{ENDPOINTS, Endpoint, MAX_CONNECTIONS, START_SOCKET, WITHHELD};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe::Receiver;
@@ -25,6 +25,8 @@ use tokio::sync::Semaphore;
 
 /// How many connections the kernel holds for one port while they wait.
 const BACKLOG: u32 = 4096;
+/// As a shell exits for a command that it cannot find.
+const NOT_STARTED: u8 = 127;
 
 /// What the server gives the command once it listens.
 type Variables = BTreeMap<String, String>;
@@ -34,7 +36,7 @@ pub fn main() -> Option<ExitCode> {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let [ocx2, part, rest @ ..] = &arguments[..] else { return None };
     let done = match (part.to_str()?, rest) {
-        ("bridge", [program, arguments @ ..]) => become_command(ocx2, program, arguments),
+        ("bridge", [program, arguments @ ..]) => start(ocx2, program, arguments),
         // The command must not find a child that it never started, so this one leaves its own to init.
         ("bridge-detach", command) => Command::new(ocx2)
             .arg("bridge-serve")
@@ -47,18 +49,36 @@ pub fn main() -> Option<ExitCode> {
     };
     Some(done.map_or_else(
         |error| {
-            eprintln!("{COMPLAINT}{error:#}");
-            FAILED.into()
+            eprintln!("ocx2 bridge: {error:#}");
+            NOT_STARTED.into()
         },
         |()| ExitCode::SUCCESS,
     ))
 }
 
-fn become_command(ocx2: &OsString, name: &OsString, arguments: &[OsString]) -> Result<()> {
+/// Becomes the command, or tells the node why it cannot.
+fn start(ocx2: &OsString, name: &OsString, arguments: &[OsString]) -> Result<()> {
     let endpoints = std::env::var(ENDPOINTS).context("only a node starts this")?;
+    let listed: Vec<Endpoint> = serde_json::from_str(&endpoints)?;
+    let socket = listed.first().context("it has no endpoint")?.socket.with_file_name(START_SOCKET);
+    // It closes when the command starts. A node that is restarting does not listen.
+    let node = crate::sockets::connect(&socket);
+    let failed = become_command(ocx2, &endpoints, name, arguments);
+    if let (Ok(mut node), Err(error)) = (node, &failed) {
+        let _ = write!(node, "{error:#}");
+    }
+    failed
+}
+
+fn become_command(
+    ocx2: &OsString,
+    endpoints: &str,
+    name: &OsString,
+    arguments: &[OsString],
+) -> Result<()> {
     let program = which::which_in(name, std::env::var_os("PATH"), std::env::current_dir()?)
         .map_err(|_| anyhow!("cannot find the program {name:?}; check command, and PATH in env"))?;
-    let variables = start_server(ocx2, &endpoints)?;
+    let variables = start_server(ocx2, endpoints)?;
     let mut command = Command::new(program);
     command.arg0(name).args(arguments).env_remove(ENDPOINTS).envs(variables);
     for (name, withheld) in WITHHELD {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ocx_core::ids::RunId;
 use ocx_core::jail;
 use ocx_core::run::machine::{End, Event, Outcome};
@@ -11,8 +11,7 @@ use ocx_core::run::plan::Plan;
 use ocx_core::run::program::Program;
 use ocx_core::run::record::Record;
 use ocx_core::run::{grants, launch};
-use ocx_protocol::bridge;
-use ocx_protocol::report::{Exit, Limit, Reason};
+use ocx_protocol::report::{Limit, Reason};
 use ocx_protocol::run::Deliveries;
 use serde_json::json;
 
@@ -20,6 +19,7 @@ use super::faults::DiskWitness;
 use super::interrupts::Interrupt;
 use super::preparing::Preparing;
 use super::runner::Runner;
+use super::start_socket::StartSocket;
 use super::{credentials, masks};
 use crate::gateway::{Gateway, Masks};
 use crate::keeper::client::Keeper;
@@ -112,10 +112,8 @@ pub struct Ended {
 impl<'a> Command<'a> {
     pub async fn launch(&self, time: Duration, interrupt: Interrupt) -> Ended {
         let run = async {
-            match self.start(time).await {
-                Ok((keeper, gateway)) => gateway.during(self.follow(keeper, interrupt)).await,
-                Err(error) => End::Failed(format!("{error:#}")).into(),
-            }
+            let ran = self.start_and_follow(time, interrupt).await;
+            ran.unwrap_or_else(|error| End::Failed(format!("{error:#}")).into())
         };
         self.watching_the_disk(Start::Launch, run).await
     }
@@ -137,13 +135,13 @@ impl<'a> Command<'a> {
         let janitor = &self.runner.janitor;
         let witness = DiskWitness::new(janitor);
         let _watching = janitor.watches.begin(self.plan, self.program, start == Start::Launch);
-        let outcome = past_the_bridge(self.program, run.await);
+        let outcome = run.await;
         let is_excused = self.plan.is_excused_by_a_full_disk && witness.blames_it(&outcome.end);
         Ended { outcome, is_excused }
     }
 
-    /// The command's sockets listen before it can look for them.
-    async fn start(&self, time: Duration) -> Result<(Keeper, Gateway<'a>)> {
+    /// An error means that it was not started. Its sockets listen before it can look for them.
+    async fn start_and_follow(&self, time: Duration, interrupt: Interrupt) -> Result<Outcome> {
         let Self { runner, run, plan, program, .. } = *self;
         let config = runner.config.get();
         grants::require(&config, plan)?;
@@ -158,6 +156,9 @@ impl<'a> Command<'a> {
         };
         let masks = masks::add(runner, run, &credentials).await?;
         let gateway = self.gateway(&masks)?;
+        let sockets = config.paths().sockets(&plan.id);
+        let bridge = program.is_bridged().then(|| StartSocket::open(&sockets)).transpose();
+        let bridge = bridge.context("the node cannot make the run's socket")?;
         let spec = Spec {
             target,
             time,
@@ -168,7 +169,12 @@ impl<'a> Command<'a> {
             max_log: plan.terms.max_log.0,
         };
         let keeper = Keeper::launch(&self.directory, spec).await;
-        Ok((keeper.context("the node cannot start it")?, gateway))
+        let keeper = keeper.context("the node cannot start it")?;
+        let outcome = gateway.during(self.follow(keeper, interrupt)).await;
+        match bridge.and_then(StartSocket::failure) {
+            Some(why) => bail!(why),
+            None => Ok(outcome),
+        }
     }
 
     fn gateway(&self, masks: &Masks) -> Result<Gateway<'a>> {
@@ -186,17 +192,6 @@ impl<'a> Command<'a> {
 
     async fn follow(&self, keeper: Keeper, interrupt: Interrupt) -> Outcome {
         follow(self.runner, self.run, &self.plan.objective, keeper, interrupt).await
-    }
-}
-
-/// A command that the bridge could not start has failed as one that the jailer could not start.
-fn past_the_bridge(command: &Program, outcome: Outcome) -> Outcome {
-    let has_failed = outcome.end == End::Exited(Exit::Code(bridge::FAILED.into()));
-    match outcome.stderr.head.strip_prefix(bridge::COMPLAINT) {
-        Some(why) if has_failed && command.is_bridged() => {
-            End::Failed(why.lines().next().unwrap_or_default().to_owned()).into()
-        }
-        _ => outcome,
     }
 }
 

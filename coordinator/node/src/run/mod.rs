@@ -23,6 +23,7 @@ pub mod remote;
 mod room;
 mod runner;
 pub mod space;
+mod start_socket;
 mod unlinked;
 mod workspace;
 
