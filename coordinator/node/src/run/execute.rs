@@ -133,10 +133,13 @@ impl<'a> Command<'a> {
 
     async fn watching_the_disk(&self, start: Start, run: impl Future<Output = Outcome>) -> Ended {
         let janitor = &self.runner.janitor;
-        let witness = DiskWitness::new(janitor);
         let _watching = janitor.watches.begin(self.plan, self.program, start == Start::Launch);
-        let outcome = run.await;
-        let is_excused = self.plan.is_excused_by_a_full_disk && witness.blames_it(&outcome.end);
+        if !self.plan.is_excused_by_a_full_disk {
+            return Ended { outcome: run.await, is_excused: false };
+        }
+        let witness = DiskWitness::new(janitor);
+        let outcome = witness.during(run).await;
+        let is_excused = witness.blames_it(&outcome.end);
         Ended { outcome, is_excused }
     }
 

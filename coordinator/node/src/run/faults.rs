@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
 use ocx_core::run::machine::End;
 use ocx_core::run::verdict::{self, Cause, Fault};
@@ -10,6 +11,9 @@ use rusqlite::ErrorCode;
 use super::janitor::{Janitor, NoRoom};
 use crate::images::BadImage;
 use crate::project::BadTree;
+
+/// The bytes that a fast program writes in a millisecond.
+const FAST_WRITE: u64 = 2 << 20;
 
 /// A fault of the node's that may pass, as opposed to a step that fails.
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +60,21 @@ pub struct DiskWitness<'a> {
 impl<'a> DiskWitness<'a> {
     pub fn new(janitor: &'a Janitor) -> Self {
         Self { janitor, times_full: janitor.times_full.get() }
+    }
+
+    /// Waits for `command`. A compiler that finds no room clears up at once, so the less room there is,
+    /// the more often this looks.
+    pub async fn during<T>(&self, command: impl Future<Output = T>) -> T {
+        let look = async {
+            while let Ok(space) = self.janitor.space()
+                && !space.is_full()
+            {
+                let millis = (space.free.bytes / FAST_WRITE).max(1);
+                tokio::time::sleep(Duration::from_millis(millis)).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! { ended = command => ended, never = look => never }
     }
 
     /// Whether a command that has just ended so may have failed for lack of room. It takes one more look.

@@ -1,4 +1,4 @@
-//! A live job's message becomes a plan, and the steps before `started` become commands of their run.
+//! Version 12: a live job's message becomes a plan, and the steps before `started` become commands of their run.
 //!
 //! It reads and writes plain JSON, so that it does the same whatever becomes of the types.
 
