@@ -108,3 +108,13 @@ fn a_coordinator_starts_on_a_disk_with_no_free_block_and_makes_room() {
 fn a_coordinator_starts_on_a_disk_with_no_free_inode_and_makes_room() {
     starts_and_sweeps_after(SmallDisk::use_up_inodes);
 }
+
+#[test]
+fn a_step_that_only_says_that_the_disk_is_full_is_red() {
+    use crate::pipelines::{after, commit, lab, post_saying, runs_of};
+    let lab = lab();
+    let file = "[job.test]\nrun = 'echo write: No space left on device >&2; exit 1'\n";
+    commit(&lab, after(&lab.trunk, file), "failed");
+    assert!(post_saying(&lab, "No space left on device").text.contains("exited with code 1"));
+    assert_eq!(runs_of(&lab, "test").len(), 1);
+}

@@ -136,12 +136,3 @@ fn only_the_main_branchs_file_sets_schedules() {
     assert_eq!(nightly[0]["objective"], format!("nightly (trunk at {checkin:.12})"));
     assert_eq!(runs_of(&lab, "test").len(), 2);
 }
-
-#[test]
-fn a_step_that_only_says_that_the_disk_is_full_is_red() {
-    let lab = lab();
-    let file = "[job.test]\nrun = 'echo write: No space left on device >&2; exit 1'\n";
-    commit(&lab, after(&lab.trunk, file), "failed");
-    assert!(post_saying(&lab, "No space left on device").text.contains("exited with code 1"));
-    assert_eq!(runs_of(&lab, "test").len(), 1);
-}
