@@ -93,15 +93,6 @@ impl State {
             _ => self.name(),
         }
     }
-
-    /// As a trigger's tag says it, which knows two results. A stopped run leaves no tag.
-    pub fn in_tag(self) -> Option<&'static str> {
-        match self {
-            Self::Passed => Some(self.name()),
-            Self::Stopped => None,
-            _ => Self::RESULTS.contains(&self).then(|| Self::Failed.name()),
-        }
-    }
 }
 
 impl std::fmt::Display for State {
