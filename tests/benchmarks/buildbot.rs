@@ -10,36 +10,22 @@ use rusqlite::{Connection, OpenFlags};
 use crate::options::{given, in_own_session, scaled};
 use crate::probe::{moment, resident};
 use crate::project::{
-    Arrivals, PASSED, add_tree, after_a_commit, checkout_run, start_with_board, tree_after, with_ci,
+    Arrivals, PASSED, add_tree, after_a_commit, start_with_board, tree_after, with_ci,
 };
 use crate::table::{self, Samples, interleave};
 
 pub fn compare() {
-    let mut ours = Lab::setup()
-        .direct()
-        .table("project.demo", r#"poll = "1s""#)
-        .table("project.demo.trigger.checks", "pattern = \"run.json\"\nbranches = [\"trunk\"]")
-        .start_all_but_nodes();
-    add_tree(&mut ours);
-    ours.node().private_file("run.json", &checkout_run().without("workspace.3.of").as_pattern());
-    ours.node().start();
-    let mut our_tip = ours.trunk.clone();
-    for (checkout, target) in [("new", Some(0.33)), ("updated", None)] {
-        race(&ours, &mut our_tip, "ocx-checks ", checkout, target);
-    }
-}
-
-pub fn compare_with_a_pipeline() {
     let mut ours = with_ci().start_all_but_nodes();
     add_tree(&mut ours);
     start_with_board(&ours);
-    let memory = race(&ours, &mut ours.trunk.clone(), PASSED, "new", Some(0.30));
+    let mut our_tip = ours.trunk.clone();
+    let memory = race(&ours, &mut our_tip, "new", Some(0.30));
     table::at_most("the idle node", memory, "MiB", 16.0);
+    race(&ours, &mut our_tip, "updated", None);
 }
 
-/// Commits to each in turn. OCX's result is an artifact that holds `mark`. Gives the MiB that the
-/// node has resident afterwards.
-fn race(ours: &Lab, our_tip: &mut String, mark: &str, checkout: &str, target: Option<f64>) -> f64 {
+/// Commits to each in turn. Gives the MiB that the node has resident afterwards.
+fn race(ours: &Lab, our_tip: &mut String, checkout: &str, target: Option<f64>) -> f64 {
     let mut theirs = Lab::setup().direct().start_server();
     add_tree(&mut theirs);
     let buildbot = Buildbot::start(&theirs, checkout);
@@ -47,7 +33,7 @@ fn race(ours: &Lab, our_tip: &mut String, mark: &str, checkout: &str, target: Op
     let next = |tip: &str| tree_after(tip).file("ocx.toml", "[job.test]\nrun = \"true\"\n");
     let by_ocx = || {
         let mut arrivals = Arrivals::at(ours);
-        after_a_commit(ours, our_tip, next, |_| arrivals.wait_for_text(mark))
+        after_a_commit(ours, our_tip, next, |_| arrivals.wait_for_text(PASSED))
     };
     let by_buildbot = || after_a_commit(&theirs, &mut their_tip, next, |tip| buildbot.built(tip));
     let what = format!("poll to result, Buildbot's checkout {checkout} each time");

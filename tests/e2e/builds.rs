@@ -6,8 +6,6 @@ use std::process::{Command, Stdio};
 
 use ocx_tests::{CheckIn, End, Lab, Order, Run, Upstream, examples_dir, files_below, json};
 
-use crate::triggers::{lab_checking, run_of};
-
 pub fn with_step(order: Order, script: &str, more: ocx_tests::Value) -> Order {
     let mut step = json!({"step": "run", "command": ["sh", "-c", script]});
     step.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
@@ -88,13 +86,13 @@ fn a_step_can_be_stopped_and_is_not_run_again_after_a_crash() {
 #[test]
 fn only_a_trusted_run_that_passes_on_a_trusted_branch_changes_a_cache() {
     let script = "cat /cache/note 2>/dev/null; cp note /cache/note; test ! -e fail";
-    let order = |of| with_cache(Order::shell(script).in_checkout_of(of));
-    let setup = Lab::setup().user("builder", r#"cache_branches = ["trunk"]"#);
-    let lab = lab_checking(setup, r#"branches = ["*"]"#, &order("x").as_pattern());
+    let order = |of: &str| with_cache(Order::shell(script).in_checkout_of(of));
+    let lab = Lab::setup().user("builder", r#"cache_branches = ["trunk"]"#).start();
     let check = |check_in| {
         let checkin = lab.user("bob").commits(check_in);
-        run_of(&lab, &checkin).wait_for_end();
-        (run_of(&lab, &checkin), checkin)
+        let run = lab.admin().posts_run(order(&checkin));
+        run.wait_for_end();
+        (run, checkin)
     };
 
     let (first, trunk) = check(CheckIn::after(&lab.trunk).file("note", "trunk's\n"));

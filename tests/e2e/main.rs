@@ -47,7 +47,6 @@ mod servers;
 mod services;
 mod sessions;
 mod sudo;
-mod triggers;
 mod tunnels;
 mod web;
 mod workspaces;

@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use ocx_tests::{End, Lab, Order, Run, Said, json};
+use ocx_tests::{End, Lab, Order, Run, json};
 
 use crate::builds::{remarks, with_cache, with_step};
 use crate::crashes::{live_logins, trusting, with_login_and_home};
-use crate::triggers::lab_checking;
 
 fn with_token(value: &str) -> Lab {
     let lab = Lab::setup().user("builder", "secrets.TOKEN = 'token'").start();
@@ -145,25 +144,4 @@ fn runs_of_a_project_that_is_gone_end_and_are_answered_if_it_comes_back() {
     fs::write(&lab.node().config, whole).unwrap();
     lab.node().operator(&["reload"]);
     assert!(matches!(run.wait_for_end(), End::Lost(why) if why.contains("stopped serving")));
-}
-
-#[test]
-fn reload_and_doctor_refuse_a_trigger_that_could_only_be_refused() {
-    let good = Order::shell("true").in_checkout_of("x");
-    let setup = Lab::setup().user("builder", "secrets.TOKEN = 'token'");
-    let lab = lab_checking(setup, "branches = ['trunk']", &good.as_pattern());
-    let command = |name| Said::by(&mut lab.node().operator_command(&[name]));
-    command("reload").assert_succeeded(&[]);
-
-    let secret = good.clone().with("process.secrets", json!(["TOKEN"]));
-    lab.node().private_file("pattern.json", &secret.as_pattern());
-    command("reload").assert_failed(&["pattern.json", "process.secrets[0]"]);
-    lab.node().private_file("token", "a-token");
-    let forbidden = good.adding("sandbox.read_only", "/var");
-    lab.node().private_file("pattern.json", &forbidden.as_pattern());
-    command("reload").assert_failed(&["pattern.json", "sandbox.read_only"]);
-    command("doctor").assert_failed(&["demo trigger checks", "sandbox.read_only"]);
-    lab.node().crash();
-    lab.node().start();
-    lab.node().wait_for_complaint_about("pattern.json");
 }

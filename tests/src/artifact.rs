@@ -94,6 +94,7 @@ pub struct CheckIn {
     files: Vec<(String, Artifact, String)>,
     tags: Vec<String>,
     comment: String,
+    date: Option<String>,
 }
 
 impl CheckIn {
@@ -104,12 +105,18 @@ impl CheckIn {
             files: Vec::new(),
             tags: Vec::new(),
             comment: "A change".into(),
+            date: None,
         }
     }
 
     /// Gives it a comment.
     pub fn comment(self, text: &str) -> Self {
         Self { comment: text.to_owned(), ..self }
+    }
+
+    /// Has it claim a date such as `2030-01-01T00:00:00.000`.
+    pub fn dated(self, date: &str) -> Self {
+        Self { date: Some(date.to_owned()), ..self }
     }
 
     /// Adds a file.
@@ -126,6 +133,7 @@ impl CheckIn {
 
     /// Starts a branch off trunk.
     pub fn branch(mut self, name: &str) -> Self {
+        let name = escape(name);
         self.tags.extend([format!("*branch * {name}"), format!("*sym-{name} *")]);
         self.tags.push("-sym-trunk *".to_owned());
         self
@@ -153,7 +161,8 @@ impl CheckIn {
     pub fn into_artifacts(mut self, user: &str) -> Vec<Artifact> {
         self.files.sort_by(|a, b| a.0.cmp(&b.0));
         self.tags.sort();
-        let mut cards = format!("C {}\nD {}\n", escape(&self.comment), now());
+        let date = self.date.unwrap_or_else(now);
+        let mut cards = format!("C {}\nD {date}\n", escape(&self.comment));
         for (name, file, kind) in &self.files {
             writeln!(cards, "F {} {}{kind}", escape(name), file.hash()).unwrap();
         }

@@ -155,6 +155,12 @@ impl Node {
         store.execute_batch(sql).unwrap();
     }
 
+    /// The number that a query of its store gives, while it is down.
+    pub fn count_in_store(&self, sql: &str) -> i64 {
+        let store = rusqlite::Connection::open(self.state.join("ocx.db")).unwrap();
+        store.query_row(sql, [], |row| row.get(0)).unwrap()
+    }
+
     /// Copies its store, while it is down.
     pub fn back_up(&self) {
         self.execute_in_store("PRAGMA wal_checkpoint(TRUNCATE)");

@@ -84,7 +84,7 @@ impl Order {
         self
     }
 
-    /// The fields that a trigger's pattern file holds.
+    /// The fields that a named command's pattern file holds.
     pub fn as_pattern(&self) -> String {
         self.clone().without("ocx").without("kind").without("node").json()
     }

@@ -98,7 +98,11 @@ fn a_long_thread_keeps_its_first_and_newest_posts_and_says_that_it_is_cut() {
     let bob = lab.user("bob");
     let filler = "x".repeat(70 << 10);
     let first = bob.posts("The first.");
-    let reply = |number| Artifact::reply(&first, "bob", &format!("{number} {filler}"));
+    let reply = |number| {
+        // Dates count milliseconds, and two posts of one date have no order.
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        Artifact::reply(&first, "bob", &format!("{number} {filler}"))
+    };
     let mut replies = Vec::from_iter((10..30).map(reply));
     // As when one push takes several rounds.
     let late = replies.remove(5);

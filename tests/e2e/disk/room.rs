@@ -3,10 +3,9 @@
 use ocx_tests::{CheckIn, End, Lab, Order, Run, Setup, on_a_small_disk};
 
 use super::with_floor;
-use crate::builds::{remarks, with_cache, with_step};
+use crate::builds::{remarks, with_cache};
 use crate::client::shell::Shell;
 use crate::pipelines::{TWO_LINES, after, marks, runs_of, verdict, with_ci};
-use crate::triggers::{run_of, tag_of};
 
 /// It fills the disk and clears up at once, as a compiler does.
 const OVERFLOW: &str = "head -c 64M /dev/zero > file || { rm file; exit 1; }";
@@ -137,7 +136,7 @@ fn a_run_that_can_never_fit_is_told_so_and_nothing_is_deleted_for_it() {
 }
 
 #[test]
-fn a_job_that_finds_the_disk_full_is_in_error_and_its_commit_is_not_marked() {
+fn a_job_that_finds_the_disk_full_is_in_error_and_only_one_that_fails_is_marked() {
     on_a_small_disk(with_ci(with_floor("0B"), ""), |lab, _| {
         let_it_write_its_board(lab);
         let file = format!("[job.test]\nrun = '{OVERFLOW}'");
@@ -148,31 +147,8 @@ fn a_job_that_finds_the_disk_full_is_in_error_and_its_commit_is_not_marked() {
         assert!(ran.stderr.contains("the node ran out of disk space"), "{}", ran.stderr);
         assert!(runs_of(lab, "test").iter().all(|run| run["phase"] == "budget"));
         assert_eq!(marks(lab, &checkin), "");
-    });
-}
 
-#[test]
-fn a_triggers_run_that_finds_the_disk_full_is_not_red_and_one_that_fails_is() {
-    let order = Order::shell(". ./process").in_checkout_of("").without("workspace.3.of");
-    let order = with_step(order, ". ./step", ocx_tests::json!({}));
-    let pattern = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&pattern, order.as_pattern()).unwrap();
-    std::fs::set_permissions(&pattern, std::os::unix::fs::PermissionsExt::from_mode(0o644))
-        .unwrap();
-    let keys = format!("branches = ['trunk']\npattern = {:?}", pattern.path());
-    let keys = keys + "\nreport = 'failures'";
-    on_a_small_disk(with_floor("0B").table("project.demo.trigger.checks", &keys), |lab, _| {
-        let shell = Shell::of(lab, "carol");
-        let mut tip = lab.trunk.clone();
-        let mut check = |step: &str, process: &str| {
-            let check_in = CheckIn::after(&tip).file("step", step).file("process", process);
-            tip = lab.user("bob").commits(check_in);
-            let end = run_of(lab, &tip).wait_for_end();
-            lab.settle();
-            (end, tag_of(lab, &tip).is_some(), shell.run(&["runs", "--of", "trunk"]).code)
-        };
-        assert_eq!(check(OVERFLOW, "true"), (End::Budget("disk".into()), false, 4));
-        assert_eq!(check("true", OVERFLOW), (End::Budget("disk".into()), false, 4));
-        assert_eq!(check("true", "false"), (End::Exited(1), true, 3));
+        let broken = lab.user("bob").commits(after(&checkin, TWO_LINES).file("broken", ""));
+        assert_eq!(verdict(lab, &broken), "failed");
     });
 }

@@ -2,8 +2,7 @@
 
 use ocx_tests::{Artifact, CheckIn, End, Lab, Mishap, Order};
 
-use crate::pipelines::{self, TWO_LINES, after, ask, commit, runs_of};
-use crate::triggers::{TRUNK, lab_checking, run_of, shell, tag_of, triggered};
+use crate::pipelines::{self, TWO_LINES, after, ask, commit, runs_of, with_job};
 
 fn back_up(lab: &Lab) {
     lab.node().crash();
@@ -18,7 +17,7 @@ fn stop(lab: &Lab) {
 
 #[test]
 fn what_has_started_is_not_run_again_and_what_has_not_is_run() {
-    let lab = lab_checking(Lab::setup(), TRUNK, &shell("true"));
+    let lab = pipelines::start(with_job(Lab::setup(), "true"));
     lab.node().operator(&["drain"]);
     let queued = lab.admin().posts_run(Order::shell("echo once"));
     queued.wait_for_message("queued");
@@ -26,8 +25,7 @@ fn what_has_started_is_not_run_again_and_what_has_not_is_run() {
     assert_eq!(queued.output(), "once\n");
     let ended = lab.admin().posts_run(Order::shell("echo once"));
     assert_eq!(ended.output(), "once\n");
-    let checkin = lab.user("bob").commits(CheckIn::after(&lab.trunk).file("a", "1"));
-    lab.wait_for("a tag", || tag_of(&lab, &checkin));
+    let checkin = commit(&lab, CheckIn::after(&lab.trunk).file("a", "1"), "passed");
     let cut_off = lab.admin().posts_run(Order::shell("hold")).holding();
     stop(&lab);
     let unanswered = lab.admin().posts_run(Order::shell("echo new"));
@@ -46,13 +44,12 @@ fn what_has_started_is_not_run_again_and_what_has_not_is_run() {
     assert!(matches!(cut_off.wait_for_end(), End::Lost(why) if why.contains("backup")));
     // History ends at the first look at the branches, which needs a new mirror.
     pipelines::settle(&lab);
-    let next = lab.user("bob").commits(CheckIn::after(&checkin).file("a", "2"));
-    assert_eq!(run_of(&lab, &next).wait_for_end(), End::Exited(0));
+    commit(&lab, CheckIn::after(&checkin).file("a", "2"), "passed");
     lab.settle();
     assert_eq!(queued.story(), ["queued", "started", "stdout", "ended"]);
     assert_eq!(ended.story(), ["started", "stdout", "ended"]);
     assert_eq!(cut_off.story(), ["started", "ended"]);
-    assert_eq!(triggered(&lab).len(), 2);
+    assert_eq!(runs_of(&lab, "checks").len(), 1);
 }
 
 #[test]

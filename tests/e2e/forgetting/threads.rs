@@ -1,33 +1,13 @@
 //! A thread whose first post is gone is followed by a new one.
 
-use ocx_tests::{CheckIn, Lab, Post, Thread};
+use ocx_tests::{Lab, Post, Thread};
 
-use crate::client::shell::Shell;
 use crate::pipelines::{self, TWO_LINES, after, ask, commit, post_saying, with_ci};
-use crate::triggers::{TRUNK, lab_checking, run_of, shell, tag_of};
 
 fn shun_first_post(lab: &Lab, post: &Post) {
     let Thread::Forum(root) = &post.thread else { panic!("{post:?}") };
     lab.server.shun(root);
     lab.server.rebuild();
-}
-
-#[test]
-fn a_green_commit_reads_as_green_after_its_triggers_thread_is_lost_in_either_way() {
-    let lab = lab_checking(Lab::setup(), TRUNK, &shell("true"));
-    let checked = |parent: &str, text| {
-        let checkin = lab.user("bob").commits(CheckIn::after(parent).file("a", text));
-        lab.wait_for("a tag", || tag_of(&lab, &checkin));
-        Shell::of(&lab, "ada").run(&["runs", "--of", "trunk"]).output();
-        (run_of(&lab, &checkin).post, checkin)
-    };
-    lab.server.back_up();
-    let (first, _) = checked(&lab.trunk, "1");
-    lab.server.go_back();
-    let (second, tip) = checked(&lab.trunk, "2");
-    shun_first_post(&lab, &second);
-    let (third, _) = checked(&tip, "3");
-    assert!(first.thread != second.thread && second.thread != third.thread);
 }
 
 #[test]

@@ -6,15 +6,45 @@ use ocx_tests::{Browser, CheckIn, Lab, Said, Value};
 use super::{TWO_LINES, after, commit, lab, post_saying, start, with_ci};
 use crate::init::{as_admin, bare, init};
 
-fn file(lab: &Lab, name: &str) -> String {
+/// A file of the board's.
+pub fn on_board(lab: &Lab, name: &str) -> String {
     lab.user("carol").reads(&format!("uv/ocx/lab-1/{name}"))
+}
+
+/// The board's record of a check, with the name of its page in `page`.
+fn check_now(lab: &Lab, checkin: &str) -> Option<Value> {
+    let index: Value = on_board(lab, "index.json").parse().ok()?;
+    let entry = index["checks"].as_array()?.iter().find(|it| it["checkin"] == checkin)?;
+    let mut check: Value = on_board(lab, entry["json"].as_str()?).parse().ok()?;
+    check["page"] = entry["page"].clone();
+    Some(check)
+}
+
+/// Waits until that record satisfies `condition`.
+#[track_caller]
+pub fn check_when(
+    lab: &Lab,
+    checkin: &str,
+    what: &str,
+    condition: impl Fn(&Value) -> bool,
+) -> Value {
+    let mut last = Value::Null;
+    lab.wait_for(what, || {
+        // Each look costs Fossil two processes.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        let check = check_now(lab, checkin).filter(|check| *check != last)?;
+        let brief = |job: &Value| format!("{} {} {}", job["name"], job["verdict"], job["why"]);
+        println!("{:?}", Vec::from_iter(check["jobs"].as_array()?.iter().map(brief)));
+        last = check.clone();
+        condition(&check).then_some(check)
+    })
 }
 
 /// Waits until the board gives `checkin` this verdict, and returns its index.
 #[track_caller]
 pub fn shown(lab: &Lab, checkin: &str, verdict: &str) -> Value {
     lab.wait_for(&format!("the board to show {checkin} as {verdict}"), || {
-        let index: Value = serde_json::from_str(&file(lab, "index.json")).ok()?;
+        let index: Value = serde_json::from_str(&on_board(lab, "index.json")).ok()?;
         let is_it = |it: &Value| it["checkin"] == checkin && it["verdict"] == verdict;
         index["checks"].as_array()?.iter().any(is_it).then_some(index)
     })
@@ -41,11 +71,11 @@ fn red_comes_first_a_closed_branch_leaves_and_a_restart_writes_only_what_is_lost
     let index = shown(&lab, &green, "passed");
     assert_eq!(branches(&index), "old/idea failed, trunk passed, topic passed");
     assert_eq!(index["branches"][0]["judged"], red);
-    assert!(file(&lab, "old/idea.svg").contains("lab-1: failed"));
-    assert!(file(&lab, "trunk.svg").contains("lab-1: passed"));
+    assert!(on_board(&lab, "old/idea.svg").contains("lab-1: failed"));
+    assert!(on_board(&lab, "trunk.svg").contains("lab-1: passed"));
 
     lab.user("bob").commits(after(&topic, TWO_LINES).comment("[skip ci]").closed());
-    lab.wait_for("topic to leave", || file(&lab, "topic.svg").is_empty().then_some(()));
+    lab.wait_for("topic to leave", || on_board(&lab, "topic.svg").is_empty().then_some(()));
     assert_eq!(branches(&shown(&lab, &topic, "passed")), "old/idea failed, trunk passed");
 
     // Checks that reach the board in one write get their slots in any order.
@@ -55,7 +85,7 @@ fn red_comes_first_a_closed_branch_leaves_and_a_restart_writes_only_what_is_lost
     lab.server.execute(&format!("DELETE FROM unversioned WHERE name LIKE '%/{lost}'"));
     let before = rows(&lab);
     lab.node().start();
-    lab.wait_for("the file", || file(&lab, lost).contains(&red).then_some(()));
+    lab.wait_for("the file", || on_board(&lab, lost).contains(&red).then_some(()));
     let mut now = rows(&lab);
     now.retain(|row| !row.contains(lost));
     assert_eq!(now, before);
@@ -161,16 +191,16 @@ fn no_name_or_output_becomes_markup_or_a_file_outside_the_board() {
     let check_in = after(&lab.trunk, HOSTILE).branch(&names).comment("</html>\n\n<p id=planted>");
     let index = shown(&lab, &lab.user("alice").commits(check_in), "failed");
     let badge = index["branches"][0]["badge"].as_str().unwrap();
-    assert!(file(&lab, badge).contains("lab-1: failed"));
+    assert!(on_board(&lab, badge).contains("lab-1: failed"));
     assert!(rows(&lab).iter().all(|row| row.starts_with("ocx/lab-1/") && !row.contains("..")));
 
-    let page = file(&lab, "checks/1.md");
+    let page = on_board(&lab, "checks/1.md");
     assert!(page.contains("&lt;script id=planted&gt;") && page.contains(" the end"), "{page}");
     assert!(page.contains("a&lt;img id=planted src=x&gt;"), "{page}");
     assert!(page.contains("&#91;ref]: /planted\n&#91;^n]: note"), "{page}");
     for name in ["index.md", "index.json", "checks/1.md", "checks/1.json", badge] {
         for kind in ["text/html", "text/x-markdown", "text/x-fossil-wiki"] {
-            let page = file(&lab, &format!("{name}?mimetype={kind}"));
+            let page = on_board(&lab, &format!("{name}?mimetype={kind}"));
             assert_eq!(planted(&page), [""; 0], "{name} as {kind}");
         }
     }

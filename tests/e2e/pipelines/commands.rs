@@ -3,7 +3,6 @@
 use ocx_tests::{End, Lab, Order};
 
 use super::*;
-use crate::triggers::{lab_checking, run_of, tag_of};
 
 #[test]
 fn a_retry_runs_what_did_not_pass_and_takes_the_red_back_with_one_post() {
@@ -17,9 +16,7 @@ fn a_retry_runs_what_did_not_pass_and_takes_the_red_back_with_one_post() {
     let red = post_saying(&lab, "**Failed**");
     lab.user("bob").replies(&red, "@Lab-1: Retry\r\n\r\nIt is flaky.");
     lab.wait_for("a second run", || (runs_of(&lab, "flaky").len() == 2).then_some(()));
-    let home = holding(&lab, "flaky");
-    std::fs::write(home.join("next"), "yes").unwrap();
-    std::fs::rename(home.join("next"), home.join("released")).unwrap();
+    release_with(&lab, "flaky", "yes");
 
     assert_eq!(post_saying(&lab, "**Passed**").thread, red.thread);
     assert_eq!((marks(&lab, &checkin), posts(&lab).len()), ("lab-1-passed".into(), 2));
@@ -75,24 +72,4 @@ fn stop_ends_the_threads_run_or_check_and_a_session_hears_an_unknown_word() {
     holding(&lab, "test");
     assert!(ask(&lab, "bob", Some(&asked), "@lab-1 stop").starts_with("**Stopped**"));
     assert_eq!(marks(&lab, &checkin), "");
-}
-
-#[test]
-fn a_retry_replaces_a_triggers_verdict_too() {
-    let pattern = Order::shell("hold; test -s ~/released").in_checkout_of("x").as_pattern();
-    let lab = lab_checking(Lab::setup(), "branches = ['trunk']", &pattern);
-    let checkin = lab.user("bob").commits(ocx_tests::CheckIn::after(&lab.trunk));
-    let first = run_of(&lab, &checkin).holding();
-    first.release();
-    assert_eq!(first.wait_for_end(), End::Exited(1));
-    lab.user("bob").replies(&first.post, "@lab-1 retry");
-    let is_second =
-        |post: &Post| post.hash != first.id() && post.text.contains("\"kind\": \"run\"");
-    let second =
-        lab.run(lab.wait_for("a second run", || posts(&lab).into_iter().find(is_second))).holding();
-    std::fs::write(second.workspace().join("next"), "yes").unwrap();
-    std::fs::rename(second.workspace().join("next"), second.workspace().join("released")).unwrap();
-
-    assert!(post_saying(&lab, "The trigger **checks**").text.contains("passed"));
-    assert_eq!(tag_of(&lab, &checkin), Some(format!("passed {}", second.id())));
 }

@@ -127,7 +127,7 @@ fn only_the_main_branchs_file_sets_schedules() {
     commit(&lab, after(&checkin, &file.replace("0 3", "0 4")).branch("other"), "passed");
     assert!(runs_of(&lab, "nightly").is_empty());
     lab.node().crash();
-    lab.node().execute_in_store("UPDATE trigger_look SET looked = looked - 3 * 86400000");
+    lab.node().execute_in_store("UPDATE watch_look SET looked = looked - 3 * 86400000");
     lab.node().start();
     settle(&lab);
 

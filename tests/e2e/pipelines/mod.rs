@@ -1,9 +1,12 @@
 //! Pipelines: a project's own `ocx.toml`, as committers and members meet it on the server.
 
+mod attempts;
 pub mod board;
 mod commands;
 mod gate;
 mod jobs;
+mod leaves;
+mod operator;
 mod trust;
 mod verdicts;
 
@@ -18,6 +21,11 @@ pub const TWO_LINES: &str = "[job.test]\nrun = 'test ! -e broken'\n";
 /// A node with CI, which trusts `alice` and not `bob`. `keys` are further keys of its `ci` table.
 pub fn with_ci(setup: Setup, keys: &str) -> Setup {
     setup.table("project.demo.ci", &format!("user = 'builder'\ntrusted = ['alice']\n{keys}"))
+}
+
+/// A node with CI whose operator has the job `checks`, which runs `script`.
+pub fn with_job(setup: Setup, script: &str) -> Setup {
+    with_ci(setup, "").table("project.demo.ci.job.checks", &format!("run = {script:?}"))
 }
 
 /// Starts a lab whose nodes may write unversioned files.
@@ -112,7 +120,14 @@ pub fn holding(lab: &Lab, job: &str) -> PathBuf {
 }
 
 pub fn release(lab: &Lab, job: &str) {
-    fs::write(holding(lab, job).join("released"), "").unwrap();
+    release_with(lab, job, "");
+}
+
+/// Releases the job, which finds `text` in `~/released`.
+pub fn release_with(lab: &Lab, job: &str, text: &str) {
+    let home = holding(lab, job);
+    fs::write(home.join("next"), text).unwrap();
+    fs::rename(home.join("next"), home.join("released")).unwrap();
 }
 
 /// Returns once the node has dealt with every check-in and tag so far.

@@ -142,19 +142,6 @@ fn a_check_in_that_a_stranger_moves_loses_its_trust() {
 }
 
 #[test]
-fn an_approval_is_of_the_tag_that_was_announced() {
-    let lab = trusting();
-    let checkin = commit(&lab, after(&lab.trunk, RELEASE), "passed");
-    tags(&lab, "bob", "bob", &checkin, "v1");
-    let waiting = post_saying(&lab, "release for the tag v1");
-    tags(&lab, "bob", "bob", &checkin, "v9");
-    settle(&lab);
-
-    ask(&lab, "alice", Some(&waiting), &format!("@lab-1 approve {checkin:.12}"));
-    assert_eq!(published(&lab), ["releases/v1.bin"]);
-}
-
-#[test]
 fn a_strangers_cache_does_not_reach_what_is_published() {
     let setup = Lab::setup().user("builder", "cache_branches = ['trunk']");
     let lab = start(with_ci(setup, "publish = 'releases'"));

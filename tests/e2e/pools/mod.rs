@@ -13,40 +13,12 @@ use std::path::{Path, PathBuf};
 use ocx_tests::pool::{Engine, Mood, Played, Pooled, Spec};
 use ocx_tests::{Lab, Value, json};
 
+use crate::pipelines::board::{check_when, on_board};
 use crate::pipelines::{HOLD, after, ask, log_of, runs_of};
 
 /// Has `alice` commit `file` on a new branch, where no other check supersedes it.
 fn push(lab: &Lab, branch: &str, file: &str) -> String {
     lab.user("alice").commits(after(&lab.trunk, file).branch(branch))
-}
-
-/// A file of the board's.
-fn on_board(lab: &Lab, name: &str) -> String {
-    lab.user("carol").reads(&format!("uv/ocx/lab-1/{name}"))
-}
-
-/// The board's record of a check, with the name of its page in `page`.
-fn check_now(lab: &Lab, checkin: &str) -> Option<Value> {
-    let index: Value = on_board(lab, "index.json").parse().ok()?;
-    let entry = index["checks"].as_array()?.iter().find(|it| it["checkin"] == checkin)?;
-    let mut check: Value = on_board(lab, entry["json"].as_str()?).parse().ok()?;
-    check["page"] = entry["page"].clone();
-    Some(check)
-}
-
-/// Waits until that record satisfies `condition`.
-#[track_caller]
-fn check_when(lab: &Lab, checkin: &str, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
-    let mut last = Value::Null;
-    lab.wait_for(what, || {
-        // Each look costs Fossil two processes.
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        let check = check_now(lab, checkin).filter(|check| *check != last)?;
-        let brief = |job: &Value| format!("{} {} {}", job["name"], job["verdict"], job["why"]);
-        println!("{:?}", Vec::from_iter(check["jobs"].as_array()?.iter().map(brief)));
-        last = check.clone();
-        condition(&check).then_some(check)
-    })
 }
 
 /// Waits for the end of a check, which must have this verdict.

@@ -1,10 +1,9 @@
 //! Which branches the page charts, and what it says of each.
 
-use ocx_tests::{Artifact, CheckIn, Lab, Order};
+use ocx_tests::{Artifact, Lab};
 
 use super::Served;
 use crate::pipelines::{HOLD, TWO_LINES, after, ask, commit, holding, verdict};
-use crate::triggers::run_of;
 
 /// Each chart's branch and verdict, in order.
 fn cards(served: &Served, path: &str) -> Vec<String> {
@@ -54,26 +53,6 @@ fn a_stopped_check_does_not_hide_the_verdict_and_a_closed_branch_leaves() {
     ask(lab, "ada", None, &format!("@lab-1 stop {}", run["id"].as_str().unwrap()));
     let is_said = || served.as_operator("/").text.contains("latest: stopped");
     lab.wait_for("the stop", || is_said().then_some(()));
-    assert_eq!(cards(&served, "/?only=failures"), ["b failed"]);
-    close_and_see_it_leave(&served, &slow);
-}
-
-#[test]
-fn a_triggers_stopped_run_does_not_hide_the_verdict_and_a_closed_branch_leaves() {
-    let trigger = "branches = ['b']\npattern = 'pattern.json'";
-    let served = Served::unstarted(Lab::setup().table("project.demo.trigger.checks", trigger));
-    let lab = &served.lab;
-    let order = Order::shell("test -e slow && hold").in_checkout_of("");
-    lab.node().private_file("pattern.json", &order.without("workspace.3.of").as_pattern());
-    lab.node().start();
-    let red = lab.user("bob").commits(CheckIn::after(&lab.trunk).branch("b"));
-    run_of(lab, &red).wait_for_end();
-    let slow = lab.user("bob").commits(CheckIn::after(&red).file("slow", ""));
-    let run = run_of(lab, &slow).holding();
-    lab.admin().posts_stop(&run);
-    run.wait_for_end();
-
-    assert!(served.as_operator("/").text.contains("latest: stopped"));
     assert_eq!(cards(&served, "/?only=failures"), ["b failed"]);
     close_and_see_it_leave(&served, &slow);
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use ocx_tests::{CheckIn, End, Lab, Order};
+use ocx_tests::{End, Lab, Order};
 
 use super::{Served, link_of, path_of};
+use crate::pipelines::board::check_when;
+use crate::pipelines::{TWO_LINES, after, commit};
 
 #[test]
 fn kept_files_and_the_raw_log_are_downloads_whatever_their_names() {
@@ -48,27 +50,36 @@ fn a_run_whose_log_is_deleted_says_so() {
 }
 
 #[test]
-fn a_triggers_results_are_charted_apart_from_posted_runs() {
-    let trigger = "branches = ['trunk']\npattern = 'pattern.json'";
-    let served = Served::unstarted(Lab::setup().table("project.demo.trigger.checks", trigger));
-    let pattern = Order::shell("test -e good").in_checkout_of("trunk").as_pattern();
-    served.lab.node().private_file("pattern.json", &pattern);
-    served.lab.node().start();
+fn an_old_jobs_record_goes_with_its_log_and_its_attempt_stays() {
+    let served = Served::with_ci(Lab::setup().node("keep_workspaces = '0s'\nkeep_logs = '0s'"));
     let lab = &served.lab;
-    let wait_for_card = |words: &str| {
-        let checks = "/?project=demo&branch=trunk&trigger=checks";
-        lab.wait_for(words, || {
-            Some(served.as_operator(checks)).filter(|it| it.text.contains(words))
-        })
-    };
+    let old = commit(lab, after(&lab.trunk, TWO_LINES).file("broken", ""), "failed");
+    let check = check_when(lab, &old, "its end", |check| check["verdict"] == "failed");
+    let link = check["jobs"][0]["link"].as_str().unwrap();
+    let path = format!("/{}", link.splitn(4, '/').last().unwrap());
+    commit(lab, after(&old, TWO_LINES), "passed");
 
-    let good = lab.user("alice").commits(CheckIn::after(&lab.trunk).file("good", "1"));
-    wait_for_card("1 of 1 passed");
+    let page = lab.wait_for("the record to go", || {
+        let page = served.site.get(&path).text;
+        page.contains("Its log and files have been deleted").then_some(page)
+    });
+    assert!(page.contains("failed") && page.contains("exited with code 1"), "{page}");
+    lab.node().crash();
+    let run = check["jobs"][0]["run"].as_str().unwrap();
+    let count = |rows: &str| lab.node().count_in_store(&format!("SELECT count(*) FROM {rows}"));
+    assert_eq!(count(&format!("run WHERE id = '{run}'")), 0);
+    assert_eq!(count(&format!("attempt WHERE run = '{run}' AND verdict = 'failed'")), 1);
+}
+
+#[test]
+fn checks_are_charted_apart_from_posted_runs() {
+    let served = Served::with_ci(Lab::setup());
+    let lab = &served.lab;
+    let good = commit(lab, after(&lab.trunk, TWO_LINES), "passed");
     let posted = lab.admin().posts_run(Order::shell("echo one").in_checkout_of("trunk"));
     assert_eq!(posted.output(), "one\n");
-    lab.user("alice").commits(CheckIn::after(&good).file("bad", "2"));
+    commit(lab, after(&good, TWO_LINES).file("broken", ""), "failed");
 
-    assert!(!wait_for_card("1 of 2 passed").links().contains(&path_of(&posted)));
     let list = served.as_operator("/").text;
     assert_eq!(list.matches("<svg").count(), 2);
     assert!(list.contains("1 of 2 passed") && list.contains("1 of 1 passed"), "{list}");
