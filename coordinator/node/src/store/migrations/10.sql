@@ -1,8 +1,9 @@
 -- Version 10 of the store: there are no triggers.
 
 -- A run that ended without being posted has no thread on the server.
-UPDATE run SET record = json_set(record, '$.voice', 'Posted', '$.thread', iif(ended IS NULL, record -> 'thread', NULL))
-WHERE record ->> 'voice' = 'Withheld';
+UPDATE run SET record = json_set(record, '$.thread', NULL)
+WHERE record ->> 'voice' = 'Withheld' AND ended NOT NULL;
+UPDATE run SET record = json_set(record, '$.voice', 'Posted') WHERE record ->> 'voice' = 'Withheld';
 DROP TABLE withheld;
 DROP TABLE trigger_thread;
 

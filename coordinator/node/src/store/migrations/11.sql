@@ -36,9 +36,9 @@ FROM run CROSS JOIN checks ON checks.project = run.project AND checkin = run.rec
 WHERE thread = '' ORDER BY run.seq;
 
 -- A check holds the commands that await it.
-UPDATE checks SET record = json_set(record, '$.askers', (
-  SELECT json_group_array(json -> 'asker' ORDER BY seq) FROM pending_reply
-  WHERE project = checks.project AND json ->> 'check' = checkin))
+UPDATE checks SET record = json_set(record, '$.askers', json((
+  SELECT json_group_array(json(json -> 'asker') ORDER BY seq) FROM pending_reply
+  WHERE project = checks.project AND json ->> 'check' = checkin)))
 WHERE live AND checkin IN (SELECT json ->> 'check' FROM pending_reply);
 
 -- The other commands are answered when a run has ended.
