@@ -56,7 +56,7 @@ fn a_failed_commit_costs_no_party_its_turn() {
             let request = tx.next_request(&project)?.unwrap();
             tx.serve_request(&project, request, Ok(facts))?;
         }
-        tx.apply_to_live(&project, &Event::Checked)
+        tx.apply_to_live(&project, &Event::Cleared)
     };
     store.transact(now, queue).unwrap();
     let holder = |store: &mut Store| {

@@ -198,7 +198,8 @@ pub fn for_command(
         cwd: command.cwd.clone(),
     };
     let offered = config.read_only_if_allowed.iter().map(|path| path.as_str());
-    let optional_mounts = optional_mounts::fitting(offered.filter(|_| plan.image.is_none()), &jail);
+    let optional_mounts =
+        if plan.image.is_none() { optional_mounts::fitting(offered, &jail) } else { Vec::new() };
     Some(Wanted { optional_mounts, ..limited(plan.terms.limits, plan.limits, jail, time) })
 }
 

@@ -145,7 +145,7 @@ mod tests {
         job.worker = Some(Worker { host: "h".into(), ..Worker::default() });
         run.job = Some(job);
         run.state.rules.steps = 3;
-        run.apply(Event::Checked, 0);
+        run.apply(Event::Cleared, 0);
         run.apply(Event::GotSlot, 0);
         for report in reports {
             report.note_in(&mut run, 100);

@@ -63,7 +63,7 @@ pub enum Admission {
     TurnedAway(Refusal),
     /// It is stored as a run that ends at once, for this reason.
     Refused(Box<Record>, Refusal),
-    /// It goes on to its checks, unless it was stopped beforehand by this login.
+    /// It goes on to its preflight, unless it was stopped beforehand by this login.
     Admitted(Box<Record>, Blueprint, Option<Login>),
 }
 

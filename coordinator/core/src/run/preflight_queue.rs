@@ -1,11 +1,11 @@
-//! The order in which runs that wait for the same check are tried.
+//! The order in which runs that wait for the same part of their preflight are tried.
 
 use std::collections::VecDeque;
 
 use crate::ids::RunId;
 use crate::run::record::Record;
 
-/// Parties take turns, and a run whose check fails goes behind all that have not been tried.
+/// Parties take turns, and a run whose preflight fails goes behind all that have not been tried.
 #[derive(Debug, Default)]
 pub struct Order {
     untried: VecDeque<(String, VecDeque<RunId>)>,
@@ -35,7 +35,7 @@ impl Order {
         next
     }
 
-    /// Puts back a run whose check has failed.
+    /// Puts back a run whose preflight has failed.
     pub fn fail(&mut self, id: RunId) {
         self.failed.push_back(id);
     }

@@ -226,7 +226,7 @@ impl Record {
     /// Where it is, or how it came out.
     pub fn result(&self) -> RunState {
         match &self.state.phase {
-            Phase::Checking | Phase::Waiting => RunState::Queued,
+            Phase::Preflight | Phase::Waiting => RunState::Queued,
             Phase::Preparing if self.pool().is_some() && self.worker().is_none() => {
                 RunState::Queued
             }
@@ -283,14 +283,14 @@ impl Record {
         match (&event, &self.state.phase) {
             // Its worker has gone on meanwhile, so it keeps its slot.
             (Event::Restarted, Phase::Preparing) if self.pool().is_some() => {
-                let stop = self.state.ending.as_ref().map(|_| Work::Interrupt);
+                let stop = self.state.ending.is_some().then_some(Work::Interrupt);
                 return [Work::Prepare].into_iter().chain(stop).map(Effect::Do).collect();
             }
             (Event::Prepared { values, .. }, Phase::Preparing) => {
                 let opened = values.get("checkin").map(|checkin| checkin.as_str().into());
                 self.checkin = opened.or(self.checkin.take());
             }
-            (Event::Checked, Phase::Checking) => _ = self.queued.get_or_insert(now),
+            (Event::Cleared, Phase::Preflight) => _ = self.queued.get_or_insert(now),
             _ => {}
         }
         if let (Some(job), Event::Finished(finished, outcome)) = (&mut self.job, &event)

@@ -18,15 +18,15 @@ use super::ports::Ports;
 use super::systemd::notify;
 use crate::pools::Pools;
 use crate::project::{Mirror, Project, board, branches, feed, logins, outbox};
-use crate::run::check::Checks;
-use crate::run::{Runner, preflight};
+use crate::run::preflight::Preflights;
+use crate::run::{Runner, consent};
 use crate::status::Monitor;
 use crate::store::AfterCommit;
 use crate::tasks::blocking;
 use ocx_core::config::Config;
 
-/// A project's checks, and the task that serves it.
-type Served = (Rc<Checks>, JoinHandle<()>);
+/// A project's preflights, and the task that serves it.
+type Served = (Rc<Preflights>, JoinHandle<()>);
 
 #[derive(Debug)]
 pub struct Node {
@@ -71,9 +71,12 @@ impl Node {
                     self.progress.clone(),
                 );
                 let mirror = Rc::new(Mirror::new(project.into()));
-                let checks = Rc::<Checks>::default();
+                let preflights = Rc::<Preflights>::default();
                 projects.add(mirror.clone());
-                (checks.clone(), spawn_local(serve_project(self.runner.clone(), mirror, checks)))
+                (
+                    preflights.clone(),
+                    spawn_local(serve_project(self.runner.clone(), mirror, preflights)),
+                )
             });
         }
         self.progress.notify_one();
@@ -153,7 +156,7 @@ impl Node {
     pub async fn check_patterns(&self, config: &Arc<Config>) -> Result<()> {
         let config = config.clone();
         let secret = self.runner.secret.clone();
-        blocking(move || preflight::check_patterns(&config, &secret)).await
+        blocking(move || consent::check_patterns(&config, &secret)).await
     }
 
     /// Does what a commit asks.
@@ -194,7 +197,7 @@ impl Node {
                 }
                 let _span = tracing::info_span!("", run = %run.id).entered();
                 match &run.state.phase {
-                    Phase::Checking => {
+                    Phase::Preflight => {
                         tracing::info!(project = %run.project, sender = ?run.sender, "admitted")
                     }
                     Phase::Running { number, .. } => tracing::info!(command = number, "running"),
@@ -206,15 +209,15 @@ impl Node {
     }
 
     fn work(&self, run: &Record, work: Work) {
-        if work == Work::Check {
-            self.served.borrow().get(&run.project).inspect(|(checks, _)| checks.add(run));
+        if work == Work::Preflight {
+            self.served.borrow().get(&run.project).inspect(|(preflights, _)| preflights.add(run));
         } else {
             self.pools.work(run, work);
         }
     }
 }
 
-async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, checks: Rc<Checks>) {
+async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, preflights: Rc<Preflights>) {
     let project = &*mirror.project;
     let take_over = async || project.transact(|tx, name| tx.take_over(name)).await;
     project.troubles.retry(format!("taking over {}", project.name)).until_done(take_over).await;
@@ -224,7 +227,7 @@ async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, checks: Rc<Checks
         board::publish(project),
         logins::watch(project),
         mirror.follow_losses(),
-        checks.serve(&runner, &mirror),
+        preflights.serve(&runner, &mirror),
         branches::watch(&mirror, &runner.projects)
     );
 }

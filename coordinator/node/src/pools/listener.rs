@@ -92,7 +92,8 @@ async fn answer(runner: &Runner, remote_job: Option<&RemoteJob>, hello: Hello) -
                 }
                 _ => {
                     remote_job.hear();
-                    if let Some(worker) = remote_job.run.borrow().worker().filter(|_| !was_claimed)
+                    if let Some(worker) = remote_job.run.borrow().worker()
+                        && !was_claimed
                     {
                         tracing::info!(run = %remote_job.id, host = worker.host, "claimed");
                     }
@@ -100,9 +101,10 @@ async fn answer(runner: &Runner, remote_job: Option<&RemoteJob>, hello: Hello) -
             })
         }
         None => runner.store.transact(move |tx| tx.record(&hello.run)).await.map(|run| {
-            match run.is_some_and(|run| run.state.holds_slot()) {
-                true => Reply::Later("the node is starting".into()),
-                false => Reply::Refused("the job is over".into()),
+            if run.is_some_and(|run| run.state.holds_slot()) {
+                Reply::Later("the node is starting".into())
+            } else {
+                Reply::Refused("the job is over".into())
             }
         }),
     };

@@ -231,5 +231,6 @@ fn end_of(allocation: &Value) -> (String, Option<i64>) {
     let words = cause["DisplayMessage"].as_str().unwrap_or("it has ended");
     // A failed start is told with the whole command line, and only then with its cause.
     let words = words.find("fork/exec ").map_or(words, |at| &words[at..]);
-    (words.to_owned(), cause["ExitCode"].as_i64().filter(|_| cause["Type"] == "Terminated"))
+    let code = if cause["Type"] == "Terminated" { cause["ExitCode"].as_i64() } else { None };
+    (words.to_owned(), code)
 }

@@ -37,9 +37,13 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
     let mut assignment = Assignment::trial(&node, LOST_AFTER);
     node.pool.get(pool).context("the running node has no such pool; reload it")?;
     let mut config = assignment.config((*node).clone(), Default::default())?;
-    config.workers.iter_mut().for_each(|workers| workers.lost_after = LOST_AFTER);
+    if let Some(workers) = &mut config.workers {
+        workers.lost_after = LOST_AFTER;
+    }
     let users = config.project.values_mut().flat_map(|project| project.user.values_mut());
-    users.for_each(|user| user.pools = vec![pool.to_owned()]);
+    for user in users {
+        user.pools = vec![pool.to_owned()];
+    }
     assignment.plan.pool = Some(pool.to_owned());
     let request = assignment.request(&config, &id);
     let (runner, mut to_do) = Runner::for_one(config, request, None).await?;
@@ -51,8 +55,8 @@ pub async fn trial(pools: &Rc<Pools>, pool: &str) -> Result<String> {
         let is_down = !runner.troubles.list().is_empty();
         let next = timeout_at(deadline.min(Instant::now() + TIME / 40), to_do.recv()).await;
         match next {
-            Ok(Some(AfterCommit::Work(_, Work::Check))) => {
-                runner.store.tell(&id, Event::Checked).await
+            Ok(Some(AfterCommit::Work(_, Work::Preflight))) => {
+                runner.store.tell(&id, Event::Cleared).await
             }
             Ok(Some(AfterCommit::Work(run, Work::Prepare))) => {
                 followed = Some(pools.remote_job(runner.clone(), *run));

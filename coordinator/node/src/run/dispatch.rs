@@ -9,7 +9,7 @@ use tracing::Instrument;
 
 use super::execute::Start;
 use super::runner::Runner;
-use super::{check, execute, finish, prepare};
+use super::{execute, finish, preflight, prepare};
 
 /// Does `work` on this host.
 pub fn work(runner: &Rc<Runner>, run: &Record, work: Work) {
@@ -18,8 +18,8 @@ pub fn work(runner: &Rc<Runner>, run: &Record, work: Work) {
     let id = run.id.clone();
     let span = tracing::info_span!("", run = %id);
     match work {
-        Work::Check => {
-            spawn_local(async move { check::alone(&runner, &id).await }.instrument(span));
+        Work::Preflight => {
+            spawn_local(async move { preflight::alone(&runner, &id).await }.instrument(span));
         }
         Work::Interrupt => interrupts.stop(&id),
         Work::Feed => interrupts.touch(&id),

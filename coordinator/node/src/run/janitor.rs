@@ -250,7 +250,7 @@ pub(super) fn delete(config: &Config, run: &Record, what: Leftover) -> Result<()
 
 /// Whether a live run may have taken room.
 pub(super) fn has_begun(run: &Record) -> bool {
-    !matches!(run.state.phase, Phase::Checking | Phase::Waiting)
+    !matches!(run.state.phase, Phase::Preflight | Phase::Waiting)
 }
 
 /// Where a run takes room.

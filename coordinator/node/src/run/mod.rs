@@ -1,7 +1,7 @@
-//! Carrying one run out: check, prepare, execute, finish, and later sweep.
+//! Carrying one plan out: preflight, prepare, execute, finish, and later sweep.
 
 mod caches;
-pub mod check;
+pub mod consent;
 mod credentials;
 pub mod dispatch;
 mod execute;

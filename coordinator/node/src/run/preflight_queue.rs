@@ -1,4 +1,4 @@
-//! Runs that wait for the same check, one after another.
+//! Runs that wait for the same part of their preflight, one after another.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::store::Handle;
 use crate::trouble::Retry;
 
-/// A check that takes this long gets every run in the line a `queued`.
+/// An attempt that takes this long gets every run in the line a `queued`.
 const SLOW: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
@@ -28,13 +28,13 @@ impl Line {
         self.grown.notify_one();
     }
 
-    /// Puts each run through `check` until that succeeds. `why` words a failure for the thread, or
-    /// with `None` a check that is slow.
+    /// Puts each run through `attempt` until that succeeds. `why` words a failure for the thread, or
+    /// with `None` one that is slow.
     pub async fn serve(
         &self,
         store: &Handle,
         mut retry: Retry<'_>,
-        check: impl AsyncFn(&RunId) -> Result<()>,
+        attempt: impl AsyncFn(&RunId) -> Result<()>,
         why: impl Fn(Option<&anyhow::Error>) -> &'static str,
     ) {
         let delay = async |ids: Vec<RunId>, why: &'static str| {
@@ -66,7 +66,7 @@ impl Line {
                     delay(ids, why(None)).await;
                 }
             };
-            match tokio::select! { checked = check(&id) => checked, never = slow => never } {
+            match tokio::select! { done = attempt(&id) => done, never = slow => never } {
                 Ok(()) if !has_failed() => retry.worked(),
                 Ok(()) => pause = Duration::ZERO,
                 Err(error) => {

@@ -32,7 +32,7 @@ pub async fn assignment(runner: &Runner, run: &Record) -> Result<Assignment> {
     Assignment::of(&config, run, &plan, secrets).context("the node no longer checks this project")
 }
 
-/// Whether the run's project has a mirror, which an operator may have deleted since the run's check.
+/// Whether the run's project has a mirror, which an operator may have deleted since the run's preflight.
 pub async fn has_a_mirror(runner: &Runner, run: &Record) -> bool {
     match runner.projects.mirror(&run.project).ok().zip(run.checkin.as_ref()) {
         Some((mirror, checkin)) if !mirror.file().exists() => {

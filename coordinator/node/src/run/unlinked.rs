@@ -196,7 +196,8 @@ mod tests {
     fn room_that_came_back_is_not_charged_to_a_file() {
         let top = tempfile::tempdir().unwrap();
         let events = inotify::init(CreateFlags::NONBLOCK).unwrap();
-        let (directories, files) = Default::default();
+        let directories = HashMap::new();
+        let files = HashMap::new();
         let mut followed = Followed { events, directories, files };
         followed.watch(&tree::open_inside(top.path(), top.path(), false).unwrap(), true);
         let mut file = std::fs::File::create(top.path().join("file")).unwrap();

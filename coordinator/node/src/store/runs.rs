@@ -11,7 +11,7 @@ use ocx_core::run::record::Record;
 use super::transaction::{AfterCommit, Tx};
 
 impl Tx<'_> {
-    /// Adds a run. With a blueprint it has been admitted, and goes on to its checks.
+    /// Adds a run. With a blueprint it has been admitted, and goes on to its preflight.
     pub(super) fn insert(&mut self, record: &Record, blueprint: Option<&Blueprint>) -> Result<()> {
         let id = record.id.as_str();
         let project = record.project.as_str();
@@ -29,7 +29,7 @@ impl Tx<'_> {
                 }
             };
             self.execute(sql, [id, &json])?;
-            self.after.push(AfterCommit::Work(record.clone().into(), Work::Check));
+            self.after.push(AfterCommit::Work(record.clone().into(), Work::Preflight));
             self.after.push(AfterCommit::Changed(record.clone().into()));
         }
         self.save(record)
@@ -70,7 +70,7 @@ impl Tx<'_> {
         }
         let before = self.known(id)?;
         match (&event, &before.state.phase) {
-            (Event::Checked, Phase::Checking) => self.checked.push(id.clone()),
+            (Event::Cleared, Phase::Preflight) => self.checked.push(id.clone()),
             (Event::Finished(number, _), _) => {
                 let sql = "DELETE FROM heard WHERE run = ? AND turn = ?";
                 self.execute(sql, (id.as_str(), number.cast_signed()))?;

@@ -54,7 +54,10 @@ pub fn default_user(about: &About, name: &str) -> Result<User, String> {
 pub fn files_for(about: &About, User { name, uid, gid }: &User, home: &str) -> Vec<File> {
     let add = |at: &str, text: &Option<String>, id: u32, line: String| {
         let lacks = entries(text.as_ref()).all(|it| it.uid != id);
-        let lines = text.as_ref().filter(|_| lacks)?.lines().chain([line.as_str()]);
+        if !lacks {
+            return None;
+        }
+        let lines = text.as_ref()?.lines().chain([line.as_str()]);
         Some(File { at: at.to_owned(), text: lines.flat_map(|line| [line, "\n"]).collect() })
     };
     let passwd = format!("{name}:x:{uid}:{gid}::{home}:/bin/sh");

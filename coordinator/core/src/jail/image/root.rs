@@ -45,7 +45,9 @@ impl Root {
     pub fn trees(&self, paths: &Paths) -> Vec<Tree> {
         let source = paths.image_root(&self.stored).display().to_string();
         let mut trees = vec![Tree { source, at: "/".into(), writable: false }];
-        trees.retain(|_| self.mount_points.iter().all(|mount_point| mount_point.at != "/"));
+        if self.mount_points.iter().any(|mount_point| mount_point.at == "/") {
+            trees.clear();
+        }
         trees.push(tools_tree(paths, &self.tools));
         trees.extend(self.mount_points.iter().cloned());
         trees

@@ -64,7 +64,8 @@ pub struct Rules {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Phase {
     /// Waiting for the jailer's consent, its login and a fresh mirror. It takes no slot yet.
-    Checking,
+    #[serde(rename = "Checking")]
+    Preflight,
     /// Waiting for a slot.
     Waiting,
     /// Its workspace is being made.
@@ -158,7 +159,7 @@ pub enum Event {
     /// The jailer allows it, and its login is about to be made.
     Allowed,
     /// All that needs the network is done.
-    Checked,
+    Cleared,
     /// The jailer does not allow it.
     Refused(String),
     /// It cannot start yet, for this reason.
@@ -219,8 +220,8 @@ pub enum Say {
 /// Work for the shell, to be done once the state is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// Answer with `Checked` or `Refused`.
-    Check,
+    /// Answer with `Cleared` or `Refused`.
+    Preflight,
     /// Answer with `Prepared`, `NotPrepared` or `Postponed`.
     Prepare,
     /// Start the command of this number, and answer with `Finished`.
@@ -286,11 +287,11 @@ pub struct State {
 }
 
 impl State {
-    /// A run that was just admitted. It needs [`Work::Check`].
+    /// A run that was just admitted. It needs [`Work::Preflight`].
     pub fn new(rules: Rules) -> Self {
         Self {
             rules,
-            phase: Phase::Checking,
+            phase: Phase::Preflight,
             started: None,
             first_step: None,
             ending: None,

@@ -23,12 +23,12 @@ impl State {
 
 impl Transition<'_> {
     fn apply(&mut self, event: Event) {
-        use Phase::{Checking, Ended, Ending, Idle, Preparing, Running, Waiting};
+        use Phase::{Ended, Ending, Idle, Preflight, Preparing, Running, Waiting};
         match (event, self.state.phase.clone()) {
-            (Event::Allowed, Checking) => self.state.touched = true,
-            (Event::Checked, Checking) => self.state.phase = Waiting,
-            (Event::Refused(why), Checking) => self.end(Reason::Refused { why }),
-            (Event::Delayed(why), Checking | Waiting) => self.say_queued(why),
+            (Event::Allowed, Preflight) => self.state.touched = true,
+            (Event::Cleared, Preflight) => self.state.phase = Waiting,
+            (Event::Refused(why), Preflight) => self.end(Reason::Refused { why }),
+            (Event::Delayed(why), Preflight | Waiting) => self.say_queued(why),
             (Event::GotSlot, Waiting) => {
                 self.state.phase = Preparing;
                 self.state.touched = true;
@@ -48,7 +48,7 @@ impl Transition<'_> {
             (Event::NotPrepared(why), Preparing) => self.end(Reason::failed(why)),
             (Event::Postponed(why), Preparing) => {
                 self.say_queued(why);
-                self.check_again();
+                self.repeat_preflight();
             }
 
             (Event::Finished(finished, outcome), Running { number, limit, .. })
@@ -59,7 +59,7 @@ impl Transition<'_> {
             (Event::Posted, Running { .. }) => self.state.posted = true,
             (Event::Heard(heard), _) if self.state.listens() => self.hear(heard),
 
-            (Event::End(reason), Checking | Waiting | Idle | Preparing | Running { .. }) => {
+            (Event::End(reason), Preflight | Waiting | Idle | Preparing | Running { .. }) => {
                 self.cut_short(reason);
             }
             (Event::Capped(limit), Running { .. }) if self.state.ending.is_none() => {
@@ -72,7 +72,7 @@ impl Transition<'_> {
             (Event::Woke, _) => _ = self.end_at_limit(),
             (Event::CleanedUp, Ending(reason)) => self.say_ended(reason),
 
-            (Event::ShuttingDown, Checking | Waiting | Preparing) => {
+            (Event::ShuttingDown, Preflight | Waiting | Preparing) => {
                 self.say_queued("the node is shutting down; the run starts when it is back".into());
             }
             (Event::ShuttingDown, Running { .. }) if !self.state.rules.outlives_node => {
@@ -83,7 +83,7 @@ impl Transition<'_> {
                 "the node is shutting down. The run goes on, and is answered when the node is back.",
             ),
 
-            (Event::Restarted, Checking | Waiting | Preparing) => self.check_again(),
+            (Event::Restarted, Preflight | Waiting | Preparing) => self.repeat_preflight(),
             (Event::Restarted, Running { number, .. }) => {
                 self.work(Work::Attach(number));
                 if self.state.ending.is_some() {
@@ -95,7 +95,7 @@ impl Transition<'_> {
 
             (
                 Event::Allowed
-                | Event::Checked
+                | Event::Cleared
                 | Event::Refused(_)
                 | Event::Delayed(_)
                 | Event::GotSlot
@@ -132,9 +132,9 @@ impl Transition<'_> {
         }
     }
 
-    fn check_again(&mut self) {
-        self.state.phase = Phase::Checking;
-        self.work(Work::Check);
+    fn repeat_preflight(&mut self) {
+        self.state.phase = Phase::Preflight;
+        self.work(Work::Preflight);
     }
 
     fn launch(&mut self) {
@@ -283,7 +283,7 @@ impl Transition<'_> {
             if (when == When::Always || when == When::Failure && failed) && kept != Kept::default()
             {
                 answered = true;
-                self.say(Say::Logs(rules.session.map(|_| place), stream, kept));
+                self.say(Say::Logs(rules.session.is_some().then_some(place), stream, kept));
             }
         }
         let goes_on = rules.session == Some(Deliveries::Start) && !stopped;

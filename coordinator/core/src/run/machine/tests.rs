@@ -71,12 +71,12 @@ fn in_short(effect: Effect) -> String {
 }
 
 impl Scenario {
-    fn checking(rules: Rules) -> Self {
+    fn in_preflight(rules: Rules) -> Self {
         Self { state: State::new(rules), now: 0 }
     }
 
     fn waiting(rules: Rules) -> Self {
-        Self::checking(rules).on(Event::Checked, "")
+        Self::in_preflight(rules).on(Event::Cleared, "")
     }
 
     fn preparing(rules: Rules) -> Self {
@@ -122,14 +122,14 @@ fn a_run_is_queued_once_and_after_its_end_nothing_has_any_effect() {
         .on(delayed(), "queued")
         .on(delayed(), "")
         .on(Event::GotSlot, "Prepare")
-        .on(Event::Postponed("no disk".into()), "Check")
-        .on(Event::Checked, "")
+        .on(Event::Postponed("no disk".into()), "Preflight")
+        .on(Event::Cleared, "")
         .on(Event::GotSlot, "Prepare")
         .on(prepared(), "started, Launch(1)")
         .on(prepared(), "")
         .on(exit(2, 0), "")
         .on(exit(1, 3), "exited Code(3)");
-    let late = [Event::Checked, Event::GotSlot, prepared(), exit(1, 0), stop("ann"), person("a")];
+    let late = [Event::Cleared, Event::GotSlot, prepared(), exit(1, 0), stop("ann"), person("a")];
     let others = [Event::Woke, Event::CleanedUp, Event::ShuttingDown, Event::Restarted];
     for event in late.into_iter().chain(others) {
         run = run.on(event, "");
@@ -139,7 +139,7 @@ fn a_run_is_queued_once_and_after_its_end_nothing_has_any_effect() {
 #[test]
 fn a_stop_ends_a_run_in_any_phase_and_the_first_one_is_named() {
     for run in
-        [Scenario::checking(single()), Scenario::waiting(single()), Scenario::idle(session())]
+        [Scenario::in_preflight(single()), Scenario::waiting(single()), Scenario::idle(session())]
     {
         run.on(stop("ann"), "stopped by ann");
     }
@@ -160,8 +160,8 @@ fn a_stop_ends_a_run_in_any_phase_and_the_first_one_is_named() {
 #[test]
 fn ended_waits_until_whatever_may_have_been_made_is_gone() {
     let rules = || Rules { needs_clean_up: true, ..single() };
-    Scenario::checking(rules()).on(Event::Refused("no".into()), "refused");
-    Scenario::checking(rules()).on(Event::Allowed, "").on(stop("ann"), "CleanUp");
+    Scenario::in_preflight(rules()).on(Event::Refused("no".into()), "refused");
+    Scenario::in_preflight(rules()).on(Event::Allowed, "").on(stop("ann"), "CleanUp");
     Scenario::preparing(rules()).on(Event::NotPrepared("no".into()), "CleanUp");
     Scenario::running(rules())
         .on(exit(1, 0), "CleanUp")
@@ -336,8 +336,11 @@ fn a_shutdown_ends_only_the_processes_that_end_with_the_node() {
 
 #[test]
 fn a_restart_repeats_all_that_comes_before_a_launch_but_never_a_launch() {
-    for before in [Scenario::checking, Scenario::waiting, Scenario::preparing] {
-        assert_eq!(before(single()).on(Event::Restarted, "Check").state.phase, Phase::Checking);
+    for before in [Scenario::in_preflight, Scenario::waiting, Scenario::preparing] {
+        assert_eq!(
+            before(single()).on(Event::Restarted, "Preflight").state.phase,
+            Phase::Preflight
+        );
     }
     Scenario::running(single()).on(Event::Restarted, "Attach(1)").on(lost(1), "lost");
     Scenario::running(single())

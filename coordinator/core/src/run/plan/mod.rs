@@ -121,7 +121,7 @@ impl Blueprint {
 
 impl Plan {
     fn with_root(self, root: Option<Root>) -> Self {
-        let image = self.named_image().map(|_| root.unwrap_or_default());
+        let image = self.named_image().is_some().then(|| root.unwrap_or_default());
         Self { image, ..self }
     }
 

@@ -10,7 +10,7 @@ use ocx_protocol::pipeline::Pipeline;
 
 use super::context::Doctor;
 use super::report::{Finding, failure, warning};
-use crate::run::preflight;
+use crate::run::consent;
 
 impl Doctor<'_> {
     /// Checks the logins that the table names, and the node's right to write its board.
@@ -65,7 +65,7 @@ impl Doctor<'_> {
             Ok(plan) => {
                 let wall = plan.rules(self.config).wall.0;
                 let asked =
-                    preflight::ask_jailer(self.config, &plan, wall, |_, _| Ok(Default::default()));
+                    consent::ask_jailer(self.config, &plan, wall, |_, _| Ok(Default::default()));
                 asked.map_err(|error| broken(format!("{error:#}")))?.map(drop)
             }
             Err(refusal) => Err(refusal.into()),

@@ -12,7 +12,7 @@ use super::context::Doctor;
 use super::links;
 use super::report::{Finding, Problem, failure, warning};
 use crate::jailer::{self, Asked, Unanswered};
-use crate::run::preflight;
+use crate::run::consent;
 use ocx_core::config::{LimitsConfig, PatternFile, UserConfig};
 use ocx_core::ids::ProjectName;
 use ocx_core::jail::{self, SYSTEM, Wanted};
@@ -128,7 +128,7 @@ impl Doctor<'_> {
     fn pattern(&self, project: &ProjectName, file: PatternFile<'_>) -> Finding {
         let pattern = file.path.display();
         let asked =
-            preflight::ask_for_pattern(self.config, project, file, |_, _| Ok(Default::default()));
+            consent::ask_for_pattern(self.config, project, file, |_, _| Ok(Default::default()));
         asked.map_err(|error| failure(format!("{error:#}"), "see the jailer's log"))?.map_err(
             |refusal| {
                 let found = format!("every run of {pattern} would be refused: {refusal}");

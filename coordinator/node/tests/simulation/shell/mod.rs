@@ -275,7 +275,7 @@ impl Node {
         self.world.note("jobs", format_args!("{id:.12} {work:?}"));
         let mut interrupts = self.interrupts.borrow_mut();
         match work {
-            Work::Check => {
+            Work::Preflight => {
                 self.checks.borrow_mut().join(run);
                 self.to_check.ring();
             }

@@ -50,7 +50,7 @@ impl Node {
 
     async fn check_one(&self, id: &RunId) -> Result<()> {
         let run = self.retry(|tx| tx.known(id)).await;
-        if run.state.phase == Phase::Checking {
+        if run.state.phase == Phase::Preflight {
             self.tell(id, self.check(&run).await?).await;
         }
         Ok(())
@@ -73,7 +73,7 @@ impl Node {
                 return Ok(Event::Refused("someone else has changed the login".into()));
             }
         }
-        Ok(Event::Checked)
+        Ok(Event::Cleared)
     }
 
     async fn offer_login(&self, run: &Record, works: bool, mtime: i64) -> Result<Result<(), i64>> {
