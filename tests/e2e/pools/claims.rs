@@ -67,8 +67,8 @@ fn a_token_works_once_for_its_own_job_and_node_and_another_version_is_refused_by
         assert_holds(refusal(&a, key, value.into()), &["not the token"]);
     }
 
-    for attempt in [1, 2] {
-        let why = refusal(&submitted(lab, arm, "b", attempt), "speaks", json!([99]));
+    for (attempt, version) in [(1, 99), (2, 1)] {
+        let why = refusal(&submitted(lab, arm, "b", attempt), "speaks", json!([version]));
         assert_holds(why, &["on played has OCX played", env!("CARGO_PKG_VERSION")]);
     }
     says_why(lab, &checkin, "install the same release on both");
@@ -83,10 +83,17 @@ fn a_token_works_once_for_its_own_job_and_node_and_another_version_is_refused_by
     hello["key"] = json!("another");
     hello["speaks"] = json!([99]);
     assert_holds(Played::greet(&a, &hello).1, &["its token works once"]);
-    assert_eq!(first.report(json!({"turn": 1})), "done");
+    assert_eq!(first.report(json!({"begun": 1})), "done");
     lab.node().crash();
     lab.node().start();
     assert_holds(refusal(&a, "key", json!("another")), &["its token works once"]);
+    // A worker of the last release that has its job may finish it.
+    let mut hello = Played::hello(&a);
+    hello["speaks"] = json!([1]);
+    let (_, answer) = lab.wait_for("the node to take it back", || {
+        Some(Played::greet(&a, &hello)).filter(|(_, answer)| answer.get("later").is_none())
+    });
+    assert_eq!(answer["welcome"]["speaks"], 1);
     assert_eq!(Played::claim(&a).exit(0), "done");
     assert_eq!(job(&ended(lab, &checkin, "error"), "a")["verdict"], "passed");
     assert_holds(refusal(&a, "host", json!("played")), &["the job is over"]);

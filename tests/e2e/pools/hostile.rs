@@ -11,7 +11,7 @@ use crate::pipelines::board::planted;
 type Offence = (fn(&mut Played) -> Value, &'static str);
 
 fn begun(worker: &mut Played) -> &mut Played {
-    assert_eq!(worker.report(json!({"turn": 1})), "done");
+    assert_eq!(worker.report(json!({"begun": 1})), "done");
     worker
 }
 
@@ -129,7 +129,7 @@ fn no_word_of_a_workers_becomes_markup() {
     for (job, key, value) in [
         ("a", "end", json!({"reason": "exited", "signal": MARKUP})),
         ("b", "end", json!({"reason": "budget", "limit": MARKUP})),
-        ("c", "overruled", json!(["failed", MARKUP])),
+        ("c", "fault", json!({"cause": "failed", "why": MARKUP})),
     ] {
         let spec = submitted(lab, &pooled.arm, job, 1);
         let mut hello = Played::hello(&spec);
@@ -137,7 +137,7 @@ fn no_word_of_a_workers_becomes_markup() {
         let (mut worker, _) = Played::greet(&spec, &hello);
         worker.log(0, MARKUP.as_bytes());
         let mut progress = json!({
-            "turn": 1, "notes": [MARKUP], "steps": [[u64::MAX, u64::MAX]],
+            "begun": 1, "notes": [MARKUP], "steps": [[u64::MAX, u64::MAX]],
             "output": {"head": MARKUP, "left_out": u64::MAX, "tail": MARKUP},
             "end": {"reason": "exited", "exit": 0},
         });

@@ -39,7 +39,7 @@ impl Played {
     /// An honest first message, from the host `played`.
     pub fn hello(spec: &Spec) -> Value {
         json!({
-            "speaks": [1], "release": "played", "run": spec.run(), "token": spec.token(),
+            "speaks": [2], "release": "played", "run": spec.run(), "token": spec.token(),
             "key": "the played worker's key", "host": "played",
         })
     }
@@ -66,7 +66,7 @@ impl Played {
     #[track_caller]
     pub fn begin(spec: &Spec) -> Self {
         let mut played = Self::claim(spec);
-        assert_eq!(played.report(json!({"turn": 1})), "done");
+        assert_eq!(played.report(json!({"begun": 1})), "done");
         played
     }
 
@@ -108,7 +108,7 @@ impl Played {
 
     /// Says that the job's one step has exited with this code.
     pub fn exit(&mut self, code: i32) -> Value {
-        self.report(json!({"turn": 1, "end": {"reason": "exited", "exit": code}}))
+        self.report(json!({"begun": 1, "end": {"reason": "exited", "exit": code}}))
     }
 
     /// Fetches the archive of its workspace.
