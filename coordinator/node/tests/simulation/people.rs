@@ -123,13 +123,19 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
         "sandbox": {"network": true, "ends_with_node": world.one_in(2)},
         "process": {"user": user, "command": ["work"]},
     });
-    if has_login {
-        run["workspace"] = json!([
-            {"step": "directory", "at": "$$root$$/$$user$$/$$run$$"},
-            {"step": "password"},
-            {"step": "clone", "into": "$$workspace$$/clone"},
-        ]);
+    let has_step = world.one_in(5);
+    let mut steps = Vec::new();
+    if has_login || has_step {
+        steps.push(json!({"step": "directory", "at": "$$root$$/$$user$$/$$run$$"}));
     }
+    if has_login {
+        steps.push(json!({"step": "password"}));
+        steps.push(json!({"step": "clone", "into": "$$workspace$$/clone"}));
+    }
+    if has_step {
+        steps.push(json!({"step": "run", "command": ["fetch"]}));
+    }
+    run["workspace"] = json!(steps);
     if let Some(deliveries) = session {
         run["process"]["session"] = json!(true);
         run["process"]["deliveries"] = json!(deliveries);
@@ -157,7 +163,6 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
     let thread = thread.clone();
     let stopped = false;
     let barred = false;
-    let has_step = world.one_in(5);
     (
         Asked {
             id,

@@ -192,3 +192,76 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
 fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
+
+#[cfg(test)]
+mod tests {
+    use ocx_core::config::Config;
+    use ocx_core::run::plan::Plan;
+    use ocx_core::run::terms::Terms;
+    use ocx_protocol::report::{Exit, Limit, StepEnd};
+
+    use super::*;
+
+    #[test]
+    fn a_job_keeps_its_image_inputs_pool_and_outputs() {
+        let terms = Terms::of(&Config::default(), &"demo".into(), "builder");
+        let record = json!({"id": "1", "project": "demo", "terms": terms, "workspace": "/w", "job": {
+            "pool": "arm", "publish": ["out"], "saves_no_cache": true, "needs": {"build": "2"},
+            "also": {"lib": {"project": "tcl", "of": null}},
+        }});
+        let message = json!({
+            "objective": "test",
+            "workspace": [
+                {"step": "clone", "into": "/workspace/clone.fossil"},
+                {"step": "checkout", "of": "abc", "into": "/workspace/src/demo"},
+                {"step": "run", "command": ["fetch"], "network": {"allow": ["a.example:443"]}},
+            ],
+            "sandbox": {"network": false, "image": "debian:12", "packages": ["cc"]},
+            "limits": {"wall": "5m"},
+            "process": {"user": "builder", "command": ["make"], "cwd": "/", "secrets": ["A"]},
+        });
+        let plan: Plan = serde_json::from_value(plan(&record, &message)).unwrap();
+
+        let online = plan.steps.iter().map(|step| (&*step.arguments[0], step.is_bridged()));
+        assert_eq!(Vec::from_iter(online), [("fetch", true), ("make", false)]);
+        assert_eq!(plan.steps[1].secrets, ["A"]);
+        assert_eq!(plan.named_image().unwrap().packages, ["cc"]);
+        assert_eq!(plan.inputs.checkout().unwrap().of.as_str(), "abc");
+        assert_eq!(plan.inputs.kept[0].at, "/workspace/needs/build");
+        assert_eq!(plan.inputs.other_trees[0].at, "/workspace/src/lib");
+        assert_eq!(plan.remote_pool(), Some("arm"));
+        assert_eq!(plan.outputs.publish, ["out"]);
+        assert_eq!(plan.limits.wall.unwrap().to_string(), "5m");
+        assert!(plan.unsaved_because.is_some());
+    }
+
+    #[test]
+    fn a_posted_run_still_has_its_steps_to_do_unless_one_has_begun() {
+        let steps = json!([{"step": "directory"}, {"step": "run", "command": ["make"]}]);
+        for (phase, has_begun, ending) in [
+            ("Waiting", false, None),
+            ("Preparing", false, None),
+            ("Preparing", true, Some("lost")),
+        ] {
+            let mut record = json!({"stepped": has_begun, "state": {"phase": phase, "rules": {}}});
+            count_preparation(&mut record, &json!({"workspace": steps}));
+            assert_eq!(record["state"]["rules"]["preparation"], json!(["workspace[1] (make)"]));
+            assert_eq!(record["state"]["ending"]["reason"].as_str(), ending);
+        }
+    }
+
+    #[test]
+    fn the_end_of_a_step_is_read_from_its_words_once() {
+        let at_limit = |limit| Some(StepEnd::Budget { limit });
+        for (words, end) in [
+            ("exited with code 3", Some(StepEnd::Exited(Exit::Code(3)))),
+            ("killed by SIGSYS", Some(StepEnd::Exited(Exit::Signal("SIGSYS".into())))),
+            ("not done in 15m, the node's step_wall", at_limit(Limit::StepWall)),
+            ("reached its memory limit", at_limit(Limit::Memory)),
+            ("cannot find the program", None),
+        ] {
+            let read = step_end(&format!("workspace[1] (sh): {words}"));
+            assert_eq!(read.map(|end| serde_json::from_value(end).unwrap()), end);
+        }
+    }
+}
