@@ -1,6 +1,7 @@
 //! One test's whole world: a server, its users and a project, and nodes with their jailers.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use tempfile::TempDir;
@@ -242,6 +243,19 @@ impl Lab {
                 node.jailer.daemon.assert_has_not_died();
             }
             condition()
+        })
+    }
+
+    /// The same for a condition that stays true, and that starts a process each time it is asked.
+    /// Asking that at the full rate would take the processors from what is awaited.
+    #[track_caller]
+    pub fn wait_patiently_for<T>(&self, what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
+        self.wait_for(what, || {
+            let value = condition();
+            if value.is_none() {
+                thread::sleep(Duration::from_millis(80));
+            }
+            value
         })
     }
 

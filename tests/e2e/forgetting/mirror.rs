@@ -80,7 +80,7 @@ fn lose_and_push_again(lab: &Lab) -> String {
 
 #[track_caller]
 fn wait_until_trunk_is_judged_by(lab: &Lab, checkin: &str) {
-    lab.wait_for(&format!("the board to judge trunk by {checkin}"), || {
+    lab.wait_patiently_for(&format!("the board to judge trunk by {checkin}"), || {
         let index: Value = on_board(lab, "index.json").parse().ok()?;
         (index["branches"][0]["judged"] == checkin).then_some(())
     });

@@ -29,9 +29,7 @@ pub fn check_when(
     condition: impl Fn(&Value) -> bool,
 ) -> Value {
     let mut last = Value::Null;
-    lab.wait_for(what, || {
-        // Each look costs Fossil two processes.
-        std::thread::sleep(std::time::Duration::from_millis(100));
+    lab.wait_patiently_for(what, || {
         let check = check_now(lab, checkin).filter(|check| *check != last)?;
         let brief = |job: &Value| format!("{} {} {}", job["name"], job["verdict"], job["why"]);
         println!("{:?}", Vec::from_iter(check["jobs"].as_array()?.iter().map(brief)));
@@ -43,7 +41,7 @@ pub fn check_when(
 /// Waits until the board gives `checkin` this verdict, and returns its index.
 #[track_caller]
 pub fn shown(lab: &Lab, checkin: &str, verdict: &str) -> Value {
-    lab.wait_for(&format!("the board to show {checkin} as {verdict}"), || {
+    lab.wait_patiently_for(&format!("the board to show {checkin} as {verdict}"), || {
         let index: Value = serde_json::from_str(&on_board(lab, "index.json")).ok()?;
         let is_it = |it: &Value| it["checkin"] == checkin && it["verdict"] == verdict;
         index["checks"].as_array()?.iter().any(is_it).then_some(index)
@@ -75,7 +73,9 @@ fn red_comes_first_a_closed_branch_leaves_and_a_restart_writes_only_what_is_lost
     assert!(on_board(&lab, "trunk.svg").contains("lab-1: passed"));
 
     lab.user("bob").commits(after(&topic, TWO_LINES).comment("[skip ci]").closed());
-    lab.wait_for("topic to leave", || on_board(&lab, "topic.svg").is_empty().then_some(()));
+    lab.wait_patiently_for("topic to leave", || {
+        on_board(&lab, "topic.svg").is_empty().then_some(())
+    });
     assert_eq!(branches(&shown(&lab, &topic, "passed")), "old/idea failed, trunk passed");
 
     // Checks that reach the board in one write get their slots in any order.
@@ -114,7 +114,7 @@ fn without_y_checks_go_on_and_the_operator_is_told_and_without_ci_the_board_goes
     node.edit_config("user = 'builder'", "");
     node.edit_config("[project.demo.ci]", "");
     node.operator(&["reload"]);
-    lab.wait_for("the board to go", || rows(&lab).is_empty().then_some(()));
+    lab.wait_patiently_for("the board to go", || rows(&lab).is_empty().then_some(()));
     doctor().assert_succeeded(&["ok    demo ci: off", &advice]);
 }
 

@@ -80,7 +80,7 @@ fn every_node_counts_and_a_retry_goes_to_the_one_that_failed() {
     other.operator(&["reload"]);
     let post = shell.run(&["retry", "trunk", "test"]).line();
     assert_eq!(lab.post(&post).text, "@lab-2 retry trunk test");
-    lab.wait_for("green", || (gate(&shell, "trunk", &[]).code == 0).then_some(()));
+    lab.wait_patiently_for("green", || (gate(&shell, "trunk", &[]).code == 0).then_some(()));
     shell.run(&["retry", "trunk"]).assert_ends(1, &["no node shows anything"]);
 }
 
@@ -124,7 +124,7 @@ fn no_tag_post_or_file_of_a_pushers_makes_a_check_in_green() {
     gate(&shells[0], &red, &[])
         .assert_ends(4, &["Ignored the board of lab-1, which \"bob\" wrote"]);
     lab.node().start();
-    lab.wait_for("the node's own board", || (codes(&red) == [3, 3]).then_some(()));
+    lab.wait_patiently_for("the node's own board", || (codes(&red) == [3, 3]).then_some(()));
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn a_job_that_waits_is_stopped_is_in_error_or_cannot_run_here_is_not_green() {
 
     let lost = on("c", &slow);
     for runs in [2, 3] {
-        lab.wait_for("a run", || (runs_of(&lab, "slow").len() == runs).then_some(()));
+        lab.wait_patiently_for("a run", || (runs_of(&lab, "slow").len() == runs).then_some(()));
         holding(&lab, "slow");
         lab.node().jailer.crash_with_its_jails();
         lab.node().jailer.start();

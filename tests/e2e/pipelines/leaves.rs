@@ -14,7 +14,7 @@ fn run_on(lab: &Lab, checkin: &str) -> Option<Value> {
 
 #[track_caller]
 fn wait_for_phase(lab: &Lab, checkin: &str, phase: &str) {
-    lab.wait_for(&format!("the job on {checkin} to be {phase}"), || {
+    lab.wait_patiently_for(&format!("the job on {checkin} to be {phase}"), || {
         run_on(lab, checkin).filter(|run| run["phase"] == phase)
     });
 }
@@ -118,6 +118,7 @@ fn the_leaf_that_a_forked_branch_names_always_gets_a_verdict() {
 
     // It gave way, but now it is the newest open leaf.
     bob.push(&[Artifact::tag(&newest, "bob", "closed", "yes")]);
+    settle(&lab);
     assert_eq!(verdict(&lab, &older), "passed");
 }
 

@@ -58,7 +58,7 @@ pub fn marks(lab: &Lab, checkin: &str) -> String {
 /// Waits until `lab-1` has tagged a check-in, and gives `passed` or `failed`.
 #[track_caller]
 pub fn verdict(lab: &Lab, checkin: &str) -> String {
-    lab.wait_for(&format!("a verdict on {checkin}"), || {
+    lab.wait_patiently_for(&format!("a verdict on {checkin}"), || {
         Some(marks(lab, checkin).split_once("lab-1-")?.1.split(' ').next()?.to_owned())
     })
 }
@@ -112,7 +112,7 @@ pub const HOLD: &str = ": > ~/holding; until [ -e ~/released ]; do sleep 0.05; d
 /// Waits until a run of the job is in [`HOLD`], and gives its home.
 #[track_caller]
 pub fn holding(lab: &Lab, job: &str) -> PathBuf {
-    lab.wait_for(&format!("{job} to hold"), || {
+    lab.wait_patiently_for(&format!("{job} to hold"), || {
         let run = runs_of(lab, job).into_iter().rfind(|run| run["phase"] == "running")?;
         let home = lab.node().root().join("builder/jobs").join(run["id"].as_str()?).join("home");
         home.join("holding").exists().then_some(home)
@@ -130,7 +130,8 @@ pub fn release_with(lab: &Lab, job: &str, text: &str) {
     fs::rename(home.join("next"), home.join("released")).unwrap();
 }
 
-/// Returns once the node has dealt with every check-in and tag so far.
+/// Returns once the node has dealt with every check-in and tag so far. A tag alone would wait for the
+/// node's regular pull, which is up to ten seconds away.
 #[track_caller]
 pub fn settle(lab: &Lab) {
     assert!(ask(lab, "bob", None, "@lab-1 check no-such-branch").contains("is no branch"));

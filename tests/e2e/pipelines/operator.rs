@@ -50,7 +50,7 @@ fn its_schedule_checks_the_main_branchs_tip_again_and_again() {
         lab.node().execute_in_store("UPDATE watch_look SET looked = looked - 3 * 86400000");
         lab.node().start();
         let has_ended = |run: &&Value| run["phase"] == "exited";
-        lab.wait_for("a scheduled run", || {
+        lab.wait_patiently_for("a scheduled run", || {
             (runs_of(&lab, "checks").iter().filter(has_ended).count() >= runs).then_some(())
         });
     }

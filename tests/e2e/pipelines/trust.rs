@@ -26,6 +26,7 @@ fn published(lab: &Lab) -> Vec<String> {
 
 fn tags(lab: &Lab, sender: &str, name_on_it: &str, checkin: &str, tag: &str) {
     lab.user(sender).push(&[Artifact::tag(checkin, name_on_it, &format!("sym-{tag}"), "x")]);
+    settle(lab);
 }
 
 #[test]
@@ -68,6 +69,7 @@ fn neither_a_trusted_name_nor_a_committed_manifest_nor_a_moved_check_in_is_trust
     let moved = lab.user("alice").commits(after(&lab.trunk, &only_on_live).branch("draft"));
     settle(&lab);
     lab.user("bob").push(&[Artifact::move_to_branch(&moved, "bob", "live")]);
+    settle(&lab);
     waits(&moved);
     assert!(runs_of(&lab, "deploy").is_empty());
 }
@@ -157,6 +159,6 @@ fn a_strangers_cache_does_not_reach_what_is_published() {
     }
     tags(&lab, "alice", "alice", &tip, "v1");
 
-    lab.wait_for("the release", || published(&lab).pop());
+    lab.wait_patiently_for("the release", || published(&lab).pop());
     assert_eq!(lab.user("carol").reads("uv/releases/all"), "one\ntwo\n");
 }

@@ -178,10 +178,12 @@ fn a_branch_is_as_green_as_the_check_in_that_its_name_leads_back_to() {
     let good = commit(&lab, after(&lab.trunk, TWO_LINES), "passed");
     let child = commit(&lab, after(&good, TWO_LINES).file("broken", "1"), "failed");
     lab.user("bob").push(&[Artifact::move_to_branch(&child, "bob", "mistake")]);
+    settle(&lab);
     mended_by(&good, 1);
 
     let fork = commit(&lab, after(&lab.trunk, TWO_LINES).file("broken", "2"), "failed");
     lab.user("bob").push(&[Artifact::tag(&fork, "bob", "closed", "x")]);
+    settle(&lab);
     mended_by(&good, 2);
     assert_eq!(runs_of(&lab, "test").len(), 3);
 }

@@ -52,7 +52,7 @@ fn assert_holds(text: impl ToString, words: &[&str]) {
 /// Waits until a run of the job is in [`HOLD`] on a worker's host, and gives its home there.
 #[track_caller]
 fn holding(pooled: &Pooled, job: &str) -> PathBuf {
-    pooled.lab.wait_for(&format!("{job} to hold"), || {
+    pooled.lab.wait_patiently_for(&format!("{job} to hold"), || {
         let run = runs_of(&pooled.lab, job).into_iter().rfind(|run| run["phase"] == "running")?;
         let host = pooled.hosts.iter().find(|host| run["host"] == host.name)?;
         let home = host.state.join("work/.workers/.jobs").join(run["id"].as_str()?).join("home");
@@ -67,7 +67,7 @@ fn release(home: &Path) {
 /// Waits until `engine` has the job of this name, in its run number `attempt`.
 #[track_caller]
 fn submitted(lab: &Lab, engine: &Engine, job: &str, attempt: usize) -> Spec {
-    lab.wait_for(&format!("run {attempt} of {job} to be submitted"), || {
+    lab.wait_patiently_for(&format!("run {attempt} of {job} to be submitted"), || {
         let runs = runs_of(lab, job);
         let is_of_job = |spec: &Spec| runs.iter().any(|run| run["id"] == spec.run());
         engine.submitted().into_iter().filter(is_of_job).nth(attempt - 1)

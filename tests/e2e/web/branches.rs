@@ -18,7 +18,9 @@ fn cards(served: &Served, path: &str) -> Vec<String> {
 #[track_caller]
 fn close_and_see_it_leave(served: &Served, leaf: &str) {
     served.lab.user("bob").push(&[Artifact::tag(leaf, "bob", "closed", "yes")]);
-    served.lab.wait_for("the chart to leave", || cards(served, "/").is_empty().then_some(()));
+    served
+        .lab
+        .wait_patiently_for("the chart to leave", || cards(served, "/").is_empty().then_some(()));
 }
 
 #[test]

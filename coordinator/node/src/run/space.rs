@@ -86,10 +86,12 @@ pub fn keep_reserve(config: &Config, space: &Space) -> io::Result<()> {
         return Ok(());
     }
     tree::make_private(&config.paths().reserve())?;
+    let size = usize::try_from(RESERVE.bytes / RESERVE.files).map_err(io::Error::other)?;
+    let mut noise = vec![0; size];
     (1..=RESERVE.files).try_for_each(|number| {
         // Zeros would take no room on a file system that compresses.
-        let noise = (0..RESERVE.bytes / RESERVE.files).map(|_| fastrand::u8(..));
-        std::fs::write(file(number), Vec::from_iter(noise))
+        fastrand::fill(&mut noise);
+        std::fs::write(file(number), &noise)
     })
 }
 
