@@ -11,10 +11,11 @@ use ocx_protocol::pipeline::Job;
 use ocx_protocol::state::State;
 
 use super::advance::advance;
-use super::announce::{self, Branch, Notice};
+use super::announce::{Branch, Notice};
 use super::definition::Definition;
 use super::facts::{Asker, Cause, CheckRequest, Facts, File, Target};
 use super::launch::JobOrder;
+use super::mark::mark;
 use super::start::{Nothing, start};
 use super::state::{Check, CheckJob, Status};
 use crate::config::{Config, Report};
@@ -300,7 +301,7 @@ impl Step<'_> {
             self.effects.push(Effect::Ask(request));
         }
         self.effects.push(Effect::Judged(check.verdict()));
-        if let Some(mark) = announce::mark(check, &config.name, login, date) {
+        if let Some(mark) = mark(check, &config.name, login, date) {
             self.effects.push(Effect::Mark(mark));
         }
         self.announce_verdict();

@@ -4,12 +4,13 @@
 //! [`step`] decides everything: which jobs run, the verdict, its mark and its posts.
 
 mod advance;
-pub mod announce;
+mod announce;
 mod definition;
 mod facts;
 mod grants;
 mod launch;
 mod machine;
+mod mark;
 pub mod passes;
 mod report;
 mod start;

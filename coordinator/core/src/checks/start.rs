@@ -12,7 +12,7 @@ use ocx_protocol::state::State;
 use super::definition::Definition;
 use super::facts::{Cause, Facts, File};
 use super::state::{Check, CheckJob, Status};
-use super::{announce, grants, trust};
+use super::{grants, mark, trust};
 use crate::config::Config;
 use crate::ids::ProjectName;
 
@@ -104,7 +104,7 @@ pub(super) fn start(
     check.branch = about.branch.clone();
     check.author = about.author.chars().take(100).collect();
     check.comment = about.comment.chars().take(200).collect();
-    announce::note_colour(check, about, &config.name);
+    mark::note_colour(check, about, &config.name);
     Ok(())
 }
 
