@@ -31,11 +31,15 @@ fn each_open_leaf_of_a_watched_branch_is_checked_whatever_its_name() {
     let shell = Shell::of(&lab, "carol");
     bob.commits(CheckIn::after(&lab.dev).file("a", "1"));
     bob.commits(CheckIn::after(&lab.trunk).branch("release-0").closed());
-    for name in ["release-1<b>", "release-é/a b", "release-'$(x)&%41"] {
+    for name in ["release-1<b>", "release-2/a b", "release-'$(x)&%41"] {
         commit(&lab, CheckIn::after(&lab.trunk).branch(name).file("name", name), "passed");
-        assert_eq!(shell.run(&["runs", "--of", name, "--wait"]).code, 0, "{name}");
+        shell.run(&["runs", "--of", name, "--wait"]).assert_ends(0, &[]);
     }
-    assert_eq!(runs_of(&lab, "checks").len(), 3, "what was there at the start is history");
+    // Fossil 2.27 finds nothing for a `?name=` that is not ASCII, so this is asked for by its hash.
+    let accented = CheckIn::after(&lab.trunk).branch("release-é").file("name", "release-é");
+    let accented = commit(&lab, accented, "passed");
+    shell.run(&["runs", "--of", &accented, "--wait"]).assert_ends(0, &[]);
+    assert_eq!(runs_of(&lab, "checks").len(), 4, "what was there at the start is history");
 }
 
 #[test]
