@@ -5,7 +5,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::mistake::Mistake;
+use super::{habits, mistake::Mistake};
 use crate::refusal::{member, quoted, shortened, suggestion};
 
 /// The file's text.
@@ -76,6 +76,11 @@ impl<'a> Field<'a> {
         if holds { Ok(()) } else { Err(self.mistake(problem())) }
     }
 
+    /// Makes a problem with its value a mistake on its line.
+    pub fn locate(&self, validated: Result<(), String>) -> Result<(), Mistake> {
+        validated.map_err(|problem| self.mistake(problem))
+    }
+
     /// Its key is none of `known`.
     pub fn unknown(&self, known: &[&str]) -> Mistake {
         self.mistake(format!("unknown key; {}", suggestion(self.name, known)))
@@ -92,7 +97,7 @@ impl<'a> Field<'a> {
         self.mistake(format!("found {found}; write {form}"))
     }
 
-    fn as_typed(&self) -> &'a str {
+    pub fn as_typed(&self) -> &'a str {
         self.source.text.get(self.value.span()).unwrap_or_default()
     }
 
@@ -143,6 +148,7 @@ impl<'a> Field<'a> {
             _ => self.as_typed(),
         };
         self.require(!text.contains('\0'), || "has a NUL character; take it out".into())?;
+        self.locate(habits::validate_text(text))?;
         Ok(text)
     }
 

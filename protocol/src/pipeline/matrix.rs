@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{field::Field, job::Job, mistake::Mistake, values};
+use super::{field::Field, habits, job::Job, mistake::Mistake, values};
 use crate::refusal::quoted;
 
 /// The most jobs of a file, counting each combination.
@@ -92,6 +92,7 @@ fn values_of(variable: &Field) -> Result<Vec<String>, Mistake> {
     let mut values = Vec::new();
     for item in variable.items(MAX_JOBS)? {
         let value = item.label()?.to_owned();
+        item.locate(habits::validate_value(variable.name, &value))?;
         if variable.name == IMAGE {
             values::image(&item)?
                 .ok_or_else(|| item.mistyped("an image, such as \"debian:12\""))?;

@@ -2,15 +2,18 @@
 
 mod field;
 mod globs;
+mod habits;
 mod job;
 mod matrix;
 mod mistake;
 mod needs;
+mod script;
 mod table;
 mod values;
 
 use field::{Field, Source};
 pub use globs::{NameGlobs, PathGlobs};
+pub use habits::{validate_name_glob, validate_value};
 pub use job::{Also, Job, LOCAL, Script};
 pub use matrix::MAX_JOBS;
 pub use mistake::{FILE, Mistake};

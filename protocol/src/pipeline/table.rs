@@ -2,6 +2,7 @@
 
 use super::{
     field::Field,
+    habits,
     job::Job,
     matrix::{MAX_JOBS, Matrix},
     mistake::Mistake,
@@ -128,6 +129,7 @@ fn needs(field: &Field) -> Result<Vec<String>, Mistake> {
     let mut needs = Vec::new();
     for item in field.items(MAX_JOBS)? {
         let name = item.label()?.to_owned();
+        item.locate(habits::validate_name(&name))?;
         if !needs.contains(&name) {
             needs.push(name);
         }

@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, path::Path, str::FromStr};
 use super::{
     field::{Field, is_control},
     globs::{self, NameGlobs, PathGlobs},
+    habits,
     job::{Also, Script},
     mistake::Mistake,
+    script,
 };
 use crate::{
     image::{MAX_PACKAGES, Reference, validate_package},
@@ -63,11 +65,20 @@ pub fn variable(field: &Field, name: &str) -> Result<String, Mistake> {
 
 pub fn env(field: &Field) -> Result<BTreeMap<String, String>, Mistake> {
     let members = field.members("variables, as in env.CFLAGS = \"-O2\"")?;
-    members.iter().map(|it| Ok((variable(it, it.name)?, it.text()?.to_owned()))).collect()
+    let mut env = BTreeMap::new();
+    for member in members {
+        let name = variable(&member, member.name)?;
+        let value = member.text()?;
+        member.locate(habits::validate_value(&name, value))?;
+        env.insert(name, value.to_owned());
+    }
+    Ok(env)
 }
 
 pub fn secret(field: &Field) -> Result<String, Mistake> {
-    variable(field, field.text()?)
+    let name = field.text()?;
+    field.locate(habits::validate_name(name))?;
+    variable(field, name)
 }
 
 /// An empty text takes back what the defaults gave.
@@ -108,7 +119,8 @@ pub fn packages(field: &Field) -> Result<Vec<String>, Mistake> {
 /// A list is the lines of one script. An empty one takes back what the defaults gave.
 pub fn setup(field: &Field) -> Result<Option<String>, Mistake> {
     let lines = field.items(MAX_STEPS)?;
-    let script = lines.iter().map(Field::text).collect::<Result<Vec<_>, _>>()?.join("\n");
+    let script = lines.iter().map(script::unindented).collect::<Result<Vec<_>, _>>()?.join("\n");
+    script::validate(field, &script)?;
     Ok(Some(script).filter(|script| !script.trim().is_empty()))
 }
 
@@ -132,11 +144,12 @@ fn step(field: &Field) -> Result<Script, Mistake> {
     if !script.is_string() {
         return Err(script.mistyped(FORM));
     }
-    let text = script.text()?;
+    let text = script::unindented(&script)?;
+    script::validate(&script, &text)?;
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
     let first = lines.next().ok_or_else(|| script.mistake("has an empty step; write a command"))?;
     let name = if name.is_empty() { name_from(first) } else { name.to_owned() };
-    Ok(Script { name, text: text.to_owned() })
+    Ok(Script { name, text })
 }
 
 fn name_from(line: &str) -> String {
@@ -145,13 +158,10 @@ fn name_from(line: &str) -> String {
     start.replace(is_control, " ") + more
 }
 
-/// A glob as it was typed. `instead` says what to write for one that starts with `!`.
-fn glob<'a>(field: &Field<'a>, instead: &str) -> Result<&'a str, Mistake> {
+/// A glob as it was typed.
+fn glob<'a>(field: &Field<'a>) -> Result<&'a str, Mistake> {
     let text = field.label()?;
     field.require(!text.is_empty(), || "has an empty glob; write one, or take it out".into())?;
-    field.require(!text.starts_with('!'), || {
-        format!("{} starts with \"!\", which excludes nothing here; {instead}", quoted(text))
-    })?;
     Ok(text)
 }
 
@@ -163,7 +173,11 @@ fn bad_glob(field: &Field, error: &globset::Error, example: &str) -> Mistake {
 
 /// Globs of branches or tags.
 pub fn name_globs(field: &Field) -> Result<NameGlobs, Mistake> {
-    let list = list(field, |item| Ok(glob(item, "list the names that you want")?.to_owned()))?;
+    let list = list(field, |item| {
+        let text = glob(item)?;
+        item.locate(habits::validate_name_glob(text))?;
+        Ok(text.to_owned())
+    })?;
     NameGlobs::try_from(list).map_err(|error| bad_glob(field, &error, "release-*"))
 }
 
@@ -174,8 +188,12 @@ pub fn path_globs(field: &Field) -> Result<PathGlobs, Mistake> {
             "paths" => "put it in skip_paths, without the \"!\"",
             _ => "list only the files that you mean",
         };
-        let path =
-            relative(item, glob(item, instead)?, "write a path in the tree, such as \"dist\"")?;
+        let text = glob(item)?;
+        item.require(!text.starts_with('!'), || {
+            format!("{} starts with \"!\", which excludes nothing here; {instead}", quoted(text))
+        })?;
+        item.locate(habits::validate_glob(text, item.name == "paths"))?;
+        let path = relative(item, text, "write a path in the tree, such as \"dist\"")?;
         if path.is_empty() {
             return Ok("**".into());
         }
@@ -221,6 +239,7 @@ pub fn caches(field: &Field) -> Result<Vec<String>, Mistake> {
 fn cache(field: &Field) -> Result<String, Mistake> {
     const REMEDY: &str = "name a directory such as \"target\" or \"~/.cache\"";
     let text = field.label()?;
+    field.locate(habits::validate_name(text))?;
     let (home, rest) =
         text.strip_prefix("~/").map_or(("", text), |rest| ("~/", rest.trim_start_matches('/')));
     let path = relative(field, rest, REMEDY)?;
@@ -233,9 +252,14 @@ fn cache(field: &Field) -> Result<String, Mistake> {
 pub fn schedule(field: &Field) -> Result<String, Mistake> {
     let text = field.label()?;
     let parts = Vec::from_iter(text.split_whitespace());
-    field.require(parts.len() == 5 && croner::Cron::from_str(text).is_ok(), || {
+    let (5, Ok(cron)) = (parts.len(), croner::Cron::from_str(text)) else {
         let form = "write minute, hour, day, month and weekday, as in \"30 2 * * *\"";
-        format!("{} is not a cron expression; {form}", quoted(text))
+        return Err(field.mistake(format!("{} is not a cron expression; {form}", quoted(text))));
+    };
+    // Any fixed date will do: the calendar repeats.
+    let start = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC);
+    field.require(cron.find_next_occurrence(&start, false).is_ok(), || {
+        format!("{} never comes; name a day that the month has, or L for its last", quoted(text))
     })?;
     Ok(parts.join(" "))
 }
@@ -264,7 +288,7 @@ fn version(field: &Field) -> Result<String, Mistake> {
         text if text.is_empty() || text.starts_with('-') => {
             Err(field.mistyped("a branch, tag or hash"))
         }
-        text => Ok(text.to_owned()),
+        text => field.locate(habits::validate_version(text)).map(|()| text.to_owned()),
     }
 }
 

@@ -324,3 +324,99 @@ fn a_job_has_its_matrixs_image_or_its_own_or_the_default() {
         assert_mistake(&file(lines), "3", words);
     }
 }
+
+#[test]
+fn a_script_loses_the_indent_that_its_lines_share() {
+    let plain = "cat <<END\n  a\n\nEND\nfalse\n";
+    for typed in [
+        "\n    cat <<END\n      a\n\n    END\n    false\n  ",
+        "\n\tcat <<END\n\t  a\n\t\n\tEND\n\tfalse\n",
+        "cat <<END\n      a\n  \n    END\n    false\n    ",
+        "\ncat <<END\n  a\n\nEND\nfalse\n",
+    ] {
+        for quotes in ["'''", "\"\"\""] {
+            let value = format!("{quotes}{typed}{quotes}");
+            let text = format!(
+                "[job.a]\nimage = 'a'\nsetup = {value}\nfetch = {value}\nrun = [{{ run = {value} }}]"
+            );
+            let job = jobs(&text).remove(0);
+            assert_eq!([&job.setup.unwrap(), &job.fetch[0].text, &job.run[0].text], [plain; 3]);
+        }
+    }
+    assert_eq!(job("fetch = \"a\\n  b\"").fetch[0].text, "a\n  b");
+}
+
+#[test]
+fn a_here_document_that_never_ends_is_a_mistake() {
+    let with = |script: &str| file(&format!("fetch = {script:?}"));
+    for script in [
+        "cat <<END\na\nEOF\nfalse",
+        "if true; then\n  cat <<'END' >a\n  END\nfi",
+        "cat >\"$(pwd)/a\" << \"END\"\nEND \nfalse",
+        "cat <<-END\n  END",
+        "cat <<A <<\\END\nit's\nA",
+    ] {
+        assert_mistake(&with(script), "3: job.a.fetch: ", "never ends; put \"END\" alone");
+    }
+    for script in [
+        "cat <<-END\n\ta <<B\n\tEND",
+        "echo $((1 << n)) $((1<<n))",
+        "cat <<<word",
+        "echo 'a\n<<END' \"<<END\" \\<<END # <<END",
+        "echo \"$(echo \"a <<END b\")\"",
+        "a=$(cat <<END\nb\nEND)",
+        "cat <<'A B'\n<<END\nA B",
+    ] {
+        jobs(&with(script));
+    }
+}
+
+#[test]
+fn a_habit_from_elsewhere_is_refused_with_the_remedy() {
+    for (line, words) in [
+        ("paths = 'src,include'", "[\"src\", \"include\"]"),
+        ("paths = 'src include'", "[\"src\", \"include\"]"),
+        ("skip_paths = '*.md, docs'", "[\"*.md\", \"docs\"]"),
+        ("keep = '*.a *.so'", "[\"*.a\", \"*.so\"]"),
+        ("publish = ['{a,b},c']", "write a list"),
+        ("branches = 'trunk,dev'", "write a list"),
+        ("tags = 'v* '", "write a list"),
+        ("needs = 'b, c'", "write a list"),
+        ("secrets = 'A,B'", "write a list"),
+        ("cache = 'target,~/.cargo'", "write a list"),
+        ("tags = 'refs/tags/v*'", "write \"v*\""),
+        ("branches = 'refs/heads/trunk'", "write \"trunk\""),
+        ("also.b.of = 'refs/heads/main'", "write \"main\""),
+        ("tags = '/^v.*/'", "regular expression"),
+        ("tags = 'v[0-9]+.*'", "regular expression"),
+        ("branches = '$CI_DEFAULT_BRANCH'", "only scripts"),
+        ("branches = 'release/'", "add *"),
+        ("fetch = 'make CC=${{ matrix.CC }}'", "\"${{ matrix.CC }}\", but nothing is pasted"),
+        ("image = 'python:${{matrix.V}}'", "matrix.image"),
+        ("env.A = '${{ secrets.A }}'", "$CC"),
+        ("schedule = '0 0 31 2 *'", "never comes"),
+        ("schedule = '0 0 31 4,6 *'", "never comes"),
+        ("env.PATH = '$HOME/bin:$PATH'", "/workspace/home"),
+        ("env.PATH = '$GOPATH/bin:/bin'", "in full"),
+        ("env.PATH = '/bin:~/bin'", "in full"),
+        ("env.CFLAGS = '${CFLAGS} -g'", "in full"),
+        ("env.CARGO_HOME = '~/.cargo'", "in full"),
+        ("env.PYTHONPATH = '$PWD'", "in full"),
+        ("matrix.PREFIX = ['${HOME}/a']", "in full"),
+    ] {
+        let key = line.split(' ').next().unwrap();
+        assert_mistake(&file(line), &format!("3: job.a.{key}: "), words);
+    }
+    for line in [
+        "env.LDFLAGS = '-Wl,-rpath,$ORIGIN'",
+        "env.LD_LIBRARY_PATH = '$ORIGIN/../lib'",
+        "env = { A = '$AB ~ $(HOME)/a', B = '~1.2' }",
+        "matrix.CFLAGS = '-fsanitize=address,undefined'",
+        "keep = 'My Docs/*.pdf'",
+        "schedule = ['0 0 29 2 *', '0 0 31 2,3 *', '0 0 L 2 *']",
+    ] {
+        job(line);
+    }
+    assert!(job("paths = 'a[,]b[ ]c.{c,h}'").matters(&["a,b c.h".into()]));
+    assert!(job("branches = 'my[ ]{a,b}'").runs_on_branch("my b"));
+}

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use ocx_protocol::pipeline::{Job, Mistake, NameGlobs};
+use anyhow::{Result, anyhow, ensure};
+use ocx_protocol::pipeline::{Job, Mistake, NameGlobs, validate_name_glob, validate_value};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -148,6 +148,10 @@ impl CiConfig {
         for (name, value) in &self.env {
             let is_fit = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
             ensure!(is_fit, "{key}.env: {name:?} cannot be a variable");
+            validate_value(name, value).map_err(|why| anyhow!("{key}.env.{name}: {why}"))?;
+        }
+        for glob in self.branches.iter() {
+            validate_name_glob(glob).map_err(|why| anyhow!("{key}.branches: {why}"))?;
         }
         Ok(())
     }

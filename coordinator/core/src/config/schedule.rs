@@ -22,11 +22,9 @@ impl TryFrom<String> for Schedule {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let wrong = |why: &dyn std::fmt::Display| {
-            format!("{text:?} is not a schedule like \"0 3 * * *\": {why}")
-        };
-        let schedule = Self(Box::new(text.parse().map_err(|why| wrong(&why))?));
-        // Any fixed date will do: the calendar repeats.
-        schedule.next_after(0).map(|_| schedule).ok_or_else(|| wrong(&"that time never comes"))
+        match text.parse() {
+            Ok(cron) => Ok(Self(Box::new(cron))),
+            Err(why) => Err(format!("{text:?} is not a schedule like \"0 3 * * *\": {why}")),
+        }
     }
 }
