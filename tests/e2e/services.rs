@@ -48,6 +48,22 @@ fn the_upstream_sees_the_key_and_a_search_of_the_jail_finds_none() {
 }
 
 #[test]
+fn the_upstream_fetches_nothing_for_a_run_unless_the_service_allows_it() {
+    let script = r#"curl -sS -d '{"tools": [{"type": "web_fetch_20250910"}]}' $BASE/v1/messages"#;
+    for usage in ["", "\nusage = 'anthropic'"] {
+        let upstream = Upstream::saying("answer\n");
+        let lab = lab_for(&upstream, &format!("may_fetch = false{usage}"));
+        let output = lab.admin().posts_run(using_it(script)).output();
+        assert!(output.contains("web_fetch") && output.contains("may_fetch"), "{output}");
+        assert_eq!(upstream.requests().len(), 0);
+
+        lab.node().edit_config("may_fetch = false", "may_fetch = true");
+        lab.node().operator(&["reload"]);
+        assert_eq!(lab.admin().posts_run(using_it(script)).output(), "answer\n");
+    }
+}
+
+#[test]
 fn events_arrive_before_the_reply_has_ended() {
     let (go_on, told) = mpsc::channel();
     let told = Mutex::new(told);

@@ -5,6 +5,7 @@
 
 pub mod allowance;
 mod caps;
+pub mod fetching;
 mod meter;
 mod request;
 mod scanner;

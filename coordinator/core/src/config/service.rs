@@ -33,6 +33,9 @@ pub struct ServiceConfig {
     pub max_tokens: Option<u64>,
     /// The only paths below `url` that a run reaches.
     pub paths: Option<Vec<ServicePath>>,
+    /// Whether a request may have the upstream reach the network for the run.
+    #[serde(default)]
+    pub may_fetch: bool,
 }
 
 /// The form of a model's requests and replies.

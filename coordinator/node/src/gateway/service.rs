@@ -22,7 +22,7 @@ use super::metered::{Account, AnyBody, Room};
 use crate::config::Current;
 use crate::config::read_secret;
 use crate::store::{Claim, Handle, Tx};
-use ocx_core::budget::{self, Cap, Caps, Decision, Estimate, MAX_REQUEST, Meter, Route};
+use ocx_core::budget::{self, Cap, Caps, Decision, Estimate, MAX_REQUEST, Meter, Route, fetching};
 use ocx_core::config::{Api, ServiceConfig};
 use ocx_core::run::plan::Plan;
 use ocx_fossil::http::connector;
@@ -139,19 +139,23 @@ impl<'a> Service<'a> {
             Err(why) => return Ok(refusal(&config, StatusCode::NOT_FOUND, None, &why)),
         };
         address(&mut head, &config, &rest)?;
-        let Some(api) = config.usage else {
-            if caps != Caps::default()
-                && let Err(cap) = self.admit(caps, |_| Ok(())).await?
-            {
-                return Ok(self.over(&config, cap));
-            }
-            let reply = self.send(&config, Request::from_parts(head, Either::Left(body))).await?;
-            return Ok(boxed(reply));
-        };
+        if config.usage.is_none() && config.may_fetch {
+            let request = Request::from_parts(head, Either::Left(body));
+            return self.send_uncounted(&config, caps, request).await;
+        }
 
         let Some(mut body) = self.room.read(body).await? else {
             let why = format!("the request is over {} MiB; send less", MAX_REQUEST >> 20);
             return Ok(refusal(&config, StatusCode::PAYLOAD_TOO_LARGE, None, &why));
+        };
+        if !config.may_fetch
+            && let Err(why) = fetching::validate(&head.headers, &body.bytes)
+        {
+            return Ok(refusal(&config, StatusCode::BAD_REQUEST, None, &why));
+        }
+        let Some(api) = config.usage else {
+            let request = Request::from_parts(head, Either::Right(Bytes::from_owner(body).into()));
+            return self.send_uncounted(&config, caps, request).await;
         };
         let estimate = match route.prepare(&mut body.bytes) {
             Ok(estimate) => estimate,
@@ -163,6 +167,20 @@ impl<'a> Service<'a> {
         let (reply, replied) = oneshot::channel();
         let _ = counted.send(Counted { request, config, caps, api, estimate, reply }).await;
         Ok(replied.await?)
+    }
+
+    async fn send_uncounted(
+        &self,
+        config: &ServiceConfig,
+        caps: Caps,
+        request: Request<Outgoing>,
+    ) -> Result<Response<AnyBody>> {
+        if caps != Caps::default()
+            && let Err(cap) = self.admit(caps, |_| Ok(())).await?
+        {
+            return Ok(self.over(config, cap));
+        }
+        Ok(boxed(self.send(config, request).await?))
     }
 
     async fn carry(&self, counted: Counted) {
