@@ -162,6 +162,9 @@ fn what_is_refused_changes_nothing() {
     let with_password = Said::by(&mut init(&lab, &url.replace("//", "//ada:hunter2@")));
     with_password.assert_failed(&["holds a login"]);
     assert!(!with_password.text.contains("hunter2"));
+    // Only `localhost` and loopback's usual spellings count as this host. This one leads to the lab too.
+    let far = url.replace("//127.0.0.1:", "//127.1:");
+    as_admin(&lab, init(&lab, &far), "ada", &[]).assert_failed(&["plain HTTP", "--allow-http"]);
     let unknown = ["init", &url, "--owner", "no-such-user"];
     Said::by(lab.node().command(0).args(unknown)).assert_failed(&["useradd"]);
     Said::by(init(&lab, &url).uid(lab.node().uid)).assert_failed(&["cannot write", "sudo"]);

@@ -26,6 +26,9 @@ pub struct Login {
     /// Trust only the certificate authorities in this PEM file, for this server
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
+    /// Send the password even over plain HTTP to another host
+    #[arg(long)]
+    allow_http: bool,
     /// Believe LOGIN's reports for a node that does not post under its own name
     #[arg(long, value_name = "NODE=LOGIN", value_parser = super::arguments::assignment)]
     node_login: Vec<(String, String)>,
@@ -34,6 +37,7 @@ pub struct Login {
 impl Login {
     pub async fn run(self, server: Option<&str>) -> Result<()> {
         let Remote { url, login: remotes_login } = remote(self.url.as_deref().or(server))?;
+        url.validate_for_password(self.allow_http)?;
         let stored = Account::load(&url)?;
         let known = self.user.or(stored.as_ref().map(|it| it.login.clone())).or(remotes_login);
         let login = match known {
@@ -85,7 +89,8 @@ pub async fn open_as(mut account: Account) -> Result<Site> {
     if site.is_logged_in().await? {
         return Ok(site);
     }
-    ensure!(terminal::is_attended(), Expired(account.url));
+    // Only `ocx2 login` can be told to send a password in the clear.
+    ensure!(terminal::is_attended() && !account.url.is_in_the_clear(), Expired(account.url));
     terminal::tell("Your session has expired.");
     let password = ask_password(&account)?;
     renew(&mut account, &password).await?;

@@ -1,6 +1,7 @@
 //! A server's address.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use http::Uri;
@@ -35,6 +36,25 @@ impl BaseUrl {
     pub fn is_https(&self) -> bool {
         self.0.starts_with("https:")
     }
+
+    /// Whether what is sent there leaves this host unencrypted.
+    pub fn is_in_the_clear(&self) -> bool {
+        let (host, _) = self.host();
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        let is_loopback =
+            host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|it| it.is_loopback());
+        !self.is_https() && !is_loopback
+    }
+
+    /// Refuses to send a password in the clear, unless the user has given `--allow-http`.
+    pub fn validate_for_password(&self, allow_http: bool) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            allow_http || !self.is_in_the_clear(),
+            "{self} is plain HTTP to another host, so anyone on the way could read the password; \
+             use its https:// address, or give --allow-http if you trust that network"
+        );
+        Ok(())
+    }
 }
 
 impl FromStr for BaseUrl {
@@ -66,5 +86,26 @@ impl TryFrom<String> for BaseUrl {
 impl fmt::Display for BaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_goes_over_plain_http_only_to_loopback_or_on_request() {
+        for (url, is_safe) in [
+            ("https://example.org", true),
+            ("http://localhost/a", true),
+            ("http://127.0.0.2:8080", true),
+            ("http://[::1]:80", true),
+            ("http://localhost.example.org", false),
+            ("HTTP://192.0.2.1", false),
+        ] {
+            let url: BaseUrl = url.parse().unwrap();
+            assert_eq!(url.validate_for_password(false).is_ok(), is_safe, "{url}");
+            assert!(url.validate_for_password(true).is_ok());
+        }
     }
 }

@@ -119,7 +119,7 @@ fn without_y_checks_go_on_and_the_operator_is_told_and_without_ci_the_board_goes
 }
 
 #[test]
-fn init_turns_ci_on_for_a_node_that_had_none_unless_told_not_to() {
+fn init_turns_ci_on_for_a_node_that_had_none_only_if_asked_to() {
     let lab = bare(Lab::setup());
     let run = |flags: &[&str]| as_admin(&lab, init(&lab, &lab.server.url()), "ada", flags);
     let state = || {
@@ -128,11 +128,16 @@ fn init_turns_ci_on_for_a_node_that_had_none_unless_told_not_to() {
         (lab.server.query(sql).join("\n"), std::fs::read_to_string(&lab.node().config).unwrap())
     };
     run(&["--no-ci"]).assert_succeeded(&[]);
+    run(&["--user", "bob"]).assert_succeeded(&[]);
     assert!(state().0 == "a|" && !state().1.contains("[project.project.ci]"));
 
     let own = "Log /timeline * {}\nIt''s /home * {}";
     lab.server.execute(&format!("REPLACE INTO config VALUES('mainmenu', '{own}', now() + 999)"));
-    run(&["--main-branch", "dev"]).assert_succeeded(&["Turned CI on", "capability y", "main menu"]);
+    run(&["--ci", "--main-branch", "dev"]).assert_succeeded(&[
+        "Turned CI on",
+        "capability y",
+        "main menu",
+    ]);
     let (server, config) = state();
     assert_eq!(
         server,

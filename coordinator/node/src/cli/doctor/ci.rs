@@ -23,7 +23,7 @@ impl Doctor<'_> {
     ) {
         let Some(ci) = &project.ci else {
             let how = format!(
-                "off; to check each commit by its ocx.toml, run: ocx-node init {}",
+                "off; to check each commit by its ocx.toml, run: ocx-node init {} --ci",
                 project.url
             );
             self.report.add(&format!("{name} ci"), Ok(how));

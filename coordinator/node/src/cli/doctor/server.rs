@@ -58,7 +58,7 @@ impl Doctor<'_> {
             report.skip(&title("login, version, clock and receipts"));
             return false;
         };
-        if !project.url.is_https() && !is_loopback(&project.url) {
+        if project.url.is_in_the_clear() {
             let found = "the node's password, which holds admin, crosses the network in the clear";
             report.add(&title("transport"), Err(warning(found, "serve the project over HTTPS")));
         }
@@ -278,21 +278,9 @@ pub fn is_address(host: &str) -> bool {
     host.parse::<IpAddr>().is_ok()
 }
 
-fn is_loopback(url: &BaseUrl) -> bool {
-    let (name, port) = url.host();
-    ocx_core::jail::egress::Host::new(&name, port).is_loopback()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_loopback_is_a_safe_place_for_plain_http() {
-        let is_safe = |url: &str| is_loopback(&url.parse().unwrap());
-        assert!(is_safe("http://localhost/a") && is_safe("http://[::1]:80"));
-        assert!(!is_safe("http://localhost.example.org") && !is_safe("http://192.0.2.1"));
-    }
 
     #[test]
     fn a_slow_answer_is_no_skew() {

@@ -12,6 +12,7 @@ use ocx_inside::terminal::{ask, is_attended, read_text};
 
 /// An admin's login and password.
 pub fn admin(options: &Options, url: &BaseUrl) -> Result<(String, SecretString)> {
+    url.validate_for_password(options.allow_http)?;
     if let (Some(login), Some(file)) = (&options.admin, &options.admin_password_file) {
         let text = read_text(file)?;
         let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);

@@ -48,7 +48,7 @@ impl Draft {
         document.set_node(&old, options)?;
         let name = project_name(&old, url, options.project.as_deref())?;
         let users = document.set_project(&old, &name, url, path, options)?;
-        let starts_ci = !options.no_ci && document.set_ci(&old, &name, &users, options)?;
+        let starts_ci = document.set_ci(&old, &name, &users, options)?;
 
         let edited = document.0.to_string();
         let config = parse(&edited, path)?;
@@ -191,6 +191,12 @@ impl Document {
         if users.is_empty() {
             users.extend(known.iter().flat_map(|it| it.user.keys().cloned()));
         }
+        if let Some(user) = &options.ci_user
+            && !users.contains(user)
+        {
+            validate_user(user, login, "--ci-user")?;
+            users.push(user.clone());
+        }
         if users.is_empty() {
             users.push(DEFAULT_USER.into());
         }
@@ -201,7 +207,7 @@ impl Document {
         Ok(users)
     }
 
-    /// Turns CI on, and returns whether it was off.
+    /// Sets what the options say of CI, which a new project gets unasked. Returns whether that turns it on.
     fn set_ci(
         &mut self,
         old: &Config,
@@ -210,9 +216,30 @@ impl Document {
         options: &Options,
     ) -> Result<bool> {
         let table = ["project", name, "ci"];
-        let ci = old.project.get(name).and_then(|it| it.ci.as_ref());
-        let usual = users.iter().find(|user| *user == DEFAULT_USER).unwrap_or(&users[0]);
-        let user = ci.map_or(usual, |ci| &ci.user);
+        let known = old.project.get(name);
+        let ci = known.and_then(|it| it.ci.as_ref());
+        if options.no_ci {
+            return Ok(false);
+        }
+        if known.is_some() && ci.is_none() && !options.asks_for_ci() {
+            ensure!(
+                options.main_branch.is_none(),
+                "--main-branch: CI is off; add --ci to turn it on"
+            );
+            return Ok(false);
+        }
+        let user = match (ci, &options.ci_user) {
+            (Some(ci), named) => {
+                ensure!(
+                    named.as_ref().is_none_or(|named| *named == ci.user),
+                    "CI is on already, as {}; leave out --ci-user, or change project.{name}.ci.user",
+                    ci.user
+                );
+                &ci.user
+            }
+            (None, Some(named)) => named,
+            (None, None) => usual_ci_user(known, users)?,
+        };
         self.set(&table, "user", user)?;
         if let Some(branch) = &options.main_branch {
             self.set(&table, "main_branch", branch)?;
@@ -268,6 +295,28 @@ impl Document {
         }
         Ok(item)
     }
+}
+
+/// The user for jobs if none is named. Whoever may push gets what it is granted, so that must be nothing.
+fn usual_ci_user<'a>(known: Option<&ProjectConfig>, users: &'a [String]) -> Result<&'a String> {
+    let name = users.iter().find(|user| *user == DEFAULT_USER).unwrap_or(&users[0]);
+    let Some(user) = known.and_then(|project| project.user.get(name)) else { return Ok(name) };
+    for (key, is_granted) in [
+        ("network", user.network),
+        ("allow_hosts", !user.allow_hosts.is_empty()),
+        ("secrets", !user.secrets.is_empty()),
+        ("service", !user.service.is_empty()),
+        ("homes", !user.homes.is_empty()),
+        ("images", !user.images.is_empty()),
+        ("pools", !user.pools.is_empty()),
+    ] {
+        ensure!(
+            !is_granted,
+            "whoever may push could run jobs as {name}, whose table has {key}; give --ci-user a new \
+             name, or --ci-user {name} if you mean that"
+        );
+    }
+    Ok(name)
 }
 
 /// The name that `url` has or is to get.
@@ -331,6 +380,40 @@ mod tests {
             ("https://example.org/demo", "demo-2"),
         ] {
             assert_eq!(project_name(&old, &url.parse().unwrap(), None).unwrap(), name);
+        }
+    }
+
+    #[test]
+    fn a_second_run_turns_ci_on_only_if_asked_and_grants_it_nothing_unasked() {
+        #[derive(clap::Parser)]
+        struct Line {
+            #[command(flatten)]
+            options: Options,
+        }
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("node.toml");
+        let text = "name = 'a'\n[project.p]\nurl = 'http://x'\nlogin = 'n'\npassword_file = 'p'\n\
+                    [project.p.user.builder]\nnetwork = true\n";
+        std::fs::write(&path, text).unwrap();
+        for (flags, expected) in [
+            ("", "off"),
+            ("--user bob", "off"),
+            ("--main-branch dev", "add --ci"),
+            ("--ci", "whose table has network"),
+            ("--ci --user bob", "on as bob"),
+            ("--ci-user jobs", "on as jobs"),
+            ("--ci-user builder", "on as builder"),
+        ] {
+            let words = ["init", "http://x"].into_iter().chain(flags.split_whitespace());
+            let Line { options } = clap::Parser::parse_from(words);
+            let outcome = match Draft::new(&path, &options.url.parse().unwrap(), &options) {
+                Ok(draft) => match &draft.project().ci {
+                    Some(ci) => format!("on as {}", ci.user),
+                    None => "off".into(),
+                },
+                Err(error) => error.to_string(),
+            };
+            assert!(outcome.contains(expected), "{flags}: {outcome}");
         }
     }
 

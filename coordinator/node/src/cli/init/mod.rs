@@ -43,6 +43,10 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     let url: BaseUrl = options.url.parse().map_err(anyhow::Error::msg)?;
     let path = std::path::absolute(path)?;
     let mut draft = Draft::new(&path, &url, options)?;
+    // An address that is configured already is the operator's choice for the node's own password.
+    if draft.is_new {
+        url.validate_for_password(options.allow_http)?;
+    }
     let account = Account::find(options.owner.as_deref(), &draft.config)?;
     if draft.is_changed {
         // Only a trial: kept until the end, it would be left behind by a ^C at the prompt.
@@ -97,7 +101,8 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
             .tell(&InitRequest::LogIn { login: login.to_string(), password: expose(&password) })?;
     }
     draft.users.iter().try_for_each(|user| provide_process_user(&mut client, user))?;
-    let ci = if options.no_ci { None } else { draft.project().ci.as_ref() };
+    let only_adds = !draft.is_new && options.asks_for_an_addition() && !options.asks_for_ci();
+    let ci = if options.no_ci || only_adds { None } else { draft.project().ci.as_ref() };
     if ci.is_some() && client.ask(&InitRequest::LetNodeWriteFiles)? {
         say!("Gave {login} the capability y, to write its board of checks.");
     }

@@ -28,8 +28,14 @@ pub struct Options {
     /// A name that runs may work under; repeat it for several [default: builder]
     #[arg(long, value_name = "PROCESS_USER")]
     pub user: Vec<String>,
-    /// Do not turn on CI, which runs the ocx.toml of each commit
+    /// Turn on CI, which runs the ocx.toml of each commit [default: for a new project]
     #[arg(long)]
+    pub ci: bool,
+    /// Turn on CI, and run its jobs as this user, with all that the user is granted
+    #[arg(long, value_name = "PROCESS_USER")]
+    pub ci_user: Option<String>,
+    /// Do not turn on CI
+    #[arg(long, conflicts_with_all = ["ci", "ci_user"])]
     pub no_ci: bool,
     /// The branch whose checks save caches and whose ocx.toml sets schedules [default: trunk]
     #[arg(long, value_name = "BRANCH", conflicts_with = "no_ci")]
@@ -61,6 +67,9 @@ pub struct Options {
     /// The certificate of a private authority that signed the server's
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
+    /// Send passwords even over plain HTTP to another host
+    #[arg(long)]
+    pub allow_http: bool,
     /// The user of this host that the node runs as [default: the state's owner, or ocx]
     #[arg(long, value_name = "USER")]
     pub owner: Option<String>,
@@ -76,4 +85,15 @@ pub struct Options {
     /// Set `fossil`, the Fossil program
     #[arg(long, value_name = "PROGRAM")]
     pub fossil: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn asks_for_ci(&self) -> bool {
+        self.ci || self.ci_user.is_some()
+    }
+
+    /// Whether it names a user, an agent or patterns to add.
+    pub fn asks_for_an_addition(&self) -> bool {
+        !self.user.is_empty() || self.agent.is_some() || self.patterns
+    }
 }
