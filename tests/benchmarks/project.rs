@@ -62,7 +62,7 @@ fn source(random: &mut fastrand::Rng, lines: u32) -> String {
 }
 
 /// What the artifact with a check's good verdict holds.
-pub const PASSED: &str = "+sym-lab-1-passed ";
+pub const PASSED: &str = " passed\nU lab-1\n";
 
 /// A node that checks each commit, and polls every second as it does by default.
 pub fn with_ci() -> Setup {

@@ -164,10 +164,10 @@ commit_a_pipeline() (
     fossil close >&2
 )
 
-# has_tag CHECKIN NAME
-has_tag() {
+# has_mark CHECKIN VERDICT
+has_mark() {
     is "$(query "SELECT count(*) FROM tagxref JOIN tag USING(tagid) JOIN blob USING(rid)
-                 WHERE uuid GLOB '$1*' AND tagname = 'sym-$2'")" 1
+                 WHERE uuid GLOB '$1*' AND tagname = 'ocx-lab-1' AND value = '$2'")" 1
 }
 
 # ---- Alice, in her browser ----

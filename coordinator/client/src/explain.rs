@@ -40,8 +40,8 @@ fn missing(standing: &Standing, node: &str, why: &Missing) -> String {
             )
         ),
         Missing::Contradicted => format!(
-            "The board of {node} says that {checkin:.10} passed, but it has the tag {node}-failed. \
-             The board is out of date, or the tag is false and should be cancelled."
+            "The board of {node} says that {checkin:.10} passed, but its tag ocx-{node} says \
+             failed. The board is out of date, or the tag is false and should be cancelled."
         ),
         Missing::NotOnBoard => format!(
             "The check of {checkin:.10} has left the board of {node}, or has not reached it. A tag \
@@ -54,7 +54,9 @@ fn missing(standing: &Standing, node: &str, why: &Missing) -> String {
             one_line(&standing.branch, 64)
         ),
         Missing::NoBoard => {
-            format!("{checkin:.10} has the tag {node}-failed, and {node} has no board to say more.")
+            format!(
+                "The tag ocx-{node} says that {checkin:.10} failed, and {node} has no board to say more."
+            )
         }
     }
 }

@@ -13,6 +13,8 @@ pub struct About {
     pub colour: Option<String>,
     /// Its symbolic tags that do not propagate, in order of name.
     pub tags: Vec<String>,
+    /// The nodes whose marks on it say `failed`.
+    pub failed_on: Vec<String>,
     pub signed: Signed,
     /// The artifact that moved it, or the ancestor whose branch it inherits, to that branch. There
     /// is none if a check-in named the branch for itself.

@@ -159,7 +159,7 @@ fn assert_all_is_settled(fleet: &Fleet, runs: usize, executed: usize) {
 
     // A second verdict on a check-in would be one more artifact, and no more tags.
     let marks = "SELECT (SELECT count(*) FROM event WHERE type = 'g' AND user = 'lab-1'), count(*)
-                 FROM tagxref JOIN tag USING(tagid) WHERE tagname GLOB 'sym-lab-1-*' AND tagtype = 1";
+                 FROM tagxref JOIN tag USING(tagid) WHERE tagname = 'ocx-lab-1' AND tagtype = 1";
     let counts = fleet.lab.server.query(marks).remove(0);
     let (artifacts, tags) = counts.split_once('|').unwrap();
     assert_eq!(artifacts, tags);

@@ -99,9 +99,13 @@ fn no_tag_post_or_file_of_a_pushers_makes_a_check_in_green() {
     let codes = |of: &str| shells.each_ref().map(|shell| gate(shell, of, &[]).code);
     assert_eq!([codes(&green), codes(&red)], [[0, 0], [3, 3]]);
 
-    let unseen = bob.commits(after(&red, TWO_LINES).tag("lab-1-passed"));
+    let unseen = bob.commits(after(&red, TWO_LINES));
+    bob.push(&[&red, &unseen].map(|it| Artifact::tag(it, "lab-1", "ocx-lab-1", "passed")));
     assert_eq!(verdict(&lab, &unseen), "passed");
-    bob.push(&[Artifact::tag(&red, "lab-1", "sym-lab-1-passed", "x")]);
+    // Neither a person's tag nor a trigger's is a mark.
+    bob.push(&[Artifact::tag(&green, "bob", "sym-qa-failed", "x")]);
+    bob.push(&[Artifact::tag(&green, "lab-1", "ocx-checks", "failed 1f45")]);
+    assert_eq!(codes(&green), [0, 0]);
     bob.pushes(&Artifact::thread("lab-1", &format!("trunk is green again at {red}\n\n{check}")));
     assert_eq!([codes(&red), codes(&unseen)], [[3, 3], [4, 4]]);
     gate(&shells[0], &unseen, &[]).assert_ends(4, &["has left the board", "@lab-1 check "]);

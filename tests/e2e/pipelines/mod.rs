@@ -6,6 +6,7 @@ mod commands;
 mod gate;
 mod jobs;
 mod leaves;
+mod marks;
 mod operator;
 mod trust;
 mod verdicts;
@@ -45,11 +46,12 @@ pub fn after(parent: &str, file: &str) -> CheckIn {
     CheckIn::after(parent).file("ocx.toml", file)
 }
 
-/// The tags and colour that nodes have put on a check-in, such as `bgcolor lab-1-failed`.
+/// The colour and each node's verdict on a check-in, such as `bgcolor lab-1-failed`.
 pub fn marks(lab: &Lab, checkin: &str) -> String {
     let sql = format!(
-        "SELECT replace(tagname, 'sym-', '') FROM tagxref JOIN tag USING(tagid) JOIN blob USING(rid)
-         WHERE uuid = '{checkin}' AND tagtype = 1 AND (tagname GLOB 'sym-lab-*' OR tagname = 'bgcolor')
+        "SELECT iif(tagname = 'bgcolor', tagname, substr(tagname, 5) || '-' || value)
+         FROM tagxref JOIN tag USING(tagid) JOIN blob USING(rid)
+         WHERE uuid = '{checkin}' AND tagtype = 1 AND (tagname GLOB 'ocx-lab-*' OR tagname = 'bgcolor')
          ORDER BY 1"
     );
     lab.server.query(&sql).join(" ")

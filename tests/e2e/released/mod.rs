@@ -106,13 +106,10 @@ fn shown(lab: &Lab, checkin: &str, expected: &str) -> Value {
 /// The verdict with which the node has marked a check-in. The tests here read marks only through this.
 fn mark_of(lab: &Lab, checkin: &str) -> Option<String> {
     let sql = format!(
-        "SELECT substr(tagname, length('sym-lab-1-') + 1)
-         FROM tagxref JOIN tag USING(tagid) JOIN blob USING(rid)
-         WHERE uuid = '{checkin}' AND tagtype = 1 AND tagname GLOB 'sym-lab-1-*'"
+        "SELECT value FROM tagxref JOIN tag USING(tagid) JOIN blob USING(rid)
+         WHERE uuid = '{checkin}' AND tagtype = 1 AND tagname = 'ocx-lab-1'"
     );
-    let mut marks = lab.server.query(&sql);
-    assert!(marks.len() <= 1, "{checkin} has the marks {marks:?}");
-    marks.pop()
+    lab.server.query(&sql).pop()
 }
 
 #[track_caller]

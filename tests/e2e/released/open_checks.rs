@@ -122,6 +122,9 @@ fn its_other_checks_come_back_on_the_board_as_they_were_and_none_runs_again() {
             shell.run(&["runs", "--of", branch]).assert_ends(exit, &[]);
         }
         assert_eq!(posts_about_them(), told);
+        let old_marks = "SELECT tagname FROM tagxref JOIN tag USING(tagid)
+                         WHERE tagtype > 0 AND tagname GLOB 'sym-lab-1-*'";
+        assert_eq!(lab.server.query(old_marks), [""; 0]);
 
         let failed = check_of(lab, &old.tip("failed")).unwrap();
         assert_eq!(printed(lab, &failed, "test"), "fine\nit is broken\n");

@@ -10,7 +10,7 @@ mod facts;
 mod grants;
 mod launch;
 mod machine;
-mod mark;
+pub mod mark;
 pub mod passes;
 mod report;
 mod start;

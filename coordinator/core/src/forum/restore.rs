@@ -1,6 +1,7 @@
 //! What a node's own artifacts tell a store that did not write them, as one from a backup did not.
 
 use ocx_fossil::artifact::{Artifact, Thread};
+use ocx_fossil::mark;
 use ocx_protocol::board;
 use ocx_protocol::report::{Report, preparing_in, reports_in};
 use serde::{Deserialize, Serialize};
@@ -56,12 +57,33 @@ impl OwnArtifact {
             }
             Artifact::Tags { user, date, added } if user == login => {
                 let is_a_verdict = |tag: &String| {
-                    let of_a_check = ["passed", "failed"].map(|it| format!("sym-{node}-{it}"));
-                    of_a_check.contains(tag)
+                    // A backup may be from before an upgrade.
+                    let old = tag.strip_prefix("sym-").and_then(mark::read_old);
+                    *tag == mark::tag(node) || old.is_some_and(|(of, _)| of == node)
                 };
                 added.iter().any(is_a_verdict).then_some(Self::at(*date))
             }
             _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_nodes_own_marks_are_signs_of_its_work() {
+        for (user, tag, is_own) in [
+            ("ci", "ocx-lab-1", true),
+            ("ci", "sym-lab-1-failed", true),
+            ("bob", "ocx-lab-1", false),
+            ("ci", "ocx-lab-2", false),
+            ("ci", "ocx-checks", false),
+            ("ci", "sym-qa-passed", false),
+        ] {
+            let artifact = Artifact::Tags { user: user.into(), date: 1, added: vec![tag.into()] };
+            assert_eq!(OwnArtifact::of(&artifact, "lab-1", "ci").is_some(), is_own, "{user} {tag}");
         }
     }
 }

@@ -57,6 +57,7 @@ pub fn about(db: &Connection, checkin: &Checkin) -> Result<About> {
         comment: own.text(b'C', MAX_COMMENT),
         colour: value_of(db, rid, "bgcolor")?.filter(|colour| !colour.is_empty()),
         tags: tags.collect::<Result<_, _>>()?,
+        failed_on: super::marks::failed_on(db, rid)?,
         signed,
         branch_set_by: branch_set_by(db, rid, work)?,
     })
@@ -103,14 +104,12 @@ fn signed(db: &Connection, hash: &str, cards: &Manifest) -> Result<Signed> {
 }
 
 /// Each symbolic tag that does not propagate, as a leaf's `branch`, with the latest added first.
-/// Nodes' verdicts are left out, and so are check-ins whose own files have not all come.
+/// Check-ins whose own files have not all come are left out.
 pub fn plain_tags(db: &Connection) -> Result<Vec<Leaf>> {
-    // In this order of tables, a verdict's name is dropped before its many check-ins are looked at.
     let mut tags = db.prepare(
         "SELECT CAST(substr(tagname, 5) AS BLOB), uuid FROM tag CROSS JOIN tagxref USING(tagid)
          CROSS JOIN event ON objid = tagxref.rid CROSS JOIN blob ON blob.rid = objid
          WHERE tagname GLOB 'sym-?*' AND length(tagname) <= 259
-           AND tagname NOT GLOB 'sym-*-passed' AND tagname NOT GLOB 'sym-*-failed'
            AND tagtype = 1 AND type = 'ci'
            AND NOT EXISTS (SELECT 1 FROM mlink JOIN phantom ON phantom.rid = fid WHERE mid = objid)
          ORDER BY tagxref.mtime DESC, tagname, uuid",

@@ -8,6 +8,7 @@ mod layout;
 mod limits;
 pub mod losses;
 pub mod manifest;
+mod marks;
 pub mod threads;
 
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ pub(crate) use self::files::{files_at, manifest as manifest_of};
 pub use self::history::{about, ancestors, main_branch, plain_tags, tag_signed};
 pub use self::layout::{Layout, Placed};
 pub use self::limits::BadTree;
+pub use self::marks::tagged_by;
 pub use crate::about::{About, FileAt, Signed};
 use crate::names::{Checkin, Leaf};
 use crate::settings::{self, Settings};

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::{NoSuchVersion, Right, Site, html};
+use crate::mark;
 
 const READ: Right = Right("read check-ins", "the capability o");
 const HEADING: &str = "<h1>Tags and Properties for";
@@ -11,15 +12,14 @@ pub struct Tagged {
     /// The full hash.
     pub checkin: String,
     pub branch: String,
-    /// Its symbolic names, but for cancelled ones.
-    symbols: Vec<String>,
+    /// Each mark as `NODE=VERDICT`. A trigger's tag is among them, and has more after its verdict.
+    marks: Vec<String>,
 }
 
 impl Tagged {
     /// The nodes that seem to have given it `verdict`. Anyone who may push can imitate such a tag.
     pub(super) fn nodes_that_tagged(&self, verdict: &str) -> impl Iterator<Item = &str> {
-        let tags = self.symbols.iter().filter(|symbol| **symbol != self.branch);
-        tags.filter_map(move |tag| tag.strip_suffix(verdict)?.strip_suffix('-'))
+        self.marks.iter().filter_map(move |mark| mark.strip_suffix(verdict)?.strip_suffix('='))
     }
 }
 
@@ -52,14 +52,14 @@ impl Site {
         // Below the tags comes a timeline, whose comments may hold markup.
         let tags = html::between(page.content(), HEADING, ">Context</div>")
             .context("the server's page of tags breaks off")?;
-        let texts_after = |start| {
+        let texts_after = |start: &str| -> Vec<String> {
             let rests = tags.split(start).skip(1);
-            rests.filter_map(|rest| rest.split('<').next().map(html::text))
+            rests.filter_map(|rest| rest.split('<').next().map(html::text)).collect()
         };
         Ok(Some(Tagged {
             checkin,
-            branch: texts_after("infoTag\">branch=").next().unwrap_or_default(),
-            symbols: texts_after("infoTag\">sym-").collect(),
+            branch: texts_after("infoTag\">branch=").pop().unwrap_or_default(),
+            marks: texts_after(&format!("infoTag\">{}", mark::PREFIX)),
         }))
     }
 

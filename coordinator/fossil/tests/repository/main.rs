@@ -8,7 +8,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use ocx_fossil::artifact::seal;
 use ocx_fossil::repository::{
-    about, ancestors, changed_paths, file_at, main_branch, plain_tags, tag_signed,
+    about, ancestors, changed_paths, file_at, main_branch, plain_tags, tag_signed, tagged_by,
 };
 use ocx_fossil::{About, Checkin, FileAt, Leaf, Signed};
 
@@ -103,6 +103,7 @@ fn a_check_in_is_described_as_committed_with_its_tags_of_today() {
         author: "b b".into(),
         comment: "A change".into(),
         colour: Some("#123456".into()),
+        failed_on: Vec::new(),
         tags: vec!["v1".into(), "v2".into()],
         signed: signed(&checkin, "b b"),
         branch_set_by: None,
@@ -132,14 +133,31 @@ fn whoever_moves_a_check_in_or_its_ancestor_to_a_branch_is_named() {
 }
 
 #[test]
+fn only_a_mark_that_says_failed_counts_as_a_nodes_failure() {
+    let scratch = Scratch::new();
+    let checkin = scratch.commit(&["--tag", "qa-failed"]);
+    let cards = format!(
+        "T +ocx-a {checkin} failed\nT +ocx-b {checkin} passed\nT +ocx-trigger {checkin} failed\\s1f45\nU a\n"
+    );
+    scratch.push(&seal(LATER, &cards));
+    assert_eq!(about(&scratch.db(), &checkin).unwrap().failed_on, ["a"]);
+}
+
+#[test]
 fn plain_tags_come_newest_first_with_the_artifacts_that_added_them() {
     let scratch = Scratch::new();
     let old = scratch.commit(&["--branch", "topic"]);
-    let new = scratch.commit(&["--tag", "v1", "--tag", "lab-1-passed", "--tag", "lab-1-failed"]);
+    let new = scratch.commit(&["--tag", "v1", "--tag", "qa-passed"]);
+    scratch.push(&seal(LATER, &format!("T +ocx-lab-1 {new} passed\nU lab-1\n")));
     let bytes = seal(LATER, &format!("T +sym-v2 {old}\nU bob\n"));
     let control = scratch.push(&bytes);
     let leaf = |tag: &str, checkin: &Checkin| Leaf { branch: tag.into(), checkin: checkin.clone() };
-    assert_eq!(plain_tags(&scratch.db()).unwrap(), [leaf("v2", &old), leaf("v1", &new)]);
+    let tags = [leaf("v2", &old), leaf("qa-passed", &new), leaf("v1", &new)];
+    assert_eq!(plain_tags(&scratch.db()).unwrap(), tags);
+    assert_eq!(
+        tags.map(|tag| tagged_by(&scratch.db(), &tag).unwrap().unwrap()),
+        ["bob", "ann", "ann"]
+    );
 
     let by = |tag, checkin| tag_signed(&scratch.db(), tag, checkin).unwrap();
     assert_eq!(

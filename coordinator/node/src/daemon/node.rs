@@ -17,7 +17,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use super::ports::Ports;
 use super::systemd::notify;
 use crate::pools::Pools;
-use crate::project::{Mirror, Project, board, branches, feed, logins, outbox};
+use crate::project::{Mirror, Project, board, branches, feed, logins, old_marks, outbox};
 use crate::run::preflight::Preflights;
 use crate::run::{Runner, consent};
 use crate::status::Monitor;
@@ -226,6 +226,7 @@ async fn serve_project(runner: Rc<Runner>, mirror: Rc<Mirror>, preflights: Rc<Pr
         outbox::push(project),
         board::publish(project),
         logins::watch(project),
+        old_marks::ask_for_look(project),
         mirror.follow_losses(),
         preflights.serve(&runner, &mirror),
         branches::watch(&mirror, &runner.projects)

@@ -69,6 +69,7 @@ async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
     let _ = project.open.subscribe().wait_for(|open| *open).await;
     refresh(mirror).await?;
     let seen = Arc::new(mirror.read(move |db, _| see(db, ci.as_ref())).await?);
+    super::old_marks::sort_out(mirror, &seen.tags).await?;
     let shared = seen.clone();
     let is_behind = project.transact(move |tx, name| tx.take_look(name, &shared)).await?;
     while let Some(next) = project.transact(|tx, name| tx.next_request(name)).await?

@@ -10,6 +10,7 @@ pub mod logins;
 mod loss_watch;
 mod mirror;
 mod mirror_lock;
+pub mod old_marks;
 pub mod outbox;
 mod receipts;
 mod registry;

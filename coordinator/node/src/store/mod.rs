@@ -14,6 +14,7 @@ mod inbox;
 mod loans;
 mod losses;
 mod migrations;
+mod old_marks;
 mod orders;
 mod outbox;
 mod pools;

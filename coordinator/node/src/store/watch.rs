@@ -14,7 +14,7 @@ use ocx_fossil::{Checkin, Leaf};
 use super::transaction::{AfterCommit, Tx};
 
 pub(super) const BRANCHES: &str = "/branches";
-const TAGS: &str = "/tags";
+pub(super) const TAGS: &str = "/tags";
 const SCHEDULE: &str = "/schedule ";
 
 /// What a look at the mirror has found.

@@ -29,7 +29,7 @@ pub struct Checkin {
 pub struct Mark {
     pub checkin: String,
     pub date: String,
-    /// Each tag's name, after its sign.
+    /// Each tag's sign and name, and for a verdict `=` and that.
     pub cards: Vec<String>,
 }
 
@@ -37,7 +37,11 @@ impl Mark {
     pub fn read(bytes: &[u8]) -> Self {
         let lines = || std::str::from_utf8(bytes).unwrap().lines();
         let tags = || lines().filter_map(|line| line.strip_prefix("T ")).map(|it| it.split(' '));
-        let cards = Vec::from_iter(tags().filter_map(|mut it| it.next()).map(String::from));
+        let card = |words: Vec<&str>| match words[..] {
+            [name @ "+ocx-lab-1", _, verdict] => format!("{name}={verdict}"),
+            _ => words[0].to_owned(),
+        };
+        let cards = Vec::from_iter(tags().map(Vec::from_iter).map(card));
         let checkin = tags().next().unwrap().nth(1).unwrap().into();
         let date = lines().next().unwrap().into();
         Self { checkin, date, cards }
@@ -61,8 +65,8 @@ impl Branches {
         let mut marks = Vec::from_iter(self.marks.iter().filter(|it| it.checkin == checkin));
         marks.sort_by_key(|it| &it.date);
         let cards = marks.into_iter().flat_map(|it| &it.cards);
-        let latest = BTreeMap::from_iter(cards.map(|it| (&it[1..], it.starts_with('+'))));
-        latest.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect()
+        let latest = BTreeMap::from_iter(cards.map(|it| (it[1..].split('=').next(), it)));
+        latest.into_values().filter_map(|card| card.strip_prefix('+')).collect()
     }
 
     /// The places of the open leaves, newest first. A child on another branch leaves its parent a leaf.

@@ -116,7 +116,7 @@ fn require_green(world: &World, checkin: &str) {
 }
 
 pub fn on_mark(world: &World, mark: &Mark) {
-    if mark.cards.iter().any(|it| it == "+sym-lab-1-passed") {
+    if mark.cards.iter().any(|it| it == "+ocx-lab-1=passed") {
         require_green(world, &mark.checkin);
     }
 }
@@ -188,8 +188,8 @@ fn require_marks(world: &World, server: &Server, pipelines: &Pipelines, of: &Che
         pipelines.runs.iter().any(|it| it.checkin == of.hash && it.verdict == Some(State::Failed));
     let fits = match server.branches.shown_on(&of.hash)[..] {
         [] => certain.is_none(),
-        ["bgcolor", "sym-lab-1-failed"] => has_failed && certain != Some(State::Passed),
-        ["sym-lab-1-passed"] => {
+        ["bgcolor", "ocx-lab-1=failed"] => has_failed && certain != Some(State::Passed),
+        ["ocx-lab-1=passed"] => {
             world.note("green check-ins", format_args!("{:.12}", of.hash));
             let passed = |job: &Job| last_verdict(pipelines, of, job.name) == Some(State::Passed);
             world.require(JOBS.iter().all(passed), NO_FALSE_GREEN, &of.hash);
@@ -225,7 +225,7 @@ fn require_threads(world: &World, server: &Server, pipelines: &Pipelines, branch
     for (at, (_, of)) in red.iter().enumerate() {
         world.note("red threads", format_args!("{:.12}", of.hash));
         let mut marks = server.branches.marks.iter().filter(|it| it.checkin == of.hash);
-        let was_red = marks.any(|it| it.cards.iter().any(|it| it == "+sym-lab-1-failed"));
+        let was_red = marks.any(|it| it.cards.iter().any(|it| it == "+ocx-lab-1=failed"));
         world.require(was_red && (at == 0 || says(at - 1, "**Passed**")), RED_ONCE, branch);
     }
     let heads = server.branches.heads();

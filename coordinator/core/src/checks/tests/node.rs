@@ -219,7 +219,8 @@ impl Node {
             Effect::Ask(request) => self.said.push(format!("ask {:?}", request.cause)),
             Effect::Judged(verdict) => self.said.push(verdict.to_string()),
             Effect::Mark(bytes) => {
-                let text = String::from_utf8(bytes).unwrap().replace("sym-lab-1-", "");
+                let text = String::from_utf8(bytes).unwrap();
+                let text = text.replace(&format!("+ocx-lab-1 {checkin} "), "+");
                 let cards =
                     text.lines().filter_map(|line| line.strip_prefix("T ")?.split(' ').next());
                 self.said.push(format!("mark {}", cards.collect::<Vec<_>>().join(" ")));

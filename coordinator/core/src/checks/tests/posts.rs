@@ -96,7 +96,7 @@ fn a_thread_hears_a_verdict_once_and_is_replaced_if_it_is_lost() {
     let red = [("commit a", START), ("fail a test", RED)];
     let retried = [
         ("retry a in=t1", "start test (retry)"),
-        ("pass a test", "passed, mark +passed -bgcolor -failed, answer"),
+        ("pass a test", "passed, mark +passed -bgcolor, answer"),
     ];
     let lost = [
         ("lose a t1", "post RedThreadLost in t2"),
