@@ -31,6 +31,10 @@ pub struct Check {
     pub began: i64,
     /// When it came to its verdict.
     pub ended: Option<i64>,
+    /// Globs of the tags that start its jobs.
+    pub tag_globs: Vec<String>,
+    /// Such tags whose jobs it has taken up, or that the check-in had before the node first looked.
+    pub tags: Vec<String>,
     /// Its jobs, in the file's order.
     pub jobs: Vec<Job>,
 }
@@ -81,6 +85,9 @@ pub struct Job {
     /// The host there, as its worker names it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
+    /// Why it did not run when it was last asked for, if it is a deployment that was held back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_back: Option<String>,
     /// Its latest [`MAX_ATTEMPTS`] attempts, oldest first.
     pub attempts: Vec<Attempt>,
 }

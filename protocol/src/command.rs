@@ -17,8 +17,9 @@ pub enum Command {
     },
     /// `retry [BRANCH] [JOB...]`. Only the node can tell whether the first word is a branch.
     Retry(Vec<String>),
-    /// `approve CHECKIN`, with that check-in's hash or the start of it, in lower case.
-    Approve(String),
+    /// `approve CHECKIN [NAME]`, with that check-in's hash or the start of it in lower case, and the
+    /// branch or tag that the approval is for.
+    Approve(String, Option<String>),
     /// `stop [RUN]`, with the start of the run's id in lower case.
     Stop(Option<String>),
     /// `help`, or no word at all.
@@ -111,7 +112,9 @@ pub fn command_for(text: &str, node: &str) -> Option<Command> {
         ("check", [of, jobs @ ..]) => Command::Check { of: of.clone(), jobs: jobs.to_vec() },
         ("check", []) => malformed("check and then a branch, tag or check-in"),
         ("retry", _) => Command::Retry(words),
-        ("approve", [hash]) if is_hash(hash, MIN_APPROVED) => Command::Approve(hash.to_lowercase()),
+        ("approve", [hash, name @ ..]) if is_hash(hash, MIN_APPROVED) && name.len() < 2 => {
+            Command::Approve(hash.to_lowercase(), name.first().cloned())
+        }
         ("approve", _) => malformed(&format!(
             "approve and then at least {MIN_APPROVED} digits of one check-in's hash"
         )),

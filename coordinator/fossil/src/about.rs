@@ -1,5 +1,7 @@
 //! What a repository says of a check-in.
 
+use crate::names::Checkin;
+
 /// A check-in's place in the project, and who claims to have put it there.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct About {
@@ -16,9 +18,20 @@ pub struct About {
     /// The nodes whose marks on it say `failed`.
     pub failed_on: Vec<String>,
     pub signed: Signed,
-    /// The artifact that moved it, or the ancestor whose branch it inherits, to that branch. There
-    /// is none if a check-in named the branch for itself.
-    pub branch_set_by: Option<Signed>,
+}
+
+/// An artifact that has given a check-in another branch or another parent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mover {
+    pub moved: Checkin,
+    pub signed: Signed,
+}
+
+impl Mover {
+    /// One artifact can move several check-ins, each to a branch of its own.
+    pub fn key(&self) -> String {
+        format!("{} {}", self.signed.hash, self.moved)
+    }
 }
 
 /// An artifact, and the claim that a receipt can bear out.

@@ -75,11 +75,19 @@ pub enum Artifact {
         user: String,
         /// The `D` card in Unix milliseconds.
         date: i64,
-        /// The names of those that it adds to one check-in alone.
-        added: Vec<String>,
+        /// Those that it adds to one check-in alone.
+        added: Vec<AddedTag>,
     },
     /// Anything else.
     Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AddedTag {
+    pub name: String,
+    /// The hash of what it tags.
+    pub target: String,
+    pub value: String,
 }
 
 impl Artifact {
@@ -114,11 +122,18 @@ pub fn read(hash: &str, bytes: &[u8]) -> Artifact {
 }
 
 fn tags(cards: &Cards) -> Option<Artifact> {
-    let name = |card: String| Some(unescape(card.strip_prefix('+')?.split(' ').next()?));
+    let added = |card: String| {
+        let mut words = card.strip_prefix('+')?.split(' ').map(unescape);
+        Some(AddedTag {
+            name: words.next()?,
+            target: words.next()?,
+            value: words.next().unwrap_or_default(),
+        })
+    };
     let cards = Some(cards).filter(|it| it.only("DTU") && it.all(b'T').next().is_some())?;
     let user = unescape(&cards.one(b'U')?);
     let date = date(cards)?;
-    Some(Artifact::Tags { user, date, added: cards.all(b'T').filter_map(name).collect() })
+    Some(Artifact::Tags { user, date, added: cards.all(b'T').filter_map(added).collect() })
 }
 
 pub(crate) fn date(cards: &Cards) -> Option<i64> {

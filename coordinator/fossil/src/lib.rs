@@ -32,7 +32,7 @@ pub mod users;
 #[cfg(feature = "client")]
 pub mod web;
 
-pub use about::{About, FileAt, Signed};
+pub use about::{About, FileAt, Mover, Signed};
 pub use fault::{BadCertificate, Busy, Fault};
 pub use names::{Checkin, Leaf, Login};
 

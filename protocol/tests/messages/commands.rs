@@ -58,7 +58,10 @@ fn a_jobs_name_is_one_word() {
 
 #[test]
 fn a_hash_is_taken_as_fossil_shows_it() {
-    assert_eq!(command("@lab-1 approve [3F9A1C07BE]"), Some(Command::Approve("3f9a1c07be".into())));
+    assert_eq!(
+        command("@lab-1 approve [3F9A1C07BE]"),
+        Some(Command::Approve("3f9a1c07be".into(), None))
+    );
     assert_eq!(command("@lab-1 stop 3F9A1C"), Some(Command::Stop(Some("3f9a1c".into()))));
     assert_eq!(command("@lab-1 stop."), Some(Command::Stop(None)));
 }

@@ -37,7 +37,7 @@ fn check(post: &str) {
         Command::Check { of, jobs } => [vec![of], jobs].concat(),
         Command::Retry(words) => words,
         Command::Unknown(word) => vec![word],
-        Command::Approve(hash) | Command::Stop(Some(hash)) => {
+        Command::Approve(hash, _) | Command::Stop(Some(hash)) => {
             assert!(hash.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f')));
             vec![hash]
         }

@@ -43,6 +43,9 @@ fn next_status(check: &Check, job: &CheckJob) -> Status {
         for needed in combinations {
             match needed.status {
                 Status::Ended(State::Passed, _) => {}
+                Status::Ended(State::Failed, _) if needed.allow_failure => {}
+                Status::Skipped(_) => return Status::Blocked(needed.name.clone(), State::Skipped),
+                Status::Withheld(_) => return Status::Blocked(needed.name.clone(), State::Stopped),
                 // It has waited for nothing, so what it needs may still fail.
                 Status::Unchanged(_) => tables.extend(&needed.needs),
                 Status::NotHere(_) => return Status::NotHere(table.clone()),
@@ -52,12 +55,15 @@ fn next_status(check: &Check, job: &CheckJob) -> Status {
                 Status::Ended(verdict, _) | Status::Blocked(_, verdict) => {
                     return Status::Blocked(needed.name.clone(), verdict);
                 }
-                Status::Pending | Status::Waiting | Status::Live => has_all = false,
+                Status::Pending | Status::Waiting | Status::Ready | Status::Live => has_all = false,
             }
         }
     }
     if !has_all {
         Status::Pending
+    } else if job.is_deployment && (job.status == Status::Pending || !job.lacks_trust()) {
+        // Its review comes first, so that nobody is asked to approve what would be skipped.
+        Status::Ready
     } else if job.lacks_trust() {
         Status::Waiting
     } else {

@@ -3,7 +3,7 @@
 use ocx_fossil::Checkin;
 use ocx_protocol::state::State;
 
-use super::state::{Check, CheckJob};
+use super::state::{Check, CheckJob, Unvouched};
 use crate::config::Report;
 
 /// How a branch stands.
@@ -21,6 +21,28 @@ pub struct Branch {
     pub last_date: i64,
     /// The scheduled jobs whose last result there was a failure.
     pub failed_on_schedule: Vec<String>,
+    /// Its open leaves, as the node last saw them. With several it is forked.
+    pub leaves: Vec<Checkin>,
+    /// Its one thread about jobs that wait for approval.
+    pub waiting: Option<WaitingThread>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WaitingThread {
+    /// Its first post.
+    pub root: String,
+    /// The date of the node's last post there.
+    pub last_date: i64,
+}
+
+/// What a post about jobs that wait for approval says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub jobs: Vec<CheckJob>,
+    /// The lines that approve them.
+    pub lines: Vec<String>,
+    pub unvouched: Vec<Unvouched>,
+    pub(super) date: i64,
 }
 
 /// A post that nobody has asked for.
@@ -32,18 +54,38 @@ pub enum Notice {
     Mended,
     /// The first post again, since the server has lost it.
     RedThreadLost,
-    /// These jobs wait for approval.
-    Waiting(Vec<CheckJob>),
+    /// A leaf has failed, but its branch's name leads to another.
+    RedFork,
+    Waiting(Waiting),
 }
 
 impl Notice {
     /// Whether a command in its thread is about the branch's newest check, and not this one.
     pub fn is_about_branch(&self) -> bool {
-        !matches!(self, Self::Waiting(_))
+        !matches!(self, Self::Waiting(_) | Self::RedFork)
     }
 }
 
 impl Branch {
+    /// Whether `check` is of an open leaf other than the one that the name leads to.
+    pub(super) fn is_side_leaf(&self, check: &Check) -> bool {
+        self.leaves.len() > 1
+            && self.leaves.contains(&check.checkin)
+            && self.latest.as_ref() != Some(&check.checkin)
+    }
+
+    /// Notes the thread that a notice has opened.
+    pub(super) fn note_thread(&mut self, notice: &Notice, root: &str) {
+        let root = root.to_owned();
+        match notice {
+            Notice::Waiting(waiting) => {
+                self.waiting = Some(WaitingThread { root, last_date: waiting.date })
+            }
+            Notice::RedFork => {}
+            _ => self.thread = Some(root),
+        }
+    }
+
     /// Takes in the verdict of `check`, unless a later check of the branch has one already.
     pub(super) fn judge(&mut self, check: &Check, report: Report) -> Option<Notice> {
         let place = check.place?;

@@ -1,56 +1,13 @@
-//! What asks for a check, and what the node finds out before it decides.
+//! What the node finds out about a check-in before it decides.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ocx_fossil::artifact::Thread;
 use ocx_fossil::{About, Checkin};
+use ocx_protocol::run::Network;
 use serde::{Deserialize, Serialize};
 
+use super::state::{Check, Lane, Status, Unvouched};
 use crate::ids::RunId;
-
-/// A check that is asked for. It waits in the store until its facts are gathered.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CheckRequest {
-    /// What to check.
-    pub target: Target,
-    pub cause: Cause,
-    /// The command to answer, if one asked.
-    pub asker: Option<Asker>,
-}
-
-/// A check-in, or the words that lead to one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Target {
-    Checkin(Checkin),
-    /// The one that this branch, tag or hash names.
-    Name(String),
-}
-
-/// Why a check is asked for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Cause {
-    /// It is a new leaf, and takes the place of the checks of these if they have not begun.
-    Commit(Vec<Checkin>),
-    /// It has got this tag.
-    Tag(String),
-    /// The time of this cron expression has come.
-    Schedule(String),
-    /// Someone has said `check`, for these jobs or for all.
-    Check(Vec<String>),
-    /// Someone has said `retry`, for these jobs or for all.
-    Retry(Vec<String>),
-}
-
-/// A command that is owed an answer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Asker {
-    pub post: String,
-    pub thread: Thread,
-    /// Its date, which the answer must follow.
-    pub date: i64,
-    /// Whether the node trusts its sender.
-    pub is_trusted: bool,
-}
 
 /// A check-in's `ocx.toml`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,38 +21,103 @@ pub enum File {
     Unreadable(String),
 }
 
-/// What is known of a check-in when its check starts.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub checkin: Checkin,
     /// What the repository says of it.
     pub about: About,
-    /// Its `ocx.toml`.
     pub file: File,
     /// Whether its branch's name leads to it.
     pub is_head: bool,
+    /// Whether the name leads to it or to a descendant of it.
+    pub leads_to_head: bool,
     /// Whether that is the main branch.
     pub is_on_main: bool,
+    /// Whether its comment asks for no check, and so does that of each check-in since the last checked one.
+    pub skips_ci: bool,
     /// The tag that starts jobs, if one does.
     pub tag: Option<String>,
-    /// Whether the server received the check-in from a trusted login.
+    /// Those of its tags that the node has dealt with, or took for history.
+    pub settled_tags: Vec<String>,
+
+    /// Whether trusted logins sent, or vouched for, the check-in, all before it and all that moved it.
     pub checkin_is_trusted: bool,
-    /// The same for that tag.
+    /// Those for which that is not so.
+    pub unvouched: Vec<Unvouched>,
+    /// A key for each artifact that has moved it to its branch.
+    pub movers: Vec<String>,
+    /// Whether the server received `tag` from a trusted login.
     pub tag_is_trusted: bool,
     /// Whether a command asks for the check, from a login that is not trusted.
     pub asker_is_untrusted: bool,
+    /// The network of the agent whose work it holds, unless someone has vouched for that.
+    pub network_limit: Option<Network>,
     /// The projects among those that jobs may read which anyone may clone.
     pub public: BTreeSet<String>,
+
     /// Each job to which nothing matters that has changed since it passed, with where it passed.
     pub unchanged: BTreeMap<String, Checkin>,
     /// The runs of its check whose kept files are gone.
     pub expired: BTreeSet<RunId>,
+    /// The runs of its check's deployments that have not begun a step.
+    pub unbegun: BTreeSet<RunId>,
+
+    /// The latest deployments of its branch and of tags, and its own, newest first.
+    pub deployed: Vec<Deployed>,
+    /// The deployments that other checks have under way.
+    pub rivals: Vec<Rival>,
+    /// The check-ins of those two lists that descend from it.
+    pub newer: BTreeSet<Checkin>,
+    /// The rivals' check-ins from which it descends.
+    pub older: BTreeSet<Checkin>,
 }
 
-impl Facts {
-    /// Whether its comment asks for no check.
-    pub fn skips_ci(&self) -> bool {
-        let comment = self.about.comment.to_ascii_lowercase();
-        comment.contains("[skip ci]") || comment.contains("[ci skip]")
+/// A deployment that has begun, or that had nothing to change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deployed {
+    pub job: String,
+    pub lane: Lane,
+    pub checkin: Checkin,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// It runs, or has ended in any other way than a pass.
+    Begun,
+    Passed,
+    /// Only the server shows that it began: the store is from before that.
+    Forgotten,
+}
+
+/// A deployment of another check that runs, or will without more being asked.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rival {
+    pub checkin: Checkin,
+    pub name: String,
+    pub table: String,
+    pub lane: Lane,
+    /// Whether it has a run, be that only queued.
+    pub is_running: bool,
+}
+
+impl Rival {
+    /// The rivals that a live check holds.
+    pub fn all_in(check: &Check) -> impl Iterator<Item = Self> {
+        let deployments = check.jobs.iter().filter(|job| job.is_deployment && job.is_live());
+        deployments.map(|job| Self {
+            checkin: check.checkin.clone(),
+            name: job.name.clone(),
+            table: job.table.clone(),
+            lane: job.ran_in.clone().unwrap_or_else(|| job.lane_on(&check.branch)),
+            is_running: job.status == Status::Live,
+        })
     }
+}
+
+/// Whether a check-in's comment asks for no check.
+pub fn skips_ci(comment: &str) -> bool {
+    let comment = comment.to_ascii_lowercase();
+    comment.contains("[skip ci]") || comment.contains("[ci skip]")
 }

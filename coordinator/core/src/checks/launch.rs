@@ -34,9 +34,20 @@ pub struct JobOrder {
     pub tag: Option<String>,
     /// The runs whose kept files it gets, by their directories.
     pub needs: BTreeMap<String, RunId>,
-    /// Whether it has the caches of trusted check-ins, and not those that any pusher can write.
-    pub is_guarded: bool,
-    pub may_save_caches: bool,
+    pub caches: Caches,
+    /// The network of the agent whose work the check-in holds.
+    pub network_limit: Option<Network>,
+}
+
+/// A job has three sets of caches, none of which ever becomes another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caches {
+    /// Anyone who may push can read and write these.
+    Open,
+    /// Its files reach a job that needs trust. Anyone may read these, but only a trusted check-in saves them.
+    Suppliers { may_save: bool },
+    /// These may hold a secret, and only jobs that have trust get them.
+    Guarded,
 }
 
 impl JobOrder {
@@ -49,8 +60,8 @@ impl JobOrder {
             branch: String::new(),
             tag: None,
             needs: BTreeMap::new(),
-            is_guarded: false,
-            may_save_caches: false,
+            caches: Caches::Open,
+            network_limit: None,
         }
     }
 }
@@ -106,7 +117,8 @@ pub(super) fn plan(
         }),
         inputs: lowering.inputs(),
         caches: job.cache.iter().map(|directory| lowering.cache(directory)).collect(),
-        unsaved_because: (!order.may_save_caches).then(|| UNTRUSTED.into()),
+        unsaved_because: (order.caches == Caches::Suppliers { may_save: false })
+            .then(|| UNTRUSTED.into()),
         sandbox: Some(lowering.sandbox()),
         limits: Limits {
             wall: job.timeout,
@@ -169,10 +181,14 @@ impl Lowering<'_> {
         }
     }
 
-    /// Anyone who may push can write a job's caches. So one that is trusted with more has its own,
-    /// and so has one that supplies it with files.
     fn cache(&self, directory: &str) -> Cache {
-        let owner = serde_json::json!([self.job.name, directory, self.order.is_guarded]);
+        // These are part of the names on disk.
+        let set = match self.order.caches {
+            Caches::Open => serde_json::json!(false),
+            Caches::Suppliers { .. } => serde_json::json!("suppliers"),
+            Caches::Guarded => serde_json::json!(true),
+        };
+        let owner = serde_json::json!([self.job.name, directory, set]);
         let name = format!("{CACHE_PREFIX}{:.24}", hash_of(owner.to_string().as_bytes()));
         let at = match directory.strip_prefix("~/") {
             Some(below) => format!("{HOME}/{below}"),

@@ -11,13 +11,16 @@ use ocx_protocol::pipeline::Job;
 use ocx_protocol::state::State;
 
 use super::advance::advance;
-use super::announce::{Branch, Notice};
+use super::announce::{Branch, Notice, Waiting};
 use super::definition::Definition;
-use super::facts::{Asker, Cause, CheckRequest, Facts, File, Target};
+use super::facts::{Deployed, Facts, File, Outcome};
 use super::launch::JobOrder;
 use super::mark::mark;
+use super::requests::{Asker, Cause, CheckRequest, Target};
+use super::review::{note_move, review};
 use super::start::{Nothing, start};
 use super::state::{Check, CheckJob, Status};
+use super::{approval, beginning, trust};
 use crate::config::{Config, Report};
 use crate::ids::{ProjectName, RunId};
 
@@ -54,8 +57,13 @@ pub enum Event<'a> {
         verdict: State,
         why: Option<String>,
     },
-    /// A trusted login has said `approve`.
-    Approved(Asker),
+    /// The run of a deployment has begun its first step.
+    DeploymentBegan(&'a RunId),
+    /// A trusted login has said `approve`, perhaps with the name of a branch or tag.
+    Approved {
+        asker: Asker,
+        name: Option<&'a str>,
+    },
     Stopped {
         by: &'a str,
         asker: Option<Asker>,
@@ -82,9 +90,17 @@ pub enum Effect {
     Supersede(Checkin),
     /// Gather the facts for this request.
     Ask(CheckRequest),
+    /// Look at the branches, and then review each check that has deployments ahead.
+    Review,
+    /// Review the branch's checks that wait for approval.
+    ReviewWaiting,
+    /// Remember this, for the deployments that follow.
+    Deployed(Deployed),
+    /// Remember that a trusted login stands for this check-in and all before it, or for this move.
+    Vouch(String),
     /// The check has ended with this verdict.
     Judged(State),
-    /// Push this artifact, which puts the verdict on the check-in.
+    /// Push this artifact, which tags the check-in.
     Mark(Vec<u8>),
     /// Reply in the thread whose first post is `root`. Without one, open a thread and answer with
     /// [`Event::ThreadOpened`].
@@ -104,22 +120,22 @@ pub fn step(
     event: Event<'_>,
     context: Context<'_>,
 ) -> Vec<Effect> {
+    let before = check.jobs.clone();
     let mut step = Step { check, branch, context, effects: Vec::new() };
     match event {
+        Event::Requested { cause: Cause::Review, facts, .. } => step.review(facts),
         Event::Requested { cause, facts, asker } => step.request(cause, facts, asker),
-        Event::Superseded { by, queued } => {
-            if step.check.may_be_superseded(queued) {
-                step.stop(&format!("the newer check-in {by:.12}"), None);
-            }
-        }
+        Event::Superseded { by, queued } => step.supersede(by, queued),
+        Event::DeploymentBegan(run) => step.note_beginning(run),
         Event::RunEnded { run, verdict, why } => step.end_attempt(run, verdict, why),
-        Event::Approved(asker) => step.approve(asker),
+        Event::Approved { asker, name } => step.approve(asker, name),
         Event::Stopped { by, asker } => step.stop(by, asker),
-        Event::ThreadOpened { notice: Notice::Waiting(_), root } => {
-            step.check.thread = Some(root.to_owned());
-        }
-        Event::ThreadOpened { root, .. } => step.branch.thread = Some(root.to_owned()),
+        Event::ThreadOpened { notice, root } => step.branch.note_thread(notice, root),
         Event::ThreadLost { root, has_checkin } => step.replace_thread(root, has_checkin),
+    }
+    step.follow_deployments(&before);
+    if !step.check.jobs.iter().any(CheckJob::lacks_trust) {
+        step.check.unvouched.clear();
     }
     step.effects
 }
@@ -135,10 +151,23 @@ impl Step<'_> {
     fn request(&mut self, cause: &Cause, facts: &Facts, asker: Option<Asker>) {
         let Context { config, project, serial, .. } = self.context;
         let before = self.check.clone();
-        match start(self.check, config, project, cause, facts) {
-            Ok(()) => {}
-            Err(Nothing::Busy(tag)) => return self.check.later_tags.push(tag),
+        // First, so that no job keeps an approval that was for another branch.
+        let mut check = before.clone();
+        let withdrawn = note_move(&mut check, facts);
+        match start(&mut check, config, project, cause, facts) {
+            Ok(()) => *self.check = check,
+            Err(Nothing::Busy(tag)) => {
+                self.check.tags.retain(|other| *other != tag);
+                if !self.check.later_tags.contains(&tag) {
+                    self.check.later_tags.push(tag);
+                }
+                return;
+            }
             Err(why) => return self.refuse(asker, why),
+        }
+        self.withdraw(withdrawn);
+        if facts.checkin_is_trusted || facts.tag_is_trusted {
+            self.effects.push(Effect::Vouch(facts.checkin.to_string()));
         }
         if let Some(asker) = asker {
             self.effects.push(Effect::Adopt(asker.thread.clone()));
@@ -148,14 +177,85 @@ impl Step<'_> {
             self.check.place = Some(serial);
             self.branch.latest = Some(self.check.checkin.clone());
         }
-        if let Cause::Commit(replaced) = cause {
+        if let Cause::Commit(replaced) = cause
+            && !facts.skips_ci
+        {
             self.effects.extend(replaced.iter().cloned().map(Effect::Supersede));
         }
-        let is_unchanged = self.check.jobs == before.jobs && self.check.fault == before.fault;
-        if self.check.ended.is_some() && is_unchanged {
+        if self.check.ended.is_some()
+            && self.check.jobs == before.jobs
+            && self.check.fault == before.fault
+        {
+            self.mark();
             self.announce_verdict();
         } else {
             self.resume();
+        }
+    }
+
+    fn review(&mut self, facts: &Facts) {
+        if self.check.is_new() {
+            return;
+        }
+        let before = self.check.jobs.clone();
+        let definition = self.definition();
+        let review = review(self.check, &definition, facts, &self.context.config.name);
+        self.withdraw(review.withdrawn);
+        for index in review.cleared {
+            if let Some(job) = definition.find(&self.check.jobs[index].name) {
+                self.start_attempt(index, job, &definition);
+            }
+        }
+        if self.check.jobs != before {
+            self.check.ended = None;
+            self.go_on();
+        }
+    }
+
+    fn withdraw(&mut self, runs: Vec<RunId>) {
+        let by = &self.context.config.name;
+        self.effects.extend(runs.into_iter().map(|run| Effect::Stop(run, by.clone())));
+    }
+
+    /// Tells the store, and through it other checks, what has become of the deployments.
+    fn follow_deployments(&mut self, before: &[CheckJob]) {
+        let mut needs_review = false;
+        for job in self.check.jobs.iter().filter(|job| job.is_deployment) {
+            let old = before.iter().find(|old| old.name == job.name);
+            if old == Some(job) {
+                continue;
+            }
+            // Another check's deployment may wait for one that has ended.
+            needs_review |= job.status == Status::Ready;
+            needs_review |= old.is_some_and(CheckJob::is_live) && !job.is_live();
+            let is_new = old.and_then(CheckJob::last_verdict).is_none();
+            if matches!(job.status, Status::Unchanged(_)) && is_new {
+                self.effects.push(Effect::Deployed(deployed(self.check, job, Outcome::Passed)));
+            }
+        }
+        if needs_review {
+            self.effects.push(Effect::Review);
+        }
+    }
+
+    /// The server is told too, since a store from a backup would not know.
+    fn note_beginning(&mut self, run: &RunId) {
+        let Some(job) = self.check.jobs.iter().find(|job| job.run.as_ref() == Some(run)) else {
+            return;
+        };
+        let Context { config, login, date, .. } = self.context;
+        let begun = deployed(self.check, job, Outcome::Begun);
+        self.check.last_date = date.max(self.check.last_date + 1);
+        let tag = beginning::tag(&begun, &config.name, login, self.check.last_date);
+        self.effects.extend([Effect::Mark(tag), Effect::Deployed(begun), Effect::ReviewWaiting]);
+    }
+
+    fn supersede(&mut self, by: &Checkin, queued: &[RunId]) {
+        if self.check.may_be_superseded(queued) {
+            for job in &mut self.check.jobs {
+                job.is_owed |= job.is_ahead() || job.is_live();
+            }
+            self.stop(&format!("the newer check-in {by:.12}"), None);
         }
     }
 
@@ -179,28 +279,47 @@ impl Step<'_> {
         if matches!(verdict, State::Passed | State::Failed) {
             job.earlier = None;
         }
+        if verdict == State::Passed && job.is_deployment {
+            let job = job.clone();
+            self.effects.push(Effect::Deployed(deployed(self.check, &job, Outcome::Passed)));
+        }
         self.go_on();
     }
 
-    fn approve(&mut self, asker: Asker) {
-        let mut has_any = false;
-        for job in &mut self.check.jobs {
-            let is_ahead =
-                matches!(job.status, Status::Pending | Status::Waiting | Status::Blocked(..));
-            if is_ahead && job.lacks_trust() {
-                job.is_approved = true;
-                has_any = true;
+    fn approve(&mut self, asker: Asker, name: Option<&str>) {
+        let thread = self.branch.waiting.as_ref().map(|it| Thread::Forum(it.root.clone()));
+        let has_any = approval::approve(self.check, name, thread.as_ref() == Some(&asker.thread));
+        let checkin = self.check.checkin.clone();
+        if has_any {
+            self.check.network_limit = None;
+            self.effects.push(Effect::Vouch(checkin.to_string()));
+            // Approving a tag's job is no word about the branch.
+            if self.check.jobs.iter().any(|job| job.is_approved && job.tag.is_none()) {
+                self.effects.extend(self.check.movers.iter().cloned().map(Effect::Vouch));
             }
+            self.effects.push(Effect::ReviewWaiting);
+            self.check.askers.push(asker);
+            self.resume();
+        } else if let Some(job) = self.check.jobs.iter().find(|job| approval::awaits_approval(job))
+        {
+            let line = approval::line(self.check, job, &self.context.config.name);
+            self.refuse(Some(asker), Nothing::OtherWaits(line));
+        } else if self.check.network_limit.is_some()
+            && !self.check.jobs.iter().any(|job| job.is_ahead() && job.lacks_trust())
+        {
+            self.check.network_limit = None;
+            self.effects.push(Effect::Vouch(checkin.to_string()));
+            let target = Target::Checkin(checkin);
+            let retry =
+                CheckRequest { target, cause: Cause::Retry(Vec::new()), asker: Some(asker) };
+            self.effects.push(Effect::Ask(retry));
+        } else {
+            self.refuse(Some(asker), Nothing::NoneWaits(checkin));
         }
-        if !has_any {
-            return self.refuse(Some(asker), Nothing::NoneWaits(self.check.checkin.clone()));
-        }
-        self.check.askers.push(asker);
-        self.resume();
     }
 
     fn stop(&mut self, by: &str, asker: Option<Asker>) {
-        let has_work = |job: &CheckJob| job.is_live() || job.status == Status::Waiting;
+        let has_work = |job: &CheckJob| job.is_live() || job.is_ahead();
         if !self.check.jobs.iter().any(has_work) {
             return self.refuse(asker, Nothing::NoneLive);
         }
@@ -208,7 +327,7 @@ impl Step<'_> {
         self.check.later_tags.clear();
         for job in &mut self.check.jobs {
             job.may_retry = false;
-            if matches!(job.status, Status::Pending | Status::Waiting) {
+            if job.is_ahead() {
                 job.status = Status::Ended(State::Stopped, Some(format!("{by} stopped it")));
             }
         }
@@ -232,14 +351,17 @@ impl Step<'_> {
         if !self.check.is_live() && self.check.ended.is_none() {
             self.conclude();
         }
-        let mut waiting = Vec::new();
-        for job in &mut self.check.jobs {
-            if job.status == Status::Waiting && !job.is_announced {
-                job.is_announced = true;
-                waiting.push(job.clone());
-            }
-        }
+        let waiting = approval::announce(self.check);
         self.announce_waiting(waiting);
+    }
+
+    /// The jobs that the node has for the check-in on its present branch.
+    fn definition(&self) -> Definition {
+        let Context { config, project, file, .. } = self.context;
+        match config.ci(project) {
+            Some(ci) if ci.branches.hold(&self.check.branch) => Definition::of(ci, file),
+            _ => Definition::default(),
+        }
     }
 
     fn start_ready_jobs(&mut self) {
@@ -247,8 +369,7 @@ impl Step<'_> {
         if ready.is_empty() {
             return;
         }
-        let Context { config, project, file, .. } = self.context;
-        let definition = config.ci(project).map(|ci| Definition::of(ci, file)).unwrap_or_default();
+        let definition = self.definition();
         while !ready.is_empty() {
             for index in ready {
                 match definition.find(&self.check.jobs[index].name) {
@@ -272,7 +393,12 @@ impl Step<'_> {
             config.name, check.checkin, check.began, check.runs
         );
         let id = RunId::from(hash_of(seed.as_bytes()));
-        check.jobs[index].run = Some(id.clone());
+        let entry = &mut check.jobs[index];
+        entry.status = Status::Live;
+        entry.run = Some(id.clone());
+        if entry.is_deployment {
+            entry.ran_in = Some(entry.lane_on(&check.branch));
+        }
         let entry = &check.jobs[index];
         let order = JobOrder {
             id,
@@ -281,40 +407,57 @@ impl Step<'_> {
             branch: check.branch.clone(),
             tag: entry.tag.clone(),
             needs: needed_files(check, job, definition),
-            is_guarded: entry.needs_trust || entry.supplies_trusted,
-            may_save_caches: !entry.supplies_trusted || entry.is_trusted || entry.is_approved,
+            caches: trust::caches(check, entry, definition),
+            network_limit: check.network_limit.clone(),
         };
         self.effects.push(Effect::Start(order.into(), entry.cause));
     }
 
     fn conclude(&mut self) {
-        let Context { config, login, date, .. } = self.context;
         let check = &mut *self.check;
-        check.ended = Some(date);
+        check.ended = Some(self.context.date);
         // Not sooner, or stopping a job would let those that need it start.
         for job in &mut check.jobs {
             job.fall_back();
         }
-        for tag in std::mem::take(&mut check.later_tags) {
+        // A tag that has come since must not take the place of one that awaits approval.
+        let waits = check.jobs.iter().any(|job| job.status == Status::Waiting && job.tag.is_some());
+        let later_tags = if waits { Vec::new() } else { std::mem::take(&mut check.later_tags) };
+        for tag in later_tags {
             let target = Target::Checkin(check.checkin.clone());
             let request = CheckRequest { target, cause: Cause::Tag(tag), asker: None };
             self.effects.push(Effect::Ask(request));
         }
         self.effects.push(Effect::Judged(check.verdict()));
-        if let Some(mark) = mark(check, &config.name, login, date) {
-            self.effects.push(Effect::Mark(mark));
-        }
+        self.mark();
         self.announce_verdict();
     }
 
+    fn mark(&mut self) {
+        let Context { config, login, date, .. } = self.context;
+        self.effects.extend(mark(self.check, &config.name, login, date).map(Effect::Mark));
+    }
+
     fn announce_verdict(&mut self) {
-        if let Some(notice) = self.branch.judge(self.check, self.reporting()) {
+        let notice = self.branch.judge(self.check, self.reporting());
+        let is_red = self.check.verdict() == State::Failed;
+        if let Some(notice) = notice {
             let thread = self.branch.thread.clone().map(Thread::Forum);
             // The answer to a command there says the same.
             if !self.check.askers.iter().any(|asker| Some(&asker.thread) == thread.as_ref()) {
                 self.post_about_branch(notice);
             }
+            self.check.is_posted_red = true;
+        } else if is_red
+            && !self.check.is_posted_red
+            && self.branch.is_side_leaf(self.check)
+            && self.reporting() != Report::Never
+        {
+            let date = self.context.date;
+            self.effects.push(Effect::Post { notice: Notice::RedFork, root: None, date });
+            self.check.is_posted_red = true;
         }
+        self.check.is_posted_red &= is_red;
         self.effects.extend(self.check.askers.drain(..).map(Effect::Answer));
     }
 
@@ -328,10 +471,20 @@ impl Step<'_> {
         if jobs.is_empty() || self.reporting() == Report::Never {
             return;
         }
-        let date = self.context.date.max(self.check.last_date + 1);
-        self.check.last_date = date;
-        let root = self.check.thread.clone();
-        self.effects.push(Effect::Post { notice: Notice::Waiting(jobs), root, date });
+        let mut date = self.context.date;
+        let mut root = None;
+        if let Some(thread) = &mut self.branch.waiting {
+            date = date.max(thread.last_date + 1);
+            thread.last_date = date;
+            root = Some(thread.root.clone());
+        }
+        let node = &self.context.config.name;
+        let mut lines: Vec<String> =
+            jobs.iter().map(|job| approval::line(self.check, job, node)).collect();
+        lines.sort();
+        lines.dedup();
+        let waiting = Waiting { jobs, lines, unvouched: self.check.unvouched.clone(), date };
+        self.effects.push(Effect::Post { notice: Notice::Waiting(waiting), root, date });
     }
 
     /// Opens another thread, if the branch is still red or jobs still wait.
@@ -342,10 +495,10 @@ impl Step<'_> {
                 self.post_about_branch(Notice::RedThreadLost);
             }
         }
-        if self.check.thread.as_deref() == Some(root) {
-            self.check.thread = None;
+        if self.branch.waiting.as_ref().is_some_and(|thread| thread.root == root) {
+            self.branch.waiting = None;
             if has_checkin {
-                let waiting = self.check.jobs.iter().filter(|job| job.status == Status::Waiting);
+                let waiting = self.check.jobs.iter().filter(|job| approval::awaits_approval(job));
                 self.announce_waiting(waiting.cloned().collect());
             }
         }
@@ -368,4 +521,9 @@ fn needed_files(check: &Check, job: &Job, definition: &Definition) -> BTreeMap<S
         runs.insert(directory, run);
     }
     runs
+}
+
+fn deployed(check: &Check, job: &CheckJob, outcome: Outcome) -> Deployed {
+    let lane = job.ran_in.clone().unwrap_or_else(|| job.lane_on(&check.branch));
+    Deployed { job: job.name.clone(), lane, checkin: check.checkin.clone(), outcome }
 }

@@ -5,7 +5,10 @@
 
 mod advance;
 mod announce;
+mod approval;
+pub mod beginning;
 mod definition;
+pub mod deploy;
 mod facts;
 mod grants;
 mod launch;
@@ -13,6 +16,8 @@ mod machine;
 pub mod mark;
 pub mod passes;
 mod report;
+mod requests;
+mod review;
 mod start;
 mod state;
 #[cfg(test)]
@@ -21,11 +26,12 @@ pub mod trust;
 pub mod watch;
 pub mod words;
 
-pub use self::announce::{Branch, Notice};
+pub use self::announce::{Branch, Notice, WaitingThread};
 pub use self::definition::{Definition, validate_operators_jobs};
-pub use self::facts::{Asker, Cause, CheckRequest, Facts, File, Target};
-pub use self::launch::{JobOrder, request};
+pub use self::facts::{Deployed, Facts, File, Outcome, Rival, skips_ci};
+pub use self::launch::{Caches, JobOrder, request};
 pub use self::machine::{Context, Effect, Event, step};
 pub use self::report::Details;
+pub use self::requests::{Asker, Cause, CheckRequest, Target};
 pub use self::start::Nothing;
-pub use self::state::{Check, CheckJob, Status};
+pub use self::state::{Check, CheckJob, Lane, Status, Unvouched};

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ocx_protocol::board::{self, Attempt};
 use ocx_protocol::state::State;
 
+use super::approval;
 use super::state::{Check, CheckJob, Status};
 use crate::ids::RunId;
 use crate::run::record::Record;
@@ -33,6 +34,8 @@ impl Check {
             verdict: self.verdict(),
             gate: self.gate(),
             fault: self.fault.as_ref().map(|(_, why)| why).or(not_granted).cloned(),
+            tag_globs: self.tag_globs.clone(),
+            tags: self.tags.clone(),
             began: self.began,
             ended: self.ended,
             jobs: self.jobs.iter().map(|job| self.report_job(node, job, details)).collect(),
@@ -51,12 +54,19 @@ impl Check {
             allow_failure: entry.allow_failure && !matches!(entry.status, Status::NotGranted(_)),
             run: entry.run.as_ref().map(RunId::to_string),
             millis: own.and_then(|attempt| attempt.millis),
+            held_back: match &entry.status {
+                Status::Skipped(why) | Status::Withheld(why) => Some(why.clone()),
+                _ => entry.why_not_again.clone(),
+            },
             attempts,
             ..board::Job::default()
         };
         if let Some((run, link)) = run {
             job.link.clone_from(link);
             add_run(&mut job, run);
+        }
+        if let Some(why) = &entry.why_not_again {
+            job.notes.push(format!("It was not run again: {why}."));
         }
         job
     }
@@ -74,12 +84,20 @@ impl Check {
             Status::Pending => (State::Queued, format!("it needs {}", job.needs.join(", "))),
             Status::Waiting => (
                 State::Waiting,
-                format!("it runs when a trusted login posts: @{node} approve {:.12}", self.checkin),
+                format!("it runs when a trusted login posts: {}", approval::line(self, job, node)),
             ),
             Status::NotGranted(lines) => (State::Failed, lines.clone()),
             Status::Unchanged(since) => (
                 State::Skipped,
                 format!("nothing that matters has changed since it passed on {since:.12}"),
+            ),
+            Status::Ready => (State::Queued, "deployments run one at a time".into()),
+            Status::Skipped(why) | Status::Withheld(why) => (State::Skipped, why.clone()),
+            Status::NotHere(table) if job.is_required => (
+                State::Failed,
+                format!(
+                    "it needs {table}, which does not run here; widen that job's branches or tags"
+                ),
             ),
             Status::NotHere(table) => {
                 (State::Skipped, format!("it needs {table}, which does not run here"))

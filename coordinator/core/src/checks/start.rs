@@ -10,7 +10,9 @@ use ocx_protocol::quoted;
 use ocx_protocol::state::State;
 
 use super::definition::Definition;
-use super::facts::{Cause, Facts, File};
+use super::deploy::{Deployment, is_deployment};
+use super::facts::{Facts, File};
+use super::requests::Cause;
 use super::state::{Check, CheckJob, Status};
 use super::{grants, mark, trust};
 use crate::config::Config;
@@ -37,6 +39,10 @@ pub enum Nothing {
     Busy(String),
     #[error("no job of {0:.12} waits for approval")]
     NoneWaits(Checkin),
+    #[error(
+        "that is not what waits now; read the latest post about the check-in, and then say: {0}"
+    )]
+    OtherWaits(String),
     #[error("this thread has no live run")]
     NoneLive,
 }
@@ -63,7 +69,14 @@ pub(super) fn start(
     }
     let definition = Definition::of(ci, &facts.file);
     let suppliers = trust::suppliers(&definition.jobs, &facts.public);
-    let start = Start { cause, facts, definition: &definition, before: check, suppliers };
+    let start = Start {
+        cause,
+        facts,
+        definition: &definition,
+        before: check,
+        suppliers,
+        node: &config.name,
+    };
     let chosen = start.choose()?;
 
     let mut jobs = Vec::new();
@@ -85,14 +98,23 @@ pub(super) fn start(
             jobs.push(old.clone());
         }
     }
-    // Anyone who may push can move a check-in, and its jobs are told the branch.
-    let was_moved = !check.is_new() && check.branch != about.branch;
-    if was_moved {
-        for job in &mut jobs {
-            job.is_trusted &= facts.checkin_is_trusted;
-            job.is_approved = false;
+    // A trusted tag has taken the place of one that waited, which gets its turn afterwards.
+    for old in check.jobs.iter().filter(|old| old.status == Status::Waiting) {
+        let is_replaced = jobs.iter().any(|new| new.name == old.name && new.tag != old.tag);
+        if is_replaced
+            && let Some(tag) = &old.tag
+            && !check.later_tags.contains(tag)
+        {
+            check.later_tags.push(tag.clone());
         }
     }
+    let globs =
+        definition.jobs.iter().flat_map(|job| job.tags.iter().flat_map(|globs| globs.iter()));
+    check.tag_globs = Vec::from_iter(BTreeSet::from_iter(globs.cloned()));
+    let taken_up = check.tags.iter().chain(&facts.settled_tags).chain(&facts.tag);
+    let starts_a_job = |tag: &&String| definition.jobs.iter().any(|job| job.runs_on_tag(tag));
+    let taken_up = taken_up.filter(starts_a_job).filter(|tag| !check.later_tags.contains(tag));
+    check.tags = Vec::from_iter(BTreeSet::from_iter(taken_up.cloned()));
     check.jobs = jobs;
     check.fault.clone_from(&definition.fault);
     let scheduled = definition.jobs.iter().filter(|job| !job.schedule.is_empty());
@@ -101,7 +123,6 @@ pub(super) fn start(
         check.file = Some(hash_of(text.as_bytes()));
     }
     check.checkin = facts.checkin.clone();
-    check.branch = about.branch.clone();
     check.author = about.author.chars().take(100).collect();
     check.comment = about.comment.chars().take(200).collect();
     mark::note_colour(check, about, &config.name);
@@ -115,6 +136,7 @@ struct Start<'a> {
     /// The check so far.
     before: &'a Check,
     suppliers: BTreeSet<&'a str>,
+    node: &'a str,
 }
 
 impl<'a> Start<'a> {
@@ -135,38 +157,55 @@ impl<'a> Start<'a> {
         self.before.job(&job.name).is_some_and(CheckJob::is_live) && self.before.is_live()
     }
 
-    /// Whether the check-in's comment holds the file's jobs back. A command overrules it.
+    /// Whether the check-in's comment holds the file's jobs back. It does so only for the commit.
     fn skips_file(&self) -> bool {
-        self.facts.skips_ci() && !matches!(self.cause, Cause::Check(_) | Cause::Retry(_))
+        self.facts.skips_ci && matches!(self.cause, Cause::Commit(_))
     }
 
     fn is_held_back(&self, job: &Job) -> bool {
         self.skips_file() && !self.definition.is_operators(job)
     }
 
+    /// Whether the check still owes a run of `job`. Only a command starts a deployment that someone
+    /// has stopped.
+    fn is_unrun(&self, job: &Job) -> bool {
+        let Some(old) = self.before.job(&job.name) else { return true };
+        match old.status {
+            Status::Ended(State::Stopped, _) => !old.is_deployment || old.is_owed,
+            Status::Skipped(_) => true,
+            _ => self.ran_elsewhere(old),
+        }
+    }
+
+    /// Whether the check-in has been moved since it was deployed.
+    fn ran_elsewhere(&self, old: &CheckJob) -> bool {
+        old.ran_in.as_ref().is_some_and(|lane| *lane != old.lane_on(&self.facts.about.branch))
+    }
+
+    fn is_named(&self, job: &Job) -> bool {
+        let (Cause::Check(words) | Cause::Retry(words)) = self.cause else { return false };
+        words.contains(&job.name) || words.contains(&job.table)
+    }
+
     /// Whether the cause itself calls for a run of `job`.
     fn calls_for(&self, job: &Job) -> bool {
-        let is_named = |words: &[String]| words.contains(&job.name) || words.contains(&job.table);
         let before = self.before.job(&job.name);
         match self.cause {
-            Cause::Commit(_) => {
-                let is_unrun =
-                    before.is_none_or(|old| matches!(old.status, Status::Ended(State::Stopped, _)));
-                self.runs_here(job) && is_unrun
-            }
+            Cause::Review => false,
+            Cause::Commit(_) => self.runs_here(job) && self.is_unrun(job),
             Cause::Tag(_) => self.runs_on_tag(job),
             Cause::Schedule(when) => job.schedule.contains(when),
             Cause::Check(words) if words.is_empty() => self.runs_here(job),
-            Cause::Check(words) => {
+            Cause::Check(_) => {
                 let is_scheduled_here = self.facts.is_on_main && !job.schedule.is_empty();
-                is_named(words) && (self.runs_here(job) || is_scheduled_here)
+                self.is_named(job) && (self.runs_here(job) || is_scheduled_here)
             }
             Cause::Retry(words) => {
                 let did_not_pass = match before {
                     Some(old) => !old.has_passed() && !matches!(old.status, Status::NotHere(_)),
                     None => self.before.fault.is_some() && self.runs_here(job),
                 };
-                did_not_pass && (words.is_empty() || is_named(words))
+                did_not_pass && (words.is_empty() || self.is_named(job))
             }
         }
     }
@@ -178,18 +217,30 @@ impl<'a> Start<'a> {
         self.require_work(&wanted)?;
         // A check-in is green only if all its jobs are, so a tag brings those that have not run.
         if matches!(self.cause, Cause::Tag(_) | Cause::Schedule(_)) {
-            let is_unrun = |job: &Job| self.before.job(&job.name).is_none();
-            wanted.extend(all.filter(|job| is_unrun(job) && self.runs_on_branch(job)));
+            wanted.extend(all.filter(|job| self.is_unrun(job) && self.runs_on_branch(job)));
         }
         wanted.retain(|job| self.unchanged_since(job).is_none());
 
         let mut chosen = BTreeSet::new();
         while let Some(job) = wanted.pop() {
-            if chosen.insert(job.name.as_str()) {
+            if chosen.insert(job.name.as_str()) && self.may_run(job) {
                 wanted.extend(self.definition.needed_by(job).filter(|it| self.must_run_first(it)));
             }
         }
         Ok(chosen)
+    }
+
+    /// Whether nothing is known to keep a chosen job from running.
+    fn may_run(&self, job: &Job) -> bool {
+        !is_deployment(job) || self.entry(job, true).is_some_and(|it| it.is_ahead() || it.is_live())
+    }
+
+    /// Whether a tag must wait until `job` has run for another.
+    fn is_taken(&self, job: &Job) -> bool {
+        let waits_for_another = |old: &CheckJob| {
+            old.status == Status::Waiting && old.tag != self.facts.tag && !self.facts.tag_is_trusted
+        };
+        self.is_busy(job) || self.before.job(&job.name).is_some_and(waits_for_another)
     }
 
     /// Fails unless there is a reason to go on, given the jobs that the cause has `called` for.
@@ -212,7 +263,7 @@ impl<'a> Start<'a> {
             }
         }
         if let Cause::Tag(tag) = self.cause
-            && called.iter().any(|job| self.is_busy(job))
+            && called.iter().any(|job| self.is_taken(job))
         {
             return Err(Nothing::Busy(tag.clone()));
         }
@@ -236,6 +287,12 @@ impl<'a> Start<'a> {
                 let has_files = old.run.as_ref().is_some_and(|it| !self.facts.expired.contains(it));
                 keeps_files && !has_files
             }
+            // A commit or a tag repeats no deployment that has failed or was stopped.
+            Some(old)
+                if old.is_deployment && matches!(self.cause, Cause::Commit(_) | Cause::Tag(_)) =>
+            {
+                self.is_unrun(needed)
+            }
             Some(_) => true,
             None if !keeps_files && self.unchanged_since(needed).is_some() => false,
             None => {
@@ -249,9 +306,22 @@ impl<'a> Start<'a> {
     /// Only a commit's jobs are skipped. Whoever asks for one, or tags it, wants it run.
     fn unchanged_since(&self, job: &Job) -> Option<&'a Checkin> {
         match self.cause {
-            Cause::Commit(_) => self.facts.unchanged.get(&job.name),
+            Cause::Commit(_) if self.is_current(job) => self.facts.unchanged.get(&job.name),
             _ => None,
         }
+    }
+
+    /// An outdated deployment is skipped for that, and says nothing of what is deployed.
+    fn is_current(&self, job: &Job) -> bool {
+        self.obstacle(job, &self.asked_again(job, None)).is_none()
+    }
+
+    fn obstacle(&self, job: &Job, entry: &CheckJob) -> Option<Status> {
+        let Self { definition, facts, node, .. } = *self;
+        if !entry.is_deployment || entry.status != Status::Pending {
+            return None;
+        }
+        Deployment { entry, job, definition, facts, node }.obstacle()
     }
 
     /// What the check holds of `job` from now on.
@@ -261,9 +331,15 @@ impl<'a> Start<'a> {
             return before.cloned();
         }
         if is_chosen {
-            return Some(self.asked_again(job, before));
+            let mut entry = self.asked_again(job, before);
+            if let Some(status) = self.obstacle(job, &entry) {
+                entry.status = status;
+            }
+            return Some(entry);
         }
-        if let Some(old) = before {
+        if let Some(old) =
+            before.filter(|old| !self.ran_elsewhere(old) || !self.runs_on_branch(job))
+        {
             let mut entry = old.clone();
             // What held it up may run again.
             if matches!(old.status, Status::Blocked(..) | Status::NotHere(_)) {
@@ -281,14 +357,14 @@ impl<'a> Start<'a> {
         } else {
             Status::Ended(State::Stopped, Some("it was not asked for".into()))
         };
-        Some(CheckJob { status, ..self.asked_again(job, None) })
+        Some(CheckJob { status, is_owed: true, ..self.asked_again(job, None) })
     }
 
     /// `job`, pending, with the trust that this request gives it.
     fn asked_again(&self, job: &Job, before: Option<&CheckJob>) -> CheckJob {
         let facts = self.facts;
         let (tag, is_trusted) = self.started_by(job, before);
-        let same = before.filter(|old| old.tag == tag);
+        let same = before.filter(|old| old.tag == tag && !self.ran_elsewhere(old));
         let earlier = same.and_then(CheckJob::last_verdict);
         let has_passed = earlier.as_ref().is_some_and(|earlier| {
             matches!(earlier.status, Status::Ended(State::Passed, _) | Status::Unchanged(_))
@@ -296,7 +372,18 @@ impl<'a> Start<'a> {
         // Only a trusted login may repeat a deployment, or bring an old one back.
         let may_ask = !facts.asker_is_untrusted || facts.is_head && !has_passed;
         let keeps_approval = !matches!(self.cause, Cause::Commit(_) | Cause::Tag(_));
+        // Such a job was written for this very occasion.
+        let is_required = tag.is_some()
+            || matches!(self.cause, Cause::Schedule(when) if job.schedule.contains(when))
+            || is_deployment(job) && job.branches.is_some();
         let entry = CheckJob {
+            is_required,
+            is_deployment: is_deployment(job),
+            ran_in: None,
+            is_asked_by_name: self.is_named(job) && !facts.asker_is_untrusted,
+            asker_is_untrusted: !may_ask,
+            is_owed: false,
+            why_not_again: None,
             name: job.name.clone(),
             table: job.table.clone(),
             needs: job.needs.clone(),
@@ -311,7 +398,7 @@ impl<'a> Start<'a> {
             is_approved: same.is_some_and(|old| old.is_approved) && keeps_approval && may_ask,
             supplies_trusted: self.suppliers.contains(job.table.as_str()),
             // It may have done part of its work in the world already.
-            may_retry: job.secrets.is_empty() && job.publish.is_empty(),
+            may_retry: !is_deployment(job),
             is_announced: same.is_some_and(|old| old.is_announced && old.status == Status::Waiting),
         };
         if let Some(old) = before
@@ -344,7 +431,7 @@ impl<'a> Start<'a> {
 
     fn attempt_cause(&self) -> AttemptCause {
         match self.cause {
-            Cause::Commit(_) => AttemptCause::Commit,
+            Cause::Commit(_) | Cause::Review => AttemptCause::Commit,
             Cause::Tag(_) => AttemptCause::Tag,
             Cause::Schedule(_) => AttemptCause::Schedule,
             Cause::Check(_) => AttemptCause::Check,

@@ -5,10 +5,11 @@ use std::ops::Not;
 
 use ocx_fossil::Checkin;
 use ocx_protocol::board::{AttemptCause, Gate};
+use ocx_protocol::run::Network;
 use ocx_protocol::state::State;
 use serde::{Deserialize, Serialize};
 
-use super::facts::Asker;
+use super::requests::Asker;
 use crate::ids::RunId;
 
 /// Where a job of a check is.
@@ -19,6 +20,8 @@ pub enum Status {
     Pending,
     /// It runs once a trusted login approves.
     Waiting,
+    /// It is a deployment, and runs once a review has cleared it.
+    Ready,
     /// It has a live run.
     Live,
     /// It has this verdict, for this reason.
@@ -31,6 +34,36 @@ pub enum Status {
     NotHere(String),
     /// It needs this job, which came to this verdict.
     Blocked(String, State),
+    /// It is a deployment that is no longer wanted, for this reason.
+    Skipped(String),
+    /// It is a deployment that is wanted, but does not run unless it is asked for by name.
+    Withheld(String),
+}
+
+/// What a job runs for. Deployments are in order within each.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lane {
+    Branch(String),
+    Tag(String),
+}
+
+impl Lane {
+    pub fn name(&self) -> &str {
+        let (Self::Branch(name) | Self::Tag(name)) = self;
+        name
+    }
+}
+
+/// A check-in, or a move of one, for which no trusted login has vouched.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Unvouched {
+    /// This check-in, which the server got from this login, if it is known.
+    Checkin(Checkin, Option<String>),
+    /// This login has moved that check-in.
+    Move(Checkin, Option<String>),
+    /// There are more check-ins before those than the node reads.
+    More,
 }
 
 /// A job's pass or failure, which stands until a later attempt passes or fails.
@@ -79,6 +112,26 @@ pub struct CheckJob {
     /// Whether its wait for approval has been posted.
     #[serde(skip_serializing_if = "Not::not")]
     pub is_announced: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_deployment: bool,
+    /// What its run deploys to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ran_in: Option<Lane>,
+    /// Whether a trusted login has named it in a command, which is the one way to deploy old code.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_asked_by_name: bool,
+    /// Whether a login asked for it that may not have it run again.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub asker_is_untrusted: bool,
+    /// Whether it is stopped though nobody wished that, as for a newer check-in.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_owed: bool,
+    /// Whether it is a fault if a job that it needs does not run here.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_required: bool,
+    /// Why it was not run again when it was last asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why_not_again: Option<String>,
 }
 
 /// All the jobs of one check-in.
@@ -125,15 +178,43 @@ pub struct Check {
     pub keeps_colour: bool,
     /// The date of the latest artifact about it.
     pub last_date: i64,
-    /// The thread in which its waiting jobs were announced.
+    /// Globs of the tags that start its jobs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tag_globs: Vec<String>,
+    /// The tags whose jobs it has taken up, or that are history.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    /// A key for each artifact that has moved the check-in to its branch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub movers: Vec<String>,
+    /// What an approval would vouch for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unvouched: Vec<Unvouched>,
+    /// What the first post since the last approval announced jobs for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub announced: Vec<Lane>,
+    /// The network of the agent whose work the check-in holds.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub thread: Option<String>,
+    pub network_limit: Option<Network>,
+    /// Whether its failure has been posted.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_posted_red: bool,
 }
 
 impl CheckJob {
     /// Whether it runs or will, with no more being asked.
     pub fn is_live(&self) -> bool {
-        matches!(self.status, Status::Pending | Status::Live)
+        matches!(self.status, Status::Pending | Status::Ready | Status::Live)
+    }
+
+    /// Whether it is still to get a run.
+    pub fn is_ahead(&self) -> bool {
+        matches!(self.status, Status::Pending | Status::Waiting | Status::Ready)
+    }
+
+    /// What it runs for, if its check-in is on `branch`.
+    pub fn lane_on(&self, branch: &str) -> Lane {
+        self.tag.clone().map_or_else(|| Lane::Branch(branch.to_owned()), Lane::Tag)
     }
 
     /// Whether it may not run before a trusted login approves.
@@ -163,14 +244,18 @@ impl CheckJob {
         }
     }
 
-    /// Gives it its earlier verdict back, if it has since been stopped or could not run.
+    /// Gives it its earlier verdict back, if it has since been stopped or skipped or could not run.
     pub(super) fn fall_back(&mut self) {
-        let (Status::Ended(verdict, _) | Status::Blocked(_, verdict)) = self.status else { return };
-        if matches!(verdict, State::Stopped | State::Error)
-            && let Some(earlier) = self.earlier.take()
-        {
+        let why_not_again = match &self.status {
+            Status::Ended(State::Stopped | State::Error, _)
+            | Status::Blocked(_, State::Stopped | State::Error | State::Skipped) => None,
+            Status::Skipped(why) | Status::Withheld(why) => Some(why.clone()),
+            _ => return,
+        };
+        if let Some(earlier) = self.earlier.take() {
             self.status = earlier.status;
             self.run = earlier.run;
+            self.why_not_again = why_not_again;
         }
     }
 
@@ -190,10 +275,12 @@ impl CheckJob {
             Status::Ended(verdict, _) | Status::Blocked(_, verdict) => verdict,
             Status::NotGranted(_) => State::Failed,
             Status::Unchanged(_) => State::Passed,
-            Status::NotHere(_) => State::Skipped,
+            Status::NotHere(_) if self.is_required => State::Failed,
+            Status::NotHere(_) | Status::Skipped(_) => State::Skipped,
+            Status::Withheld(_) => State::Stopped,
             // With nothing running, it is pending only behind a job that waits.
             Status::Waiting | Status::Pending => State::Waiting,
-            Status::Live => State::Running,
+            Status::Ready | Status::Live => State::Running,
         }
     }
 }
@@ -204,9 +291,9 @@ impl Check {
         self.jobs.is_empty() && self.fault.is_none()
     }
 
-    /// Whether a job of it has a live run.
+    /// Whether a job of it has a live run, or is about to.
     pub fn is_live(&self) -> bool {
-        self.jobs.iter().any(|job| job.status == Status::Live)
+        self.jobs.iter().any(|job| matches!(job.status, Status::Ready | Status::Live))
     }
 
     pub fn job(&self, name: &str) -> Option<&CheckJob> {

@@ -3,17 +3,20 @@
 
 use std::collections::BTreeSet;
 
-use ocx_fossil::Signed;
 use ocx_fossil::pages::Receipt;
+use ocx_fossil::{Mover, Signed};
 use ocx_protocol::pipeline::Job;
+use ocx_protocol::run::Network;
 
+use super::definition::Definition;
+use super::deploy::is_deployment;
+use super::launch::Caches;
+use super::state::{Check, CheckJob, Unvouched};
 use crate::forum::authority::Authority;
 
 /// Whether `job` runs only on the word of a trusted login. `public` are the projects that anyone may read.
 pub fn is_needed(job: &Job, public: &BTreeSet<String>) -> bool {
-    !job.secrets.is_empty()
-        || !job.publish.is_empty()
-        || job.also.values().any(|also| !public.contains(&also.project))
+    is_deployment(job) || job.also.values().any(|also| !public.contains(&also.project))
 }
 
 /// Whether the server received an artifact from a trusted login, under that login's own name.
@@ -32,4 +35,84 @@ pub fn suppliers<'a>(jobs: &'a [Job], public: &BTreeSet<String>) -> BTreeSet<&'a
         receivers.extend(jobs.iter().filter(supplies).filter(|it| tables.insert(&*it.table)));
     }
     tables
+}
+
+/// How many check-ins the node goes back to find one that was vouched for.
+pub const MAX_LINEAGE: usize = 1000;
+/// How many of those that nobody has vouched for are named.
+const MAX_NAMED: usize = 50;
+
+/// The way back from a check-in to the last one that was vouched for. Committing on top of someone's work
+/// does not vouch for it, so each check-in on the way must be a trusted login's. A merge does vouch, so
+/// the way follows only first parents.
+#[derive(Debug)]
+pub struct Lineage<'a> {
+    authority: Authority<'a>,
+    /// The time before which receipts are history.
+    since: i64,
+    steps: usize,
+    pub unvouched: Vec<Unvouched>,
+}
+
+impl<'a> Lineage<'a> {
+    pub fn new(authority: Authority<'a>, since: i64) -> Self {
+        Self { authority, since, steps: 0, unvouched: Vec::new() }
+    }
+
+    /// Takes the next check-in, starting with the one in question. Returns whether to go on.
+    pub fn visit(&mut self, checkin: &Signed, receipt: Option<&Receipt>, has_parent: bool) -> bool {
+        self.steps += 1;
+        // Nobody sent a repository's first check-in.
+        let is_history = receipt.map_or(!has_parent, |receipt| receipt.time < self.since);
+        if is_history && self.steps > 1 {
+            return false;
+        }
+        if self.steps > MAX_LINEAGE || self.unvouched.len() >= MAX_NAMED {
+            self.unvouched.push(Unvouched::More);
+            return false;
+        }
+        if !vouches(self.authority, checkin, receipt) {
+            self.unvouched.push(Unvouched::Checkin(checkin.hash.as_str().into(), sender(receipt)));
+        }
+        true
+    }
+
+    /// Takes an artifact that has moved the check-in, or an ancestor, to its branch.
+    pub fn visit_mover(&mut self, mover: &Mover, receipt: Option<&Receipt>) {
+        if !vouches(self.authority, &mover.signed, receipt) {
+            self.unvouched.push(Unvouched::Move(mover.moved.clone(), sender(receipt)));
+        }
+    }
+}
+
+fn sender(receipt: Option<&Receipt>) -> Option<String> {
+    receipt.map(|receipt| receipt.sender.to_string())
+}
+
+/// The most network that a check may have, given that of each agent whose work it holds. An agent that
+/// the node does not know is taken to have had none.
+pub fn network_limit(agents: &[Option<Network>]) -> Option<Network> {
+    let mut limited = agents.iter().filter(|network| **network != Some(Network::Host));
+    let first = limited.next()?;
+    let are_alike = limited.all(|other| other == first);
+    Some(if are_alike { first.clone().unwrap_or_default() } else { Network::Closed })
+}
+
+/// Which caches a job gets. What a trusted job has touched stays guarded, so that goes for the jobs
+/// that get its files too.
+pub(super) fn caches(check: &Check, entry: &CheckJob, definition: &Definition) -> Caches {
+    let mut holders: Vec<&Job> = Vec::from_iter(definition.find(&entry.name));
+    let mut seen = BTreeSet::new();
+    while let Some(holder) = holders.pop() {
+        if check.job(&holder.name).is_some_and(|job| job.needs_trust) {
+            return Caches::Guarded;
+        }
+        let sources = definition.needed_by(holder).filter(|needed| !needed.keep.is_empty());
+        holders.extend(sources.filter(|needed| seen.insert(&needed.name)));
+    }
+    if entry.supplies_trusted {
+        Caches::Suppliers { may_save: entry.is_trusted }
+    } else {
+        Caches::Open
+    }
 }

@@ -1,35 +1,27 @@
 //! Which new leaves and tags get a check when the node looks at a project's branches.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use ocx_fossil::Leaf;
+use ocx_fossil::{Checkin, Leaf};
 use ocx_protocol::pipeline::NameGlobs;
 
 /// How many branches are checked at once, so that a push of many does not fill the queue.
 const MAX_BRANCHES: usize = 8;
-
-/// What has been done about an open leaf.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Handled {
-    /// It has a check, or needs none.
-    Done,
-    /// It gave way to another leaf of its branch. It is checked if it comes to be the branch's newest.
-    PassedOver,
-}
+/// With this many live checks, a branch's newest leaf still gets one, but its other leaves wait.
+const MAX_PER_BRANCH: usize = 4;
 
 /// What is remembered from one look to the next.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     /// When the node first looked, in Unix milliseconds.
     pub looked: Option<i64>,
-    /// The open leaves that have been handled.
-    pub leaves: HashMap<Leaf, Handled>,
+    /// The open leaves that have a check, or need none.
+    pub handled: HashSet<Leaf>,
 }
 
 /// A check that has not ended.
 #[derive(Clone, Debug)]
 pub struct Live {
-    /// What it checks.
     pub leaf: Leaf,
     /// Whether nothing of it has begun.
     pub is_queued: bool,
@@ -38,10 +30,9 @@ pub struct Live {
 /// A check to start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wanted {
-    /// What it checks.
     pub leaf: Leaf,
-    /// The indexes of the live checks whose place in the queue it takes.
-    pub replaces: Vec<usize>,
+    /// The check-ins of the live checks whose place it takes.
+    pub replaces: Vec<Checkin>,
 }
 
 /// What follows from one look.
@@ -51,12 +42,12 @@ pub struct Look {
     pub memory: Memory,
     /// The checks to start, in order.
     pub checks: Vec<Wanted>,
-    /// Whether a branch has to wait for its turn.
+    /// Whether something is left for a later look.
     pub is_behind: bool,
 }
 
-/// Looks at all the project's open `leaves`, newest first, at `date`. `live` are its live checks,
-/// oldest first. What the first look finds is history.
+/// Looks at all the project's open `leaves`, newest first, at `date`. Each new one gets a check, also
+/// if its branch is forked. What the first look finds is history.
 pub fn look(
     watched: &NameGlobs,
     before: &Memory,
@@ -64,53 +55,34 @@ pub fn look(
     live: &[Live],
     date: i64,
 ) -> Look {
-    let looked = before.looked.or(Some(date));
-    let mut look = Look { memory: Memory { looked, leaves: HashMap::new() }, ..Look::default() };
-    let mut branches: BTreeMap<&str, (usize, Vec<&Leaf>)> = BTreeMap::new();
-    for (age, leaf) in leaves.iter().enumerate() {
-        let is_watched = before.looked.is_some() && watched.hold(&leaf.branch);
-        if is_watched {
-            branches.entry(&leaf.branch).or_insert((age, Vec::new())).1.push(leaf);
-        }
-        if let Some(handled) = before.leaves.get(leaf) {
-            look.memory.leaves.insert(leaf.clone(), *handled);
-        } else if !is_watched {
-            look.memory.leaves.insert(leaf.clone(), Handled::Done);
-        }
+    let mut look = Look::default();
+    look.memory.looked = before.looked.or(Some(date));
+    let open: HashSet<&Leaf> = leaves.iter().collect();
+    let mut busy: HashMap<&str, usize> = HashMap::new();
+    for check in live {
+        *busy.entry(&check.leaf.branch).or_default() += 1;
     }
-    let mut branches: Vec<_> = branches.into_values().collect();
-    branches.sort_by_key(|(age, _)| *age);
-
-    let mut busy: HashSet<&str> = live.iter().map(|it| it.leaf.branch.as_str()).collect();
-    for (_, leaves) in branches {
-        let head = leaves[0];
-        let handled = &mut look.memory.leaves;
-        let wanted = if handled.get(head) == Some(&Handled::Done) {
-            leaves.iter().copied().find(|leaf| !handled.contains_key(leaf))
-        } else {
-            Some(head)
-        };
-        let Some(leaf) = wanted else { continue };
-        if !busy.contains(&*leaf.branch) && busy.len() >= MAX_BRANCHES {
-            look.is_behind = true;
-            continue;
-        }
-        busy.insert(&leaf.branch);
-        // The branch's name leads to its newest leaf, so that one's check gives way to no sibling's.
-        let gives_way = |it: &Live| {
-            it.is_queued && it.leaf.branch == leaf.branch && (leaf == head || it.leaf != *head)
-        };
-        let replaces: Vec<usize> =
-            (0..live.len()).filter(|index| gives_way(&live[*index])).collect();
-        for other in leaves {
-            let loses_its_run = replaces.iter().any(|index| live[*index].leaf == *other);
-            if other == leaf {
-                handled.insert(other.clone(), Handled::Done);
-            } else if loses_its_run || !handled.contains_key(other) {
-                handled.insert(other.clone(), Handled::PassedOver);
+    let mut branches = HashSet::new();
+    for leaf in leaves {
+        let is_head = branches.insert(&leaf.branch);
+        let is_new = before.looked.is_some() && !before.handled.contains(leaf);
+        if is_new && watched.hold(&leaf.branch) {
+            let has_room = match busy.get(leaf.branch.as_str()) {
+                Some(count) => is_head || *count < MAX_PER_BRANCH,
+                None => busy.len() < MAX_BRANCHES,
+            };
+            if !has_room {
+                look.is_behind = true;
+                continue;
             }
+            *busy.entry(&leaf.branch).or_default() += 1;
+            let gives_way = |check: &&Live| {
+                check.is_queued && check.leaf.branch == leaf.branch && !open.contains(&check.leaf)
+            };
+            let replaces = live.iter().filter(gives_way).map(|check| check.leaf.checkin.clone());
+            look.checks.push(Wanted { leaf: leaf.clone(), replaces: replaces.collect() });
         }
-        look.checks.push(Wanted { leaf: leaf.clone(), replaces });
+        look.memory.handled.insert(leaf.clone());
     }
     look.checks.sort_by(|a, b| a.leaf.branch.cmp(&b.leaf.branch));
     look
@@ -122,14 +94,14 @@ pub fn look_at_tags(before: &Memory, tags: &[Leaf], live: usize, date: i64) -> L
     let mut look = Look::default();
     look.memory.looked = before.looked.or(Some(date));
     for tag in tags.iter().rev() {
-        if before.looked.is_some() && !before.leaves.contains_key(tag) {
+        if before.looked.is_some() && !before.handled.contains(tag) {
             if live + look.checks.len() >= 2 * MAX_BRANCHES {
                 look.is_behind = true;
                 continue;
             }
             look.checks.push(Wanted { leaf: tag.clone(), replaces: Vec::new() });
         }
-        look.memory.leaves.insert(tag.clone(), Handled::Done);
+        look.memory.handled.insert(tag.clone());
     }
     look
 }

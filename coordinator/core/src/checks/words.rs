@@ -5,8 +5,8 @@ use ocx_protocol::markdown::{indented, inline};
 use ocx_protocol::report::{Kept, rounded};
 use ocx_protocol::state::State;
 
-use super::announce::Notice;
-use super::state::CheckJob;
+use super::announce::{Notice, Waiting};
+use super::state::{CheckJob, Unvouched};
 
 /// The lines of output that a post shows, so that they fit on a screen with the words above them.
 const LINES: usize = 16;
@@ -17,18 +17,28 @@ const NAMED: usize = 10;
 /// The title of the thread that a notice opens.
 pub fn title(notice: &Notice, check: &Check) -> String {
     match notice {
-        Notice::Waiting(jobs) => waiting_title(check, jobs.first().map_or("", |job| &job.name)),
+        Notice::Waiting(it) => waiting_title(check, it.jobs.first().map_or("", |job| &job.name)),
+        Notice::RedFork => format!("A fork of {}", red_title(check)),
         _ => red_title(check),
     }
 }
 
-pub fn text(notice: &Notice, check: &Check) -> String {
-    match notice {
-        Notice::TurnedRed | Notice::StillRed => verdict(check, false),
+/// The post, about a check whose branch has this many open `leaves`.
+pub fn text(notice: &Notice, check: &Check, leaves: usize) -> String {
+    let mut text = match notice {
+        Notice::TurnedRed | Notice::StillRed | Notice::RedFork => verdict(check, false),
         Notice::Mended => verdict(check, true),
         Notice::RedThreadLost => still_red(check),
-        Notice::Waiting(jobs) => waiting(check, jobs),
+        Notice::Waiting(it) => waiting(check, it),
+    };
+    if leaves > 1 {
+        text += &format!(
+            "\nThe branch {} is forked: it has {leaves} open leaves, and its name leads to the newest. \
+             Merge or close the others.\n",
+            inline(&check.branch)
+        );
     }
+    text
 }
 
 /// The title of the thread about a branch that has turned red.
@@ -50,23 +60,38 @@ fn in_title(name: &str) -> String {
     name.chars().take(60).map(plain).collect()
 }
 
-/// The post about these jobs, which wait for approval.
-fn waiting(check: &Check, jobs: &[CheckJob]) -> String {
+fn waiting(check: &Check, Waiting { jobs, lines, unvouched, .. }: &Waiting) -> String {
     let name = |job: &CheckJob| match &job.tag {
         Some(tag) => format!("{} for the tag {}", inline(&job.name), inline(tag)),
         None => inline(&job.name),
     };
-    let names: Vec<String> = jobs.iter().take(NAMED).map(name).collect();
-    format!(
+    let names: Vec<String> = jobs.iter().map(name).collect();
+    let mut text = format!(
         "**Waiting**: {} of {}.\n\nA job that has secrets, publishes or reads a private project runs \
-         only on the word of a login that {} trusts. If you are one, read the check-in and what came \
-         before it, and then reply:\n\n    @{} approve {:.12}\n",
+         only on the word of a login that {} trusts.",
         names.join(", "),
         checkin(check),
         inline(&check.node),
-        check.node,
-        check.checkin,
-    )
+    );
+    if !unvouched.is_empty() {
+        text += " No such login has vouched for these yet, and an approval covers them all:\n";
+        text.extend(unvouched.iter().map(|it| format!("\n- {}", unvouched_item(it))));
+    }
+    text + "\n\nIf you are trusted, read what it would run, and then reply:\n"
+        + &indented(&lines.join("\n"))
+}
+
+fn unvouched_item(unvouched: &Unvouched) -> String {
+    let from = |login: &Option<String>| login.as_deref().map_or("an unknown login".into(), inline);
+    match unvouched {
+        Unvouched::Checkin(hash, login) => {
+            format!("check-in [{hash:.12}](/info/{hash}), from {}", from(login))
+        }
+        Unvouched::Move(hash, login) => {
+            format!("the move of [{hash:.12}](/info/{hash}) to this branch, by {}", from(login))
+        }
+        Unvouched::More => "all the check-ins before those".into(),
+    }
 }
 
 /// The post that takes the place of a lost thread about a red branch. It holds no output, since that may
@@ -115,6 +140,10 @@ pub fn verdict(check: &Check, is_mended: bool) -> String {
     }
     for job in check.jobs.iter().filter_map(void_attempt).take(NAMED) {
         text += &job;
+    }
+    let held_back = check.jobs.iter().filter_map(|job| Some((&job.name, job.held_back.as_ref()?)));
+    for (name, why) in held_back.take(NAMED) {
+        text += &format!("\nThe job **{}** was skipped: {}.\n", inline(name), inline(why));
     }
     let passed = check.jobs.iter().filter(|job| job.verdict == State::Passed).count();
     let total = check.jobs.len();

@@ -38,7 +38,7 @@ pub enum Outcome {
     Start(Target, Cause),
     /// Admit this run of the named command.
     Admit(String, Box<Run>),
-    Approve(Checkin),
+    Approve(Checkin, Option<String>),
     /// Stop a run. It answers itself if its `ended` comes in the command's thread.
     StopRun {
         run: RunId,
@@ -83,10 +83,10 @@ impl Asked<'_> {
                 )),
                 _ => Outcome::Start(Target::Name(words.remove(0)), Cause::Retry(words)),
             },
-            Command::Approve(prefix) if self.authority.is_trusted(self.sender) => {
-                self.approve(&prefix, &context.checks)
+            Command::Approve(prefix, name) if self.authority.is_trusted(self.sender) => {
+                self.approve(&prefix, name, &context.checks)
             }
-            Command::Approve(_) => self.refuse(&format!(
+            Command::Approve(..) => self.refuse(&format!(
                 "{node} does not trust {who} to approve; ask an admin, or the node's operator to add \
                  you to trusted"
             )),
@@ -98,10 +98,10 @@ impl Asked<'_> {
     }
 
     /// Only a hash is taken, since anyone who may push can make a name lead elsewhere.
-    fn approve(&self, prefix: &str, checks: &[Checkin]) -> Outcome {
+    fn approve(&self, prefix: &str, name: Option<String>, checks: &[Checkin]) -> Outcome {
         let prefix = quoted(prefix);
         match checks {
-            [checkin] => Outcome::Approve(checkin.clone()),
+            [checkin] => Outcome::Approve(checkin.clone(), name),
             [] => self.refuse(&format!("no check-in that starts with {prefix} has a check here")),
             _ => self
                 .refuse(&format!("{prefix} starts the hash of several check-ins; give more of it")),

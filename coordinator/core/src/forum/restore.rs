@@ -1,11 +1,12 @@
 //! What a node's own artifacts tell a store that did not write them, as one from a backup did not.
 
-use ocx_fossil::artifact::{Artifact, Thread};
-use ocx_fossil::mark;
+use ocx_fossil::artifact::{AddedTag, Artifact, Thread};
+use ocx_fossil::{Checkin, mark};
 use ocx_protocol::board;
 use ocx_protocol::report::{Report, preparing_in, reports_in};
 use serde::{Deserialize, Serialize};
 
+use crate::checks::{Deployed, beginning};
 use crate::ids::RunId;
 
 /// An artifact that claims to be this node's. It counts only if its receipt says so too.
@@ -18,6 +19,12 @@ pub struct OwnArtifact {
     /// The run that it shows to have been admitted, and to be waiting.
     #[serde(default)]
     pub queued: Option<RunId>,
+    /// The check-ins that it shows to have had a verdict.
+    #[serde(default)]
+    pub judged: Vec<Checkin>,
+    /// The deployments that it shows to have begun.
+    #[serde(default)]
+    pub begun: Vec<Deployed>,
 }
 
 /// A run that must not be carried out again.
@@ -32,7 +39,7 @@ pub struct Shown {
 impl OwnArtifact {
     /// One that shows only that the node was at work.
     pub fn at(date: i64) -> Self {
-        Self { date, run: None, queued: None }
+        Self { date, run: None, queued: None, judged: Vec::new(), begun: Vec::new() }
     }
 
     /// Reads an artifact for the node of this name and login. It must name the node as only the node's
@@ -56,12 +63,17 @@ impl OwnArtifact {
                 Some(Self { run, ..Self::at(post.date) })
             }
             Artifact::Tags { user, date, added } if user == login => {
-                let is_a_verdict = |tag: &String| {
+                let is_a_verdict = |tag: &&AddedTag| {
                     // A backup may be from before an upgrade.
-                    let old = tag.strip_prefix("sym-").and_then(mark::read_old);
-                    *tag == mark::tag(node) || old.is_some_and(|(of, _)| of == node)
+                    let old = tag.name.strip_prefix("sym-").and_then(mark::read_old);
+                    tag.name == mark::tag(node) || old.is_some_and(|(of, _)| of == node)
                 };
-                added.iter().any(is_a_verdict).then_some(Self::at(*date))
+                let verdicts = added.iter().filter(is_a_verdict);
+                let judged: Vec<Checkin> = verdicts.map(|tag| tag.target.as_str().into()).collect();
+                let begun: Vec<_> =
+                    added.iter().filter_map(|tag| beginning::read(tag, node)).collect();
+                let is_its = !judged.is_empty() || !begun.is_empty();
+                is_its.then_some(Self { judged, begun, ..Self::at(*date) })
             }
             _ => None,
         }
@@ -82,7 +94,11 @@ mod tests {
             ("ci", "ocx-checks", false),
             ("ci", "sym-qa-passed", false),
         ] {
-            let artifact = Artifact::Tags { user: user.into(), date: 1, added: vec![tag.into()] };
+            let artifact = Artifact::Tags {
+                user: user.into(),
+                date: 1,
+                added: vec![AddedTag { name: tag.into(), ..AddedTag::default() }],
+            };
             assert_eq!(OwnArtifact::of(&artifact, "lab-1", "ci").is_some(), is_own, "{user} {tag}");
         }
     }

@@ -172,6 +172,7 @@ pub fn admit(
     record.objective = plan.objective.chars().take(200).collect();
     record.user.clone_from(user);
     record.hears.clone_from(&plan.hears);
+    record.network = plan.steps.last().map(|step| step.network.clone());
     record.has_login = plan.has_login();
     record.workspace = plan.workspace().map(str::to_owned);
     record.homes = plan.homes().into_iter().filter_map(|(_, copy)| plan.on_host(&copy)).collect();

@@ -8,6 +8,7 @@ use std::time::Duration;
 use ocx_fossil::artifact::Thread;
 use ocx_fossil::{Checkin, Login};
 use ocx_protocol::report::Tokens;
+use ocx_protocol::run::Network;
 use ocx_protocol::state::State as RunState;
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +82,9 @@ pub struct Record {
     /// Which of clone, pull and push its user held.
     #[serde(rename = "letters")]
     pub capabilities: String,
+    /// The network of its process, which bounds that of its commits' checks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
     /// Whether it gets a login.
     pub has_login: bool,
     pub workspace: Option<String>,
@@ -156,6 +160,7 @@ impl Record {
             user: String::new(),
             hears: Vec::new(),
             capabilities: String::new(),
+            network: None,
             has_login: false,
             workspace: None,
             homes: Vec::new(),

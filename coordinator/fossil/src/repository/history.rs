@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::content::Work;
@@ -59,7 +59,6 @@ pub fn about(db: &Connection, checkin: &Checkin) -> Result<About> {
         tags: tags.collect::<Result<_, _>>()?,
         failed_on: super::marks::failed_on(db, rid)?,
         signed,
-        branch_set_by: branch_set_by(db, rid, work)?,
     })
 }
 
@@ -76,31 +75,17 @@ fn tag_name(row: &Row<'_>) -> rusqlite::Result<Option<String>> {
     Ok(String::from_utf8(row.get(0)?).ok().filter(|name| !name.contains(char::is_control)))
 }
 
-/// A manifest can tag any check-in, so what counts is whether the artifact tagged itself.
-fn branch_set_by(db: &Connection, rid: i64, work: &mut Work) -> Result<Option<Signed>> {
-    let sql = "SELECT origin.srcid = origin.rid, uuid FROM tag JOIN tagxref own USING(tagid)
-               LEFT JOIN tagxref origin ON origin.rid = own.origid AND origin.tagid = own.tagid
-               LEFT JOIN blob ON blob.rid = origin.srcid
-               WHERE own.rid = ? AND tagname = 'branch' AND own.tagtype > 0";
-    let origin =
-        |row: &Row<'_>| Ok((row.get::<_, Option<bool>>(0)?, row.get::<_, Option<String>>(1)?));
-    match db.query_row(sql, [rid], origin).optional()? {
-        None | Some((Some(true), _)) => Ok(None),
-        Some((_, hash)) => {
-            let hash =
-                hash.context("the repository does not say what set the check-in's branch")?;
-            signed(db, &hash, &manifest(db, &hash, work)?).map(Some)
-        }
-    }
+pub(super) fn signed(db: &Connection, hash: &str, cards: &Manifest) -> Result<Signed> {
+    let user = cards.text(b'U', MAX_USER);
+    Ok(Signed { hash: hash.to_owned(), user, is_also_a_file: is_also_a_file(db, hash)? })
 }
 
-fn signed(db: &Connection, hash: &str, cards: &Manifest) -> Result<Signed> {
+pub(super) fn is_also_a_file(db: &Connection, hash: &str) -> Result<bool> {
     let sql = "SELECT EXISTS (SELECT 1 FROM mlink WHERE fid = rid)
                    OR EXISTS (SELECT 1 FROM mlink WHERE pid = rid)
                    OR EXISTS (SELECT 1 FROM attachment WHERE src = uuid)
                FROM blob WHERE uuid = ?";
-    let is_also_a_file = db.query_row(sql, [hash], |row| row.get(0))?;
-    Ok(Signed { hash: hash.to_owned(), user: cards.text(b'U', MAX_USER), is_also_a_file })
+    Ok(db.prepare_cached(sql)?.query_row([hash], |row| row.get(0))?)
 }
 
 /// Each symbolic tag that does not propagate, as a leaf's `branch`, with the latest added first.

@@ -106,7 +106,6 @@ fn a_check_in_is_described_as_committed_with_its_tags_of_today() {
         failed_on: Vec::new(),
         tags: vec!["v1".into(), "v2".into()],
         signed: signed(&checkin, "b b"),
-        branch_set_by: None,
     };
     assert_eq!(about(&scratch.db(), &checkin).unwrap(), expected);
     assert_eq!(about(&scratch.db(), &start).unwrap().tags, [""; 0]);
@@ -122,7 +121,9 @@ fn whoever_moves_a_check_in_or_its_ancestor_to_a_branch_is_named() {
     let assert_moved = |branch: &str, by: Signed| {
         for checkin in [&parent, &child] {
             let about = about(&scratch.db(), checkin).unwrap();
-            assert_eq!((&*about.branch, about.branch_set_by.as_ref()), (branch, Some(&by)));
+            assert_eq!(about.branch, branch);
+            let movers = ocx_fossil::repository::movers(&scratch.db(), checkin).unwrap();
+            assert_eq!(Vec::from_iter(movers.iter().map(|it| &it.signed)), [&by]);
         }
     };
     let control = scratch.push(&seal(LATER - 1000, &format!("T *branch {parent} trunk\nU eve\n")));

@@ -10,6 +10,7 @@ use ocx_fossil::repository;
 use super::facts;
 use super::mirror::Mirror;
 use super::registry::Projects;
+use super::vouching::Receipts;
 use crate::clock;
 use crate::store::Seen;
 use ocx_core::checks::Definition;
@@ -31,6 +32,7 @@ pub async fn watch(mirror: &Mirror, projects: &Projects) {
         });
         due.await
     };
+    let receipts = Receipts::default();
     let retry = || project.troubles.retry(format!("the branches of {}", project.name));
     // A check-in made once the node says that it is ready must not be taken for history.
     let mut next = retry().until_done(due).await;
@@ -49,7 +51,7 @@ pub async fn watch(mirror: &Mirror, projects: &Projects) {
         let attempt = async || {
             let has_ci = project.config()?.ci.is_some();
             if news && has_ci || due().await?.is_some_and(|at| at <= clock::date()) {
-                while look(mirror, projects).await? {
+                while look(mirror, projects, &receipts).await? {
                     tokio::time::sleep(SETTLE).await;
                 }
             }
@@ -60,7 +62,7 @@ pub async fn watch(mirror: &Mirror, projects: &Projects) {
 }
 
 /// Returns whether a branch has to wait for its turn.
-async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
+async fn look(mirror: &Mirror, projects: &Projects, receipts: &Receipts) -> Result<bool> {
     let project = &mirror.project;
     let ci = mirror.project.config()?.ci;
     // A command that comes later may name what the mirror does not get in this look.
@@ -75,7 +77,7 @@ async fn look(mirror: &Mirror, projects: &Projects) -> Result<bool> {
     while let Some(next) = project.transact(|tx, name| tx.next_request(name)).await?
         && (next.0 <= asked || next.1.asker.is_none())
     {
-        let facts = facts::gather(mirror, projects, &next.1, &seen.leaves).await?;
+        let facts = facts::gather(mirror, projects, receipts, &next.1, &seen).await?;
         project.transact(move |tx, name| tx.serve_request(name, next, facts)).await?;
     }
     Ok(is_behind)

@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
-use ocx_core::checks::{Cause, CheckRequest, Definition, Facts, File, Target, trust};
-use ocx_core::config::{CiConfig, ProjectConfig};
-use ocx_core::forum::authority::Authority;
+use ocx_core::checks::deploy::{self, is_deployment};
+use ocx_core::checks::{Cause, CheckRequest, Definition, Facts, File, Target, skips_ci, trust};
+use ocx_core::config::CiConfig;
 use ocx_fossil::repository::{self, FileAt};
-use ocx_fossil::{Checkin, Leaf, Signed};
+use ocx_fossil::{Checkin, Leaf, Mover};
 use ocx_protocol::pipeline::{FILE, Job, MAX_SIZE, Pipeline};
 use rusqlite::Connection;
 
-use super::link::Link;
 use super::mirror::Mirror;
 use super::registry::Projects;
+use super::vouching::{self, Receipts};
+use crate::store::Seen;
 
 /// How far back a job's last pass is looked for.
 const MAX_ANCESTORS: usize = 200;
@@ -23,17 +24,13 @@ pub fn file_of(db: &Connection, checkin: &Checkin) -> Result<File> {
     let unfit = |why: &str| File::Unfit(format!("{FILE}: {why}"));
     Ok(match repository::file_at(db, checkin, FILE, MAX_SIZE) {
         Ok(FileAt::Missing) => File::Missing,
-        Ok(FileAt::Found(bytes)) => String::from_utf8(bytes).map_or_else(
-            |it| {
-                File::Unfit(
-                    Pipeline::from_bytes(it.as_bytes())
-                        .err()
-                        .map(|it| it.to_string())
-                        .unwrap_or_default(),
-                )
-            },
-            File::Text,
-        ),
+        Ok(FileAt::Found(bytes)) => match String::from_utf8(bytes) {
+            Ok(text) => File::Text(text),
+            Err(error) => {
+                let mistake = Pipeline::from_bytes(error.as_bytes()).err();
+                File::Unfit(mistake.map(|mistake| mistake.to_string()).unwrap_or_default())
+            }
+        },
         Ok(FileAt::TooLarge) => {
             unfit("it is over 64 KiB; move long scripts into files of their own")
         }
@@ -51,48 +48,53 @@ pub fn main_branch(db: &Connection, ci: Option<&CiConfig>) -> Result<String> {
     }
 }
 
-/// The facts for `request`, or why its words lead to no check-in. `leaves` are the open ones, newest first.
+/// The facts for `request`, or why its words lead to no check-in.
 pub async fn gather(
     mirror: &Mirror,
     projects: &Projects,
+    receipts: &Receipts,
     request: &CheckRequest,
-    leaves: &[Leaf],
+    seen: &Seen,
 ) -> Result<Result<Facts, String>> {
     let config = mirror.project.config()?;
     let asked = request.clone();
     let ci = config.ci.clone();
-    let (mut facts, tag) = match mirror.read(move |db, _| in_mirror(db, ci.as_ref(), &asked)).await
-    {
-        Ok(Ok(found)) => found,
+    let mut facts = match mirror.read(move |db, _| in_mirror(db, ci.as_ref(), &asked)).await {
+        Ok(Ok(facts)) => facts,
         Ok(Err(why)) => return Ok(Err(why)),
         Err(error) if error.chain().any(|it| it.is::<rusqlite::Error>()) => return Err(error),
         // One check-in that cannot be read must not hold up every later one.
         Err(error) => return Ok(Err(format!("the node cannot read that check-in: {error:#}"))),
     };
-    let head = leaves.iter().find(|leaf| leaf.branch == facts.about.branch);
+    let head = seen.leaves.iter().find(|leaf| leaf.branch == facts.about.branch);
     facts.is_head = head.is_some_and(|head| head.checkin == facts.checkin);
     let Some(ci) = &config.ci else { return Ok(Ok(facts)) };
     let jobs = Definition::of(ci, &facts.file).jobs;
     facts.public = public_among(projects, ci, &jobs).await;
     if jobs.iter().any(|job| trust::is_needed(job, &facts.public)) {
-        // A tag can move a check-in to any branch, so whoever did that must be trusted too.
-        let of_checkin = [&facts.about.signed].into_iter().chain(&facts.about.branch_set_by);
-        facts.checkin_is_trusted = vouched(mirror, &config, of_checkin.collect()).await?;
-        facts.tag_is_trusted =
-            tag.is_some() && vouched(mirror, &config, Vec::from_iter(&tag)).await?;
+        vouching::add_trust(mirror, receipts, &mut facts).await?;
+    }
+    if jobs.iter().any(|job| job.network || !job.fetch.is_empty() || job.image.is_some()) {
+        vouching::add_network_limit(mirror, receipts, &mut facts).await?;
+    }
+    if jobs.iter().any(is_deployment) {
+        facts = with_deployments(mirror, facts, &jobs, seen).await?;
     }
     if matches!(request.cause, Cause::Commit(_)) {
-        facts.unchanged = unchanged(mirror, &facts.checkin, jobs).await?;
+        facts.skips_ci = skips_ci(&facts.about.comment) && all_skip(mirror, &facts.checkin).await?;
+    }
+    if matches!(request.cause, Cause::Commit(_) | Cause::Review) {
+        facts.unchanged = unchanged(mirror, &facts, jobs).await?;
     }
     Ok(Ok(facts))
 }
 
-/// What the mirror says, with the artifact that added the tag.
+/// What the mirror says.
 fn in_mirror(
     db: &Connection,
     ci: Option<&CiConfig>,
     request: &CheckRequest,
-) -> Result<Result<(Facts, Option<Signed>), String>> {
+) -> Result<Result<Facts, String>> {
     let checkin = match &request.target {
         Target::Checkin(it) if !repository::lacking(db, &[it.to_string()])?.is_empty() => {
             return Ok(Err(format!("the server no longer has the check-in {it:.12}")));
@@ -105,40 +107,79 @@ fn in_mirror(
     };
     let about = repository::about(db, &checkin)?;
     let tag = match (&request.cause, &request.target) {
-        (Cause::Tag(tag), _) => Some(tag),
-        (Cause::Check(_), Target::Name(name)) if about.tags.contains(name) => Some(name),
+        (Cause::Tag(name), _) | (Cause::Check(_), Target::Name(name)) => Some(name),
         _ => None,
     };
-    let signed = tag.map(|tag| repository::tag_signed(db, tag, &checkin)).transpose()?.flatten();
-    let facts = Facts {
+    // This fails for a check-in whose place cannot be told, which then gets no check.
+    let movers = repository::movers(db, &checkin)?;
+    Ok(Ok(Facts {
         file: file_of(db, &checkin)?,
         is_on_main: about.branch == main_branch(db, ci)?,
-        tag: tag.cloned(),
+        tag: tag.filter(|tag| about.tags.contains(tag)).cloned(),
+        movers: movers.iter().map(Mover::key).collect(),
         checkin,
         about,
         ..Facts::default()
-    };
-    Ok(Ok((facts, signed)))
+    }))
 }
 
-/// Whether the server received each of these from a trusted login.
-async fn vouched(
+/// Adds what has been deployed, and how the check-in is related to that.
+async fn with_deployments(
     mirror: &Mirror,
-    project: &ProjectConfig,
-    artifacts: Vec<&Signed>,
-) -> Result<bool> {
-    let ask = async |link: &Link| {
-        let mut receipts = Vec::new();
-        for signed in &artifacts {
-            receipts.push(link.web.receipt(&signed.hash).await?);
+    mut facts: Facts,
+    jobs: &[Job],
+    seen: &Seen,
+) -> Result<Facts> {
+    let deployments = jobs.iter().filter(|job| is_deployment(job));
+    let names: Vec<String> = deployments.map(|job| job.name.clone()).collect();
+    let stored = mirror
+        .project
+        .transact(move |tx, name| tx.add_deployments(name, &names, &mut facts).map(|()| facts));
+    let mut facts = stored.await?;
+    let is_here = |leaf: &&Leaf| leaf.branch == facts.about.branch;
+    // A leaf whose files are still coming may turn out to be the newest.
+    let heads =
+        seen.leaves.iter().find(is_here).into_iter().chain(seen.arriving.iter().filter(is_here));
+    let heads: BTreeSet<Checkin> = heads.map(|leaf| leaf.checkin.clone()).collect();
+    let related = mirror.read(move |db, _| {
+        let rivals = BTreeSet::from_iter(facts.rivals.iter().map(|rival| rival.checkin.clone()));
+        let deployed = facts.deployed.iter().map(|deployed| deployed.checkin.clone());
+        let others = deployed.chain(rivals.iter().cloned()).chain(heads.iter().cloned()).collect();
+        facts.newer = repository::descendants_among(db, &facts.checkin, &others)?;
+        facts.leads_to_head = heads.contains(&facts.checkin) || !facts.newer.is_disjoint(&heads);
+        let only = BTreeSet::from([facts.checkin.clone()]);
+        for rival in rivals {
+            if !repository::descendants_among(db, &rival, &only)?.is_empty() {
+                facts.older.insert(rival);
+            }
         }
-        // This also proves that the session was an admin's, and so that the receipts are real.
-        let users = link.web.users().await?;
-        let authority = Authority { project, users: &users };
-        let mut both = artifacts.iter().zip(&receipts);
-        Ok(both.all(|(signed, receipt)| trust::vouches(authority, signed, receipt.as_ref())))
-    };
-    mirror.project.with_link(ask).await
+        Ok(facts)
+    });
+    related.await
+}
+
+/// Whether each ancestor of `checkin` since the last checked one asks for no check, or has no jobs.
+/// Otherwise, skipping this one would leave their code unchecked.
+async fn all_skip(mirror: &Mirror, checkin: &Checkin) -> Result<bool> {
+    let of = checkin.clone();
+    let ancestors = mirror.read(move |db, _| repository::ancestors(db, &of, MAX_ANCESTORS)).await?;
+    for ancestor in ancestors {
+        let of = ancestor.clone();
+        if mirror.project.transact(move |tx, name| tx.check(name, &of)).await?.is_some() {
+            return Ok(true);
+        }
+        let read = mirror.read(move |db, _| {
+            let comment = repository::about(db, &ancestor).map(|about| about.comment);
+            Ok((file_of(db, &ancestor)?, comment.unwrap_or_default()))
+        });
+        let (file, comment) = read.await?;
+        if file == File::Missing {
+            return Ok(true);
+        } else if !skips_ci(&comment) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// The projects that `jobs` read and anyone may clone. One whose server does not answer is not known to be.
@@ -159,19 +200,24 @@ async fn public_among(projects: &Projects, ci: &CiConfig, jobs: &[Job]) -> BTree
 /// Each job to which nothing matters that has changed since it last passed, with where that was.
 async fn unchanged(
     mirror: &Mirror,
-    checkin: &Checkin,
+    facts: &Facts,
     mut jobs: Vec<Job>,
 ) -> Result<BTreeMap<String, Checkin>> {
     jobs.retain(Job::has_path_filter);
     if jobs.is_empty() {
         return Ok(BTreeMap::new());
     }
-    let of = checkin.clone();
+    let of = facts.checkin.clone();
     let ancestors = mirror.read(move |db, _| repository::ancestors(db, &of, MAX_ANCESTORS)).await?;
-    let names = jobs.iter().map(|job| job.name.clone()).collect();
+    let names = jobs.iter().filter(|job| !is_deployment(job)).map(|job| job.name.clone()).collect();
     let passes = mirror.project.transact(move |tx, name| tx.last_passes(name, &ancestors, names));
     let mut passes = passes.await?;
-    let checkin = checkin.clone();
+    for job in jobs.iter().filter(|job| is_deployment(job)) {
+        if let Some(since) = deploy::last_pass(job, facts) {
+            passes.push((job.name.clone(), since.clone()));
+        }
+    }
+    let checkin = facts.checkin.clone();
     let compare = mirror.read(move |db, _| {
         let mut changes = BTreeMap::new();
         passes.retain(|(name, since)| {

@@ -21,6 +21,7 @@ pub mod standing;
 mod stops;
 pub mod transcript;
 mod tree_cache;
+mod vouching;
 
 pub use ocx_fossil::repository::BadTree;
 

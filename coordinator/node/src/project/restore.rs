@@ -24,7 +24,7 @@ pub async fn verify(project: &Project) -> Result<()> {
         tracing::warn!(
             project = %project.name,
             "the store is older than this node's answers on the server; what they show as started is \
-             not run again, and the present check-ins and tags are history"
+             not run again"
         );
     }
     Ok(())

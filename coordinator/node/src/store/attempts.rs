@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use ocx_core::checks::deploy::is_deployment;
 use ocx_core::checks::{Check, Details, JobOrder};
 use ocx_core::config::Config;
 use ocx_core::ids::{ProjectName, RunId};
@@ -26,13 +27,15 @@ impl Tx<'_> {
         order: &JobOrder,
         cause: AttemptCause,
     ) -> Result<()> {
-        let sql = "INSERT INTO attempt(check_seq, job, run, cause, verdict, began)
-                   SELECT seq, ?, ?, ?, 'queued', ? FROM checks WHERE project = ? AND checkin = ?";
+        let sql = "INSERT INTO attempt(check_seq, job, run, cause, verdict, began, is_unbegun)
+                   SELECT seq, ?, ?, ?, 'queued', ?, ? FROM checks
+                   WHERE project = ? AND checkin = ?";
         let row = (
             &order.job.name,
             order.id.as_str(),
             cause.name(),
             self.server_date(project),
+            is_deployment(&order.job),
             project.as_str(),
             order.checkin.as_str(),
         );

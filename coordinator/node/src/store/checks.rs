@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Context as _, Result, anyhow};
-use ocx_core::checks::{self, Branch, Check, Context, Effect, Event, File, Notice, words};
+use ocx_core::checks::{self, Check, Context, Effect, Event, File, Notice, words};
 use ocx_core::forum::commands::nothing_done;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine;
@@ -87,6 +87,10 @@ impl Tx<'_> {
                 )?;
             }
             Effect::Ask(request) => self.ask(project, &request)?,
+            Effect::Review => self.after.push(AfterCommit::Requested(project.clone())),
+            Effect::ReviewWaiting => self.review_waiting(project, checkin)?,
+            Effect::Deployed(deployed) => self.note_deployed(project, &deployed)?,
+            Effect::Vouch(key) => self.vouch(project, &key)?,
             Effect::Judged(verdict) => {
                 self.after.push(AfterCommit::Judged(project.clone(), verdict))
             }
@@ -114,7 +118,7 @@ impl Tx<'_> {
     ) -> Result<()> {
         let report = self.check_report(project, checkin)?.context("no such check")?;
         let login = self.login(project)?;
-        let text = words::text(notice, &report);
+        let text = words::text(notice, &report, self.leaves(project, &report.branch)?.len());
         let root = match root {
             Some(root) => {
                 let thread = Thread::Forum(root.clone());
@@ -149,6 +153,11 @@ impl Tx<'_> {
     /// Notes that a job's run has changed.
     pub(super) fn touch_check(&mut self, run: &Record) -> Result<()> {
         self.update_attempt(run)?;
+        if let Some(checkin) = &run.checkin
+            && self.note_beginning(run)?
+        {
+            self.tell_check(&run.project, checkin, Event::DeploymentBegan(&run.id))?;
+        }
         let sql = "UPDATE checks SET changed = ? WHERE project = ? AND checkin = ?";
         self.execute(sql, (self.next_change()?, run.project.as_str(), run.checkin.as_deref()))?;
         self.after.push(AfterCommit::Checked(run.project.clone()));
@@ -165,13 +174,14 @@ impl Tx<'_> {
     ) -> Result<()> {
         let key = [project.as_str(), root];
         let sql = "SELECT judged FROM branch WHERE project = ?1 AND thread = ?2 AND judged NOT NULL
-                   UNION SELECT checkin FROM checks WHERE project = ?1 AND record ->> 'thread' = ?2
-                     AND checkin IN (SELECT checkin FROM check_thread WHERE project = ?1)";
+                   UNION SELECT checkin FROM waiting_thread JOIN check_thread USING(project)
+                     WHERE project = ?1 AND root = ?2 AND thread = 'forumpost/' || root";
         for checkin in self.names::<Checkin>(sql, key)? {
             let has_checkin = !lost.contains(checkin.as_str());
             self.tell_check(project, &checkin, Event::ThreadLost { root, has_checkin })?;
         }
         self.execute("UPDATE branch SET thread = NULL WHERE project = ? AND thread = ?", key)?;
+        self.execute("DELETE FROM waiting_thread WHERE project = ? AND root = ?", key)?;
         Ok(())
     }
 
@@ -214,45 +224,6 @@ impl Tx<'_> {
             self.next_change()?,
             serde_json::to_string(check)?,
             check.verdict().name(),
-        );
-        self.execute(sql, row)?;
-        self.after.push(AfterCommit::Checked(project.clone()));
-        Ok(())
-    }
-
-    fn branch(&self, project: &ProjectName, name: &str) -> Result<Branch> {
-        type Row = (String, Option<String>, Option<i64>, bool, Option<String>, i64, String);
-        let sql =
-            "SELECT latest, judged, judged_turn, is_red, thread, last_date, failed_on_schedule
-                   FROM branch WHERE project = ? AND name = ?";
-        let Some(row) = self.rows::<Row>(sql, [project.as_str(), name])?.pop() else {
-            return Ok(Branch::default());
-        };
-        let (latest, judged, place, is_red, thread, last_date, failed) = row;
-        Ok(Branch {
-            latest: Some(latest.into()),
-            judged: judged.map(Checkin::from).zip(place),
-            is_red,
-            thread,
-            last_date,
-            failed_on_schedule: serde_json::from_str(&failed)?,
-        })
-    }
-
-    fn save_branch(&mut self, project: &ProjectName, name: &str, branch: &Branch) -> Result<()> {
-        let Some(latest) = &branch.latest else { return Ok(()) };
-        let sql = "REPLACE INTO branch(project, name, latest, judged, judged_turn, is_red, thread,
-                     last_date, failed_on_schedule) VALUES(?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let row = (
-            project.as_str(),
-            name,
-            latest.as_str(),
-            branch.judged.as_ref().map(|(checkin, _)| checkin.as_str()),
-            branch.judged.as_ref().map(|(_, place)| place),
-            branch.is_red,
-            &branch.thread,
-            branch.last_date,
-            serde_json::to_string(&branch.failed_on_schedule)?,
         );
         self.execute(sql, row)?;
         self.after.push(AfterCommit::Checked(project.clone()));

@@ -39,8 +39,12 @@ impl Tx<'_> {
                     admission::RunRequest::in_post(project, post, receipt, source, Ok(*run));
                 self.admit_or_answer(it, request)?;
             }
-            Outcome::Approve(checkin) => {
-                self.tell_check(project, &checkin, checks::Event::Approved(asker))?;
+            Outcome::Approve(checkin, name) => {
+                self.tell_check(
+                    project,
+                    &checkin,
+                    checks::Event::Approved { asker, name: name.as_deref() },
+                )?;
             }
             Outcome::StopRun { run, answers_itself } => {
                 if !answers_itself {
@@ -88,7 +92,7 @@ impl Tx<'_> {
         let hears = |run| it.speaker().is_some_and(|speaker| it.line_for(run, speaker).is_some());
         let session = sessions.iter().find(is_its).map(|run| (run.id.clone(), hears(run)));
         let mut checks = Vec::new();
-        if let Command::Approve(prefix) = command {
+        if let Command::Approve(prefix, _) = command {
             let sql = "SELECT checkin FROM checks
                        WHERE project = ?1 AND checkin >= ?2 AND checkin < ?2 || 'g' LIMIT 2";
             checks = self.names(sql, [project.as_str(), prefix])?;

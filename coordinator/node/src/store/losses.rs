@@ -14,9 +14,9 @@ impl Tx<'_> {
     pub fn relied_on(&self, project: &ProjectName) -> Result<HashSet<String>> {
         let sql = "SELECT thread FROM branch WHERE project = ?1 AND thread NOT NULL
                    UNION SELECT judged FROM branch WHERE project = ?1 AND is_red
-                   UNION SELECT value FROM checks, json_each(json_array(record ->> 'thread', checkin))
-                     WHERE project = ?1 AND record ->> 'thread' NOT NULL
-                       AND checkin IN (SELECT checkin FROM check_thread WHERE project = ?1)";
+                   UNION SELECT value FROM waiting_thread JOIN check_thread USING(project),
+                     json_each(json_array(root, checkin))
+                     WHERE project = ?1 AND thread = 'forumpost/' || root";
         let mut hashes = HashSet::from_iter(self.column::<String>(sql, [project.as_str()])?);
         let mut unsent = self.db.prepare_cached("SELECT bytes FROM outbox WHERE project = ?")?;
         for bytes in unsent.query_map([project.as_str()], |row| row.get::<_, Vec<u8>>(0))? {
@@ -35,6 +35,10 @@ impl Tx<'_> {
     ) -> Result<()> {
         for hash in may_return {
             let sql = "DELETE FROM seen WHERE project = ? AND hash = unhex(?)";
+            self.execute(sql, [project.as_str(), hash])?;
+            // Its mark went with it.
+            let sql = "UPDATE checks SET record = json_remove(record, '$.marked', '$.is_coloured')
+                       WHERE project = ? AND checkin = ?";
             self.execute(sql, [project.as_str(), hash])?;
         }
         for hash in lost {

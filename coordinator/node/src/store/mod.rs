@@ -5,9 +5,11 @@
 
 mod attempts;
 mod board;
+mod branches;
 mod budget;
 mod checks;
 mod commands;
+mod deployments;
 mod feed;
 mod handle;
 mod inbox;

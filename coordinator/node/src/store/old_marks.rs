@@ -3,7 +3,6 @@
 
 use anyhow::Result;
 use ocx_core::checks::mark::{self, MAX_REPLACED, OldMark};
-use ocx_core::checks::watch::Handled;
 use ocx_core::ids::ProjectName;
 use ocx_fossil::Leaf;
 
@@ -22,8 +21,8 @@ impl Tx<'_> {
     /// Those of `tags` that no look has handled.
     pub fn new_tags(&self, project: &ProjectName, mut tags: Vec<Leaf>) -> Result<Vec<Leaf>> {
         if !tags.is_empty() {
-            let known = self.memory(project, TAGS)?.leaves;
-            tags.retain(|tag| !known.contains_key(tag));
+            let known = self.memory(project, TAGS)?.handled;
+            tags.retain(|tag| !known.contains(tag));
         }
         Ok(tags)
     }
@@ -51,7 +50,7 @@ impl Tx<'_> {
         }
         let before = self.memory(project, TAGS)?;
         let mut now = before.clone();
-        now.leaves.extend(handled.into_iter().map(|tag| (tag.clone(), Handled::Done)));
+        now.handled.extend(handled.into_iter().cloned());
         self.remember(project, TAGS, &before, &now)?;
 
         let login = self.login(project)?;

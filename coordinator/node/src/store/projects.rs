@@ -60,7 +60,16 @@ impl Tx<'_> {
         let names = [new.as_str(), old];
         self.execute("UPDATE outbox SET project = ? WHERE project = ?", names)?;
         self.after.push(AfterCommit::Push(new.clone()));
-        for table in ["checks", "branch", "check_thread", "check_request", "pushed_branch"] {
+        for table in [
+            "checks",
+            "branch",
+            "check_thread",
+            "check_request",
+            "deployment",
+            "vouched",
+            "waiting_thread",
+            "pushed_branch",
+        ] {
             self.execute(
                 &format!("UPDATE OR IGNORE {table} SET project = ? WHERE project = ?"),
                 names,

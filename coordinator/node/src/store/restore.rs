@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use ocx_core::checks;
+use ocx_core::checks::{self, Deployed};
 use ocx_core::forum::restore::{OwnArtifact, Shown};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine::Event;
@@ -97,8 +97,12 @@ impl Tx<'_> {
         let mut runs = Runs::new();
         let mut waiting = BTreeSet::new();
         let mut latest = None;
+        let mut checked = BTreeSet::new();
+        let mut deployments = Vec::new();
         for json in self.column::<String>(sql, [project.as_str()])? {
-            let OwnArtifact { date, run, queued } = serde_json::from_str(&json)?;
+            let OwnArtifact { date, run, queued, judged, begun } = serde_json::from_str(&json)?;
+            deployments.extend(begun.into_iter().map(|deployed| (date, deployed)));
+            checked.extend(judged);
             waiting.extend(queued);
             latest = latest.max(Some(date));
             if let Some(run) = run.filter(|it| it.has_ended || !runs.contains_key(&it.id)) {
@@ -108,16 +112,29 @@ impl Tx<'_> {
         let Some(latest) = latest else { return Ok(false) };
         self.drop_past_orders(project, &runs, &waiting, latest)?;
         self.end_past_runs(project, &runs, latest)?;
-        // The server does not show each job that has begun, so none is started for what is there now.
-        let sql = "SELECT checkin FROM checks WHERE project = ? AND live";
-        for checkin in self.names::<Checkin>(sql, [project.as_str()])? {
-            let stop = checks::Event::Stopped { by: "the node's restoring", asker: None };
-            self.tell_check(project, &checkin, stop)?;
+        self.recover_checks(project, &checked, deployments).map(|()| true)
+    }
+
+    /// What has had its verdict or has been deployed does not run again. The rest of what has come since
+    /// the backup is news.
+    fn recover_checks(
+        &mut self,
+        project: &ProjectName,
+        checked: &BTreeSet<Checkin>,
+        mut deployments: Vec<(i64, Deployed)>,
+    ) -> Result<()> {
+        deployments.sort_by_key(|(date, _)| *date);
+        for (_, deployed) in &deployments {
+            self.note_deployed(project, deployed)?;
         }
-        for table in ["check_request", "watch_look", "watch_leaf"] {
-            self.execute(&format!("DELETE FROM {table} WHERE project = ?"), [project.as_str()])?;
+        for check in self.live_checks(project)? {
+            let has_deployed = deployments.iter().any(|(_, it)| it.checkin == check.checkin);
+            if has_deployed || checked.contains(&check.checkin) {
+                let stop = checks::Event::Stopped { by: "the node's restoring", asker: None };
+                self.tell_check(project, &check.checkin, stop)?;
+            }
         }
-        Ok(true)
+        self.forget_looks_since_backup(project, checked)
     }
 
     /// Drops these runs' posts and stops, and the commands from before the node's `latest` word. A
@@ -162,10 +179,7 @@ impl Tx<'_> {
             let shown = runs.get(&run.id);
             let has_started = run.state.started.is_some();
             // A session would hear again what it has heard since.
-            let may_repeat = match has_started {
-                true => run.state.listens(),
-                false => shown.is_some(),
-            };
+            let may_repeat = if has_started { run.state.listens() } else { shown.is_some() };
             let has_ended = shown.is_some_and(|it| it.has_ended);
             if has_ended || may_repeat {
                 self.amend(&run.id, |run| {

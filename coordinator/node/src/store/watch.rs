@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
 use ocx_core::checks::passes::LastPasses;
-use ocx_core::checks::watch::{self, Handled, Live, Memory};
-use ocx_core::checks::{Cause, CheckRequest, Event, Facts, Target};
+use ocx_core::checks::watch::{self, Live, Memory};
+use ocx_core::checks::{Cause, CheckJob, CheckRequest, Event, Facts, Status, Target};
 use ocx_core::config::Schedule;
 use ocx_core::forum::commands::nothing_done;
 use ocx_core::ids::ProjectName;
@@ -15,6 +15,8 @@ use super::transaction::{AfterCommit, Tx};
 
 pub(super) const BRANCHES: &str = "/branches";
 pub(super) const TAGS: &str = "/tags";
+/// The check-ins that had their verdict after the backup from which the store comes.
+const JUDGED: &str = "/judged";
 const SCHEDULE: &str = "/schedule ";
 
 /// What a look at the mirror has found.
@@ -35,7 +37,9 @@ impl Tx<'_> {
     /// until the first.
     pub fn look_due(&self, project: &ProjectName) -> Result<Option<i64>> {
         if self.config.ci(project).is_none() {
-            return Ok(self.next_request(project)?.map(|_| 1));
+            let has_work = self.next_request(project)?.is_some()
+                || !self.checks_to_review(project)?.is_empty();
+            return Ok(has_work.then_some(1));
         }
         if self.looked(project, BRANCHES)?.is_none() {
             return Ok(Some(0));
@@ -50,14 +54,10 @@ impl Tx<'_> {
     }
 
     pub(super) fn memory(&self, project: &str, name: &str) -> Result<Memory> {
-        let sql =
-            "SELECT branch, checkin, passed_over FROM watch_leaf WHERE project = ? AND name = ?";
-        let leaf = |(branch, checkin, passed_over): (String, String, bool)| {
-            let handled = if passed_over { Handled::PassedOver } else { Handled::Done };
-            (Leaf { branch, checkin: checkin.into() }, handled)
-        };
-        let leaves = self.rows(sql, [project, name])?.into_iter().map(leaf).collect();
-        Ok(Memory { looked: self.looked(project, name)?, leaves })
+        let sql = "SELECT branch, checkin FROM watch_leaf WHERE project = ? AND name = ?";
+        let leaf = |(branch, checkin): (String, String)| Leaf { branch, checkin: checkin.into() };
+        let handled = self.rows(sql, [project, name])?.into_iter().map(leaf).collect();
+        Ok(Memory { looked: self.looked(project, name)?, handled })
     }
 
     pub(super) fn remember(
@@ -67,14 +67,11 @@ impl Tx<'_> {
         before: &Memory,
         now: &Memory,
     ) -> Result<()> {
-        for (leaf, handled) in &now.leaves {
-            if before.leaves.get(leaf) != Some(handled) {
-                let passed_over = *handled == Handled::PassedOver;
-                let row = (project, name, &leaf.branch, leaf.checkin.as_str(), passed_over);
-                self.execute("REPLACE INTO watch_leaf VALUES(?, ?, ?, ?, ?)", row)?;
-            }
+        for leaf in now.handled.difference(&before.handled) {
+            let row = [project, name, &leaf.branch, &leaf.checkin];
+            self.execute("REPLACE INTO watch_leaf VALUES(?, ?, ?, ?)", row)?;
         }
-        for leaf in before.leaves.keys().filter(|leaf| !now.leaves.contains_key(leaf)) {
+        for leaf in before.handled.difference(&now.handled) {
             let sql = "DELETE FROM watch_leaf
                        WHERE project = ? AND name = ? AND branch = ? AND checkin = ?";
             self.execute(sql, [project, name, &leaf.branch, &leaf.checkin])?;
@@ -95,6 +92,61 @@ impl Tx<'_> {
     /// Asks for the checks that what was seen calls for. Returns whether any is left for later.
     pub fn take_look(&mut self, project: &ProjectName, seen: &Seen) -> Result<bool> {
         self.forget_closed(project, seen)?;
+        let is_behind = self.ask_for_news(project, seen)?;
+        for checkin in self.checks_to_review(project)? {
+            self.ask_for(project, checkin, Cause::Review)?;
+        }
+        Ok(is_behind)
+    }
+
+    /// The checks with a deployment that is about to start.
+    fn checks_to_review(&self, project: &ProjectName) -> Result<Vec<Checkin>> {
+        let mut checkins = Vec::new();
+        for check in self.live_checks(project)? {
+            let unbegun = self.unbegun_runs(project, &check.checkin)?;
+            let is_ready = check.jobs.iter().any(|job| job.status == Status::Ready);
+            if is_ready || check.live_runs().any(|run| unbegun.contains(run)) {
+                checkins.push(check.checkin);
+            }
+        }
+        Ok(checkins)
+    }
+
+    /// Asks for a review of the latest checks that wait for approval on the branch of `checkin`.
+    pub(super) fn review_waiting(
+        &mut self,
+        project: &ProjectName,
+        checkin: &Checkin,
+    ) -> Result<()> {
+        let sql = "SELECT checkin FROM checks WHERE project = ?1 AND verdict = 'waiting'
+                     AND branch = (SELECT branch FROM checks WHERE project = ?1 AND checkin = ?2)
+                   ORDER BY seq DESC LIMIT 50";
+        for waiting in self.names::<Checkin>(sql, [project.as_str(), checkin])? {
+            let target = Target::Checkin(waiting);
+            self.ask(project, &CheckRequest { target, cause: Cause::Review, asker: None })?;
+        }
+        Ok(())
+    }
+
+    /// The store is from a backup, since which `checked` have had their verdicts.
+    pub(super) fn forget_looks_since_backup(
+        &self,
+        project: &ProjectName,
+        checked: &BTreeSet<Checkin>,
+    ) -> Result<()> {
+        for checkin in checked {
+            let row = [project.as_str(), JUDGED, checkin];
+            self.execute("REPLACE INTO watch_leaf VALUES(?, ?, '', ?)", row)?;
+        }
+        // Commands may have been answered, and schedules may have fired.
+        let sql = "DELETE FROM check_request WHERE project = ?
+                   AND (json ->> 'asker' NOT NULL OR json ->> '$.cause.Schedule' NOT NULL)";
+        self.execute(sql, [project.as_str()])?;
+        let sql = "DELETE FROM watch_look WHERE project = ? AND name GLOB ? || '*'";
+        self.execute(sql, [project.as_str(), SCHEDULE]).map(drop)
+    }
+
+    fn ask_for_news(&mut self, project: &ProjectName, seen: &Seen) -> Result<bool> {
         let Some(ci) = self.config.project.get(project).and_then(|it| it.ci.as_ref()) else {
             return Ok(false);
         };
@@ -107,7 +159,11 @@ impl Tx<'_> {
         }
 
         let before = self.memory(project, BRANCHES)?;
-        let look = watch::look(&ci.branches, &before, &seen.leaves, &live, self.now.date);
+        let sql = "DELETE FROM watch_leaf WHERE project = ? AND name = ? RETURNING checkin";
+        let judged = HashSet::<Checkin>::from_iter(self.names(sql, [project.as_str(), JUDGED])?);
+        let mut known = before.clone();
+        known.handled.extend(seen.leaves.iter().filter(|it| judged.contains(&it.checkin)).cloned());
+        let look = watch::look(&ci.branches, &known, &seen.leaves, &live, self.now.date);
         self.remember(project, BRANCHES, &before, &look.memory)?;
         self.set_behind(project, look.is_behind);
         for head in self.returned_heads(project, &seen.leaves)? {
@@ -116,12 +172,19 @@ impl Tx<'_> {
             }
         }
         for check in look.checks {
-            let replaced = check.replaces.iter().map(|index| checks[*index].checkin.clone());
-            self.ask_for(project, check.leaf.checkin, Cause::Commit(replaced.collect()))?;
+            self.ask_for(project, check.leaf.checkin, Cause::Commit(check.replaces))?;
         }
         let before = self.memory(project, TAGS)?;
         let tagged = watch::look_at_tags(&before, &seen.tags, live.len(), self.now.date);
         self.remember(project, TAGS, &before, &tagged.memory)?;
+        for cancelled in before.handled.difference(&tagged.memory.handled) {
+            if self
+                .check(project, &cancelled.checkin)?
+                .is_some_and(|it| it.jobs.iter().any(CheckJob::is_ahead))
+            {
+                self.ask_for(project, cancelled.checkin.clone(), Cause::Review)?;
+            }
+        }
         for check in tagged.checks {
             self.ask_for(project, check.leaf.checkin, Cause::Tag(check.leaf.branch))?;
         }
@@ -194,6 +257,7 @@ impl Tx<'_> {
             self.execute(&sql, [project.as_str(), &open])
         };
         forget("series", "branch")?;
+        forget("waiting_thread", "branch")?;
         if forget("branch", "name")? > 0 {
             self.after.push(AfterCommit::Checked(project.clone()));
         }
@@ -245,15 +309,35 @@ impl Tx<'_> {
             (Ok(mut facts), asker) => {
                 facts.asker_is_untrusted = asker.as_ref().is_some_and(|asker| !asker.is_trusted);
                 facts.expired = self.expired_runs(project, &facts.checkin)?;
+                facts.unbegun = self.unbegun_runs(project, &facts.checkin)?;
+                facts.settled_tags = self.settled_tags(project, &facts)?;
                 let event = Event::Requested { cause: &cause, facts: &facts, asker };
                 self.tell_check(project, &facts.checkin, event)
             }
             (Err(why), Some(asker)) => self.reply(project, &asker, &nothing_done(&why)),
             (Err(why), None) => {
                 tracing::warn!("{project}: {target:?} gets no check: {why}");
-                Ok(())
+                let (Cause::Review, Target::Checkin(checkin)) = (cause, target) else {
+                    return Ok(());
+                };
+                let stop = Event::Stopped { by: "the loss of its check-in", asker: None };
+                self.tell_check(project, &checkin, stop)
             }
         }
+    }
+
+    /// The check-in's tags that a look has seen, and for which no request waits.
+    fn settled_tags(&self, project: &ProjectName, facts: &Facts) -> Result<Vec<String>> {
+        let sql = "SELECT 1 FROM watch_leaf WHERE project = ?1 AND name = ?2 AND branch = ?3 AND checkin = ?4
+                   AND NOT EXISTS (SELECT 1 FROM check_request WHERE project = ?1
+                     AND json ->> '$.cause.Tag' = ?3 AND json ->> '$.target.Checkin' = ?4)";
+        let mut settled = Vec::new();
+        for tag in &facts.about.tags {
+            if self.exists(sql, [project.as_str(), TAGS, tag, &facts.checkin])? {
+                settled.push(tag.clone());
+            }
+        }
+        Ok(settled)
     }
 
     /// For each job of these names, the one of `ancestors` on which it last passed.

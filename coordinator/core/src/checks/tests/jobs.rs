@@ -247,3 +247,46 @@ fn no_branch_can_change_or_drop_a_job_of_the_operators() {
         )],
     );
 }
+
+#[test]
+fn a_job_that_may_fail_holds_up_no_other() {
+    let file =
+        "job.lint = { allow_failure = true, run = 'x' }\njob.test = { needs = 'lint', run = 'x' }";
+    let story = [
+        ("commit a", "start lint (commit)"),
+        ("fail a lint", "start test (commit)"),
+        ("pass a test", GREEN),
+    ];
+    play(file, &[("needed", &story)]);
+}
+
+#[test]
+fn a_release_that_cannot_run_is_red_and_a_comment_holds_back_only_a_commits_jobs() {
+    let file = "job.build = { branches = 'trunk', run = 'x' }
+                job.docs = { needs = 'build', run = 'x' }
+                job.lint.run = 'x'
+                job.night = { schedule = '0 3 * * *', run = 'x' }
+                job.ship = { tags = 'v*', needs = 'build', run = 'x' }";
+    play(
+        file,
+        &[
+            (
+                "it needs a job of another branch",
+                &[
+                    ("commit a on=dev", "start lint (commit)"),
+                    ("pass a lint", GREEN),
+                    ("tag a v1", "failed, mark +bgcolor +failed, post TurnedRed in t1"),
+                    ("jobs a", "docs skipped, lint passed, ship failed"),
+                ],
+            ),
+            (
+                "a comment",
+                &[
+                    ("commit a comment=skip", ""),
+                    ("tag a v1", "start build (tag), start lint (tag)"),
+                    ("schedule a", "start night (schedule)"),
+                ],
+            ),
+        ],
+    );
+}

@@ -2,7 +2,9 @@
 //! [`node`] has the words.
 
 mod attempts;
+mod deployments;
 mod jobs;
+mod lineage;
 mod node;
 mod posts;
 mod trust;

@@ -1,12 +1,15 @@
 //! A stand-in for the store, which plays events that are written in words.
 //!
-//! An event is a verb, a check-in, any jobs or tag, and any of these:
+//! Check-ins are letters, and each descends from the earlier ones. An event is a verb, a check-in, any jobs or tag, and any of these:
 //!
 //! | word | means |
 //! |---|---|
 //! | `on=NAME` | the check-in's branch, from now on; at first `trunk` |
 //! | `by=pusher` | the commit, tag or command is from a login that is not trusted |
 //! | `old=yes` | the branch's name does not lead to the check-in |
+//! | `fork=yes` | nor to a descendant of it |
+//! | `like=CHECKIN` | it has the same files as that one |
+//! | `agent=yes` | it is from an agent with no network |
 //! | `file=none`, `file=wrong`, `file=unreadable` | what it has for an `ocx.toml` |
 //! | `comment=skip`, `colour=NAME` | it says `[skip ci]`; it has a colour |
 //! | `unchanged=JOB`, `expired=JOB` | nothing that matters to the job has changed; its files are gone |
@@ -16,7 +19,7 @@
 use std::collections::BTreeMap;
 
 use ocx_fossil::Checkin;
-use ocx_fossil::artifact::Thread;
+use ocx_fossil::artifact::{self, Artifact, Thread};
 use ocx_protocol::state::State;
 
 use crate::checks::{self, *};
@@ -35,6 +38,14 @@ pub struct Node {
     serial: i64,
     threads: u32,
     said: Vec<String>,
+    heads: BTreeMap<String, Checkin>,
+    likes: BTreeMap<Checkin, Checkin>,
+    deployed: Vec<Deployed>,
+    /// What the server has been told of deployments.
+    began: Vec<Deployed>,
+    vouched: Vec<String>,
+    to_review: Vec<Checkin>,
+    needs_look: bool,
 }
 
 struct Words<'a> {
@@ -71,11 +82,41 @@ impl Node {
             "schedule" => self.request(&words, &Cause::Schedule("0 3 * * *".into())),
             "check" => self.request(&words, &Cause::Check(words.names.clone())),
             "retry" => self.request(&words, &Cause::Retry(words.names.clone())),
-            "approve" => self.tell(checkin, Event::Approved(words.asker())),
+            "approve" => self.tell(
+                checkin,
+                Event::Approved {
+                    asker: words.asker(),
+                    name: words.names.first().map(String::as_str),
+                },
+            ),
             "stop" => self.tell(checkin, Event::Stopped { by: "al", asker: Some(words.asker()) }),
             "begin" => {
                 let run = self.run_of(checkin, &words.names[0]);
                 self.queued.retain(|queued| *queued != run);
+                if self.checks[checkin].job(&words.names[0]).unwrap().is_deployment {
+                    self.tell(checkin, Event::DeploymentBegan(&run));
+                }
+            }
+            "move" => {
+                self.describe(&words);
+                self.needs_look = true;
+            }
+            "untag" => {
+                self.facts
+                    .get_mut(checkin)
+                    .unwrap()
+                    .about
+                    .tags
+                    .retain(|tag| *tag != words.names[0]);
+                self.to_review.push(checkin.clone());
+            }
+            "fork" => {
+                self.branches.entry("trunk".into()).or_default().leaves =
+                    vec![checkin.clone(), words.names[0].as_str().into()]
+            }
+            "restore" => {
+                self.checks.clear();
+                self.deployed = self.began.clone();
             }
             "pass" => self.end(&words, State::Passed),
             "fail" => self.end(&words, State::Failed),
@@ -86,6 +127,7 @@ impl Node {
             }
             question => return self.answer(question, &words),
         }
+        self.review();
         std::mem::take(&mut self.said).join(", ")
     }
 
@@ -108,28 +150,57 @@ impl Node {
                 format!("attempt {} of {}", place + 1, own.count())
             }
             "gets" => order().needs.keys().cloned().collect::<Vec<_>>().join(", "),
-            "caches" => {
-                format!("guarded {}, saves {}", order().is_guarded, order().may_save_caches)
+            "caches" => format!("{:?}", order().caches),
+            "network" => format!("{:?}", order().network_limit),
+            "lane" => order().branch.clone(),
+            "tags" => report.tags.join(" "),
+            "why" => {
+                report.jobs.into_iter().find(|job| job.name == words.names[0]).unwrap().why.unwrap()
             }
             _ => panic!("{question} is no verb"),
         }
     }
 
-    fn request(&mut self, words: &Words<'_>, cause: &Cause) {
+    /// Does what the looks at the branches do.
+    fn review(&mut self) {
+        loop {
+            if std::mem::take(&mut self.needs_look) {
+                let live = self.checks.values().filter(|check| check.is_live());
+                self.to_review.extend(live.map(|check| check.checkin.clone()));
+            }
+            if self.to_review.is_empty() {
+                return;
+            }
+            for checkin in std::mem::take(&mut self.to_review) {
+                let facts = &self.gather(&checkin);
+                self.tell(&checkin, Event::Requested { cause: &Cause::Review, facts, asker: None });
+            }
+        }
+    }
+
+    /// Notes what the words say of their check-in.
+    fn describe(&mut self, words: &Words<'_>) {
         let flag = |name: &str| words.flags.get(name).copied();
-        let is_trusted = flag("by").is_none();
-        let known = self.facts.entry(words.checkin.clone()).or_insert_with(|| {
-            let mut facts = Facts { checkin: words.checkin.clone(), ..Facts::default() };
+        let checkin = &words.checkin;
+        let is_new = !self.facts.contains_key(checkin);
+        let known = self.facts.entry(checkin.clone()).or_insert_with(|| {
+            let mut facts = Facts { checkin: checkin.clone(), ..Facts::default() };
             facts.about.branch = "trunk".into();
             facts.file = File::Text(self.file.clone());
             facts.checkin_is_trusted = true;
+            facts.leads_to_head = flag("fork").is_none();
+            facts.skips_ci = flag("comment").is_some();
+            facts.network_limit = flag("agent").map(|_| Default::default());
             facts
         });
         if let Some(branch) = flag("on") {
             known.about.branch = branch.into();
-        }
-        if flag("comment").is_some() {
-            known.about.comment = "Typo [Skip CI]".into();
+            if !is_new {
+                known.movers = vec![format!("{checkin} to {branch}")];
+                if flag("by").is_none() {
+                    self.vouched.extend(known.movers.clone());
+                }
+            }
         }
         known.about.colour = flag("colour").map(str::to_owned);
         match flag("file") {
@@ -137,12 +208,51 @@ impl Node {
             Some("wrong") => known.file = File::Text("[job.test]\nrnu = 'x'".into()),
             _ => {}
         }
-        if matches!(cause, Cause::Commit(_)) {
-            known.checkin_is_trusted &= is_trusted;
+        if is_new && flag("old").is_none() {
+            self.heads.insert(known.about.branch.clone(), checkin.clone());
         }
-        let mut facts = known.clone();
-        facts.is_head = flag("old").is_none();
+        self.likes.extend(flag("like").map(|other| (checkin.clone(), other.into())));
+    }
+
+    fn gather(&self, checkin: &Checkin) -> Facts {
+        let mut facts = self.facts[checkin].clone();
+        facts.is_head = self.heads.get(&facts.about.branch) == Some(checkin);
         facts.is_on_main = facts.about.branch == "trunk";
+        if self.vouched.contains(&checkin.to_string()) {
+            facts.checkin_is_trusted = true;
+            facts.network_limit = None;
+        }
+        facts.checkin_is_trusted &= facts.movers.iter().all(|key| self.vouched.contains(key));
+        facts.deployed = self.deployed.iter().rev().cloned().collect();
+        let others =
+            self.checks.values().filter(|check| check.checkin != *checkin && check.is_live());
+        facts.rivals = others.flat_map(Rival::all_in).collect();
+        facts.newer = self.facts.keys().filter(|other| *other > checkin).cloned().collect();
+        facts.older = self.facts.keys().filter(|other| *other < checkin).cloned().collect();
+        facts.unbegun = self.queued.iter().cloned().collect();
+        for job in Definition::of(self.config.ci(&"demo".into()).unwrap(), &facts.file).jobs {
+            let since = deploy::last_pass(&job, &facts).cloned();
+            if let Some(since) = since.filter(|since| self.likes.get(checkin) == Some(since)) {
+                facts.unchanged.insert(job.name, since);
+            }
+        }
+        facts
+    }
+
+    fn request(&mut self, words: &Words<'_>, cause: &Cause) {
+        let flag = |name: &str| words.flags.get(name).copied();
+        let is_trusted = flag("by").is_none();
+        self.describe(words);
+        let known = self.facts.get_mut(&words.checkin).unwrap();
+        match cause {
+            Cause::Commit(_) if flag("old").is_none() => {
+                known.checkin_is_trusted &= is_trusted;
+                self.heads.insert(known.about.branch.clone(), words.checkin.clone());
+            }
+            Cause::Tag(tag) => known.about.tags.push(tag.clone()),
+            _ => {}
+        }
+        let mut facts = self.gather(&words.checkin);
         if flag("file") == Some("unreadable") {
             facts.file = File::Unreadable("no".into());
         }
@@ -217,8 +327,22 @@ impl Node {
                 self.tell(&older, Event::Superseded { by: checkin, queued: &queued });
             }
             Effect::Ask(request) => self.said.push(format!("ask {:?}", request.cause)),
+            Effect::Review => self.needs_look = true,
+            Effect::ReviewWaiting => {
+                let waiting =
+                    self.checks.values().filter(|check| check.verdict() == State::Waiting);
+                self.to_review.extend(waiting.map(|check| check.checkin.clone()));
+            }
+            Effect::Deployed(deployed) => self.deployed.push(deployed),
+            Effect::Vouch(key) => self.vouched.push(key),
             Effect::Judged(verdict) => self.said.push(verdict.to_string()),
             Effect::Mark(bytes) => {
+                if let Artifact::Tags { added, .. } = artifact::read("", &bytes)
+                    && let Some(begun) = added.first().and_then(|tag| beginning::read(tag, "lab-1"))
+                {
+                    self.began.push(begun);
+                    return self.said.push("mark +began".into());
+                }
                 let text = String::from_utf8(bytes).unwrap();
                 let text = text.replace(&format!("+ocx-lab-1 {checkin} "), "+");
                 let cards =
@@ -234,8 +358,8 @@ impl Node {
 
     fn post(&mut self, checkin: &Checkin, notice: &Notice, root: Option<String>) {
         let what = match notice {
-            Notice::Waiting(jobs) => {
-                let names: Vec<&str> = jobs.iter().map(|job| job.name.as_str()).collect();
+            Notice::Waiting(waiting) => {
+                let names: Vec<&str> = waiting.jobs.iter().map(|job| job.name.as_str()).collect();
                 format!("{} waits", names.join(" and "))
             }
             other => format!("{other:?}"),

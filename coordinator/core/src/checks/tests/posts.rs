@@ -115,3 +115,18 @@ fn a_check_in_keeps_a_colour_of_its_own() {
     ];
     play(FILE, &[("blue", &story)]);
 }
+
+#[test]
+fn a_red_leaf_of_a_fork_is_posted_once_and_leaves_the_branch_as_its_newest_leaf_is() {
+    let story = [
+        ("commit b", START),
+        ("pass b test", GREEN),
+        ("fork a b", ""),
+        ("commit a old=yes", START),
+        ("fail a test", "failed, mark +bgcolor +failed, post RedFork in t1"),
+        ("retry a", "start test (retry)"),
+        ("fail a test", "failed, answer"),
+        ("red b", "false"),
+    ];
+    play(FILE, &[("fork", &story)]);
+}

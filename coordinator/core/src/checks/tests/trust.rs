@@ -20,7 +20,7 @@ fn a_pushers_check_in_waits_for_an_approval_of_its_own() {
                     ("approve a", "start deploy (commit)"),
                     ("approve a", "refuse: no job of a waits for approval"),
                     ("pass a deploy", "passed, mark +passed, answer"),
-                    ("commit b by=pusher", "waiting, post deploy waits in t2"),
+                    ("commit b by=pusher", WAITS),
                 ],
             ),
             (
@@ -32,12 +32,12 @@ fn a_pushers_check_in_waits_for_an_approval_of_its_own() {
                 &[("commit a", "start deploy (commit)"), ("error a deploy", "error")],
             ),
             (
-                "a move ends an approval",
+                "approving the newest settles those before it",
                 &[
                     ("commit a by=pusher", WAITS),
-                    ("approve a", "start deploy (commit)"),
-                    ("kill a deploy", "stopped, answer"),
-                    ("retry a on=live", "waiting, answer, post deploy waits in t1"),
+                    ("commit b by=pusher", WAITS),
+                    ("approve b", "start deploy (commit)"),
+                    ("begin b deploy", "mark +began, skipped"),
                 ],
             ),
             (
@@ -46,6 +46,83 @@ fn a_pushers_check_in_waits_for_an_approval_of_its_own() {
             ),
         ],
     );
+}
+
+#[test]
+fn an_approval_covers_exactly_what_was_announced() {
+    let other = "refuse: that is not what waits now; read the latest post about the check-in, and then say:";
+    let staged = [("commit a by=pusher on=staging", WAITS)];
+    let seen = [
+        ("commit a by=pusher on=live", "waiting, post deploy waits in t2"),
+        ("approve a in=t1", &format!("{other} @lab-1 approve a \"live\"")),
+    ];
+    let unseen = [
+        ("move a by=pusher on=live", ""),
+        ("approve a in=t1", "waiting, answer, post deploy waits in t2"),
+    ];
+    let started = "start deploy (commit)";
+    play(
+        DEPLOY,
+        &[
+            (
+                "a move, and its name",
+                &[&staged[..], &seen, &[("approve a live", started)]].concat(),
+            ),
+            (
+                "a move, and its thread",
+                &[&staged[..], &seen, &[("approve a in=t2", started)]].concat(),
+            ),
+            ("a move that the node has not seen", &[&staged[..], &unseen].concat()),
+            (
+                "a trusted check-in that a pusher moves",
+                &[
+                    ("commit a", started),
+                    (
+                        "move a by=pusher on=live",
+                        "stop deploy of a, waiting, post deploy waits in t1",
+                    ),
+                ],
+            ),
+        ],
+    );
+    play(
+        &format!("{DEPLOY}\n{RELEASE}"),
+        &[(
+            "a tag that comes after the post",
+            &[
+                ("commit a by=pusher", WAITS),
+                ("tag a v1 by=pusher", "waiting, post ship waits in t1"),
+                ("approve a in=t1", started),
+                ("approve a", &format!("{other} @lab-1 approve a \"v1\"")),
+                ("approve a v1", "start ship (tag v1)"),
+            ],
+        )],
+    );
+    play(
+        "job.test.run = 'x'\njob.deploy = { needs = 'test', secrets = 'KEY', run = 'x' }",
+        &[(
+            "nothing yet",
+            &[
+                ("commit a by=pusher", "start test (commit)"),
+                ("approve a", "refuse: no job of a waits for approval"),
+            ],
+        )],
+    );
+}
+
+#[test]
+fn an_agents_check_has_its_network_until_a_trusted_login_approves() {
+    let story = [
+        ("commit a agent=yes by=pusher", "start test (commit)"),
+        ("fail a test", "failed, mark +bgcolor +failed, post TurnedRed in t1"),
+        ("retry a", "start test (retry)"),
+        ("network a test", "Some(Closed)"),
+        ("fail a test", "failed, answer"),
+        ("approve a", "ask Retry([])"),
+        ("retry a", "start test (retry)"),
+        ("network a test", "None"),
+    ];
+    play("job.test.run = 'x'", &[("agent", &story)]);
 }
 
 #[test]
@@ -62,7 +139,7 @@ fn a_pusher_can_neither_repeat_a_deployment_nor_bring_an_old_one_back() {
                     ("check a", "start deploy (check)"),
                 ],
             ),
-            ("old", &[("check a by=pusher old=yes", "waiting, answer, post deploy waits in t1")]),
+            ("old", &[("check a by=pusher old=yes", "skipped, answer")]),
             (
                 "the newest, which has failed",
                 &[
@@ -86,7 +163,9 @@ fn a_tags_job_has_the_tags_trust_alone() {
                 &[
                     ("tag a v1 by=pusher", "waiting, post ship waits in t1"),
                     ("tag a v2 by=pusher", ""),
+                    ("tags a", "v1"),
                     ("approve a", "start ship (tag v1)"),
+                    ("pass a ship", "ask Tag(\"v2\"), passed, mark +passed, answer"),
                 ],
             ),
             (
@@ -113,11 +192,34 @@ fn a_pusher_writes_no_cache_that_reaches_a_trusted_job() {
                 "a pusher",
                 &[
                     ("commit a by=pusher", start),
-                    ("caches a lint", "guarded false, saves true"),
-                    ("caches a build", "guarded true, saves false"),
+                    ("caches a lint", "Open"),
+                    ("caches a build", "Suppliers { may_save: false }"),
                 ],
             ),
-            ("an admin", &[("commit a", start), ("caches a build", "guarded true, saves true")]),
+            (
+                "an admin",
+                &[("commit a", start), ("caches a build", "Suppliers { may_save: true }")],
+            ),
         ],
     );
+}
+
+#[test]
+fn only_jobs_that_have_trust_and_those_that_get_their_files_have_guarded_caches() {
+    let file = "job.deploy = { secrets = 'KEY', keep = 'log', run = 'x' }
+                job.smoke = { needs = 'deploy', run = 'x' }";
+    let story = [
+        ("commit a", "start deploy (commit)"),
+        ("pass a deploy", "start smoke (commit)"),
+        ("caches a deploy", "Guarded"),
+        ("caches a smoke", "Guarded"),
+    ];
+    play(file, &[("trusted", &story)]);
+    let file = "job.deploy = { keep = 'log', run = 'x' }
+                job.dummy = { needs = 'deploy', secrets = 'KEY', run = 'x' }";
+    let story = [
+        ("commit a by=pusher", "start deploy (commit)"),
+        ("caches a deploy", "Suppliers { may_save: false }"),
+    ];
+    play(file, &[("a pusher's job of the same name", &story)]);
 }

@@ -25,7 +25,7 @@ fn play(looks: &[(&str, &str, &str)]) {
         let mut asked = Vec::new();
         for check in &look.checks {
             asked.push(check.leaf.checkin.to_string());
-            asked.extend(check.replaces.iter().map(|at| format!("for {}", live[*at].leaf.checkin)));
+            asked.extend(check.replaces.iter().map(|older| format!("for {older}")));
         }
         assert_eq!(asked.join(" "), *wanted, "{open}");
         memory = look.memory;
@@ -43,15 +43,21 @@ fn only_a_new_leaf_of_a_watched_branch_is_checked_and_only_once() {
 }
 
 #[test]
-fn the_leaf_that_a_forked_branch_names_always_gets_a_check() {
+fn each_leaf_of_a_fork_gets_a_check_and_takes_no_siblings_place() {
     play(&[
         ("trunk:a", "", ""),
-        ("trunk:c trunk:b", "", "c"),
-        // An older sibling comes late, and does not take the newest leaf's place.
-        ("trunk:c trunk:b trunk:late", "trunk:c", "late"),
-        // The newest is closed, and the name leads to the one that was passed over.
-        ("trunk:b trunk:late", "", "b"),
+        ("trunk:c trunk:b", "", "c b"),
+        ("trunk:d trunk:b", "trunk:c trunk:b", "d for c"),
+        ("trunk:b", "", ""),
     ]);
+}
+
+#[test]
+fn many_new_branches_or_forks_wait_and_none_is_forgotten() {
+    let branches = "dev/1:a dev/2:b dev/3:c dev/4:d dev/5:e dev/6:f dev/7:g dev/8:h dev/9:i";
+    play(&[("", "", ""), (branches, "", "a b c d e f g h"), (branches, "", "i")]);
+    let forks = "trunk:a trunk:b trunk:c trunk:d trunk:e";
+    play(&[("", "", ""), (forks, "", "a b c d"), (forks, "", "e")]);
 }
 
 #[test]

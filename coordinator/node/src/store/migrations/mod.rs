@@ -27,6 +27,7 @@ const MIGRATIONS: &[Migration] = &[
     Code(triggers::remove),
     Sql(include_str!("11.sql")),
     Code(plans::lower),
+    Sql(include_str!("deployments.sql")),
 ];
 
 /// Each version is one transaction.

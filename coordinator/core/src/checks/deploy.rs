@@ -1,0 +1,142 @@
+//! Deployments: jobs with `secrets` or `publish`. What stays deployed must be the newest.
+//!
+//! So a deployment starts only on fresh facts. It is skipped if its branch or tag no longer applies, or if
+//! a newer check-in has been deployed there, and it waits while the same job runs for another check-in.
+
+use ocx_fossil::Checkin;
+use ocx_protocol::board::AttemptCause;
+use ocx_protocol::pipeline::Job;
+use ocx_protocol::quoted;
+
+use super::definition::Definition;
+use super::facts::{Deployed, Facts, Outcome, Rival};
+use super::state::{CheckJob, Lane, Status};
+
+pub fn is_deployment(job: &Job) -> bool {
+    !job.secrets.is_empty() || !job.publish.is_empty()
+}
+
+/// The check-in that the `paths` of a deployment compare with: the one that it last ran on, on this
+/// branch. There is none unless it passed there, and runs nowhere now.
+pub fn last_pass<'a>(job: &Job, facts: &'a Facts) -> Option<&'a Checkin> {
+    if facts.rivals.iter().any(|rival| rival.is_running && rival.name == job.name) {
+        return None;
+    }
+    let lane = Lane::Branch(facts.about.branch.clone());
+    let last = facts.deployed.iter().find(|it| it.job == job.name && it.lane == lane)?;
+    (last.outcome == Outcome::Passed).then_some(&last.checkin)
+}
+
+/// One deployment that is asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Deployment<'a> {
+    pub entry: &'a CheckJob,
+    pub job: &'a Job,
+    pub definition: &'a Definition,
+    pub facts: &'a Facts,
+    pub node: &'a str,
+}
+
+impl Deployment<'_> {
+    /// The status that it gets in place of a run, if it must not run.
+    pub fn obstacle(self) -> Option<Status> {
+        let Self { entry, facts, .. } = self;
+        if let Some(why) = self.why_it_does_not_apply() {
+            return Some(Status::Skipped(why));
+        }
+        if entry.is_asked_by_name {
+            return None;
+        }
+        let lane = entry.lane_on(&facts.about.branch);
+        let is_forgotten = |it: &Deployed| {
+            let is_this = it.checkin == facts.checkin && it.job == entry.name && it.lane == lane;
+            is_this && it.outcome == Outcome::Forgotten
+        };
+        if entry.cause != AttemptCause::Schedule && facts.deployed.iter().any(is_forgotten) {
+            let why = "it began before the node was restored from a backup";
+            return Some(Status::Withheld(self.with_remedy(why)));
+        }
+        let why = self.with_remedy(&self.why_it_is_outdated(&lane)?);
+        // A branch moves on, but each tag is a release of its own.
+        Some(if entry.tag.is_some() { Status::Withheld(why) } else { Status::Skipped(why) })
+    }
+
+    /// Whether another check-in's deployment goes first.
+    pub fn must_wait(self) -> bool {
+        let Self { entry, facts, .. } = self;
+        let lane = entry.lane_on(&facts.about.branch);
+        facts.rivals.iter().any(|rival| {
+            let is_same_job = rival.table == entry.table;
+            if rival.is_running {
+                is_same_job || rival.lane == lane && self.is_unknown(&rival.name)
+            } else {
+                is_same_job && self.is_an_earlier_release(rival)
+            }
+        })
+    }
+
+    /// Tags that are pushed together are all released, the oldest first.
+    fn is_an_earlier_release(self, rival: &Rival) -> bool {
+        let Self { entry, facts, .. } = self;
+        entry.tag.is_some()
+            && matches!(rival.lane, Lane::Tag(_))
+            && facts.older.contains(&rival.checkin)
+            && !facts.newer.contains(&rival.checkin)
+    }
+
+    fn why_it_does_not_apply(self) -> Option<String> {
+        let Self { entry, job, facts, .. } = self;
+        let branch = &facts.about.branch;
+        match &entry.tag {
+            Some(tag) if facts.about.tags.contains(tag) => None,
+            Some(tag) => Some(format!("the check-in no longer has the tag {}", quoted(tag))),
+            None if job.runs_on_branch(branch) => None,
+            None if facts.is_on_main && !job.schedule.is_empty() => None,
+            None => Some(format!("the check-in is now on the branch {}", quoted(branch))),
+        }
+    }
+
+    fn why_it_is_outdated(self, lane: &Lane) -> Option<String> {
+        let Self { entry, facts, .. } = self;
+        let is_newer_here = |it: &&Deployed| {
+            // A newer check-in may have given the job another name.
+            let is_this_job = it.job == entry.name || self.is_unknown(&it.job);
+            facts.newer.contains(&it.checkin) && is_this_job && self.overwrites(lane, &it.lane)
+        };
+        if let Some(newer) = facts.deployed.iter().find(is_newer_here) {
+            return Some(format!("the newer check-in {:.12} has been deployed", newer.checkin));
+        }
+        if entry.tag.is_some() {
+            return None;
+        }
+        let branch = quoted(&facts.about.branch);
+        let is_asked_with_all = matches!(entry.cause, AttemptCause::Check | AttemptCause::Tag);
+        if !facts.leads_to_head {
+            Some(format!("the branch {branch} is closed, or leads to another fork"))
+        } else if is_asked_with_all && !facts.is_head {
+            Some(format!("the branch {branch} has newer check-ins"))
+        } else {
+            None
+        }
+    }
+
+    /// Whether deploying in `lane` would undo what was deployed in `other`. Two tags' published files
+    /// stand side by side, but nobody knows what a job does with a secret.
+    fn overwrites(self, lane: &Lane, other: &Lane) -> bool {
+        let are_tags = matches!((lane, other), (Lane::Tag(_), Lane::Tag(_)));
+        lane == other || are_tags && !self.job.secrets.is_empty()
+    }
+
+    fn is_unknown(self, job: &str) -> bool {
+        self.definition.find(job).is_none()
+    }
+
+    fn with_remedy(self, why: &str) -> String {
+        let of = match &self.entry.tag {
+            Some(tag) => quoted(tag),
+            None => format!("{:.12}", self.facts.checkin),
+        };
+        let Self { node, entry, .. } = self;
+        format!("{why}; to run it all the same, post: @{node} check {of} {}", entry.table)
+    }
+}

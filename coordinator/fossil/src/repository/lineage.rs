@@ -1,0 +1,93 @@
+//! How check-ins are related, and what has moved one to its branch.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use super::content::Work;
+use super::files::{manifest, rid_of};
+use super::history::{is_also_a_file, signed};
+use crate::about::{Mover, Signed};
+use crate::names::Checkin;
+
+/// A check-in's name and user. Its manifest is not read, since that can be large.
+pub fn committer(db: &Connection, checkin: &Checkin) -> Result<Signed> {
+    let sql = "SELECT CAST(substr(user, 1, 4096) AS BLOB) FROM event WHERE objid = ?";
+    let user: Option<Vec<u8>> = db.query_row(sql, [rid_of(db, checkin)?], |row| row.get(0))?;
+    Ok(Signed {
+        hash: checkin.to_string(),
+        user: String::from_utf8_lossy(&user.unwrap_or_default()).into_owned(),
+        is_also_a_file: is_also_a_file(db, checkin)?,
+    })
+}
+
+/// Those of `others` that descend from `checkin`, through merges too.
+pub fn descendants_among(
+    db: &Connection,
+    checkin: &Checkin,
+    others: &BTreeSet<Checkin>,
+) -> Result<BTreeSet<Checkin>> {
+    let mut found = BTreeSet::new();
+    let mut below = db.prepare_cached(
+        "WITH RECURSIVE below(rid) AS (
+           SELECT cid FROM plink WHERE pid = (SELECT rid FROM blob WHERE uuid = ?)
+           UNION SELECT cid FROM below JOIN plink ON pid = below.rid)
+         SELECT uuid FROM below CROSS JOIN blob USING(rid)",
+    )?;
+    let mut rows = below.query([checkin.as_str()])?;
+    while found.len() < others.len()
+        && let Some(row) = rows.next()?
+    {
+        let descendant = Checkin::from(row.get::<_, String>(0)?);
+        if descendant != *checkin && others.contains(&descendant) {
+            found.insert(descendant);
+        }
+    }
+    Ok(found)
+}
+
+/// The artifacts, other than check-ins' own manifests, that have put `checkin` on its branch: the one
+/// that set the branch, and each `parent` tag above it, since a check-in takes its new parent's branch.
+pub fn movers(db: &Connection, checkin: &Checkin) -> Result<Vec<Mover>> {
+    let mut moves = Vec::from_iter(branch_setter(db, checkin)?);
+    // A cancelled tag counts too, since the branch that it brought stays.
+    let mut reparented = db.prepare(
+        "SELECT moved.uuid, source.uuid FROM tag JOIN tagxref USING(tagid)
+         JOIN blob moved ON moved.rid = tagxref.rid JOIN blob source ON source.rid = srcid
+         WHERE tagname = 'parent' ORDER BY 1",
+    )?;
+    let only = BTreeSet::from([checkin.clone()]);
+    for row in reparented.query_map([], |row| Ok((row.get::<_, String>(0)?, row.get(1)?)))? {
+        let (moved, source) = row?;
+        let moved = Checkin::from(moved);
+        if moved == *checkin || !descendants_among(db, &moved, &only)?.is_empty() {
+            moves.push((moved, source));
+        }
+    }
+    let read = |(moved, source): (Checkin, String)| {
+        let cards = manifest(db, &source, &mut Work::in_memory())?;
+        Ok(Mover { moved, signed: signed(db, &source, &cards)? })
+    };
+    moves.into_iter().map(read).collect()
+}
+
+/// The check-in from which the branch comes, and the artifact that tagged it. A manifest can tag any
+/// check-in, so what counts is whether the artifact tagged itself.
+fn branch_setter(db: &Connection, checkin: &Checkin) -> Result<Option<(Checkin, String)>> {
+    let sql = "SELECT origin.srcid = origin.rid, moved.uuid, source.uuid
+               FROM tag JOIN tagxref own USING(tagid)
+               LEFT JOIN tagxref origin ON origin.rid = own.origid AND origin.tagid = own.tagid
+               LEFT JOIN blob moved ON moved.rid = origin.rid
+               LEFT JOIN blob source ON source.rid = origin.srcid
+               WHERE own.rid = ? AND tagname = 'branch' AND own.tagtype > 0";
+    type Origin = (Option<bool>, Option<String>, Option<String>);
+    let read = |row: &Row<'_>| Origin::try_from(row);
+    match db.query_row(sql, [rid_of(db, checkin)?], read).optional()? {
+        None | Some((Some(true), ..)) => Ok(None),
+        Some((_, moved, source)) => {
+            let both = moved.map(Checkin::from).zip(source);
+            both.context("the repository does not say what set the check-in's branch").map(Some)
+        }
+    }
+}
