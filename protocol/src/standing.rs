@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::board::Check;
 
 /// What `ocx2 runs --of` was asked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Asked {
     /// A branch, tag or check-in.
     pub of: String,
@@ -16,6 +16,29 @@ pub struct Asked {
     pub waits: bool,
     /// Whether it has had an answer, whose check-in `of` now is. Only then may a node repeat that.
     pub is_again: bool,
+    /// What the name means in the checkout in which it was asked.
+    pub local: Option<Local>,
+}
+
+impl Asked {
+    /// The same question about the check-in that the name has led to.
+    pub fn again(&self, checkin: &str) -> Self {
+        Self { of: checkin.to_owned(), is_again: true, local: None, ..self.clone() }
+    }
+}
+
+/// What a server must have before a name means there what it means in a clone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Local {
+    /// The clone's first check-in. A server that lacks it has another project.
+    pub root: String,
+    /// The check-in that the name leads to, and then the artifacts that have tagged, moved or closed it
+    /// or the name's other check-ins.
+    pub artifacts: Vec<String>,
+}
+
+impl Local {
+    pub const MAX_ARTIFACTS: usize = 20;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +48,10 @@ pub struct Standing {
     /// The full hash that the name led to.
     pub checkin: String,
     pub branch: String,
+    /// The branch's next open leaf, if the name was that of a forked branch.
+    pub other_leaf: Option<String>,
+    /// An artifact of [`Asked::local`] that the server lacks.
+    pub unsent: Option<String>,
     /// In the order of the nodes' names.
     pub checks: Vec<Check>,
     /// The nodes whose answers are due and not to be had.

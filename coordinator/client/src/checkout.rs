@@ -1,10 +1,11 @@
-//! The server that the enclosing Fossil checkout syncs with.
+//! The enclosing Fossil checkout: the server that it syncs with, and what a name means in it.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use ocx_fossil::url::BaseUrl;
+use ocx_protocol::standing::Local;
 use percent_encoding::percent_decode_str;
 
 /// A checkout's default remote.
@@ -26,12 +27,30 @@ pub fn remote() -> Result<Option<Remote>> {
     if top().is_none() {
         return Ok(None);
     }
-    let ask = || {
-        let output = Command::new("fossil").arg("remote").stdin(Stdio::null()).output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-        Ok(parse(String::from_utf8_lossy(&output.stdout).trim()))
-    };
-    ask().context("`fossil remote` does not name this checkout's server; give --server URL")
+    let remote = fossil(&["remote"])
+        .context("`fossil remote` does not name this checkout's server; give --server URL")?;
+    Ok(parse(remote.trim()))
+}
+
+/// What `name` means in the checkout's repository. `None` outside a checkout, and if it means nothing.
+pub fn local(name: &str) -> Result<Option<Local>> {
+    if top().is_none() {
+        return Ok(None);
+    }
+    let name = format!("CAST(x'{}' AS TEXT)", hex::encode(name));
+    let sql = include_str!("local.sql").replace(":name", &name);
+    let rows = fossil(&["sql", "--readonly", ".timeout 10000", ".mode list", &sql]).context(
+        "cannot tell whether all that this checkout has is pushed; mend it, or ask from outside it",
+    )?;
+    let mut hashes = rows.lines().map(str::to_owned);
+    let Some(root) = hashes.next() else { return Ok(None) };
+    Ok(Some(Local { root, artifacts: hashes.take(Local::MAX_ARTIFACTS).collect() }))
+}
+
+fn fossil(arguments: &[&str]) -> Result<String> {
+    let output = Command::new("fossil").args(arguments).stdin(Stdio::null()).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn parse(remote: &str) -> Option<Remote> {

@@ -8,21 +8,39 @@ use ocx_protocol::state::State;
 
 use crate::inside;
 
+const REFUSED: &str = "This run's last push was refused, so the server may lack its newest commit.";
+
 /// A sentence for each thing that keeps the list from being the whole answer.
 pub fn remarks(standing: &Standing) -> Vec<String> {
     let mut remarks: Vec<_> =
         standing.missing.iter().map(|(node, why)| missing(standing, node, why)).collect();
+    if let Some(other) = &standing.other_leaf {
+        remarks.push(format!(
+            "The branch {} is forked. This is about its newest open leaf, {:.10}, and not about \
+             {other:.10}. Merge the two, or close one.",
+            one_line(&standing.branch, 64),
+            standing.checkin
+        ));
+    }
     if standing.is_drained {
         remarks.push(
             "The node's operator is holding new runs back, so no verdict can come now.".into(),
         );
     }
     if standing.is_unpushed {
-        remarks.push(
-            "This run's last push was refused, so the server may lack its newest commit.".into(),
-        );
+        remarks.push(REFUSED.into());
     }
     remarks
+}
+
+/// Why there is no verdict on `of`, given the `hash` of what has not been pushed.
+pub fn unsent(of: &str, hash: &str, standing: &Standing) -> String {
+    let remedy = if standing.is_unpushed { REFUSED } else { "Run `fossil push`, and ask again." };
+    format!(
+        "This checkout's repository has a check-in or a tag for {} that the server lacks: \
+         {hash:.10}. {remedy}",
+        one_line(of, 64)
+    )
 }
 
 fn missing(standing: &Standing, node: &str, why: &Missing) -> String {

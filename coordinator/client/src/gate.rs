@@ -19,7 +19,9 @@ impl Outcome {
     /// The worst answer decides. Work under way comes before a stall, since it may yet turn red.
     pub fn of(standing: &Standing) -> Self {
         let any_is = |gate| standing.checks.iter().any(|check| check.gate == gate);
-        if any_is(Gate::Red) {
+        if standing.unsent.is_some() {
+            Self::Stalled
+        } else if any_is(Gate::Red) {
             Self::Red
         } else if standing.is_drained {
             Self::Stalled
@@ -61,7 +63,10 @@ mod tests {
         let missing = |gates, why| Standing { missing: vec![("lab-9".into(), why)], ..with(gates) };
         let behind = |gates| Standing { is_behind: true, ..with(gates) };
         let drained = |gates| Standing { is_drained: true, ..with(gates) };
+        let unsent = |gates| Standing { unsent: Some("a".into()), ..with(gates) };
         for (standing, outcome, code) in [
+            (unsent(&[Green]), Outcome::Stalled, 4),
+            (unsent(&[Red]), Outcome::Stalled, 4),
             (with(&[Green]), Outcome::Green, 0),
             (with(&[Green, Green]), Outcome::Green, 0),
             (with(&[]), Outcome::Unanswered, 4),

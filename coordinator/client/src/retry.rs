@@ -61,7 +61,7 @@ impl Retry {
             ensure!(nodes.len() == 1, "say which node to ask, with --node");
             return Ok(nodes);
         };
-        let asked = Asked { of: of.clone(), node: None, waits: false, is_again: false };
+        let asked = Asked { of: of.clone(), ..Asked::default() };
         let checks = waiting::read(&Trust::new(site), &asked).await?.checks;
         let nodes: BTreeSet<_> =
             checks.into_iter().filter(has_work_to_retry).map(|check| check.node).collect();

@@ -15,7 +15,7 @@ use crate::gate::Outcome;
 use crate::history::History;
 use crate::lines::{Line, of_check, of_run};
 use crate::reference::Reference;
-use crate::{explain, inside, login, search, waiting};
+use crate::{checkout, explain, inside, login, search, waiting};
 
 /// How many of the threads, and of the tickets, that were active last are searched at least.
 const RECENT_THREADS: usize = 50;
@@ -25,7 +25,7 @@ pub struct Runs {
     /// Only the runs in this thread or ticket: an address, or the start of an id
     #[arg(value_name = "THREAD|TICKET")]
     within: Option<Reference>,
-    /// The jobs of this branch's newest check-in. Exits 0 if all passed, 3 if
+    /// The jobs of this branch's newest open leaf. Exits 0 if all passed, 3 if
     /// any did not, and 4 if a verdict is still missing
     #[arg(long, value_name = "BRANCH", conflicts_with_all = ["within", "live"])]
     of: Option<String>,
@@ -73,8 +73,13 @@ impl Runs {
     }
 
     async fn of_branch(&self, server: Option<&str>, of: &str) -> Result<ExitCode> {
-        let asked =
-            Asked { of: of.to_owned(), node: self.node.clone(), waits: self.wait, is_again: false };
+        let asked = Asked {
+            of: of.to_owned(),
+            node: self.node.clone(),
+            waits: self.wait,
+            is_again: false,
+            local: checkout::local(of)?,
+        };
         let standing = match Account::choose(server) {
             // A run that has logged in by itself goes on using that login.
             Err(_) if inside::run().is_some() && server.is_none() => {
@@ -82,6 +87,12 @@ impl Runs {
             }
             account => waiting::on_site(&login::open_as(account?).await?, asked).await?,
         };
+        if let Some(hash) = &standing.unsent {
+            // The server's verdict is about something else.
+            self.show(Vec::new())?;
+            tell(explain::unsent(of, hash, &standing));
+            return Ok(Outcome::of(&standing).exit_code().into());
+        }
         let checks = &standing.checks;
         self.show(checks.iter().flat_map(|check| of_check(&standing.url, check)).collect())?;
         explain::remarks(&standing).iter().for_each(tell);

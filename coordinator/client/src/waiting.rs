@@ -48,7 +48,7 @@ pub async fn on_site(site: &Site, asked: Asked) -> Result<Standing> {
 /// What the boards say of the newest check-in of that name, now.
 pub async fn read(trust: &Trust<'_>, asked: &Asked) -> Result<Standing> {
     let tagged = trust.site.tagged(&asked.of).await?;
-    boards::standing(trust, &tagged, asked.node.as_deref(), None).await
+    boards::standing(trust, &tagged, asked, None).await
 }
 
 /// Has the run's node answer. Each question stands alone, so a wait outlasts a restart.
@@ -78,7 +78,7 @@ async fn until_judged(
     asked: Asked,
     mut look: impl AsyncFnMut(&Asked) -> Result<Option<Standing>>,
 ) -> Result<Standing> {
-    let asked = Asked { of: standing.checkin.clone(), is_again: true, ..asked };
+    let asked = asked.again(&standing.checkin);
     let mut said = HashSet::new();
     let mut pause = SHORTEST_PAUSE;
     let mut busy_at = Instant::now();
@@ -101,7 +101,12 @@ async fn until_judged(
                 say_once(&mut said, format!("{error:#}; trying again"));
                 busy_at = Instant::now();
             }
-            news => standing = news?.unwrap_or(standing),
+            news => {
+                if let Some(news) = news? {
+                    // It is about a hash, and so says nothing of the branch's leaves.
+                    standing = Standing { other_leaf: standing.other_leaf, ..news };
+                }
+            }
         }
     }
 }

@@ -12,8 +12,9 @@ use super::users::Users;
 const MAX_PAGE: usize = 8 << 20;
 /// About 200,000 logins, or as many phantoms.
 const MAX_LIST: usize = 64 << 20;
-/// Asks for Fossil's built-in skin in place of the project's, unless the server forces one.
-const STOCK_SKIN: &str = "fossil_display_settings=skin%3Ddefault";
+/// Asks for Fossil's built-in skin in place of the project's, unless the server forces one, and for
+/// timelines in the modern style.
+const STOCK_SKIN: &str = "fossil_display_settings=skin%3Ddefault%2Css%3Dm";
 
 /// One login's cookie. It is never renewed behind the caller's back: see [`Web::receipt`].
 #[derive(Debug)]

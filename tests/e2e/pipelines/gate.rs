@@ -1,6 +1,8 @@
 //! `ocx2 runs --of` and `ocx2 retry`, with jobs.
 
-use ocx_tests::{Artifact, Lab};
+use std::path::Path;
+
+use ocx_tests::{Artifact, Lab, Server, fossil};
 
 use super::board::shown;
 use super::*;
@@ -53,6 +55,72 @@ fn a_script_waits_for_the_verdict_and_is_shown_what_failed() {
     let denied = bob.commits(after(&skipped, "[job.a]\nrun = 'true'\nsecrets = ['NONE']"));
     shown(&lab, &denied, "failed");
     assert_eq!([&green, &red, "trunk"].map(|of| gate(&shell, of, &[]).code), [0, 3, 3]);
+}
+
+#[test]
+fn what_a_checkout_has_not_pushed_is_not_green() {
+    let lab = lab();
+    let shell = Shell::of(&lab, "bob");
+    shown(&lab, &commit(&lab, after(&lab.trunk, TWO_LINES), "passed"), "passed");
+    let remote = lab.server.url().replace("://", &format!("://bob:{}@", Server::password("bob")));
+    let tree = shell.home.path().join("tree");
+    let fossil_in = |dir: &Path, arguments: &[&str]| {
+        let mut command = shell.command(fossil());
+        command.args(arguments).current_dir(dir);
+        shell.spawn(command, b"").finish().assert_ends(0, &[]);
+    };
+    let gate_in = |dir: &Path, of: &str| {
+        let mut command = shell.ocx2(&["runs", "--of", of, "--wait"]);
+        command.current_dir(dir);
+        shell.spawn(command, b"").finish()
+    };
+    fossil_in(shell.home.path(), &["clone", "--save-http-password", &remote, "--workdir", "tree"]);
+    fossil_in(&tree, &["settings", "autosync", "off"]);
+    gate_in(&tree, "trunk").assert_ends(0, &[]);
+
+    fossil_in(&tree, &["tag", "add", "v1", "trunk"]);
+    gate_in(&tree, "trunk").assert_ends(4, &["that the server lacks", "fossil push"]);
+    gate_in(&tree, "v1").assert_ends(1, &["push it first"]);
+    fossil_in(&tree, &["push"]);
+    gate_in(&tree, "v1").assert_ends(0, &[]);
+
+    fs::write(tree.join("broken"), "").unwrap();
+    fossil_in(&tree, &["add", "broken"]);
+    fossil_in(&tree, &["commit", "--no-warnings", "-m", "Break it"]);
+    gate_in(&tree, "trunk").assert_ends(4, &["that the server lacks"]);
+    fossil_in(&tree, &["push"]);
+    gate_in(&tree, "trunk").assert_ends(3, &[]);
+
+    // Another project's trunk is nothing to this server.
+    let other = shell.home.path().join("other");
+    fossil_in(shell.home.path(), &["init", "other.fossil"]);
+    fossil_in(shell.home.path(), &["open", "other.fossil", "--workdir", "other"]);
+    gate_in(&other, "trunk").assert_ends(3, &[]);
+}
+
+#[test]
+fn a_branchs_name_means_its_newest_open_leaf() {
+    let lab = lab();
+    let shell = Shell::of(&lab, "carol");
+    let bob = lab.user("bob");
+    lab.server.set("timeline-default-style", "j");
+    let leaf = |name: &str| after(&lab.trunk, TWO_LINES).file(name, "");
+    let red = commit(&lab, leaf("broken"), "failed");
+    let green = commit(&lab, leaf("fork"), "passed");
+    shown(&lab, &green, "passed");
+    gate(&shell, "trunk", &[]).assert_ends(0, &["trunk is forked", &red[..10]]);
+
+    bob.push(&[Artifact::tag(&green, "bob", "closed", "x")]);
+    gate(&shell, "trunk", &[]).assert_ends(3, &[]);
+
+    // Both have the tag `trunk`, on other branches.
+    let moved = commit(&lab, leaf("moved"), "passed");
+    bob.push(&[Artifact::move_to_branch(&moved, "bob", "mistake")]);
+    let tagged = commit(&lab, leaf("tagged").branch("topic"), "passed");
+    bob.push(&[Artifact::tag(&tagged, "bob", "sym-trunk", "x")]);
+    let answer = gate(&shell, "trunk", &[]);
+    answer.assert_ends(3, &[]);
+    assert!(!answer.stderr.contains("forked"), "{}", answer.stderr);
 }
 
 #[test]

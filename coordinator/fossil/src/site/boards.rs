@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ocx_protocol::board::{self, Check, Gate, Index};
 use ocx_protocol::pipeline::{self, NameGlobs, Pipeline};
-use ocx_protocol::standing::{Missing, Standing};
+use ocx_protocol::standing::{Asked, Missing, Standing};
 use serde::de::DeserializeOwned;
 
 use super::Site;
@@ -30,16 +30,16 @@ pub struct Board {
 /// Each node's board, or why it does not count.
 type Boards = BTreeMap<String, Result<Board, Missing>>;
 
-/// Reads the board of `only`, or those of all nodes. A node passes its `own`, since its store is ahead
+/// Reads the board of the node that is asked about, or all. A node passes its `own`, since its store is ahead
 /// of what the server has.
 pub async fn standing(
     trust: &Trust<'_>,
     tagged: &Tagged,
-    only: Option<&str>,
+    asked: &Asked,
     own: Option<Board>,
 ) -> Result<Standing> {
     let own_node = own.as_ref().map(|own| own.index.node.as_str());
-    let counts = |node: &str| only.is_none_or(|only| only == node);
+    let counts = |node: &str| asked.node.as_ref().is_none_or(|only| only == node);
     let mut boards =
         read_all(trust, &tagged.checkin, |node| counts(node) && Some(node) != own_node).await?;
     if let Some(own) = own {
@@ -62,10 +62,16 @@ pub async fn standing(
             missing.push((node, why));
         }
     }
+    let unsent = match &asked.local {
+        Some(local) => trust.site.unsent(local, tagged).await?,
+        None => None,
+    };
     Ok(Standing {
         url: trust.site.url().to_string(),
         checkin: tagged.checkin.clone(),
         branch: tagged.branch.clone(),
+        other_leaf: tagged.other_leaf.clone(),
+        unsent,
         checks,
         missing,
         ..Standing::default()

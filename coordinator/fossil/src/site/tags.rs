@@ -1,17 +1,24 @@
 //! The check-in that a name leads to, with its branch and tags.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use ocx_protocol::standing::Local;
 
 use super::{NoSuchVersion, Right, Site, html};
 use crate::mark;
 
 const READ: Right = Right("read check-ins", "the capability o");
 const HEADING: &str = "<h1>Tags and Properties for";
+/// What follows a comment on a timeline. Fossil rewrites a comment's own markup with double quotes.
+const DETAIL: &str = "<span class='timelineModernDetail'>";
 
 pub struct Tagged {
     /// The full hash.
     pub checkin: String,
     pub branch: String,
+    /// The branch's next open leaf, if the name was that of a forked branch.
+    pub other_leaf: Option<String>,
+    /// Its symbolic tags that do not propagate.
+    pub(super) tags: Vec<String>,
     /// Each mark as `NODE=VERDICT`. A trigger's tag is among them, and has more after its verdict.
     marks: Vec<String>,
 }
@@ -24,52 +31,139 @@ impl Tagged {
 }
 
 impl Site {
-    /// The newest check-in of a branch, tag or hash.
+    /// The check-in that `of` names, as a node's mirror resolves it: the newest open leaf of a branch,
+    /// or else the newest check-in with that tag, or else the one with that hash.
     pub async fn tagged(&self, of: &str) -> Result<Tagged> {
-        // Without `tag:`, a branch called `beef` would lose to a hash.
-        if !ocx_protocol::is_full_hash(of)
-            && let Some(tagged) = self.tags_page(&format!("tag:{of}")).await?
-        {
-            return Ok(tagged);
+        if !ocx_protocol::is_full_hash(of) {
+            if let Some(tagged) = self.newest_open_leaf(of).await? {
+                return Ok(tagged);
+            }
+            // Without `tag:`, a tag called `beef` would lose to a hash.
+            if let Some(tagged) = self.tags_page(&format!("tag:{of}")).await? {
+                return Ok(tagged);
+            }
         }
         match self.tags_page(of).await? {
             Some(tagged) => Ok(tagged),
             None => bail!(NoSuchVersion(format!(
-                "{} has no branch, tag or check-in {of:?}",
+                "{} has no branch, tag or check-in {of:?}; check the name, and push it first",
                 self.url()
             ))),
         }
     }
 
+    /// One of the artifacts of `local` that the server lacks, unless that is another project's.
+    pub(super) async fn unsent(&self, local: &Local, tagged: &Tagged) -> Result<Option<String>> {
+        for hash in local.artifacts.iter().take(Local::MAX_ARTIFACTS) {
+            if *hash != tagged.checkin && !self.has(hash).await? {
+                return Ok(self.has(&local.root).await?.then(|| hash.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn has(&self, hash: &str) -> Result<bool> {
+        ensure!(ocx_protocol::is_full_hash(hash), "{hash:?} is no artifact's hash");
+        Ok(self.whatis(hash).await?.is_some())
+    }
+
+    /// Fossil's own names can lead to a closed leaf, or into another branch.
+    async fn newest_open_leaf(&self, branch: &str) -> Result<Option<Tagged>> {
+        let page = self.request("/leaves?ng", &[], READ).await?;
+        let prefixes = leaves_tagged(page.content(), branch)
+            .with_context(|| format!("{}/leaves is not Fossil's list of leaves", self.url()))?;
+        let mut newest: Option<Tagged> = None;
+        for prefix in prefixes {
+            let checkin = self.full_hash(&prefix).await?;
+            let leaf = self.tags_page(&checkin).await?.context("a leaf has no page of tags")?;
+            // A leaf of another branch may have a tag of that name.
+            if leaf.branch != branch {
+                continue;
+            }
+            match newest {
+                Some(newest) => return Ok(Some(Tagged { other_leaf: Some(checkin), ..newest })),
+                None => newest = Some(leaf),
+            }
+        }
+        Ok(newest)
+    }
+
     async fn tags_page(&self, name: &str) -> Result<Option<Tagged>> {
-        let name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
-        let page = self.request(&format!("/ci_tags?name={name}"), &[], READ).await?;
+        let encoded: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
+        let page = self.request(&format!("/ci_tags?name={encoded}"), &[], READ).await?;
         let Some(heading) = html::between(page.content(), HEADING, "</h1>") else {
             return Ok(None);
         };
         let heading = html::text(heading);
-        let checkin = self.full_hash(heading.split_whitespace().last().unwrap_or_default()).await?;
-        // Below the tags comes a timeline, whose comments may hold markup.
-        let tags = html::between(page.content(), HEADING, ">Context</div>")
-            .context("the server's page of tags breaks off")?;
-        let texts_after = |start: &str| -> Vec<String> {
-            let rests = tags.split(start).skip(1);
-            rests.filter_map(|rest| rest.split('<').next().map(html::text)).collect()
+        let prefix = heading.split_whitespace().last().unwrap_or_default();
+        let checkin = if ocx_protocol::is_full_hash(name) && name.starts_with(prefix) {
+            name.to_owned()
+        } else {
+            self.full_hash(prefix).await?
         };
-        Ok(Some(Tagged {
+        // Below the tags comes a timeline, whose comments may hold markup.
+        let list = html::between(page.content(), HEADING, ">Context</div>")
+            .context("the server's page of tags breaks off")?;
+        let mut tagged = Tagged {
             checkin,
-            branch: texts_after("infoTag\">branch=").pop().unwrap_or_default(),
-            marks: texts_after(&format!("infoTag\">{}", mark::PREFIX)),
-        }))
+            branch: String::new(),
+            other_leaf: None,
+            tags: Vec::new(),
+            marks: Vec::new(),
+        };
+        for item in list.split("<li>") {
+            let Some((_, rest)) = item.split_once("infoTag\">") else { continue };
+            let (tag, remarks) = rest.split_once('<').unwrap_or_default();
+            let tag = html::text(tag);
+            if let Some(branch) = tag.strip_prefix("branch=") {
+                tagged.branch = branch.to_owned();
+            } else if let Some(mark) = tag.strip_prefix(mark::PREFIX) {
+                tagged.marks.push(mark.to_owned());
+            } else if let Some(symbol) = tag.strip_prefix("sym-")
+                && !remarks.contains("propagates to descendants")
+                && !remarks.contains("inherited from")
+            {
+                // A value follows the name.
+                tagged.tags.push(symbol.split('=').next().unwrap_or_default().to_owned());
+            }
+        }
+        Ok(Some(tagged))
     }
 
     /// Pages show ten digits, and a pusher could make a check-in that shares them with a green one.
     async fn full_hash(&self, prefix: &str) -> Result<String> {
-        let page = self.request(&format!("/whatis/{prefix}"), &[], READ).await?;
-        html::between(page.content(), "<h2>Artifact", "</h2>")
-            .and_then(|heading| html::hex_after(heading, " id=\"hash-ar\">"))
-            .filter(|hash| ocx_protocol::is_full_hash(hash) && hash.starts_with(prefix))
-            .map(str::to_owned)
+        self.whatis(prefix)
+            .await?
             .with_context(|| NoSuchVersion(format!("no single check-in starts with {prefix:?}")))
     }
+
+    /// The hash of the one artifact that starts with `prefix`.
+    async fn whatis(&self, prefix: &str) -> Result<Option<String>> {
+        let page = self.request(&format!("/whatis/{prefix}"), &[], READ).await?;
+        let hash = html::between(page.content(), "<h2>Artifact", "</h2>")
+            .and_then(|heading| html::hex_after(heading, " id=\"hash-ar\">"))
+            .filter(|hash| ocx_protocol::is_full_hash(hash) && hash.starts_with(prefix));
+        Ok(hash.map(str::to_owned))
+    }
+}
+
+/// The starts of the hashes of the open leaves that show the tag `name`, newest first. `None` if the
+/// page is not as expected.
+fn leaves_tagged(page: &str, name: &str) -> Option<Vec<String>> {
+    let (_, list) = page.split_once("<h1>Open leaves:</h1>")?;
+    if list.contains("<td class=\"timelineTime\">") && !list.contains(DETAIL) {
+        return None;
+    }
+    let mut prefixes = Vec::new();
+    for detail in list.split(DETAIL).skip(1) {
+        let text = html::text(detail.split("</td>").next()?).replace('\u{a0}', " ");
+        let (_, rest) = text.split_once("check-in:")?;
+        let prefix = html::hex_after(rest.trim_start(), "")?;
+        let (_, tags) = rest.split_once(" tags:").unwrap_or_default();
+        let tags = tags.lines().next().unwrap_or_default();
+        if format!(",{},", tags.trim_end()).contains(&format!(" {name},")) {
+            prefixes.push(prefix.to_owned());
+        }
+    }
+    Some(prefixes)
 }

@@ -71,7 +71,7 @@ pub async fn read(
         let awaited = awaited(project, run, asked, &tagged.checkin, &tagged.branch).await?;
         let check = if config.ci.is_some() { awaited.check.clone() } else { None };
         let own = Board { index: index.clone(), check };
-        let standing = boards::standing(&trust, &tagged, asked.node.as_deref(), Some(own)).await?;
+        let standing = boards::standing(&trust, &tagged, asked, Some(own)).await?;
         Ok((standing, awaited))
     };
     let (mut standing, awaited) = project.with_link(read).await?;
@@ -80,7 +80,7 @@ pub async fn read(
         standing.is_drained = awaited.is_drained && asked.waits;
     }
     standing.is_unpushed = run.pushed.lags_on(&standing.branch);
-    let asked = Asked { of: standing.checkin.clone(), is_again: true, ..asked.clone() };
+    let asked = asked.again(&standing.checkin);
     *last = Some(Last { asked, awaited, standing: standing.clone(), at: Instant::now() });
     Ok(standing)
 }
