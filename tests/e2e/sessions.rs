@@ -101,6 +101,18 @@ fn a_post_is_heard_only_if_both_hears_and_steered_by_name_its_author() {
 }
 
 #[test]
+fn a_session_that_names_no_hears_obeys_only_those_who_may_start_it() {
+    let lab = Lab::setup().user("builder", r#"started_by = ["bob"]"#).start();
+    let run = echoing(&lab, Order::shell(ECHO).with("process.session", true));
+    for login in ["carol", "bob"] {
+        lab.user(login).replies(&run.post, format!("I am {login}."));
+    }
+    run.wait_for_stdout("I am bob.");
+
+    assert_eq!(heard_by(&run), ["bob: I am bob."]);
+}
+
+#[test]
 fn a_post_of_a_megabyte_hangs_neither_a_process_that_reads_it_nor_one_that_does_not() {
     let lab = Lab::start();
     let ignores = lab.admin().posts_run(Order::session("echo unread"));

@@ -37,9 +37,9 @@ impl Order {
         }))
     }
 
-    /// The same as a session, which runs the script at its start and for each post that it hears.
+    /// The same as a session, which runs the script at its start and for anyone's post.
     pub fn session(script: &str) -> Self {
-        Self::shell(script).with("process.session", true)
+        Self::shell(script).with("process.session", true).with("process.hears", ["*"])
     }
 
     /// The stop for the run with this id.

@@ -28,8 +28,9 @@ pub struct Process {
     /// Whether the run outlives its processes, and hears the posts in its thread.
     #[serde(default, skip_serializing_if = "is_default")]
     pub session: bool,
-    /// The logins whose posts a session hears, or `*` for anyone.
-    #[serde(default = "anyone", skip_serializing_if = "is_anyone")]
+    /// The logins whose posts a session hears, or `*` for anyone. By default it hears its sender, and
+    /// those who may start it.
+    #[serde(default = "starters", skip_serializing_if = "is_starters")]
     pub hears: Vec<String>,
     /// How a session is given the posts that it hears.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -46,6 +47,10 @@ pub struct Process {
 }
 
 impl Process {
+    /// The only entry of a `hears` that is left out. It stands for the run's sender and those who may
+    /// start it. OCX keeps `+` for the names that it derives.
+    pub const STARTERS: &str = "+starters";
+
     /// Whether the process may use `ocx2 post`.
     pub fn may_post(&self) -> bool {
         self.posts.unwrap_or(self.session)
@@ -62,7 +67,7 @@ impl Default for Process {
             env: BTreeMap::new(),
             keep: Keep::default(),
             session: false,
-            hears: anyone(),
+            hears: starters(),
             deliveries: Deliveries::Start,
             posts: None,
             secrets: Vec::new(),
@@ -75,12 +80,12 @@ fn root() -> String {
     "/".into()
 }
 
-fn anyone() -> Vec<String> {
-    vec!["*".into()]
+fn starters() -> Vec<String> {
+    vec![Process::STARTERS.into()]
 }
 
-fn is_anyone(hears: &[String]) -> bool {
-    hears == anyone()
+fn is_starters(hears: &[String]) -> bool {
+    hears == [Process::STARTERS]
 }
 
 /// How a session is given the posts that it hears.

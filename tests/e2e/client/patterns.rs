@@ -84,8 +84,9 @@ fn the_agent_pattern_resumes_the_first_conversation_that_succeeded() {
     let model = ocx_tests::Upstream::saying("");
     let service =
         format!("url = \"http://{}\"\nheader = \"x-api-key\"\nkey_file = \"key\"", model.host());
-    let setup =
-        setup().user("claude-1", "").table("project.demo.user.claude-1.service.model", &service);
+    let setup = setup()
+        .user("claude-1", &format!("started_by = [{WEB:?}]"))
+        .table("project.demo.user.claude-1.service.model", &service);
     let lab = with_users(setup.start());
     lab.stand_in("/usr/local/bin/claude", CLAUDE, 0o755);
     lab.node().private_file("key", "the-real-key\n");

@@ -11,7 +11,9 @@ fn steered() -> Setup {
 }
 
 fn reading(before: &str) -> Order {
-    Order::shell(&format!("{before}\n{READ}")).with("process.posts", true)
+    Order::shell(&format!("{before}\n{READ}"))
+        .with("process.posts", true)
+        .with("process.hears", ["*"])
 }
 
 /// The JSON, and each of its posts but the asking one as `from: text`.

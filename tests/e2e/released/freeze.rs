@@ -155,7 +155,8 @@ fn leave_runs_in_every_state(pooled: &Pooled) -> Vec<PathBuf> {
     assert_eq!(lab.admin().posts_run(counting_in_a_cache()).output(), "1\n");
 
     let session = order(SESSION, "echo x >> turns; echo turn $(wc -l < turns); tail -n 1");
-    let session = alice.posts_run(session.with("process.session", true));
+    let session =
+        alice.posts_run(session.with("process.session", true).with("process.hears", ["*"]));
     session.wait_for_stdout("turn 1");
     node.wait_for_phase(session.id(), "idle");
 

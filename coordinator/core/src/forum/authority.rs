@@ -1,8 +1,10 @@
 //! Who is obeyed and who is heard.
 
+use ocx_protocol::run::Process;
 use ocx_protocol::{Refusal, quoted};
 
 use crate::config::{CiConfig, ProjectConfig, UserConfig};
+use crate::run::record::Record;
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::users::{Users, is_mirror_login, user_of_run_login};
 
@@ -17,6 +19,14 @@ pub enum Origin<'a> {
     Machine,
     /// The sender cannot be taken for the author, for this reason.
     Unproven(Refusal),
+}
+
+/// Whom a session would hear a post from.
+#[derive(Clone, Copy, Debug)]
+pub struct Speaker<'a> {
+    pub name: &'a str,
+    /// Whether it is another run.
+    pub is_run: bool,
 }
 
 /// One project's configuration, with its server's users as they are now.
@@ -160,6 +170,23 @@ impl Authority<'_> {
         Ok(())
     }
 
+    pub fn is_heard(&self, speaker: Speaker<'_>, run: &Record) -> bool {
+        let name = speaker.name;
+        if run.hears != [Process::STARTERS] {
+            return self.hears(&run.user, &run.hears, name);
+        }
+        // A run starts nothing, whatever its user holds, and others may steer it.
+        if speaker.is_run {
+            return false;
+        }
+        let may_start = match &run.command {
+            Some(command) => self.may_use(name, command),
+            None => self.project.user.get(&run.user).is_some_and(|user| self.may_start(name, user)),
+        };
+        (name == run.sender.as_str() || self.users.is_admin(name) || may_start)
+            && self.hears(&run.user, &[name.to_owned()], name)
+    }
+
     /// Whether a session that works as `user` and lists `hears` hears `author`.
     pub fn hears(&self, user: &str, hears: &[String], author: &str) -> bool {
         let lists = |logins: &[String]| logins.iter().any(|it| it == "*" || it == author);
@@ -236,6 +263,25 @@ mod tests {
             assert_eq!(field("boss", "boss", true).unwrap(), "process.user");
             assert_eq!(field("boss", "stranger", true).unwrap(), "process.user");
             assert_eq!(field("alice", "builder", false).unwrap(), "sandbox");
+        });
+    }
+
+    #[test]
+    fn a_session_that_names_nobody_hears_its_sender_and_those_who_may_start_it() {
+        with_authority(|authority| {
+            let heard = |user: &str, command: Option<&str>, is_run| {
+                let mut run = Record::new("1".into(), "p".into(), None, "alice".into());
+                run.user = user.into();
+                run.hears = vec![Process::STARTERS.into()];
+                run.command = command.map(Into::into);
+                let mut names = vec!["alice", "boss", "dev", "pusher", "other"];
+                names.retain(|name| authority.is_heard(Speaker { name, is_run }, &run));
+                names
+            };
+            assert_eq!(heard("open", None, false), ["alice", "boss", "dev"]);
+            assert_eq!(heard("open", Some("removed"), false), ["alice", "boss"]);
+            assert_eq!(heard("builder", None, false), ["alice"]);
+            assert_eq!(heard("open", None, true), [""; 0]);
         });
     }
 

@@ -10,7 +10,7 @@ use ocx_protocol::report::{self, EDITS_DO_NOTHING, Reason};
 use ocx_protocol::{Refusal, quoted, short_hash};
 use serde_json::json;
 
-use crate::forum::authority::{Authority, Origin};
+use crate::forum::authority::{Authority, Origin, Speaker};
 use crate::forum::commands::nothing_done;
 use crate::ids::{ProjectName, RunId};
 use crate::run::admission::{RunRequest, Source};
@@ -48,14 +48,6 @@ pub struct Answer {
     pub text: String,
     /// Whether it counts against the sender's `refusals_per_hour`.
     pub rationed: bool,
-}
-
-/// Whom a session would hear a post from.
-#[derive(Clone, Copy, Debug)]
-pub struct Speaker<'a> {
-    pub name: &'a str,
-    /// Whether it is another run.
-    pub is_run: bool,
 }
 
 impl<'a> Verified<'a> {
@@ -186,7 +178,7 @@ impl<'a> Verified<'a> {
         let Self { post, receipt, authority, .. } = self;
         let after = (receipt.time, post.date, post.hash.as_str())
             > (session.received, session.date, session.id.as_str());
-        (after && authority.hears(&session.user, &session.hears, speaker.name)).then(|| {
+        (after && authority.is_heard(speaker, session)).then(|| {
             let text = ocx_protocol::fence::with_lf(&post.text);
             let post = json!(post.hash);
             let from = json!(speaker.name);

@@ -13,7 +13,7 @@ use ocx_protocol::report::{Stream, logs_in};
 use ocx_protocol::short_hash;
 use ocx_protocol::thread::{LeftOut, Post, Transcript};
 
-use crate::forum::authority::{Authority, Origin};
+use crate::forum::authority::{Authority, Origin, Speaker};
 use crate::run::record::Record;
 
 /// The most receipts that one transcript rests on.
@@ -229,7 +229,7 @@ impl<'a> Reading<'a> {
         self.asks(entry)
             || self.is_own_output(authority, entry)
             || entry.user == self.run.user
-            || self.hears(authority, &entry.user)
+            || authority.is_heard(Speaker { name: &entry.user, is_run: false }, self.run)
     }
 
     /// Who sent `entry`, if the run may hear them.
@@ -262,16 +262,13 @@ impl<'a> Reading<'a> {
             }
             Origin::Machine | Origin::Unproven(_) => return Err(Omitted::Unverified),
         };
-        let is_heard = is_run && name == run.user || self.hears(authority, name);
+        let is_heard =
+            is_run && name == run.user || authority.is_heard(Speaker { name, is_run }, run);
         is_heard.then_some(Sent { name, is_run, time: receipt.time }).ok_or(Omitted::Unheard)
     }
 
     fn asks(&self, entry: &ThreadEntry) -> bool {
         entry.hash == self.run.id.as_str()
-    }
-
-    fn hears(&self, authority: Authority<'_>, name: &str) -> bool {
-        authority.hears(&self.run.user, &self.run.hears, name)
     }
 
     /// A session that posts nothing answers with its standard output, which the node posts.

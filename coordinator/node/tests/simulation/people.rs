@@ -138,6 +138,7 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
     run["workspace"] = json!(steps);
     if let Some(deliveries) = session {
         run["process"]["session"] = json!(true);
+        run["process"]["hears"] = json!(["*"]);
         run["process"]["deliveries"] = json!(deliveries);
     }
     match limit {

@@ -2,6 +2,7 @@
 
 use ocx_core::config::CommandConfig;
 use ocx_core::forum::authority::Authority;
+use ocx_protocol::run::Process;
 
 use super::report::{Finding, Report, failure, warning};
 
@@ -27,7 +28,9 @@ fn logins(key: &str, command: &CommandConfig, authority: Authority<'_>) -> Findi
             format!("correct {key}.asked_by"),
         ));
     }
-    let is_unheard = |it: &&String| process.session && !authority.hears(user, &process.hears, it);
+    let hears =
+        if process.hears == [Process::STARTERS] { &command.asked_by } else { &process.hears };
+    let is_unheard = |it: &&String| process.session && !authority.hears(user, hears, it);
     if let Some(login) = command.asked_by.iter().find(is_unheard) {
         return Err(warning(
             format!("{login} may start this session, which then does not hear them"),
