@@ -95,7 +95,6 @@ fn trunk_follows_a_restored_server_and_what_is_pushed_again_has_its_verdict() {
 }
 
 #[test]
-#[ignore = "fails: the check still counts the mark that the server has lost"]
 fn what_is_pushed_again_to_a_restored_server_is_marked_again() {
     let lab = pipelines::start(with_job(Lab::setup(), "true"));
     let lost = lose_and_push_again(&lab);

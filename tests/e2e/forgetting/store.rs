@@ -42,7 +42,6 @@ fn what_has_started_is_not_run_again_and_what_has_not_is_run() {
     assert_eq!(unanswered.output(), "new\n");
     assert_eq!(lab.server.front.mishaps(), 2);
     assert!(matches!(cut_off.wait_for_end(), End::Lost(why) if why.contains("backup")));
-    // History ends at the first look at the branches, which needs a new mirror.
     pipelines::settle(&lab);
     commit(&lab, CheckIn::after(&checkin).file("a", "2"), "passed");
     lab.settle();

@@ -3,6 +3,7 @@
 mod attempts;
 pub mod board;
 mod commands;
+mod deployments;
 mod gate;
 mod jobs;
 mod leaves;
@@ -51,7 +52,7 @@ pub fn marks(lab: &Lab, checkin: &str) -> String {
     let sql = format!(
         "SELECT iif(tagname = 'bgcolor', tagname, substr(tagname, 5) || '-' || value)
          FROM tagxref JOIN tag USING(tagid) JOIN blob USING(rid)
-         WHERE uuid = '{checkin}' AND tagtype = 1 AND (tagname GLOB 'ocx-lab-*' OR tagname = 'bgcolor')
+         WHERE uuid = '{checkin}' AND tagtype = 1 AND (tagname GLOB 'ocx-lab-?' OR tagname = 'bgcolor')
          ORDER BY 1"
     );
     lab.server.query(&sql).join(" ")

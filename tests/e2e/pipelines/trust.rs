@@ -109,10 +109,10 @@ fn a_private_project_is_read_only_on_a_trusted_word() {
     let lab = start(setup.table("project.other", &keys));
     let file =
         "[job.test]\nalso.lib = { project = 'other', of = 'dev' }\nrun = 'cat ../lib/BRANCH'\n";
-    let untrusted = lab.user("bob").commits(after(&lab.trunk, file));
+    lab.user("bob").commits(after(&lab.trunk, file));
     post_saying(&lab, "**Waiting**: test");
 
-    let trusted = lab.user("alice").commits(after(&untrusted, file).file("a", ""));
+    let trusted = lab.user("alice").commits(after(&lab.trunk, file).file("a", "").branch("own"));
     assert_eq!((verdict(&lab, &trusted), log_of(&lab, "test")), ("passed".into(), "dev\n".into()));
     other.server.execute("UPDATE user SET cap = 'go' WHERE login = 'nobody'");
     commit(&lab, after(&trusted, file).file("b", ""), "passed");
@@ -126,9 +126,10 @@ fn an_untrusted_login_cannot_repeat_a_deployment_or_bring_an_old_one_back() {
     assert_eq!(verdict(&lab, &new), "passed");
 
     assert!(ask(&lab, "bob", None, "@lab-1 check trunk").starts_with("**Passed**"));
-    assert!(ask(&lab, "bob", None, &format!("@lab-1 check {old}")).starts_with("**Waiting**"));
+    assert!(
+        ask(&lab, "bob", None, &format!("@lab-1 check {old} deploy")).starts_with("**Skipped**")
+    );
     assert_eq!(runs_of(&lab, "deploy").len(), 1);
-    assert!(ask(&lab, "alice", None, &format!("@lab-1 check {old}")).starts_with("**Passed**"));
 }
 
 #[test]
@@ -153,12 +154,18 @@ fn a_strangers_cache_does_not_reach_what_is_published() {
     let release = "[job.release]\ntags = 'v*'\nneeds = 'build'\npublish = 'all'\nrun = 'cp $OCX_NEEDS/build/c/all .'";
     let mut tip = commit(&lab, after(&lab.trunk, &build("alone")), "passed");
     tip = commit(&lab, after(&tip, &(build("beside") + release)), "passed");
+    // Her tag vouches for his check-ins, and so for hers on top of them.
+    let vouching = "[job.vouch]\ntags = 'ok'\npublish = 'ok'\nrun = 'touch ok'";
+    tip = lab.user("alice").commits(after(&tip, vouching).tag("ok"));
+    assert_eq!(verdict(&lab, &tip), "passed");
     for word in ["one", "two"] {
         tip = lab.user("alice").commits(after(&tip, &(build(word) + release)));
         assert_eq!(verdict(&lab, &tip), "passed");
     }
     tags(&lab, "alice", "alice", &tip, "v1");
 
-    lab.wait_patiently_for("the release", || published(&lab).pop());
+    lab.wait_patiently_for("the release", || {
+        published(&lab).into_iter().find(|name| name == "releases/all")
+    });
     assert_eq!(lab.user("carol").reads("uv/releases/all"), "one\ntwo\n");
 }

@@ -15,8 +15,8 @@ impl Tx<'_> {
         let sql = "SELECT thread FROM branch WHERE project = ?1 AND thread NOT NULL
                    UNION SELECT judged FROM branch WHERE project = ?1 AND is_red
                    UNION SELECT value FROM waiting_thread JOIN check_thread USING(project),
-                     json_each(json_array(root, checkin))
-                     WHERE project = ?1 AND thread = 'forumpost/' || root";
+                     json_each(json_array(waiting_thread.root, checkin))
+                     WHERE project = ?1 AND thread = 'forumpost/' || waiting_thread.root";
         let mut hashes = HashSet::from_iter(self.column::<String>(sql, [project.as_str()])?);
         let mut unsent = self.db.prepare_cached("SELECT bytes FROM outbox WHERE project = ?")?;
         for bytes in unsent.query_map([project.as_str()], |row| row.get::<_, Vec<u8>>(0))? {
