@@ -151,6 +151,9 @@ fn kept_files_are_copied_without_links_homes_or_what_passes_the_limit() {
         "{}",
         remarks(&run)
     );
+    for left_out in ["out/link.txt", "out/pipe.txt"] {
+        assert!(remarks(&run).contains(left_out), "{}", remarks(&run));
+    }
     for glob in ["/etc/*", "../*", "a[b"] {
         let order = Order::shell("true").with("process.keep.files", json!([glob]));
         lab.admin().posts_run(order).assert_refused(&["process.keep.files[0]"]);

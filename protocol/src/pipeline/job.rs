@@ -56,6 +56,8 @@ pub struct Job {
     pub keep: Vec<String>,
     /// Globs of the files or directories in its tree to put on the server.
     pub publish: Vec<String>,
+    /// Whether those may take the place of files that it did not publish itself.
+    pub replaces_published: bool,
     /// Other projects' trees, by the names of their directories.
     pub also: BTreeMap<String, Also>,
     /// Whether it gets a clone.

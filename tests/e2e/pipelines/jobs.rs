@@ -108,10 +108,13 @@ fn a_link_in_place_of_the_tree_or_a_cache_leads_the_node_nowhere() {
     std::fs::write(private.join("key"), "the node's").unwrap();
     let outside = lab.node().state.join("private");
     let file = format!(
-        "[job.test]\nkeep = ['**']\ncache = ['c']\nrun = 'cd /workspace; mv src old; ln -s {} src'\n",
+        "[defaults]\nrun = 'cd /workspace; mv src old; ln -s {} src'
+         [job.cached]\ncache = ['c']\n[job.kept]\nkeep = ['**']\n",
         outside.display()
     );
-    commit(&lab, after(&lab.trunk, &file), "passed");
+    commit(&lab, after(&lab.trunk, &file), "failed");
+    post_saying(&lab, "the tree is no longer a directory");
+    post_saying(&lab, "1 of 2 jobs passed");
 
     assert!(private.join("key").exists());
     let mut copies = ocx_tests::files_below(&lab.node().state);

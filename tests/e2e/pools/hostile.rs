@@ -24,7 +24,16 @@ fn announce(worker: &mut Played, count: u64, bytes: u64) -> Value {
     worker.receive()
 }
 
-const OFFENCES: [Offence; 12] = [
+fn send_link(worker: &mut Played, target: &str) -> Value {
+    worker.send(&json!({"files": {"purpose": "keep", "count": 1}}));
+    worker
+        .send(&json!({"path": "a", "is_executable": false, "bytes": 0, "kind": {"link": target}}));
+    worker.receive()
+}
+
+const OFFENCES: [Offence; 14] = [
+    (|it| send_link(begun(it), "../log"), "a link that leads to nothing that is kept"),
+    (|it| send_link(begun(it), "/etc"), "a link that leads to nothing that is kept"),
     (|it| begun(it).files("keep", &[("../../planted", "")]), "leaves the job's tree"),
     (|it| begun(it).files("keep", &[("a", "a"), ("/planted", "")]), "leaves the job's tree"),
     (|it| begun(it).files("keep", &[("a", "a"), ("a/planted", "")]), "cannot store"),

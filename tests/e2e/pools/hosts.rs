@@ -7,19 +7,31 @@ use super::*;
 #[test]
 fn each_host_keeps_its_own_caches() {
     let pooled = Pooled::start(|setup| setup.user("builder", "cache_branches = ['saved-*']"));
-    for (branch, pool, log) in [
-        ("saved-1", "arm", "saved-1\n"),
-        ("saved-2", "x86", "saved-2\n"),
-        ("other", "arm", "saved-1\nother\n"),
-        ("saved-3", "arm", "saved-1\nsaved-3\n"),
-    ] {
+    let lab = &pooled.lab;
+    let check = |parent: &str, branch: &str, pool: &str, log: &str| {
         let file = format!(
             "[job.test]\npool = '{pool}'\ncache = 'c'\nrun = 'echo $OCX_BRANCH >> c/n; cat c/n'"
         );
-        ended(&pooled.lab, &push(&pooled.lab, branch, &file), "passed");
-        assert_eq!(log_of(&pooled.lab, "test"), log);
+        let checkin = lab.user("alice").commits(after(parent, &file).branch(branch));
+        ended(lab, &checkin, "passed");
+        assert_eq!(log_of(lab, "test"), log);
         pooled.wait_until_nothing_is_left();
+        checkin
+    };
+    let first = check(&lab.trunk, "saved-1", "arm", "saved-1\n");
+    let second = check(&first, "saved-2", "x86", "saved-2\n");
+    check(&lab.trunk, "other", "arm", "saved-1\nother\n");
+    check(&second, "saved-3", "arm", "saved-1\nsaved-3\n");
+    // Its node tells the worker that the cache is not from an ancestor.
+    check(&lab.trunk, "saved-4", "arm", "saved-4\n");
+
+    // With a new store it is another node, though it has the same name and project.
+    lab.node().crash();
+    for name in ["ocx.db", "ocx.db-wal", "ocx.db-shm"] {
+        let _ = fs::remove_file(lab.node().state.join(name));
     }
+    lab.node().start();
+    check(&lab.trunk, "another", "arm", "another\n");
 }
 
 #[test]

@@ -98,18 +98,18 @@ fn long_output_and_the_limits_on_logs_and_files_are_as_on_the_node() {
 fn kept_files_go_both_ways_and_a_worker_publishes_through_its_node() {
     let pooled = Pooled::start(|setup| setup.table("project.demo.ci", "publish = 'releases'"));
     let lab = &pooled.lab;
-    let file = "[job.here]\nkeep = 'out'\nrun = 'mkdir out; echo echo one > out/a; chmod +x out/a'
+    let file = "[job.here]\nkeep = 'out'\nrun = 'mkdir out; echo echo one > out/a.1; chmod +x out/a.1; ln -s a.1 out/a'
         [job.there]\npool = 'arm'\nneeds = 'here'\nkeep = 'out'
-        run = 'mkdir -p out/é; echo echo $($OCX_NEEDS/here/out/a) two > out/é/b; chmod +x out/é/b'
-        [job.back]\nneeds = 'there'\nrun = '$OCX_NEEDS/there/out/é/b'
+        run = 'mkdir -p out/é; echo echo $($OCX_NEEDS/here/out/a) two > out/é/b; chmod +x out/é/b; mkdir out/ë out/ö; ln -s ../é/b out/ö/c'
+        [job.back]\nneeds = 'there'\nrun = 'cd $OCX_NEEDS/there/out; test -d ë; test -L ö/c; ö/c'
         [job.release]\npool = 'x86'\nneeds = 'there'\npublish = ['dist/*.bin', 'notes']
-        run = 'mkdir dist; $OCX_NEEDS/there/out/é/b | tee notes dist/x.txt > dist/x.bin'";
+        run = 'test -d $OCX_NEEDS/there/out/ë; mkdir -p dist/e.bin; $OCX_NEEDS/there/out/ö/c | tee notes > dist/x.txt; ln -s x.txt dist/x.bin'";
     let check = ended(lab, &push(lab, "files", file), "passed");
     assert_eq!(log_of(lab, "back"), "one two\n");
     assert_eq!(published(lab), ["releases/notes", "releases/x.bin"]);
     assert_eq!(lab.user("carol").reads("uv/releases/x.bin"), "one two\n");
     assert_holds(&job(&check, "there")["notes"], &["out/é/b"]);
-    assert_holds(&job(&check, "release")["notes"], &["releases/x.bin", "x86-1"]);
+    assert_holds(&job(&check, "release")["notes"], &["releases/x.bin", "x86-1", "dist/e.bin"]);
 
     let file = "[job.none]\npool = 'arm'\npublish = 'a*'\nrun = 'true'";
     let check = ended(lab, &push(lab, "none", file), "failed");

@@ -137,6 +137,7 @@ pub(super) fn plan(
             globs_start: tree.clone(),
             keep: job.keep.clone(),
             publish: job.publish.clone(),
+            replaces: job.replaces_published,
             are_required: true,
             ..Outputs::default()
         },

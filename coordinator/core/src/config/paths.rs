@@ -156,6 +156,11 @@ impl Paths {
         self.run(run).join("files")
     }
 
+    /// The list of the links that it has kept.
+    pub fn links(&self, run: &RunId) -> PathBuf {
+        self.run(run).join("links")
+    }
+
     /// The copies of what a job publishes, until they are sent.
     pub fn to_publish(&self, run: &RunId) -> PathBuf {
         self.run(run).join("publish")

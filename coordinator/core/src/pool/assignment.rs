@@ -23,6 +23,9 @@ use crate::run::terms::Terms;
 #[serde(deny_unknown_fields)]
 pub struct Assignment {
     pub node: String,
+    /// The hash of the node's public key. The worker puts in the one that its connection has proved.
+    #[serde(skip)]
+    pub pin: String,
     pub name: String,
     pub checkin: Checkin,
     pub branch: String,
@@ -68,6 +71,7 @@ impl Assignment {
         plan.inputs.kept.clear();
         Some(Self {
             node: config.name.clone(),
+            pin: String::new(),
             name: job.name.clone(),
             checkin: run.checkin.clone()?,
             branch: run.branch.clone()?,
@@ -124,6 +128,7 @@ impl Assignment {
         };
         Self {
             node: config.name.clone(),
+            pin: String::new(),
             name: "trial".into(),
             checkin: Checkin::default(),
             branch: String::new(),
@@ -139,8 +144,9 @@ impl Assignment {
     }
 
     /// Caches and prepared images go by the project's name, and a host may work for several nodes.
+    /// Two of those may have one name, but none can have another's key.
     pub fn project(&self) -> ProjectName {
-        format!("{}+{}", self.node, self.plan.terms.project).into()
+        format!("{}+{}+{:.32}", self.node, self.plan.terms.project, self.pin).into()
     }
 
     /// The configuration that allows this job alone, on a host whose own is `host`. `secrets` are the

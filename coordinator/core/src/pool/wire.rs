@@ -4,13 +4,15 @@
 //! followed by that many raw bytes. The worker asks and the node answers. Each connection begins with
 //! a [`Hello`], whose form and answers never change, so that any two releases can name each other.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
+use ocx_fossil::Checkin;
 use serde::{Deserialize, Serialize};
 
 use super::assignment::Assignment;
 use super::progress::Progress;
 use crate::ids::RunId;
+use crate::run::caching::CacheRuling;
 use crate::run::verdict::Fault;
 
 /// The version of these messages.
@@ -62,6 +64,8 @@ pub enum WorkerRequest {
     Job,
     /// For what its workspace starts with.
     Inputs,
+    /// For what it may do with a cache of its host's, which was saved from this check-in.
+    Cache { origin: Option<Checkin> },
     /// Gives the part of its log that begins `at` this byte.
     Log { at: u64, bytes: u64 },
     /// Gives all the files for one purpose, each as a [`File`].
@@ -86,16 +90,42 @@ pub struct File {
     /// Whether its owner may run it.
     pub is_executable: bool,
     pub bytes: u64,
+    #[serde(default)]
+    pub kind: Kind,
+}
+
+/// Only a regular file has bytes, and only those are published.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    #[default]
+    Regular,
+    EmptyDirectory,
+    /// A symbolic link, with its target.
+    Link(PathBuf),
 }
 
 impl File {
     /// Whether a job on the node itself could have kept a file of this path.
     pub fn has_a_plain_path(&self) -> bool {
-        let parts = Path::new(&self.path).components();
-        (1..=MAX_PATH).contains(&self.path.len())
-            && !self.path.contains(char::is_control)
-            && parts.clone().count() <= MAX_DEPTH
-            && parts.clone().all(|part| matches!(part, Component::Normal(_)))
+        let path = Path::new(&self.path);
+        !self.path.is_empty()
+            && fault_of_path(path).is_none()
+            && path.components().all(|part| matches!(part, Component::Normal(_)))
+    }
+}
+
+/// Why nothing can be kept under `path`. It reads on from the path.
+pub fn fault_of_path(path: &Path) -> Option<&'static str> {
+    let Some(text) = path.to_str() else { return Some("has a name that is not UTF-8") };
+    if text.contains(char::is_control) {
+        Some("has a control character in its name")
+    } else if text.len() > MAX_PATH {
+        Some("has a path of over 1,024 bytes")
+    } else if path.components().count() > MAX_DEPTH {
+        Some("has a path of over 32 names")
+    } else {
+        None
     }
 }
 
@@ -120,6 +150,7 @@ pub enum Reply {
     },
     /// There is no such archive.
     NoInputs(Fault),
+    Cache(CacheRuling),
     /// The next part of the log begins at this byte.
     Logged(u64),
     Done,
@@ -134,7 +165,8 @@ mod tests {
     #[test]
     fn a_path_is_plain_only_if_it_stays_below() {
         let plain = |path: &str| {
-            File { path: path.into(), is_executable: false, bytes: 0 }.has_a_plain_path()
+            let kind = Kind::Regular;
+            File { path: path.into(), is_executable: false, bytes: 0, kind }.has_a_plain_path()
         };
         assert!(["a", "out/é x.deb", "..a", &"a/".repeat(MAX_DEPTH)].into_iter().all(plain));
         let deep = "a/".repeat(MAX_DEPTH + 1);

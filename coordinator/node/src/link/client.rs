@@ -2,6 +2,7 @@
 //! breaks. [`Client::unless_cut_off`] says when to give up.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Seek;
 use std::os::unix::fs::MetadataExt;
@@ -9,10 +10,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ocx_core::pool::wire::{self, Hello, MAX_REPLY, Purpose, RELEASE, Reply, WorkerRequest};
+use ocx_core::pool::wire::{self, Hello, Kind, MAX_REPLY, Purpose, RELEASE, Reply, WorkerRequest};
 use ocx_core::pool::{Assignment, Progress};
+use ocx_core::run::caching::CacheRuling;
 use ocx_core::run::verdict::Fault;
 use ocx_core::time::between;
+use ocx_fossil::Checkin;
 use ocx_protocol::units::Span;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -36,6 +39,16 @@ pub struct Archive {
     pub notes: Vec<String>,
 }
 
+/// What a worker has for one path of its job's tree.
+#[derive(Debug)]
+pub enum Upload {
+    /// A regular file, of which this is the copy.
+    Copy(PathBuf),
+    EmptyDirectory,
+    /// A symbolic link, with its target.
+    Link(PathBuf),
+}
+
 /// The node accepts nothing more from this worker.
 #[derive(Debug, thiserror::Error)]
 #[error("the node refuses: {0}")]
@@ -53,6 +66,8 @@ struct Later(String);
 
 pub struct Client {
     address: String,
+    /// The hash of the node's public key, which each connection proves.
+    pin: String,
     connector: TlsConnector,
     hello: Hello,
     lost_after: Cell<Span>,
@@ -74,11 +89,12 @@ impl std::fmt::Debug for Client {
 impl Client {
     /// Connects to nothing yet.
     pub fn new(address: String, pin: String, hello: Hello, lost_after: Span) -> Result<Self> {
-        let connector = tls::connector(pin)?;
+        let connector = tls::connector(pin.clone())?;
         let lost_after = lost_after.into();
         let heard = since_boot().into();
         Ok(Self {
             address,
+            pin,
             connector,
             hello,
             lost_after,
@@ -118,7 +134,7 @@ impl Client {
         match self.ask(async |link| exchange(link, &WorkerRequest::Job).await).await? {
             Reply::Job(assignment) => {
                 self.lost_after.set(assignment.lost_after);
-                Ok(*assignment)
+                Ok(Assignment { pin: self.pin.clone(), ..*assignment })
             }
             other => bail!(unexpected(&other)),
         }
@@ -148,6 +164,14 @@ impl Client {
         }
     }
 
+    pub async fn cache_ruling(&self, origin: Option<Checkin>) -> Result<CacheRuling> {
+        let request = WorkerRequest::Cache { origin };
+        match self.ask(async |link| exchange(link, &request).await).await? {
+            Reply::Cache(ruling) => Ok(ruling),
+            other => bail!(unexpected(&other)),
+        }
+    }
+
     /// Sends a piece of `log`, which has `size` bytes, from `at` on. Gives where the next begins.
     pub async fn log(&self, log: &File, at: u64, size: u64) -> Result<u64> {
         let bytes = LOG_PIECE.min(size - at);
@@ -162,17 +186,12 @@ impl Client {
         }
     }
 
-    /// Sends files, each given by its path in the job's tree and that of its copy.
-    pub async fn files(&self, purpose: Purpose, files: &[(String, PathBuf)]) -> Result<()> {
+    /// Sends files, each given by its path in the job's tree.
+    pub async fn files(&self, purpose: Purpose, files: &BTreeMap<String, Upload>) -> Result<()> {
         let send = async |link: &mut Link| {
             link.send(&WorkerRequest::Files { purpose, count: files.len() }).await?;
-            for (path, copy) in files {
-                let file = File::open(copy)?;
-                let about = file.metadata()?;
-                let is_executable = about.mode() & 0o100 != 0;
-                let bytes = about.len();
-                link.send(&wire::File { path: path.clone(), is_executable, bytes }).await?;
-                link.send_bytes(&file, 0..bytes).await?;
+            for (path, upload) in files {
+                send_file(link, path, upload).await?;
             }
             answer(link).await
         };
@@ -239,6 +258,22 @@ impl Client {
             other => bail!(unexpected(&other)),
         }
         Ok(link)
+    }
+}
+
+async fn send_file(link: &mut Link, path: &str, upload: &Upload) -> Result<()> {
+    let head = |kind| wire::File { path: path.to_owned(), is_executable: false, bytes: 0, kind };
+    match upload {
+        Upload::EmptyDirectory => link.send(&head(Kind::EmptyDirectory)).await,
+        Upload::Link(target) => link.send(&head(Kind::Link(target.clone()))).await,
+        Upload::Copy(copy) => {
+            let file = File::open(copy)?;
+            let about = file.metadata()?;
+            let is_executable = about.mode() & 0o100 != 0;
+            let bytes = about.len();
+            link.send(&wire::File { is_executable, bytes, ..head(Kind::Regular) }).await?;
+            link.send_bytes(&file, 0..bytes).await
+        }
     }
 }
 

@@ -4,5 +4,5 @@ mod client;
 mod frames;
 pub mod tls;
 
-pub use self::client::{Archive, Client, TurnedAway};
+pub use self::client::{Archive, Client, TurnedAway, Upload};
 pub use self::frames::Link;

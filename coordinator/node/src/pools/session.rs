@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::remote_job::{Packing, RemoteJob};
 use super::uploads::{self, Unfit};
 use crate::link::Link;
-use crate::run::remote;
+use crate::run::{cache_origins, remote};
 use crate::store::Tx;
 
 /// How long a request waits for its workspace before it is told to come again. A worker takes a
@@ -28,6 +28,8 @@ const WAIT_FOR_INPUTS: Duration = Duration::from_secs(1);
 const BETWEEN_PACKINGS: Duration = Duration::from_secs(10);
 /// The least time between two reports that the store has to write.
 const BETWEEN_CHANGES: Duration = Duration::from_millis(50);
+/// The least time between two answers about caches.
+const BETWEEN_RULINGS: Duration = Duration::from_millis(10);
 
 pub struct Session {
     pub remote_job: Rc<RemoteJob>,
@@ -85,6 +87,12 @@ impl Session {
             (WorkerRequest::Job | WorkerRequest::Inputs, false)
             | (WorkerRequest::Files { .. }, true) => {
                 bail!(Unfit("its worker has asked out of turn".into()))
+            }
+            (WorkerRequest::Cache { origin }, _) => {
+                let run = remote_job.run.borrow().clone();
+                // No worker may keep the mirror to itself.
+                sleep(BETWEEN_RULINGS).await;
+                Reply::Cache(cache_origins::ruling_on(&remote_job.runner, &run, origin).await)
             }
             (WorkerRequest::Log { at, bytes }, _) => {
                 Reply::Logged(uploads::log(remote_job, &mut self.link, at, bytes).await?)

@@ -7,10 +7,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ocx_core::pool::wire::{self, MAX_FILES, MAX_SHORT, Purpose};
+use ocx_core::pool::wire::{self, Kind, MAX_FILES, MAX_SHORT, Purpose};
 
 use super::remote_job::RemoteJob;
 use crate::link::Link;
+use crate::run::kept::Links;
 use crate::tasks::blocking;
 use crate::tree::{self, Usage};
 
@@ -106,23 +107,27 @@ pub async fn files(
         blocking(move || Ok(both.iter().try_for_each(|it| tree::remove(it)).map_err(unstored)?))
     };
     clear().await?;
-    let stored = receive(remote_job, link, &new, count, room).await.and_then(|()| {
+    let stored = receive(remote_job, link, &new, count, room).await.and_then(|links| {
         // Once the job has ended, other jobs may be reading them.
         ensure!(remote_job.is_open(), "the job is over");
+        if purpose == Purpose::Keep {
+            links.write(&runner.config.get().paths(), &run.id).map_err(unstored)?;
+        }
         let replaced = if into.exists() { fs::rename(&into, &old) } else { Ok(()) };
         Ok(replaced.and_then(|()| fs::rename(&new, &into)).map_err(unstored)?)
     });
     stored.and(clear().await)
 }
 
-/// Writes `count` files of at most `room` bytes in the new directory `into`.
+/// Writes `count` files of at most `room` bytes in the new directory `into`. Links are only listed.
 async fn receive(
     remote_job: &RemoteJob,
     link: &mut Link,
     into: &Path,
     count: usize,
     mut room: u64,
-) -> Result<()> {
+) -> Result<Links> {
+    let mut links = Links::default();
     tree::make_private(into).map_err(unstored)?;
     for _ in 0..count {
         let sent: wire::File = link.receive(MAX_SHORT).await?;
@@ -134,13 +139,31 @@ async fn receive(
         let _claim =
             remote_job.runner.janitor.make_room(&remote_job.id, need).await.map_err(unstored)?;
         let path = into.join(&sent.path);
-        let mode = if sent.is_executable { 0o700 } else { 0o600 };
-        let file = tree::make_private(&path.with_file_name(""))
-            .and_then(|()| File::options().write(true).create_new(true).mode(mode).open(path));
-        link.receive_bytes(sent.bytes, file.map_err(unstored)?).await?.map_err(unstored)?;
+        tree::make_private(&path.with_file_name("")).map_err(unstored)?;
+        match sent.kind {
+            Kind::Regular => {
+                let mode = if sent.is_executable { 0o700 } else { 0o600 };
+                let file = File::options().write(true).create_new(true).mode(mode).open(path);
+                link.receive_bytes(sent.bytes, file.map_err(unstored)?).await?.map_err(unstored)?;
+            }
+            Kind::EmptyDirectory => tree::make_private(&path).map_err(unstored)?,
+            Kind::Link(target) => {
+                ensure!(wire::fault_of_path(&target).is_none(), stray_link());
+                links.0.insert(sent.path.into(), target);
+            }
+        }
         tokio::task::yield_now().await;
     }
-    Ok(())
+    let files = into.to_owned();
+    blocking(move || {
+        ensure!(links.take_strays(&files).is_empty(), stray_link());
+        Ok(links)
+    })
+    .await
+}
+
+fn stray_link() -> Unfit {
+    Unfit("its worker has sent a link that leads to nothing that is kept".into())
 }
 
 fn too_much() -> Unfit {

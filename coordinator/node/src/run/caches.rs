@@ -7,16 +7,20 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use ocx_fossil::Checkin;
 use ocx_protocol::quoted;
 use ocx_protocol::units::Size;
 
-use super::{faults, workspace};
+use super::runner::Runner;
+use super::{cache_origins, faults, workspace};
 use crate::locks::{Lock, Mode};
+use crate::tasks::blocking;
 use crate::tree;
 use ocx_core::config::Config;
 use ocx_core::run::job::CACHE_PREFIX;
 use ocx_core::run::plan::{Cache, Placing, Plan};
+use ocx_core::run::record::Record;
 use ocx_core::run::verdict::Fault;
 
 /// The lock on the caches of the run's user. It is shared while one is copied, and held alone while
@@ -48,28 +52,47 @@ pub fn move_in(config: &Config, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
+/// The cache of which the run has a copy.
+pub fn saved(config: &Config, plan: &Plan, cache: &Cache) -> PathBuf {
+    config.paths().caches(&plan.project, &plan.user).join(&cache.name)
+}
+
 /// Makes the run's copy of each cache the cache. Returns a sentence for each that is not saved.
 /// After a crash it can be done again: a copy that has been taken is gone.
-pub fn save(config: &Config, plan: &Plan) -> Vec<String> {
-    let mut remarks = Vec::new();
-    let mut unsaved = |cache: &Cache, why: &str| {
-        remarks.push(format!("the cache {} is not saved: {why}.", cache.label));
+pub async fn save(runner: &Runner, run: &Record, plan: &Plan) -> Vec<String> {
+    let _alone = match lock(&runner.config.get(), plan, Mode::Alone).await {
+        Ok(lock) => lock,
+        Err(error) => return vec![format!("its caches are not saved: {error:#}.")],
     };
-    for cache in plan.caches.iter().filter(|cache| cache.placing == Placing::Moved) {
-        if move_out(config, plan, cache).is_err() {
-            unsaved(cache, "the job left no directory there");
-        }
-    }
-    let store = config.paths().caches(&plan.project, &plan.user);
+    let mut remarks = Vec::new();
     for cache in &plan.caches {
-        let copy = copy_of(config, plan, cache);
-        if copy.exists()
-            && let Err(error) = save_one(&copy, &store, &cache.name, plan.terms.max_cache)
-        {
-            unsaved(cache, &format!("{error:#}"));
+        if let Err(error) = save_if_allowed(runner, run, plan, cache).await {
+            remarks.push(format!("the cache {} is not saved: {error:#}.", cache.label));
         }
     }
     remarks
+}
+
+async fn save_if_allowed(runner: &Runner, run: &Record, plan: &Plan, cache: &Cache) -> Result<()> {
+    let config = runner.config.get();
+    let saved = saved(&config, plan, cache);
+    if let Some(why) = cache_origins::ruling(runner, run, &saved).await.not_saved {
+        bail!(why);
+    }
+    let origin = run.checkin.clone().context("the run has no check-in")?;
+    let plan = plan.clone();
+    let cache = cache.clone();
+    blocking(move || {
+        if cache.placing == Placing::Moved && move_out(&config, &plan, &cache).is_err() {
+            bail!("the job left no directory there");
+        }
+        let copy = copy_of(&config, &plan, &cache);
+        if copy.exists() {
+            replace(&saved, &copy, &origin, plan.terms.max_cache)?;
+        }
+        Ok(())
+    })
+    .await
 }
 
 fn move_out(config: &Config, plan: &Plan, cache: &Cache) -> Result<()> {
@@ -81,22 +104,23 @@ fn move_out(config: &Config, plan: &Plan, cache: &Cache) -> Result<()> {
     Ok(())
 }
 
-fn save_one(copy: &Path, store: &Path, name: &str, max: Size) -> Result<()> {
-    let cache = store.join(name);
+fn replace(cache: &Path, copy: &Path, origin: &Checkin, max: Size) -> Result<()> {
+    let store = cache.parent().context("a cache has no directory")?;
     let old = store.join(".old");
     tree::make_private(store)?;
     tree::remove(&old)?;
     let usage = tree::unlock_and_measure(copy)?;
     let size = usage.bytes;
-    let mut total = size + tree::usage(store).less(tree::usage(&cache)).bytes;
+    let mut total = size + tree::usage(store).less(tree::usage(cache)).bytes;
     // Jobs come and go with the file, and nothing else would ever delete their caches.
     let mut of_jobs =
-        if total > max.0 && size <= max.0 { oldest_last(store, name)? } else { Vec::new() };
+        if total > max.0 && size <= max.0 { oldest_last(store, cache)? } else { Vec::new() };
     while total > max.0
         && let Some(other) = of_jobs.pop()
     {
         total = total.saturating_sub(tree::usage(&other).bytes);
-        fs::rename(other, &old)?;
+        fs::rename(&other, &old)?;
+        tree::remove(&cache_origins::file_of(&other))?;
         tree::remove(&old)?;
     }
     ensure!(
@@ -106,18 +130,19 @@ fn save_one(copy: &Path, store: &Path, name: &str, max: Size) -> Result<()> {
     // After a power cut, a cache of empty files would break every later build.
     tree::flush(copy, usage)?;
     if cache.exists() {
-        fs::rename(&cache, &old)?;
+        fs::rename(cache, &old)?;
     }
-    fs::rename(copy, &cache)?;
+    cache_origins::write(cache, origin)?;
+    fs::rename(copy, cache)?;
     Ok(tree::remove(&old)?)
 }
 
 /// The jobs' caches in `store` other than `but`, by when they were saved.
-fn oldest_last(store: &Path, but: &str) -> Result<Vec<PathBuf>> {
+fn oldest_last(store: &Path, but: &Path) -> Result<Vec<PathBuf>> {
     let mut caches = Vec::new();
     for entry in fs::read_dir(store)? {
         let entry = entry?;
-        if entry.file_name().to_str().is_some_and(|it| it.starts_with(CACHE_PREFIX) && it != but) {
+        if entry.file_name().to_string_lossy().starts_with(CACHE_PREFIX) && entry.path() != but {
             caches.push((std::cmp::Reverse(entry.metadata()?.ctime()), entry.path()));
         }
     }

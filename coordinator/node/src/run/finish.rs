@@ -12,7 +12,6 @@ use super::runner::Runner;
 use super::{caches, faults, kept, masks, publish};
 use crate::keeper::client::Keeper;
 use crate::keeper::mask::Masker;
-use crate::locks::Mode;
 use crate::project::logins::{self, Account};
 use crate::store::Tx;
 use crate::tasks::blocking;
@@ -90,15 +89,7 @@ async fn keep(runner: &Runner, run: &Record) -> Vec<Say> {
     if !passed || !has_caches || plan.why_caches_not_saved(run).is_some() {
         return Vec::new();
     }
-    let config = runner.config.get();
-    let alone = caches::lock(&config, &plan, Mode::Alone).await;
-    let saved = blocking(move || {
-        let _alone = alone?;
-        Ok(caches::save(&config, &plan))
-    });
-    let unsaved =
-        saved.await.unwrap_or_else(|error| vec![format!("its caches are not saved: {error:#}.")]);
-    unsaved.into_iter().map(Say::Note).collect()
+    caches::save(runner, run, &plan).await.into_iter().map(Say::Note).collect()
 }
 
 /// Keeps and publishes its files, and notes how that went.
@@ -140,21 +131,23 @@ async fn keep_files(
     let masker = masks.map(|masks| Masker::new(&masks.values)).transpose()?;
     let masked =
         |words: String| masker.as_ref().map_or("its files are kept.".into(), |it| it.text(&words));
+    let masked_fault = |error: anyhow::Error| match faults::of(&error) {
+        Fault { cause: Cause::Asked, why } => Fault::asked(masked(why)).into(),
+        Fault { cause: Cause::Node, .. } => error,
+    };
     let config = runner.config.get();
     let own = plan.clone();
     // Otherwise its worker has done this, and has sent them.
     if plan.remote_pool().is_none() {
-        notes.extend(match blocking(move || kept::collect(&config, &own, passed)).await? {
+        let kept = blocking(move || kept::collect(&config, &own, passed)).await;
+        notes.extend(match kept.map_err(masked_fault)? {
             Some(Say::Files(words)) => Some(Say::Files(masked(words))),
+            Some(Say::Note(words)) => Some(Say::Note(masked(words))),
             other => other,
         });
     }
     if passed && run.fault().is_none() && !plan.outputs.publish.is_empty() {
-        let published =
-            publish::publish(runner, plan).await.map_err(|error| match faults::of(&error) {
-                Fault { cause: Cause::Asked, why } => Fault::asked(masked(why)).into(),
-                Fault { cause: Cause::Node, .. } => error,
-            })?;
+        let published = publish::publish(runner, plan).await.map_err(masked_fault)?;
         notes.extend(published.map(|words| Say::Note(masked(words))));
     }
     Ok(())

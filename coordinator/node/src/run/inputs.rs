@@ -1,10 +1,10 @@
 //! What a workspace gets from the node: a clone, trees, and what other jobs have kept. A worker gets
 //! the same from its node, as one archive.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ocx_core::config::paths::Absolute;
@@ -18,6 +18,7 @@ use ocx_inside::sync;
 use rusqlite::Connection;
 
 use super::faults::Passing;
+use super::kept;
 use super::runner::Runner;
 use super::workspace::{locate, make};
 use crate::link::Archive;
@@ -57,7 +58,7 @@ pub async fn lay_out(runner: &Runner, plan: &Plan) -> Result<Vec<String>> {
                 paths.run(needed).exists(),
                 "what {name} kept has been deleted; check it again"
             );
-            let copied = copy_kept(&paths.files(needed), &into);
+            let copied = kept::hand_over(&paths, needed, &into);
             copied.with_context(|| format!("cannot copy what {name} kept"))?;
         }
         Ok(notes)
@@ -127,25 +128,4 @@ pub async fn clone(runner: &Runner, run: &Record, plan: &Plan) -> Result<Option<
         Ok(Some(repository::resolve(&db, &of)?.context("checkout")?))
     })
     .await
-}
-
-/// Both directories are the node's own still, and hold no links.
-fn copy_kept(from: &Path, into: &Path) -> io::Result<()> {
-    if !from.try_exists()? {
-        return Ok(());
-    }
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let about = entry.metadata()?;
-        let copy = into.join(entry.file_name());
-        if about.is_dir() {
-            fs::create_dir(&copy)?;
-            copy_kept(&entry.path(), &copy)?;
-        } else {
-            io::copy(&mut File::open(entry.path())?, &mut File::create_new(&copy)?)?;
-        }
-        let mode = if about.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
-        fs::set_permissions(copy, PermissionsExt::from_mode(mode))?;
-    }
-    Ok(())
 }

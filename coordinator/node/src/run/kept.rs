@@ -1,171 +1,193 @@
-//! `keep.files`: copying files out of a workspace whose run has ended, following no link.
+//! `keep`: copies of a run's files, for download and for the jobs that need it.
+//!
+//! The copies hold no links, so nothing that reads them can be led elsewhere. Links are kept as a list
+//! beside them, and made again only in a workspace.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use globset::GlobSet;
-use nix::dir::Dir;
-use nix::fcntl::{OFlag, openat};
-use nix::sys::stat::Mode;
-
-use super::workspace;
-use crate::tree;
 use ocx_core::config::Config;
-use ocx_core::pool::wire::{MAX_DEPTH, MAX_FILES, MAX_PATH};
+use ocx_core::config::paths::Paths;
+use ocx_core::ids::RunId;
+use ocx_core::pool::wire::{self, MAX_FILES};
+use ocx_core::run::links::{self, Astray, Entry};
 use ocx_core::run::machine::Say;
 use ocx_core::run::plan::Plan;
 use ocx_core::run::verdict::Fault;
 
-/// The most directory entries looked at.
-const MAX_ENTRIES: u32 = 1_000_000;
-/// Opening never waits, even on a named pipe.
-const READ: OFlag =
-    OFlag::O_RDONLY.union(OFlag::O_NOFOLLOW).union(OFlag::O_NONBLOCK).union(OFlag::O_CLOEXEC);
+use super::outputs::{self, Matches, Outputs};
+use crate::tree;
 
-/// Copies what `globs` match into the directory `into`, in place of what that held.
-pub fn copy(plan: &Plan, globs: &[String], into: &Path) -> Result<Collector> {
-    let (top, root) = workspace::locate(plan, &plan.outputs.root)?;
-    tree::remove(into)?;
-    let mut kept = Collector {
-        globs: plan.globs(globs)?,
-        into: into.to_owned(),
-        room: plan.terms.max_kept_files.0,
-        names: Vec::new(),
-        too_many: 0,
-        entries: 0,
-        has_directory: false,
-    };
-    // Files that match by themselves have the first claim on the room.
-    for wanted in [Wanted::Matching, Wanted::BelowMatching] {
-        if wanted == Wanted::Matching || kept.has_directory {
-            kept.entries = 0;
-            // A job may have put anything in the place of its tree.
-            let Ok(root) = tree::open_inside(&top, &root, true) else { break };
-            kept.search(root, Path::new(""), wanted)?;
+/// The links that a run has kept: each one's target, by its path.
+#[derive(Debug, Default)]
+pub struct Links(pub BTreeMap<PathBuf, PathBuf>);
+
+impl Links {
+    pub fn read(paths: &Paths, run: &RunId) -> io::Result<Self> {
+        match fs::read(paths.links(run)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            json => Ok(Self(serde_json::from_slice(&json?)?)),
         }
     }
-    Ok(kept)
+
+    pub fn write(&self, paths: &Paths, run: &RunId) -> io::Result<()> {
+        if self.0.is_empty() {
+            return tree::remove(&paths.links(run));
+        }
+        fs::write(paths.links(run), serde_json::to_vec(&self.0)?)
+    }
+
+    /// Takes out those that do not lead to one of the copies in `files`, and gives each with why.
+    pub fn take_strays(&mut self, files: &Path) -> Vec<(PathBuf, &'static str)> {
+        let mut strays = Vec::new();
+        for (path, target) in &self.0 {
+            let why = match links::follow(path, None, |step| self.look(files, step)) {
+                _ if files.join(path).exists() => "is both a link and something else",
+                _ if target.is_absolute() => "is an absolute link",
+                Err(Astray::Circle) => "is a link that leads in a circle",
+                Err(Astray::Outside | Astray::Missing) => "is a link to something that is not kept",
+                Ok(_) => continue,
+            };
+            strays.push((path.clone(), why));
+        }
+        for (path, _) in &strays {
+            self.0.remove(path);
+        }
+        strays
+    }
+
+    fn look(&self, files: &Path, path: &Path) -> Option<Entry> {
+        if let Some(target) = self.0.get(path) {
+            return Some(Entry::Link(target.clone()));
+        }
+        let about = files.join(path).symlink_metadata().ok()?;
+        Some(if about.is_dir() { Entry::Directory } else { Entry::File })
+    }
 }
 
 /// Copies what the run keeps, and gives a sentence about it; `None` if there is nothing to say.
 pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>> {
-    let globs = &plan.outputs.keep;
-    if globs.is_empty() {
+    if plan.outputs.keep.is_empty() {
         return Ok(None);
     }
-    let mut kept = copy(plan, globs, &config.paths().files(&plan.id))?;
-    if !passed && kept.names.is_empty() && kept.too_many == 0 {
+    let max = plan.terms.max_kept_files;
+    let mut room = max.0;
+    let Matches { entries, too_many, left_out } = copy(&config.paths(), plan, &mut room)?;
+    let left_out = left_out.words();
+    if plan.outputs.are_required && passed {
+        if too_many > 0 {
+            bail!(Fault::asked(format!(
+                "keep: the node keeps at most {MAX_FILES} files and {max}; keep less, or pack the \
+                 files into an archive"
+            )));
+        }
+        if let Some(left_out) = left_out {
+            bail!(Fault::asked(format!(
+                "keep: {left_out}; change the globs or the files, or pack them into an archive"
+            )));
+        }
+    }
+    let is_whole = too_many == 0 && left_out.is_none();
+    if !passed && entries.is_empty() && is_whole {
         // A build that failed is expected to leave nothing.
         return Ok(None);
     }
-    kept.names.sort();
-    let count = kept.names.len();
-    let bytes = plan.terms.max_kept_files.0 - kept.room;
-    let mut words = match &kept.names[..] {
-        [] => "no file is kept.".to_owned(),
-        [only] => format!("kept {only} ({bytes} bytes)."),
-        [first, ..] => format!("kept {count} files ({bytes} bytes), from {first} on."),
+    let count = entries.len();
+    let bytes = max.0 - room;
+    let mut words = match entries.iter().map(|(path, _)| path).min() {
+        None => "no file is kept.".to_owned(),
+        Some(only) if count == 1 => format!("kept {} ({bytes} bytes).", only.display()),
+        Some(first) => format!("kept {count} files ({bytes} bytes), from {} on.", first.display()),
     };
-    let max = plan.terms.max_kept_files;
-    if plan.outputs.are_required && passed && (kept.too_many > 0 || kept.entries > MAX_ENTRIES) {
-        bail!(Fault::asked(format!(
-            "keep: the node keeps at most {MAX_FILES} files and {max}, from a tree of at most \
-             {MAX_ENTRIES} names; keep less, or pack the files into an archive"
-        )));
+    if too_many > 0 {
+        words +=
+            &format!(" {too_many} more would pass the node's limit of {MAX_FILES} files or {max}.");
     }
-    if kept.too_many > 0 {
-        words += &format!(
-            " {} more would pass the node's limit of {MAX_FILES} files or {max}.",
-            kept.too_many
-        );
-    } else if count == 0 {
-        words += " Nothing matches keep.files; links are not followed.";
+    if let Some(left_out) = left_out {
+        words += &format!(" Left out: {left_out}.");
     }
-    if kept.entries > MAX_ENTRIES {
-        words += &format!(" The search ended after {MAX_ENTRIES} names.");
+    if count == 0 && is_whole {
+        words += " Nothing matches keep.files.";
     }
     Ok(Some(if count == 0 { Say::Note(words) } else { Say::Files(words) }))
 }
 
-/// Which files a search keeps.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Wanted {
-    Matching,
-    /// Those that do not match, but lie in a directory that does.
-    BelowMatching,
-    /// Those that do not match.
-    TheRest,
-}
-
-/// What has been copied.
-pub struct Collector {
-    globs: GlobSet,
-    into: PathBuf,
-    room: u64,
-    pub names: Vec<String>,
-    /// How many more matched than there was room for.
-    pub too_many: u64,
-    entries: u32,
-    /// Whether a directory has matched.
-    has_directory: bool,
-}
-
-impl Collector {
-    fn search(&mut self, directory: OwnedFd, at: &Path, mut wanted: Wanted) -> io::Result<()> {
-        if self.globs.is_match(at) {
-            self.has_directory = true;
-            if wanted == Wanted::BelowMatching {
-                wanted = Wanted::TheRest;
-            }
+/// Copies what matches, in place of any earlier copies. The entries that it gives are those that it kept.
+fn copy(paths: &Paths, plan: &Plan, room: &mut u64) -> Result<Matches> {
+    let outputs = Outputs::of(plan)?;
+    let files = paths.files(&plan.id);
+    tree::remove(&files)?;
+    let mut matches = outputs.find(&plan.outputs.keep)?;
+    let mut links = Links::default();
+    for (path, entry) in std::mem::take(&mut matches.entries) {
+        if matches.entries.len() == MAX_FILES {
+            matches.too_many += 1;
+            continue;
         }
-        for entry in Dir::from_fd(directory.try_clone()?)? {
-            let entry = entry?;
-            self.entries += 1;
-            if self.entries > MAX_ENTRIES {
-                break;
-            }
-            let Ok(name) = entry.file_name().to_str() else { continue };
-            let path = at.join(name);
-            if matches!(name, "." | "..")
-                || name.contains(char::is_control)
-                || path.as_os_str().len() > MAX_PATH
-            {
+        let copy = files.join(&path);
+        match &entry {
+            Entry::Directory => tree::make_private(&copy)?,
+            Entry::Link(target) if wire::fault_of_path(target).is_some() => {
+                matches.left_out.add(&path, "is a link whose target is too long or is no text");
                 continue;
             }
-            // A link, or anything unreadable, fails to open and is passed over.
-            if let Ok(below) = openat(&directory, name, READ | OFlag::O_DIRECTORY, Mode::empty()) {
-                if path.iter().count() < MAX_DEPTH {
-                    self.search(below, &path, wanted)?;
+            Entry::Link(target) => {
+                tree::make_private(&copy.with_file_name(""))?;
+                links.0.insert(path.clone(), target.clone());
+            }
+            Entry::File | Entry::Special => {
+                let Ok(file) = outputs.open(&path) else {
+                    matches.left_out.add(&path, "cannot be read");
+                    continue;
+                };
+                if !outputs::copy(file, &copy, room)? {
+                    matches.too_many += 1;
+                    continue;
                 }
-            } else if wanted
-                == if self.globs.is_match(&path) { Wanted::Matching } else { Wanted::TheRest }
-                && let Ok(file) = openat(&directory, name, READ, Mode::empty())
-            {
-                self.keep(file.into(), &path)?;
             }
         }
-        Ok(())
+        matches.entries.push((path, entry));
     }
+    for (stray, why) in links.take_strays(&files) {
+        matches.left_out.add(&stray, why);
+        matches.entries.retain(|(path, _)| *path != stray);
+    }
+    links.write(paths, &plan.id)?;
+    Ok(matches)
+}
 
-    fn keep(&mut self, file: File, path: &Path) -> io::Result<()> {
-        let about = file.metadata()?;
-        if !about.is_file() {
-            return Ok(());
-        }
-        if about.len() > self.room || self.names.len() == MAX_FILES {
-            self.too_many += 1;
-            return Ok(());
-        }
-        let copy = self.into.join(path);
-        tree::make_private(copy.parent().unwrap_or(&self.into))?;
-        let mode = 0o600 | about.mode() & 0o100;
-        let mut copy = File::options().write(true).create_new(true).mode(mode).open(copy)?;
-        self.room -= io::copy(&mut file.take(about.len()), &mut copy)?;
-        self.names.push(path.display().to_string());
-        Ok(())
+/// Puts what `run` has kept in the empty directory `into`, in which nothing has run yet.
+pub fn hand_over(paths: &Paths, run: &RunId, into: &Path) -> io::Result<()> {
+    let files = paths.files(run);
+    if files.try_exists()? {
+        copy_directory(&files, into)?;
     }
+    for (path, target) in Links::read(paths, run)?.0 {
+        let link = into.join(path);
+        // This fails if a link lies on the way.
+        tree::make_inside(into, link.parent().unwrap_or(into))?;
+        symlink(target, link)?;
+    }
+    Ok(())
+}
+
+fn copy_directory(from: &Path, into: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let about = entry.metadata()?;
+        let copy = into.join(entry.file_name());
+        if about.is_dir() {
+            fs::create_dir(&copy)?;
+            copy_directory(&entry.path(), &copy)?;
+        } else {
+            io::copy(&mut File::open(entry.path())?, &mut File::create_new(&copy)?)?;
+        }
+        let mode = if about.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+        fs::set_permissions(copy, PermissionsExt::from_mode(mode))?;
+    }
+    Ok(())
 }

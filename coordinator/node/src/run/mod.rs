@@ -1,5 +1,6 @@
 //! Carrying one plan out: preflight, prepare, execute, finish, and later sweep.
 
+pub mod cache_origins;
 mod caches;
 pub mod consent;
 mod credentials;
@@ -12,8 +13,10 @@ mod image;
 mod inputs;
 mod interrupts;
 pub mod janitor;
-mod kept;
+pub mod kept;
+mod ledger;
 mod masks;
+mod outputs;
 pub mod preflight;
 mod preflight_queue;
 mod prepare;

@@ -108,7 +108,7 @@ async fn ask_its_jailer(runner: &Runner, run: &Record) -> Result<Result<bool, De
     let config = runner.config.get();
     let secret = runner.secret.clone();
     let wall = run.state.rules.wall.0;
-    let needs_server = plan.inputs.need_the_mirror() || run.has_login;
+    let needs_server = plan.needs_the_mirror() || run.has_login;
     let allowed = blocking(move || {
         let read = |plan: &_, command: &_| credentials::read(&config, &secret, plan, command);
         ask_jailer(&config, &plan, wall, read)
@@ -131,7 +131,7 @@ async fn ask_its_server(
     };
     // The mirror must be as new as the run's check-in, or else as its post.
     let witness = plan.inputs.pinned().map_or(run.id.as_str(), |checkin| checkin.as_str());
-    if plan.inputs.need_the_mirror() && !mirror.catch_up(&[witness.to_owned()]).await? {
+    if plan.needs_the_mirror() && !mirror.catch_up(&[witness.to_owned()]).await? {
         let problem =
             "the server no longer gives out this post, so no clone can be as new; post it anew";
         return Ok(Err(Refusal::new("message", problem).into()));

@@ -19,7 +19,7 @@ use super::interrupts::Interrupt;
 use super::janitor::{self, NoRoom};
 use super::preparing::Preparing;
 use super::runner::Runner;
-use super::{caches, image, inputs, room, workspace};
+use super::{cache_origins, caches, image, inputs, room, workspace};
 use crate::config::find_fossil;
 use crate::keeper::client::Keeper;
 use crate::link::Archive;
@@ -193,9 +193,12 @@ impl Preparing<'_> {
         let copy = caches::copy_of(&config, plan, cache);
         start_afresh(copy.clone()).await.context("cache")?;
         let _unchanged = caches::lock(&config, plan, Mode::Shared).await?;
-        let saved = config.paths().caches(&plan.project, &plan.user).join(&cache.name);
+        let saved = caches::saved(&config, plan, cache);
         if !saved.exists() {
             return Ok(Some(format!("The cache {label} is empty.")));
+        }
+        if let Some(why) = cache_origins::ruling(self.runner, &self.run, &saved).await.not_used {
+            return Ok(Some(format!("The cache {label} starts empty, since {why}.")));
         }
         let Err(error) =
             self.in_jail("cache", Some(jail::for_copy(&config, plan, &saved, &copy))).await

@@ -4,13 +4,19 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use ocx_core::pool::wire::MAX_FILES;
+use ocx_core::run::links::{self, Astray, Entry};
 use ocx_core::run::plan::Plan;
-use ocx_core::run::verdict;
-use ocx_fossil::{Fault, unversioned};
+use ocx_core::run::verdict::{self, Cause};
+use ocx_fossil::Fault;
+use ocx_fossil::unversioned::{self, Catalog};
 use ocx_protocol::quoted;
 
-use super::kept;
+use super::outputs::{self, Matches, Outputs};
 use super::runner::Runner;
+use super::{faults, ledger};
+use crate::locks::{Lock, Mode};
+use crate::project::{Link, Project};
 use crate::tasks::blocking;
 use crate::tree;
 
@@ -19,8 +25,19 @@ const MAX_FILE: u64 = 100 << 20;
 /// How often a file is offered to a server in trouble.
 const ATTEMPTS: u32 = 30;
 
+/// The copies of what a job publishes.
+#[derive(Debug, Default)]
+struct Collected {
+    /// Each copy by its name on the server, which is its path below the fixed directories of its glob.
+    files: BTreeMap<String, PathBuf>,
+    /// The path in the tree that each name stands for.
+    sources: BTreeMap<String, PathBuf>,
+    empty_directories: Vec<PathBuf>,
+}
+
 /// Publishes all that the plan's globs match, and gives a sentence about it. Nothing is sent unless
-/// every file is fit. It can be done again. A worker only leaves the copies, to send them to its node.
+/// every file is fit, and takes no other's place. It can be done again. A worker only leaves the copies,
+/// to send them to its node.
 pub async fn publish(runner: &Runner, plan: &Plan) -> Result<Option<String>> {
     let config = runner.config.get();
     let prefix = config.project.get(&plan.project).and_then(|it| it.ci.as_ref()?.publish_prefix());
@@ -28,73 +45,152 @@ pub async fn publish(runner: &Runner, plan: &Plan) -> Result<Option<String>> {
     let copies = config.paths().to_publish(&plan.id);
     let own = plan.clone();
     let into = copies.clone();
-    let files = blocking(move || collect(&own, &into, &prefix)).await?;
+    let collected = blocking(move || Collected::of(&own, &into, &prefix)).await?;
     if config.is_worker {
-        return Ok(None);
+        return Ok(collected.remark());
     }
+    let files = &collected.files;
     let project = runner.projects.get(&plan.project)?;
-    for (name, copy) in &files {
-        let copy = copy.clone();
-        let file = [(name.clone(), Some(blocking(move || Ok(std::fs::read(copy)?)).await?))];
-        let mut retry = runner.troubles.retry(format!("publishing for run {}", plan.id));
-        for left in (0..ATTEMPTS).rev() {
-            let now = project.server_time().await?;
-            match project
-                .with_link(async |link| Ok(link.sync.write_unversioned(&file, now).await?))
-                .await
-            {
-                Ok(()) => break,
-                Err(error)
-                    if left == 0
-                        || matches!(error.downcast_ref(), Some(Fault::Unauthorized { .. })) =>
-                {
-                    return Err(error.context(format!("cannot publish {name}")));
-                }
-                Err(error) => retry.failed(&error).await,
-            }
-        }
+    // Two jobs that end together must each see what the other has sent.
+    let _alone = Lock::take(&config, &format!("publishing {}", plan.project), Mode::Alone).await?;
+    let claim = async || ledger::claim(runner, &project, plan, files).await;
+    let mut catalog = persist(runner, plan, claim).await?;
+    for (name, copy) in files {
+        let sent = persist(runner, plan, async || send(&project, &catalog, name, copy).await).await;
+        catalog = sent.with_context(|| format!("cannot publish {name}"))?;
     }
     tree::remove(&copies)?;
     let names: Vec<&str> = files.keys().take(10).map(String::as_str).collect();
     let more = if files.len() > names.len() { " and more" } else { "" };
-    Ok(Some(format!("published {}{more}.", names.join(", "))))
+    let remark = collected.remark().map(|remark| format!(" {remark}")).unwrap_or_default();
+    Ok(Some(format!("published {}{more}.{remark}", names.join(", "))))
 }
 
-/// Copies the files out of the workspace. Gives each copy by its name on the server, which is its path
-/// below the fixed directories of its glob.
-fn collect(plan: &Plan, into: &Path, prefix: &str) -> Result<BTreeMap<String, PathBuf>> {
-    let wrong =
-        |glob: &str, why: String| verdict::Fault::asked(format!("publish: {} {why}", quoted(glob)));
-    let mut files = BTreeMap::new();
-    for (index, glob) in plan.outputs.publish.iter().enumerate() {
-        let into = into.join(index.to_string());
-        let copied = kept::copy(plan, std::slice::from_ref(glob), &into)?;
-        if copied.too_many > 0 {
-            bail!(wrong(glob, "matches more than the node's max_kept_files allows".into()));
-        } else if copied.names.is_empty() {
-            bail!(wrong(glob, "matches no file; links are not followed".into()));
-        }
-        let is_fixed =
-            |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{']);
-        let fixed: PathBuf =
-            Path::new(glob).iter().filter(|it| *it != ".").take_while(is_fixed).collect();
-        for path in copied.names.iter().map(Path::new) {
-            let above = if path == fixed { path.parent().unwrap_or(path) } else { &fixed };
-            let name = format!("{prefix}{}", path.strip_prefix(above).unwrap_or(path).display());
-            let copy = into.join(path);
-            if !unversioned::is_plain_name(&name) {
-                bail!(wrong(
-                    glob,
-                    format!("gives the name {}; use letters, digits and -_.", quoted(&name))
-                ));
-            } else if copy.metadata()?.len() > MAX_FILE {
-                bail!(wrong(glob, format!("matches {}, which is over 100 MiB", quoted(&name))));
-            }
-            let other = files.insert(name.clone(), (path.to_owned(), copy));
-            if other.is_some_and(|(other, _)| other != path) {
-                bail!(wrong(glob, format!("gives a second file the name {}", quoted(&name))));
-            }
+/// Gives the catalog after the change.
+async fn send(project: &Project, catalog: &Catalog, name: &str, copy: &Path) -> Result<Catalog> {
+    let copy = copy.to_owned();
+    let file = [(name.to_owned(), Some(blocking(move || Ok(std::fs::read(copy)?)).await?))];
+    let now = project.server_time().await?;
+    let write =
+        async |link: &Link| Ok(link.sync.update_unversioned(catalog.clone(), &file, now).await?);
+    project.with_link(write).await
+}
+
+/// Repeats `attempt` while the server is in trouble.
+async fn persist<T>(
+    runner: &Runner,
+    plan: &Plan,
+    attempt: impl AsyncFn() -> Result<T>,
+) -> Result<T> {
+    let mut retry = runner.troubles.retry(format!("publishing for run {}", plan.id));
+    let will_last = |error: &anyhow::Error| {
+        matches!(error.downcast_ref(), Some(Fault::Unauthorized { .. }))
+            || faults::of(error).cause == Cause::Asked
+            || error.is::<ledger::Damaged>()
+    };
+    for _ in 1..ATTEMPTS {
+        match attempt().await {
+            Err(error) if !will_last(&error) => retry.failed(&error).await,
+            done => return done,
         }
     }
-    Ok(files.into_iter().map(|(name, (_, copy))| (name, copy)).collect())
+    attempt().await
+}
+
+impl Collected {
+    fn of(plan: &Plan, into: &Path, prefix: &str) -> Result<Self> {
+        tree::remove(into)?;
+        let mut collected = Self::default();
+        for (index, glob) in plan.outputs.publish.iter().enumerate() {
+            collected.add(plan, glob, &into.join(index.to_string()), prefix)?;
+        }
+        Ok(collected)
+    }
+
+    /// Copies what one glob matches out of the workspace.
+    fn add(&mut self, plan: &Plan, glob: &String, into: &Path, prefix: &str) -> Result<()> {
+        let wrong = |why: String| verdict::Fault::asked(format!("publish: {} {why}", quoted(glob)));
+        let too_much = || wrong("matches more than the node's max_kept_files allows".into());
+        let outputs = Outputs::of(plan)?;
+        let Matches { entries, too_many, mut left_out } =
+            outputs.find(std::slice::from_ref(glob))?;
+        if too_many > 0 || entries.len() > MAX_FILES {
+            bail!(too_much());
+        }
+        let fixed = outputs::fixed_part(glob.as_ref());
+        let mut room = plan.terms.max_kept_files.0;
+        let mut has_a_file = false;
+        for (path, entry) in entries {
+            if entry == Entry::Directory {
+                self.empty_directories.push(path);
+                continue;
+            }
+            let file = match open(&outputs, plan, &path, &entry) {
+                Ok(file) => file,
+                Err(why) => {
+                    left_out.add(&path, why);
+                    continue;
+                }
+            };
+            let above = if path == fixed { path.parent().unwrap_or(&path) } else { &fixed };
+            let name = format!("{prefix}{}", path.strip_prefix(above).unwrap_or(&path).display());
+            let shown = quoted(&name);
+            if !unversioned::is_plain_name(&name) {
+                bail!(wrong(format!("gives the name {shown}; use letters, digits and -_.")));
+            }
+            if file.metadata()?.len() > MAX_FILE {
+                bail!(wrong(format!("matches {shown}, which is over 100 MiB")));
+            }
+            if self.sources.insert(name.clone(), path.clone()).is_some_and(|other| other != path) {
+                bail!(wrong(format!("gives a second file the name {shown}")));
+            }
+            let copy = into.join(&path);
+            if !outputs::copy(file, &copy, &mut room)? {
+                bail!(too_much());
+            }
+            self.files.insert(name, copy);
+            has_a_file = true;
+        }
+        if let Some(left_out) = left_out.words() {
+            bail!(wrong(format!(
+                "cannot be published whole: {left_out}; change the glob or the files, or pack them \
+                 into an archive"
+            )));
+        }
+        if !has_a_file {
+            bail!(wrong("matches no file".into()));
+        }
+        Ok(())
+    }
+
+    fn remark(&self) -> Option<String> {
+        let (first, others) = self.empty_directories.split_first()?;
+        let more =
+            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        Some(format!(
+            "The server cannot hold an empty directory: left out {}{more}.",
+            outputs::shown(first)
+        ))
+    }
+}
+
+/// The server has no links, so a link stands for the file in the tree that it leads to. An error
+/// reads on from the path.
+fn open(
+    outputs: &Outputs<'_>,
+    plan: &Plan,
+    path: &Path,
+    entry: &Entry,
+) -> Result<std::fs::File, &'static str> {
+    let mut source = path.to_owned();
+    if let Entry::Link(_) = entry {
+        let seen_at = Path::new(&plan.outputs.root);
+        source = match links::follow(path, Some(seen_at), |step| outputs.look(step)) {
+            Ok((target, Entry::File)) => target,
+            Ok(_) => return Err("is a link to something that is not a file"),
+            Err(Astray::Outside) => return Err("is a link that leads out of the tree"),
+            Err(Astray::Missing | Astray::Circle) => return Err("is a link that leads nowhere"),
+        };
+    }
+    outputs.open(&source).map_err(|_| "cannot be read")
 }

@@ -21,6 +21,7 @@ mod orders;
 mod outbox;
 mod pools;
 mod projects;
+mod publications;
 mod pushes;
 mod queue;
 mod reader;

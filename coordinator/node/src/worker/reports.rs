@@ -15,8 +15,9 @@ use ocx_protocol::report::Reason;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::link::Client;
+use crate::link::{Client, Upload};
 use crate::run::Runner;
+use crate::run::kept::Links;
 
 /// The longest time between two reports, and so before a stop is heard.
 const EVERY: Duration = Duration::from_millis(400);
@@ -47,7 +48,13 @@ impl Reports<'_> {
             }
         };
         let paths = self.runner.config.get().paths();
-        let mut all = vec![(Purpose::Keep, list([paths.files(self.id)])?)];
+        let mut kept = list([paths.files(self.id)])?;
+        for (path, target) in Links::read(&paths, self.id)?.0 {
+            // A directory that holds only links is empty among the copies.
+            kept.remove(&path.parent().unwrap_or(&path).display().to_string());
+            kept.insert(path.display().to_string(), Upload::Link(target));
+        }
+        let mut all = vec![(Purpose::Keep, kept)];
         if progress.fault.is_none() {
             let of_globs = fs::read_dir(paths.to_publish(self.id)).into_iter().flatten().flatten();
             all.push((Purpose::Publish, list(of_globs.map(|it| it.path()))?));
@@ -84,21 +91,26 @@ impl Reports<'_> {
     }
 }
 
-/// The files below these directories of the worker's own, each by its path in one of them.
-fn list(tops: impl IntoIterator<Item = PathBuf>) -> io::Result<Vec<(String, PathBuf)>> {
+/// The files and empty directories below these directories of the worker's own, each by its path in one
+/// of them.
+fn list(tops: impl IntoIterator<Item = PathBuf>) -> io::Result<BTreeMap<String, Upload>> {
     let mut pending = Vec::from_iter(tops.into_iter().map(|top| (PathBuf::new(), top)));
     pending.retain(|(_, top)| top.exists());
     let mut files = BTreeMap::new();
     while let Some((above, directory)) = pending.pop() {
-        for entry in fs::read_dir(directory)? {
+        let mut entries = fs::read_dir(directory)?.peekable();
+        if entries.peek().is_none() && above.parent().is_some() {
+            files.insert(above.display().to_string(), Upload::EmptyDirectory);
+        }
+        for entry in entries {
             let entry = entry?;
             let path = above.join(entry.file_name());
             if entry.file_type()?.is_dir() {
                 pending.push((path, entry.path()));
             } else {
-                files.insert(path.display().to_string(), entry.path());
+                files.insert(path.display().to_string(), Upload::Copy(entry.path()));
             }
         }
     }
-    Ok(files.into_iter().collect())
+    Ok(files)
 }

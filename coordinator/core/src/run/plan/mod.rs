@@ -202,6 +202,11 @@ impl Plan {
         self.sandbox.as_ref()?.image.as_ref()
     }
 
+    /// The mirror gives its inputs, and tells whether its caches still serve.
+    pub fn needs_the_mirror(&self) -> bool {
+        self.inputs.need_the_mirror() || !self.caches.is_empty()
+    }
+
     /// Whether the run gets a login of its own.
     pub fn has_login(&self) -> bool {
         let is_online = self.steps.iter().any(|step| step.network != Network::Closed);
@@ -247,6 +252,17 @@ impl Plan {
         homes.filter_map(|source| Some((source.as_str(), copy(source)?))).collect()
     }
 
+    /// The tag that started it, if it is a job.
+    pub fn tag(&self) -> Option<&str> {
+        self.steps.last()?.env.get("OCX_TAG").map(String::as_str)
+    }
+
+    /// A glob of its outputs, written from their root.
+    pub fn below_root(&self, glob: &str) -> PathBuf {
+        let whole: PathBuf = Path::new(&self.outputs.globs_start).join(glob).components().collect();
+        whole.strip_prefix(&self.outputs.root).unwrap_or(&whole).to_owned()
+    }
+
     /// Globs of its outputs, for paths relative to their root.
     pub fn globs(&self, list: &[String]) -> Result<GlobSet, Refusal> {
         let wrong = |at: &str, why: globset::Error| {
@@ -257,9 +273,7 @@ impl Plan {
         };
         let mut globs = Vec::new();
         for (index, glob) in list.iter().enumerate() {
-            let whole = Path::new(&self.outputs.globs_start).join(glob);
-            let whole: PathBuf = whole.components().collect();
-            let inside = whole.strip_prefix(&self.outputs.root).unwrap_or(&whole);
+            let inside = self.below_root(glob);
             let glob = GlobBuilder::new(&inside.to_string_lossy()).literal_separator(true).build();
             globs.push(glob.map_err(|why| wrong(&format!("[{index}]"), why))?);
         }

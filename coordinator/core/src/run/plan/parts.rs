@@ -181,6 +181,8 @@ pub struct Outputs {
     pub keep: Vec<String>,
     /// Globs of the files to put on the server, if it passes.
     pub publish: Vec<String>,
+    /// Whether those may take the place of other people's and other jobs' files.
+    pub replaces: bool,
     /// Whether it passes only if all these files are had. Other runs would take a part for the whole.
     pub are_required: bool,
 }
@@ -197,6 +199,7 @@ impl Default for Outputs {
             globs_start: "/".into(),
             keep: files,
             publish: Vec::new(),
+            replaces: false,
             are_required: false,
         }
     }

@@ -28,6 +28,7 @@ const MIGRATIONS: &[Migration] = &[
     Sql(include_str!("11.sql")),
     Code(plans::lower),
     Sql(include_str!("deployments.sql")),
+    Sql(include_str!("publications.sql")),
 ];
 
 /// Each version is one transaction.

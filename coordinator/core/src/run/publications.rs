@@ -1,0 +1,212 @@
+//! Whose each published file is, and who may replace it.
+//!
+//! Fossil keeps no history of unversioned files, and does not say who wrote one. So a node keeps a
+//! [`Ledger`] among them. It outlasts the node's store, and goes back with the files when the server is
+//! restored. A file is a job's only while it has the bytes that the job gave it.
+
+use std::collections::BTreeSet;
+
+use ocx_fossil::Checkin;
+use ocx_fossil::unversioned::Catalog;
+use ocx_protocol::quoted;
+use serde::{Deserialize, Serialize};
+
+/// A job, with its combination, on one check-in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Publisher {
+    pub job: String,
+    pub checkin: Checkin,
+    pub branch: String,
+    /// The tag that started it.
+    pub tag: Option<String>,
+}
+
+/// A name on the server, with the hash of its bytes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Published {
+    pub name: String,
+    pub hash: String,
+}
+
+/// What one node's jobs have published. Later releases read it, so a field is only ever added.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    publications: Vec<Publication>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Publication {
+    by: Publisher,
+    files: BTreeSet<Published>,
+}
+
+/// The name of a node's ledger on the server. No job can publish below `ocx/`.
+pub fn ledger_name(node: &str) -> String {
+    format!("ocx/{node}.published.json")
+}
+
+impl Publisher {
+    /// Whether both ran for the same branch, and neither for a tag.
+    fn shares_a_branch_with(&self, other: &Self) -> bool {
+        self.branch == other.branch && self.tag.is_none() && other.tag.is_none()
+    }
+
+    /// Whether what `earlier` published is this one's to replace without asking.
+    fn succeeds(&self, earlier: &Self) -> bool {
+        let is_a_retry =
+            self.checkin == earlier.checkin && (earlier.tag.is_none() || earlier.tag == self.tag);
+        self.job == earlier.job && (is_a_retry || self.shares_a_branch_with(earlier))
+    }
+
+    fn words(&self) -> String {
+        let job = quoted(&self.job);
+        match &self.tag {
+            Some(tag) => {
+                format!("the job {job} for the tag {} ({:.10})", quoted(tag), self.checkin)
+            }
+            None => format!("the job {job} on {} ({:.10})", quoted(&self.branch), self.checkin),
+        }
+    }
+}
+
+impl Ledger {
+    pub fn owners(&self, file: &Published) -> Vec<&Publisher> {
+        let having = self.publications.iter().filter(|it| it.files.contains(file));
+        having.map(|publication| &publication.by).collect()
+    }
+
+    /// Notes that `file` is `by`'s. Whoever else gave it the same bytes still has it too.
+    pub fn add(&mut self, by: &Publisher, file: Published) {
+        // Otherwise a file that never changes would be listed once for each commit.
+        for earlier in &mut self.publications {
+            if earlier.by.job == by.job && earlier.by.shares_a_branch_with(by) {
+                earlier.files.remove(&file);
+            }
+        }
+        match self.publications.iter_mut().find(|publication| publication.by == *by) {
+            Some(own) => _ = own.files.insert(file),
+            None => self.publications.push(Publication { by: by.clone(), files: [file].into() }),
+        }
+        self.publications.retain(|publication| !publication.files.is_empty());
+    }
+
+    /// Forgets the files that the server no longer has.
+    pub fn prune(&mut self, catalog: &Catalog) {
+        for publication in &mut self.publications {
+            publication.files.retain(|file| catalog.holds(&file.name, Some(&file.hash)));
+        }
+        self.publications.retain(|publication| !publication.files.is_empty());
+    }
+
+    /// Whether `by` may put other bytes in the place of `file`. An error says whose it is, and what to do.
+    pub fn may_replace(&self, by: &Publisher, file: &Published, asks: bool) -> Result<(), String> {
+        let name = &file.name;
+        let owners = self.owners(file);
+        let is_a_sibling = |owner: &&&Publisher| owner.checkin == by.checkin && owner.job != by.job;
+        if let Some(sibling) = owners.iter().find(is_a_sibling) {
+            return Err(format!(
+                "{name} was published with other bytes by the job {} of this same check; give each \
+                 job and combination names of its own",
+                quoted(&sibling.job)
+            ));
+        }
+        // Several jobs of a branch may have published the same bytes, as of a licence.
+        let is_own = owners.iter().any(|owner| by.succeeds(owner));
+        let gives_way =
+            |owner: &Publisher| by.succeeds(owner) || is_own && by.shares_a_branch_with(owner);
+        let whose = match owners.iter().find(|owner| !gives_way(owner)) {
+            _ if asks => return Ok(()),
+            Some(owner) => owner.words(),
+            None if is_own => return Ok(()),
+            None => "a person or another node".into(),
+        };
+        Err(format!(
+            "{name} is on the server with other bytes, from {whose}; give the new file another name, \
+             or write publish = {{ files = \"...\", replace = true }} to overwrite it"
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ocx_fossil::unversioned::CatalogEntry;
+
+    use super::*;
+
+    /// From words such as `job checkin branch tag`.
+    fn by(words: &str) -> Publisher {
+        let words = Vec::from_iter(words.split(' '));
+        Publisher {
+            job: words[0].into(),
+            checkin: words[1].into(),
+            branch: words[2].into(),
+            tag: words.get(3).map(|tag| tag.to_string()),
+        }
+    }
+
+    fn file(hash: &str) -> Published {
+        Published { name: "out/f".into(), hash: hash.into() }
+    }
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum May {
+        Always,
+        IfItAsks,
+        Never,
+    }
+
+    #[test]
+    fn a_job_replaces_only_its_own_files_unless_it_asks() {
+        use May::{Always, IfItAsks, Never};
+        let cases: [(&[&str], &str, May); 17] = [
+            (&["a 1 trunk"], "a 2 trunk", Always),
+            (&["a 1 trunk"], "a 1 trunk", Always),
+            (&["a 1 draft"], "a 1 trunk", Always),
+            (&["a 1 trunk"], "a 1 trunk v1", Always),
+            (&["a 1 trunk v1"], "a 1 trunk v1", Always),
+            (&["a 1 trunk", "b 1 trunk"], "a 2 trunk", Always),
+            (&[], "a 1 trunk", IfItAsks),
+            (&["a 1 trunk v1"], "a 2 trunk v2", IfItAsks),
+            (&["a 1 trunk v1"], "a 2 trunk v1", IfItAsks),
+            (&["a 1 trunk v1"], "a 1 trunk v2", IfItAsks),
+            (&["a 1 trunk v1"], "a 2 trunk", IfItAsks),
+            (&["a 1 trunk"], "a 2 trunk v1", IfItAsks),
+            (&["a 1 trunk"], "a 2 other", IfItAsks),
+            (&["b 1 trunk"], "a 2 trunk", IfItAsks),
+            (&["b 1 trunk v1", "a 2 trunk"], "a 3 trunk", IfItAsks),
+            (&["b 1 trunk"], "a 1 trunk", Never),
+            (&["a 1 trunk", "b 2 trunk"], "a 2 trunk", Never),
+        ];
+        for (owners, new, expected) in cases {
+            let mut ledger = Ledger::default();
+            for owner in owners {
+                ledger.add(&by(owner), file("x"));
+            }
+            let may = |asks| ledger.may_replace(&by(new), &file("x"), asks).is_ok();
+            let found = [may(false), may(true)];
+            assert_eq!(found, [expected == Always, expected != Never], "{new} over {owners:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_someone_else_has_overwritten_is_no_longer_the_jobs() {
+        let mut ledger = Ledger::default();
+        ledger.add(&by("a 1 trunk"), file("x"));
+        let why = ledger.may_replace(&by("a 2 trunk"), &file("y"), false).unwrap_err();
+        assert!(why.contains("out/f") && why.contains("a person or another node"), "{why}");
+    }
+
+    #[test]
+    fn the_ledger_does_not_grow_with_the_commits_of_a_branch() {
+        let mut ledger = Ledger::default();
+        for (publisher, hash) in [("a 1 trunk", "x"), ("a 2 trunk", "y"), ("a 3 trunk", "y")] {
+            ledger.add(&by(publisher), file(hash));
+        }
+        // Until the new bytes have been sent, the old ones are still the job's.
+        assert_eq!(ledger.owners(&file("x")), [&by("a 1 trunk")]);
+        let entry = CatalogEntry { mtime: 0, hash: Some("y".into()) };
+        ledger.prune(&Catalog { may_write: true, files: [("out/f".into(), entry)].into() });
+        let only = Publication { by: by("a 3 trunk"), files: [file("y")].into() };
+        assert_eq!(ledger.publications, [only]);
+    }
+}

@@ -1,0 +1,169 @@
+//! What `keep` and `publish` carry, and what they refuse by name.
+
+use ocx_tests::{Artifact, Lab};
+
+use super::board::check_when;
+use super::*;
+
+fn publishing() -> Lab {
+    start(with_ci(Lab::setup(), "publish = 'out'"))
+}
+
+/// Waits for the end of a check. Gives each job's verdict, reason and notes, by its name.
+#[track_caller]
+fn ended(lab: &Lab, checkin: &str) -> impl Fn(&str) -> String + use<> {
+    let check = check_when(lab, checkin, "an end", |check| !check["ended"].is_null());
+    move |name| {
+        let job = check["jobs"].as_array().unwrap().iter().find(|job| job["name"] == name).unwrap();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let notes = job["notes"].as_array().into_iter().flatten().map(text);
+        format!("{}: {} {}", text(&job["verdict"]), text(&job["why"]), String::from_iter(notes))
+    }
+}
+
+#[track_caller]
+fn assert_says(said: String, words: &[&str]) {
+    assert!(words.iter().all(|word| said.contains(word)), "expected {words:?} in: {said}");
+}
+
+fn on_server(lab: &Lab, name: &str) -> String {
+    lab.user("carol").reads(&format!("uv/out/{name}"))
+}
+
+#[test]
+fn links_and_empty_directories_are_carried_or_named() {
+    let lab = publishing();
+    let file = r#"[job.build]
+        keep = 'lib'
+        run = '''mkdir -p lib/empty lib/only; echo code > lib/a.so.1; ln -s a.so.1 lib/a.so
+                 ln -s .. lib/only/up; chmod 0 lib/empty
+                 mkdir -p other/$(printf 'd/%.0s' $(seq 99)); mkfifo other/pipe; ln -s / other/root'''
+        [job.release]
+        needs = 'build'
+        publish = 'lib'
+        run = '''cp -a $OCX_NEEDS/build/lib .; find lib -printf '%y %p %l\n' | sort; rm -r lib/only'''
+        [job.keep]
+        matrix.C = ['outside', 'unkept', 'pipe', 'name', 'deep', 'unreadable', 'through']
+        keep = 'd/*'
+        run = '''mkdir d; : > beside
+                 case $C in
+                 outside) ln -s /etc/passwd d/x;;
+                 unkept) ln -s ../beside d/x;;
+                 pipe) mkfifo d/x;;
+                 name) : > "$(printf 'd/x\ty')";;
+                 deep) mkdir -p d/x/$(printf 'd/%.0s' $(seq 40));;
+                 unreadable) : > d/x; chmod 0 d/x;;
+                 through) mv d e; : > e/x; ln -s e d;;
+                 esac'''
+        [job.leak]
+        publish = 'd'
+        run = 'mkdir d; : > d/fine; ln -s /etc/passwd d/x'"#;
+    let checkin = lab.user("alice").commits(after(&lab.trunk, file));
+    let job = ended(&lab, &checkin);
+
+    let listed =
+        "d lib \nd lib/empty \nd lib/only \nf lib/a.so.1 \nl lib/a.so a.so.1\nl lib/only/up ..\n";
+    assert_says(job("release"), &["passed", "empty directory", "lib/empty"]);
+    assert_eq!(log_of(&lab, "release"), listed);
+    assert_eq!([on_server(&lab, "a.so"), on_server(&lab, "a.so.1")], ["code\n"; 2]);
+    for (case, words) in [
+        ("outside", r#""d/x" is an absolute link"#),
+        ("unkept", r#""d/x" is a link to something that is not kept"#),
+        ("pipe", r#""d/x" is a pipe"#),
+        ("name", "has a control character"),
+        ("deep", "over 32 names"),
+        ("unreadable", r#""d/x" cannot be read"#),
+        ("through", r#""d" is a link"#),
+    ] {
+        assert_says(job(&format!("keep (C={case})")), &["failed", words]);
+    }
+    assert_says(job("leak"), &["failed", r#""d/x" is a link that leads out of the tree"#]);
+    assert!(lab.server.query("SELECT 1 FROM unversioned WHERE name = 'out/fine'").is_empty());
+    assert!(
+        !ocx_tests::files_below(&lab.node().state.join("runs")).iter().any(|it| it.is_symlink())
+    );
+}
+
+#[test]
+fn a_release_overwrites_no_other_unless_it_asks() {
+    let lab = publishing();
+    let release = |parent: &str, tag: &str, publish: &str| {
+        let file = format!(
+            "[job.release]\ntags = 'v*'\npublish = {publish}
+             run = 'mkdir d; echo same > d/LICENCE; echo $OCX_TAG | tee d/$OCX_TAG > d/zip'"
+        );
+        lab.user("alice").commits(after(parent, &file).file("version", tag).tag(tag))
+    };
+    let first = release(&lab.trunk, "v1", "'d'");
+    assert_says(ended(&lab, &first)("release"), &["passed"]);
+
+    let second = release(&first, "v2", "'d'");
+    let words = ["failed", "out/zip", r#"the tag "v1""#, "replace = true"];
+    assert_says(ended(&lab, &second)("release"), &words);
+    assert_eq!(on_server(&lab, "zip"), "v1\n");
+    assert!(lab.server.query("SELECT 1 FROM unversioned WHERE name = 'out/v2'").is_empty());
+
+    let third = release(&second, "v3", "{ files = 'd', replace = true }");
+    assert_says(ended(&lab, &third)("release"), &["passed"]);
+    assert_eq!(on_server(&lab, "zip"), "v3\n");
+}
+
+#[test]
+fn a_branch_replaces_its_own_files_with_a_new_store_but_not_a_persons_or_a_siblings() {
+    let lab = publishing();
+    let file = "[job.site]\npublish = 'page'\nrun = 'true'";
+    let commit =
+        |parent: &str, text| lab.user("alice").commits(after(parent, file).file("page", text));
+    let first = commit(&lab.trunk, "one");
+    assert_says(ended(&lab, &first)("site"), &["passed"]);
+    lab.node().crash();
+    for name in ["ocx.db", "ocx.db-wal", "ocx.db-shm"] {
+        let _ = fs::remove_file(lab.node().state.join(name));
+    }
+    lab.node().start();
+    let second = commit(&first, "two");
+    assert_says(ended(&lab, &second)("site"), &["passed"]);
+    assert_eq!(on_server(&lab, "page"), "two");
+
+    let repository = lab.server.repository();
+    let directory = repository.parent().unwrap();
+    fs::write(directory.join("upload"), "mine").unwrap();
+    let add = ["uv", "add", "upload", "--as", "out/page", "-R", repository.to_str().unwrap()];
+    lab.server.command_line(directory, &add);
+    let third = commit(&second, "three");
+    assert_says(ended(&lab, &third)("site"), &["failed", "out/page", "a person or another node"]);
+    assert_eq!(on_server(&lab, "page"), "mine");
+
+    let file = "[job.each]\nmatrix.N = [1, 2]\npublish = { files = 'n', replace = true }\nrun = 'echo $N > n'";
+    let job = ended(&lab, &lab.user("alice").commits(after(&third, file)));
+    let winner = on_server(&lab, "n");
+    let loser = if winner == "1\n" { "each (N=2)" } else { "each (N=1)" };
+    let winner = format!("each (N={})", winner.trim());
+    assert_says(job(&winner), &["passed"]);
+    assert_says(job(loser), &["failed", "out/n", &winner, "same check"]);
+}
+
+#[test]
+fn a_cache_goes_with_the_check_in_that_saved_it_and_never_goes_back() {
+    let lab = start(with_ci(Lab::setup().user("builder", "cache_branches = ['trunk']"), ""));
+    let file = "[job.test]\ncache = 'c'\nrun = 'cat n >> c/all; cat c/all'";
+    let child = |parent: &str, n| after(parent, file).file("n", n);
+    let good = commit(&lab, child(&lab.trunk, "good "), "passed");
+    let planted = commit(&lab, child(&good, "planted "), "passed");
+    assert_eq!(log_of(&lab, "test"), "good planted ");
+    lab.user("bob").push(&[Artifact::move_to_branch(&planted, "bob", "mistake")]);
+    settle(&lab);
+
+    commit(&lab, child(&good, "topic ").branch("topic"), "passed");
+    assert_eq!(log_of(&lab, "test"), "topic ");
+    let next = commit(&lab, child(&good, "next "), "passed");
+    assert_eq!(log_of(&lab, "test"), "next ");
+    assert_says(ended(&lab, &next)("test"), &["starts empty", &planted[..10]]);
+
+    assert!(
+        ask(&lab, "alice", None, &format!("@lab-1 check {good} test")).starts_with("**Passed**")
+    );
+    assert_eq!(log_of(&lab, "test"), "good ");
+    commit(&lab, child(&next, "last "), "passed");
+    assert_eq!(log_of(&lab, "test"), "next last ");
+}
