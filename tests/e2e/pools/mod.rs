@@ -4,6 +4,7 @@ mod claims;
 mod hostile;
 mod hosts;
 mod jobs;
+mod network;
 mod operator;
 mod outages;
 

@@ -13,6 +13,7 @@ use crate::ids::{ProjectName, RunId};
 use crate::jail::SYSTEM;
 use crate::run::admission::{RunRequest, Source};
 use crate::run::job::{CACHE_PREFIX, HOME, JobRun, NEEDS, TMP, TREES, WORKSPACE, usual_variables};
+use crate::run::network;
 use crate::run::plan::{
     Blueprint, Cache, Image, Inputs, KeptBy, OtherTree, Outputs, Placing, Plan, Sandbox, Tmp, Tree,
     Version, Workspace,
@@ -103,6 +104,8 @@ pub(super) fn plan(
     let tree = format!("{TREES}/{project}");
     let lowering = Lowering { order, job, ci, user, tree: &tree };
     let workspace = config.paths().work().join(&ci.user).join("jobs").join(id.as_str());
+    let changes_its_image = !job.packages.is_empty() || job.setup.is_some();
+    let goes_online = job.network || !job.fetch.is_empty() || changes_its_image;
     let usual_pool = (ci.pool != LOCAL).then(|| ci.pool.clone());
     Plan {
         id: id.clone(),
@@ -120,6 +123,7 @@ pub(super) fn plan(
         unsaved_because: (order.caches == Caches::Suppliers { may_save: false })
             .then(|| UNTRUSTED.into()),
         sandbox: Some(lowering.sandbox()),
+        network_limit: if goes_online { order.network_limit.clone() } else { None },
         limits: Limits {
             wall: job.timeout,
             memory: job.memory,
@@ -206,7 +210,9 @@ impl Lowering<'_> {
             read_only.extend(SYSTEM.map(str::to_owned));
             read_only.extend(ci.read_only.iter().map(|path| path.as_str().to_owned()));
         }
-        if user.network && (job.network || !job.fetch.is_empty()) {
+        let limit = self.order.network_limit.as_ref();
+        let has_the_hosts = network::fetching(user, limit) == Network::Host;
+        if has_the_hosts && (job.network || !job.fetch.is_empty()) {
             read_only.push("/etc/resolv.conf".into());
         }
         Sandbox {
@@ -214,6 +220,7 @@ impl Lowering<'_> {
             gid: 1000,
             outlives_node: true,
             image: job.image.clone().map(|name| Image {
+                is_never_pulled: !network::may_pull(user, limit, &name),
                 name,
                 packages: job.packages.clone(),
                 setup: job.setup.clone(),
@@ -230,8 +237,10 @@ impl Lowering<'_> {
 
     fn steps(&self) -> Vec<Program> {
         let Self { job, user, .. } = *self;
+        let limit = self.order.network_limit.as_ref();
         // A user with no network lacks this one, so the job is told.
-        let online = if user.has_network() { user.fetching() } else { Network::Host };
+        let online =
+            if user.has_network() { network::fetching(user, limit) } else { Network::Host };
         let env = self.environment();
         let step =
             |script: &Script, field: String, network_field: &str, network: &Network| Program {

@@ -88,6 +88,11 @@ impl ImageGlob {
             .all(|(glob, text)| glob.compile_matcher().is_match(text))
     }
 
+    /// Whether it leaves nothing of a name to choose.
+    pub fn is_one_image(&self) -> bool {
+        ![&self.registry, &self.path, &self.version].iter().any(|part| part.glob().contains('*'))
+    }
+
     /// The registry's host, if it names just one.
     pub fn registry(&self) -> Option<&str> {
         Some(self.registry.glob()).filter(|host| image::is_registry(host))

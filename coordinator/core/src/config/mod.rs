@@ -18,7 +18,6 @@ use std::time::Duration;
 use anyhow::ensure;
 use ocx_fossil::Login;
 use ocx_protocol::pipeline::{LOCAL, NameGlobs, Pipeline};
-use ocx_protocol::run::Network;
 use ocx_protocol::units::{Size, Span};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -294,14 +293,6 @@ impl UserConfig {
     /// The names of its services whose tokens are counted.
     pub fn counted_services(&self) -> impl Iterator<Item = &str> {
         self.service.iter().filter(|(_, it)| it.usage.is_some()).map(|(name, _)| name.as_str())
-    }
-
-    /// All the network that it is granted, which `fetch`, `packages` and `setup` get.
-    pub fn fetching(&self) -> Network {
-        match self.network {
-            true => Network::Host,
-            false => Network::Allow(self.allow_hosts.iter().map(ToString::to_string).collect()),
-        }
     }
 
     /// Whether its runs may have the image of this name.

@@ -116,6 +116,7 @@ impl Assignment {
             caches: Vec::new(),
             unsaved_because: None,
             sandbox: Some(sandbox),
+            network_limit: None,
             limits: Default::default(),
             preparation: Vec::new(),
             steps: vec![step],

@@ -8,6 +8,7 @@ use ocx_protocol::{Refusal, quoted};
 
 use crate::config::{CiConfig, Config, UserConfig};
 use crate::ids::ProjectName;
+use crate::jail::egress::Host;
 use crate::run::plan::{Plan, Sandbox};
 use crate::run::program::Program;
 
@@ -92,11 +93,12 @@ pub fn lacking(config: &Config, plan: &Plan) -> Vec<Lack> {
     if user.push_branches.is_some() && plan.has_password() {
         lacks.add("workspace", Grant::Password);
     }
+    let granted_hosts = plan.granted_hosts(user);
     for program in plan.programs() {
         if program.network == Network::Host && plan.sandbox.is_some() && !user.network {
             lacks.add(&program.network_field, Grant::HostNetwork);
         }
-        lacks.of_program(program, user);
+        lacks.of_program(program, user, &granted_hosts);
     }
     lacks.of_ci(plan, ci);
     lacks.of_limits(plan);
@@ -126,10 +128,10 @@ impl Lacks {
         }
     }
 
-    fn of_program(&mut self, program: &Program, user: &UserConfig) {
+    fn of_program(&mut self, program: &Program, user: &UserConfig, granted_hosts: &[Host]) {
         let Program { field, network_field, .. } = program;
         for (index, host) in program.asked_hosts().iter().flatten().enumerate() {
-            if !user.allow_hosts.iter().any(|granted| granted.covers(host)) {
+            if !granted_hosts.iter().any(|granted| granted.covers(host)) {
                 self.add(format!("{network_field}.allow[{index}]"), Grant::Host(host.to_string()));
             }
         }

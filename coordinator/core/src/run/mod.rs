@@ -8,6 +8,7 @@ pub mod launch;
 pub mod links;
 pub mod loans;
 pub mod machine;
+pub mod network;
 pub mod plan;
 pub mod preflight_queue;
 pub mod program;

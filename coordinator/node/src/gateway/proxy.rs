@@ -144,7 +144,8 @@ impl<'a> Proxy<'a> {
             ));
         }
         // From the configuration in force, so that a reload can take a host away.
-        let granted = self.plan.user(&config).map_or(&[][..], |user| &user.allow_hosts);
+        let granted =
+            &self.plan.user(&config).map(|user| self.plan.granted_hosts(user)).unwrap_or_default();
         let server = endpoints::own_server(&config, self.plan);
         let resolve =
             async |name: &str, port| timeout(CONNECT_TIME, self.look_up(name, port)).await?;

@@ -58,10 +58,16 @@ pub async fn get(preparing: &mut Preparing<'_>, plan: &Plan) -> Result<Option<Go
         looked_up: Default::default(),
     };
     let name = written.parse()?;
-    let recipe = Recipe::of(plan);
+    let recipe = Recipe::of(&config, plan);
     let mut getting =
         Getting { preparing, plan, pull, name, recipe, notes: Vec::new(), has_told: false };
-    let stored = getting.by_name().await.with_context(|| format!("image {written}"))?;
+    let stored = getting.by_name().await;
+    if stored.is_err()
+        && let Some(remark) = plan.network_remark(&config)
+    {
+        getting.say(remark).await;
+    }
+    let stored = stored.with_context(|| format!("image {written}"))?;
     if named.logs_in {
         let user = image::default_user(&stored.about, "");
         user.map_err(|why| Fault::asked(format!("image {written}: {why}")))?;
@@ -105,7 +111,23 @@ impl Getting<'_, '_> {
 
     fn fresh_tag(&self) -> Option<Tag> {
         let (tag, age) = self.pull.images.tag(&self.name)?;
-        (age < self.pull.config.images.refresh.0).then_some(tag)
+        (age < self.pull.config.images.refresh.0 || self.is_never_pulled()).then_some(tag)
+    }
+
+    fn is_never_pulled(&self) -> bool {
+        self.plan.named_image().is_some_and(|image| image.is_never_pulled)
+    }
+
+    fn require_its_registry(&self) -> Result<()> {
+        if self.is_never_pulled() {
+            let node = &self.pull.config.name;
+            let checkin = self.preparing.run.checkin.clone().unwrap_or_default();
+            bail!(Fault::asked(format!(
+                "it is not on this host, and the agent that made this check-in could not reach its \
+                 registry; a trusted login can have it pulled with: @{node} approve {checkin:.12}"
+            )));
+        }
+        Ok(())
     }
 
     /// Others wait for the answer, and for the pull that shows whether it can be used.
@@ -115,6 +137,7 @@ impl Getting<'_, '_> {
         if let Some(tag) = self.fresh_tag() {
             return Ok(tag);
         }
+        self.require_its_registry()?;
         let last = images.tag(&self.name).map(|(tag, _)| tag.digest);
         let tag = match (self.pull.look_up(&self.name, last.is_some()).await, last) {
             (Err(error), Some(digest)) if error.is::<Unavailable>() => {
@@ -135,6 +158,15 @@ impl Getting<'_, '_> {
     async fn by_digest(&mut self, digest: &str) -> Result<Stored> {
         let Some(recipe) = self.recipe.clone() else { return self.pulled(digest).await };
         let images = self.pull.images;
+        if recipe.network_limit.is_some() {
+            // What others have built with the whole network serves at any age, since this run could
+            // not build it again.
+            let unlimited = Recipe { network_limit: None, ..recipe.clone() };
+            let lock = self.wait(images.lock(&self.name.at(digest), Some(&unlimited))).await?;
+            if let Some(stored) = images.find(&lock) {
+                return self.hold(stored).await;
+            }
+        }
         let lock = self.wait(images.lock(&self.name.at(digest), Some(&recipe))).await?;
         let rebuild = self.pull.config.images.rebuild.0;
         if let Some(stored) = images.find(&lock).filter(|stored| stored.age() < rebuild) {
@@ -156,6 +188,7 @@ impl Getting<'_, '_> {
         if let Some(stored) = self.pull.images.find(&lock) {
             return self.hold(stored).await;
         }
+        self.require_its_registry()?;
         self.tell_of_delay().await;
         let stored = self.pull.fetch(&lock, &self.name, digest).await?;
         self.note_removals(&stored);
@@ -219,10 +252,13 @@ impl Getting<'_, '_> {
 
     async fn tell_of_delay(&mut self) {
         if !std::mem::replace(&mut self.has_told, true) {
-            let note =
-                Say::Note(format!("the node is making the image {} ready for it.", self.name));
-            self.preparing.runner.store.retry(&self.plan.id, |tx, id| tx.say_for(id, note)).await;
+            self.say(format!("the node is making the image {} ready for it.", self.name)).await;
         }
+    }
+
+    async fn say(&self, words: String) {
+        let note = Say::Note(words);
+        self.preparing.runner.store.retry(&self.plan.id, |tx, id| tx.say_for(id, note)).await;
     }
 
     fn note_removals(&mut self, Stored { about, .. }: &Stored) {

@@ -93,6 +93,7 @@ impl Preparing<'_> {
         }
         let image = image::get(self, &plan).await?;
         let mut notes = image.as_ref().map(|image| image.notes.clone()).unwrap_or_default();
+        notes.extend(plan.network_remark(&self.runner.config.get()));
         match plan.workspace().map(PathBuf::from) {
             Some(top) => notes.extend(self.make_workspace(&mut plan, &top).await?),
             None => image::mount_point(self, &mut plan).await?,

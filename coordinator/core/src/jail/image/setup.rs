@@ -8,8 +8,9 @@ use ocx_protocol::wire::Tree;
 use serde::{Deserialize, Serialize};
 
 use super::root::Root;
-use crate::config::UserConfig;
+use crate::config::{Config, UserConfig};
 use crate::ids::ProjectName;
+use crate::run::network;
 use crate::run::plan::{Image, Inputs, Plan, Sandbox, Tmp};
 use crate::run::program::{Program, shell};
 
@@ -47,23 +48,30 @@ pub struct Recipe {
     /// The packages, in alphabetical order.
     pub packages: Vec<String>,
     pub setup: Option<String>,
+    /// The limit that it is built under. A script may do less without a network, and still pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network_limit: Option<Network>,
 }
 
 impl Recipe {
     /// That of a run; `None` if it takes its image as it is.
-    pub fn of(plan: &Plan) -> Option<Self> {
+    pub fn of(config: &Config, plan: &Plan) -> Option<Self> {
         let Image { mut packages, setup, .. } = plan.named_image()?.clone();
         packages.sort();
         packages.dedup();
+        if packages.is_empty() && setup.is_none() {
+            return None;
+        }
         let project = plan.project.clone();
         let user = plan.user.clone();
-        (!packages.is_empty() || setup.is_some()).then_some(Self { project, user, packages, setup })
+        let network_limit = plan.narrower_network(config).cloned();
+        Some(Self { project, user, packages, setup, network_limit })
     }
 
     /// A plan whose steps change `copy`, a copy of the image of `run`. Of that run it has only the
     /// id and the limits: no workspace, variable, secret or login.
     pub fn plan(&self, run: &Plan, user: &UserConfig, copy: &Path) -> Plan {
-        let network = if user.has_network() { user.fetching() } else { Network::Closed };
+        let network = network::fetching(user, run.network_limit.as_ref());
         let env =
             [("DEBIAN_FRONTEND", "noninteractive"), ("APT_CONFIG", APT_FILE), ("HOME", "/root")];
         let step = |key: &str, arguments| Program {
@@ -89,7 +97,9 @@ impl Recipe {
             image: run
                 .named_image()
                 .map(|image| Image { name: image.name.clone(), ..Image::default() }),
-            read_only: Vec::from_iter(user.network.then(|| "/etc/resolv.conf".to_owned())),
+            read_only: Vec::from_iter(
+                (network == Network::Host).then(|| "/etc/resolv.conf".to_owned()),
+            ),
             proc: Some("/proc".into()),
             dev: Some("/dev".into()),
             tmp: Some(Tmp::Memory("/tmp".into())),

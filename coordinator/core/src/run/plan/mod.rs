@@ -23,12 +23,13 @@ pub use self::parts::{
 };
 use crate::config::{Config, UserConfig};
 use crate::ids::{ProjectName, RunId};
+use crate::jail::egress::Host;
 use crate::jail::image::Root;
-use crate::run::grants;
 use crate::run::machine::Rules;
 use crate::run::program::Program;
 use crate::run::record::Record;
 use crate::run::terms::Terms;
+use crate::run::{grants, network};
 
 /// Its paths are those that jails see, unless they say otherwise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +51,9 @@ pub struct Plan {
     pub unsaved_because: Option<String>,
     /// Without one it is unconfined.
     pub sandbox: Option<Sandbox>,
+    /// The most network that its steps and its image's setup get, whatever its user is granted.
+    #[serde(default)]
+    pub network_limit: Option<Network>,
     pub limits: Limits,
     /// The steps that come before `started`. Each has the node's `step_wall`.
     #[serde(default)]
@@ -167,6 +171,23 @@ impl Plan {
     /// What the configuration grants the run's user.
     pub fn user<'c>(&self, config: &'c Config) -> Option<&'c UserConfig> {
         config.project.get(&self.project)?.user.get(&self.user)
+    }
+
+    /// The hosts that its proxy may connect to.
+    pub fn granted_hosts(&self, user: &UserConfig) -> Vec<Host> {
+        network::granted_hosts(user, self.network_limit.as_ref())
+    }
+
+    /// Its limit, if that takes any of its user's network away.
+    pub fn narrower_network(&self, config: &Config) -> Option<&Network> {
+        let limit = self.network_limit.as_ref()?;
+        let user = self.user(config)?;
+        (network::fetching(user, Some(limit)) != network::fetching(user, None)).then_some(limit)
+    }
+
+    /// What to say of that.
+    pub fn network_remark(&self, config: &Config) -> Option<String> {
+        Some(network::remark(self.narrower_network(config)?, &config.name, self.inputs.pinned()?))
     }
 
     /// The pool of other hosts that carries it out, unless this host does.

@@ -152,6 +152,8 @@ pub struct Image {
     /// Whether commands run as the image's user, in place of the sandbox's ids, and get the usual
     /// variables of a login wherever the image sets none.
     pub logs_in: bool,
+    /// Whether it must be on the host already, since no registry may be asked for it.
+    pub is_never_pulled: bool,
 }
 
 /// Where temporary files go.
