@@ -62,7 +62,7 @@ impl Server {
         // The back office is a detached process, which would outlive the server.
         server.execute(&format!(
             "REPLACE INTO config(name, value, mtime) VALUES('backoffice-disable', 1, now());
-             UPDATE user SET cap = '' WHERE login IN ('nobody', 'anonymous');
+             UPDATE user SET cap = '' WHERE login IN ('nobody', 'anonymous', 'reader');
              UPDATE user SET pw = '{}' WHERE login = 'owner';",
             server.secret("owner", &Self::password("owner")),
         ));

@@ -24,18 +24,32 @@ impl Users {
         if matches!(login, "nobody" | "anonymous") {
             return false;
         }
+        let capabilities = self.with_groups(&[login]);
+        capabilities.contains(capability)
+            || capabilities.contains('s') && !matches!(capability, 'x' | 'y')
+            || capabilities.contains('a') && !matches!(capability, 's' | 'x' | 'y')
+            || capabilities.contains('i') && capability == 'o'
+    }
+
+    /// All the letters that the server goes by for `login`, which may be a category, without those that
+    /// they imply. Every visitor has those of `nobody`, and every login those of `anonymous` too.
+    pub fn effective(&self, login: &str) -> String {
+        match login {
+            "nobody" => self.with_groups(&["nobody"]),
+            _ => self.with_groups(&["nobody", "anonymous", login]),
+        }
+    }
+
+    fn with_groups(&self, logins: &[&str]) -> String {
         let own = |login: &str| self.0.get(login).map_or("", |user| &user.capabilities);
-        let mut capabilities = own(login).to_owned();
+        let mut capabilities: String = logins.iter().map(|login| own(login)).collect();
         // The two groups may name each other.
         for (mark, group) in [('u', "reader"), ('v', "developer"), ('u', "reader")] {
             if capabilities.contains(mark) {
                 capabilities.push_str(own(group));
             }
         }
-        capabilities.contains(capability)
-            || capabilities.contains('s') && !matches!(capability, 'x' | 'y')
-            || capabilities.contains('a') && !matches!(capability, 's' | 'x' | 'y')
-            || capabilities.contains('i') && capability == 'o'
+        capabilities
     }
 
     /// Whether `login` holds admin or setup.

@@ -152,3 +152,21 @@ fn its_tree_history_and_other_projects_are_as_on_the_node() {
     assert_holds(&job(&ended(lab, &push(lab, "typo", file), "failed"), "typo")["why"], &["also.x"]);
     pooled.wait_until_nothing_is_left();
 }
+
+#[test]
+fn the_node_masks_a_secret_that_the_worker_is_not_given_and_publishes_none() {
+    let pooled = Pooled::start(|setup| {
+        setup
+            .user("builder", "secrets.KEY = 'key'")
+            .table("project.demo.ci", "publish = 'releases'")
+    });
+    let lab = &pooled.lab;
+    lab.node().private_file("key", "a-secret");
+    let file = "[job.shows]\npool = 'arm'\nrun = [{ name = 'print', run = 'echo ${KEY-}.; printf a-%s. secret; false' }]
+        [job.sends]\npool = 'x86'\npublish = 'info.txt'\nrun = 'printf a-%s secret > info.txt'";
+    let check = ended(lab, &push(lab, "found", file), "failed");
+    assert_eq!(log_of(lab, "shows"), ".\n[masked].");
+    assert_eq!(job(&check, "shows")["output"]["head"], ".\n[masked].");
+    assert_holds(&job(&check, "sends")["why"], &["releases/info.txt", "holds the secret KEY"]);
+    assert_eq!(published(lab), [""; 0]);
+}

@@ -5,6 +5,7 @@ mod branches;
 mod browser;
 mod checks;
 mod content;
+mod guarded;
 mod live;
 mod steps;
 

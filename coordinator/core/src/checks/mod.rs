@@ -24,6 +24,7 @@ mod state;
 mod tests;
 pub mod trust;
 pub mod watch;
+pub mod withhold;
 pub mod words;
 
 pub use self::announce::{Branch, Notice, WaitingThread};

@@ -14,6 +14,14 @@ const LONGEST_LINE: usize = 200;
 /// The jobs that a post names.
 const NAMED: usize = 10;
 
+/// What ends a post from which the details are withheld.
+pub fn withheld(node: &str) -> String {
+    format!(
+        "\nThe details are left out, since not all who can read this may read the code. \
+         Those who may will find them on [the board](/uv/ocx/{node}/index.md).\n"
+    )
+}
+
 /// The title of the thread that a notice opens.
 pub fn title(notice: &Notice, check: &Check) -> String {
     match notice {
@@ -174,13 +182,14 @@ fn void_attempt(job: &Job) -> Option<String> {
 fn checkin(check: &Check) -> String {
     let comment: String =
         check.comment.lines().next().unwrap_or_default().chars().take(80).collect();
+    let comment =
+        if comment.is_empty() { comment } else { format!(", “{}”", inline(&comment)) };
     format!(
-        "check-in [{:.12}](/info/{}) on {} by {}, “{}”",
+        "check-in [{:.12}](/info/{}) on {} by {}{comment}",
         check.checkin,
         check.checkin,
         inline(&check.branch),
         inline(&check.author),
-        inline(&comment),
     )
 }
 

@@ -9,5 +9,6 @@ pub mod posts;
 pub mod pulls;
 pub mod pushes;
 pub mod rank;
+pub mod readers;
 pub mod restore;
 pub mod transcript;

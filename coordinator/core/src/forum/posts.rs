@@ -2,7 +2,8 @@
 
 use ocx_fossil::artifact::{self, Thread};
 use ocx_protocol::markdown::inline;
-use ocx_protocol::report;
+use ocx_protocol::report::{self, Stream};
+use ocx_protocol::run::When;
 
 use crate::config::Config;
 use crate::run::machine::Say;
@@ -10,10 +11,18 @@ use crate::run::record::Record;
 use crate::secret::Secret;
 
 /// The Markdown of what a run has to say, with a link where the web page has more to show.
-pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say) -> String {
+///
+/// Unless `may_show` its code there, it has no link, no file's name, and only the output that was asked for.
+pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say, may_show: bool) -> String {
     let node = &config.name;
     let id = &run.id;
     let (text, link) = match say {
+        Say::Logs(_, stream, _) if !may_show && !is_asked_for(run, *stream) => {
+            (report::note(Some(id), &left_out(*stream)), None)
+        }
+        Say::Files(_) if !may_show => {
+            (report::note(Some(id), "its files are kept for the node's operator."), None)
+        }
         Say::Queued(why) => (report::queued(node, id, why), None),
         Say::Preparing(steps) => (report::preparing(node, id, *steps), Some(("Live log", ""))),
         Say::Started(values, notes) => {
@@ -32,11 +41,33 @@ pub fn text(config: &Config, secret: &Secret, run: &Record, say: &Say) -> String
         }
     };
     match config.web.as_ref().zip(link) {
-        Some((web, (label, anchor))) => {
+        Some((web, (label, anchor))) if may_show => {
             report::with_link(&text, label, &(secret.run_link(&web.base_url(), id) + anchor))
         }
-        None => text,
+        _ => text,
     }
+}
+
+/// Whether the run's message has this stream posted on purpose. A session's standard output is its answer.
+fn is_asked_for(run: &Record, stream: Stream) -> bool {
+    let rules = &run.state.rules;
+    let when = match stream {
+        Stream::Stdout => rules.stdout_when.or(rules.session.map(|_| When::Always)),
+        Stream::Stderr => rules.stderr_when,
+    };
+    let is_of_process = run.state.launched > rules.preparation.len() as u64;
+    is_of_process && when == Some(When::Always)
+}
+
+fn left_out(stream: Stream) -> String {
+    let stream = match stream {
+        Stream::Stdout => "standard output",
+        Stream::Stderr => "standard error",
+    };
+    format!(
+        "its {stream} is left out, since not all who can read this thread may read the code. \
+         The node's operator has its log."
+    )
 }
 
 /// A reply to the run under the name `user`, written at `date` on the server's clock. Fossil orders a

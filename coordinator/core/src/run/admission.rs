@@ -1,5 +1,7 @@
 //! The one way in which anything becomes a run.
 
+use std::collections::BTreeSet;
+
 use ocx_fossil::artifact::{Post, Thread};
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::{Leaf, Login};
@@ -54,6 +56,8 @@ pub struct Prior {
     pub overlapping: Option<RunId>,
     /// Who has asked to stop it before it came, and may.
     pub stopped_by: Option<Login>,
+    /// The other projects that were read by the runs whose kept files it gets.
+    pub other_projects: BTreeSet<ProjectName>,
 }
 
 /// What becomes of a request.
@@ -174,6 +178,9 @@ pub fn admit(
     record.hears.clone_from(&plan.hears);
     record.network = plan.steps.last().map(|step| step.network.clone());
     record.has_login = plan.has_login();
+    record.has_code = plan.inputs.need_the_mirror() || record.has_login;
+    record.other_projects = prior.other_projects;
+    record.other_projects.extend(plan.inputs.other_trees.iter().map(|tree| tree.project.clone()));
     record.workspace = plan.workspace().map(str::to_owned);
     record.homes = plan.homes().into_iter().filter_map(|(_, copy)| plan.on_host(&copy)).collect();
     record.of = plan.inputs.tree.as_ref().map(|tree| tree.of.as_str().to_owned());

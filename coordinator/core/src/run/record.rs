@@ -90,6 +90,12 @@ pub struct Record {
     pub workspace: Option<String>,
     /// The copies of its homes.
     pub homes: Vec<String>,
+    /// Whether it gets the project's code, or a login that can fetch it.
+    #[serde(default)]
+    pub has_code: bool,
+    /// The other projects whose code it gets, itself or in the files that other jobs have kept.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub other_projects: BTreeSet<ProjectName>,
     /// What its checkout asked for.
     pub of: Option<String>,
     /// What that resolved to.
@@ -113,6 +119,9 @@ pub struct Record {
     /// Whether its files have been kept and published.
     #[serde(default)]
     pub is_collected: bool,
+    /// Its kept files that hold a secret. Until they have been searched, any of them may.
+    #[serde(default = "no_files")]
+    pub secret_files: Option<BTreeSet<String>>,
     /// How often its preparation has met a fault that may pass.
     pub postponed: u32,
     /// Whether its thread has been told that too much is waiting for it.
@@ -134,6 +143,11 @@ pub struct Record {
     #[serde(default)]
     pub terms: Option<Terms>,
     pub state: State,
+}
+
+/// The links to what an earlier release has kept go on working.
+fn no_files() -> Option<BTreeSet<String>> {
+    Some(BTreeSet::new())
 }
 
 impl Record {
@@ -164,6 +178,8 @@ impl Record {
             has_login: false,
             workspace: None,
             homes: Vec::new(),
+            has_code: false,
+            other_projects: BTreeSet::new(),
             of: None,
             checkin: None,
             branch: None,
@@ -173,6 +189,7 @@ impl Record {
             image: None,
             trusted: false,
             is_collected: false,
+            secret_files: None,
             postponed: 0,
             overfed: false,
             ended: None,
@@ -193,6 +210,11 @@ impl Record {
     pub fn page(&self) -> String {
         let checkin = || format!("info/{}", self.checkin.as_deref().unwrap_or_default());
         self.thread.as_ref().map_or_else(checkin, Thread::to_string)
+    }
+
+    /// Whether the kept file of this name is known to hold no secret.
+    pub fn may_share(&self, file: &str) -> bool {
+        self.secret_files.as_ref().is_some_and(|names| !names.contains(file))
     }
 
     /// The pool that carries it out, unless the node does.

@@ -30,8 +30,16 @@ const DENIALS_EVERY: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Masks {
     pub values: Vec<String>,
+    /// Those that the run has not been given, but may come across.
+    pub others: Vec<String>,
     /// Whether the list is known to be complete. If not, the command may post nothing.
     pub are_all: bool,
+}
+
+impl Masks {
+    pub fn masker(&self) -> Result<Masker> {
+        Masker::with_others(&self.values, &self.others)
+    }
 }
 
 /// What serves one command.
@@ -73,7 +81,7 @@ impl<'a> Gateway<'a> {
                     id: &plan.id,
                     may_post: command.posts,
                     questions: Questions::new(projects, plan),
-                    masker: masks.are_all.then(|| Masker::new(&masks.values)).transpose()?,
+                    masker: masks.are_all.then(|| masks.masker()).transpose()?,
                 },
             ));
         }
@@ -84,7 +92,7 @@ impl<'a> Gateway<'a> {
                 plan,
                 asked,
                 endpoints::services(command).collect(),
-                Masker::new(&masks.values)?,
+                masks.masker()?,
             );
             gateway.proxy = Some((listen(PROXY_SOCKET)?, proxy));
         }
@@ -97,7 +105,7 @@ impl<'a> Gateway<'a> {
         }
         if plan.syncs_through_node() {
             let secret = secret.clone();
-            let masker = Masker::new(&masks.values)?;
+            let masker = masks.masker()?;
             let syncs = Syncs { config, store, projects, secret, id: &plan.id, masker };
             gateway.syncs = Some((listen(SYNC_SOCKET)?, syncs));
         }

@@ -1,5 +1,6 @@
 //! Hiding a run's secrets in what it prints.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, packed};
@@ -14,7 +15,11 @@ const STRETCH: usize = 4096;
 /// Finds secrets in each of their forms, even with colour codes inside them.
 #[derive(Clone, Debug)]
 pub struct Masker {
-    forms: Vec<Vec<u8>>,
+    /// The forms of the secrets that the run has been given.
+    given: Vec<Vec<u8>>,
+    /// Whether it also finds secrets that the run must not learn.
+    has_others: bool,
+    margin: usize,
     finder: AhoCorasick,
     /// Misses overlaps, but tells many times faster that a text holds no secret, as most do not.
     /// There is none for very many forms, or on a processor without vector instructions.
@@ -24,17 +29,47 @@ pub struct Masker {
 impl Masker {
     /// A masker of these secrets. An empty one is no secret.
     pub fn new(secrets: &[String]) -> anyhow::Result<Self> {
-        let mut forms: Vec<Vec<u8>> =
-            secrets.iter().flat_map(|secret| forms(secret)).map(String::into_bytes).collect();
-        forms.sort();
-        forms.dedup();
-        let sieve = packed::Searcher::new(&forms);
-        Ok(Self { finder: AhoCorasick::new(&forms)?, sieve, forms })
+        Self::with_others(secrets, &[])
+    }
+
+    /// A masker of the secrets that a run has been `given`, and of `others` that it may come across.
+    pub fn with_others(given: &[String], others: &[String]) -> anyhow::Result<Self> {
+        let forms_of = |secrets: &[String]| -> BTreeSet<Vec<u8>> {
+            secrets.iter().flat_map(|secret| forms(secret)).map(String::into_bytes).collect()
+        };
+        let given = forms_of(given);
+        let all = &given | &forms_of(others);
+        Ok(Self {
+            has_others: all.len() > given.len(),
+            given: Vec::from_iter(given),
+            margin: all.iter().map(|form| form.len() + STRETCH).max().unwrap_or(0),
+            finder: AhoCorasick::new(&all)?,
+            sieve: packed::Searcher::new(&all),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.margin == 0
     }
 
     /// How many bytes beyond a cut are needed to find a secret across it.
     pub fn margin(&self) -> usize {
-        self.forms.iter().map(|form| form.len() + STRETCH).max().unwrap_or(0)
+        self.margin
+    }
+
+    pub fn finds(&self, window: &[u8]) -> bool {
+        !self.spans(window).is_empty()
+    }
+
+    /// Masks `window` and keeps its length: a mask is filled up with stars, or is only stars.
+    pub fn overwrite(&self, window: &mut [u8]) {
+        for span in self.spans(window) {
+            let secret = &mut window[span];
+            secret.fill(b'*');
+            if let Some(start) = secret.get_mut(..MASK.len()) {
+                start.copy_from_slice(MASK.as_bytes());
+            }
+        }
     }
 
     /// `text`, masked.
@@ -55,7 +90,7 @@ impl Masker {
 
     /// Where the secrets are, in order, with those that overlap made one.
     fn spans(&self, window: &[u8]) -> Vec<Range<usize>> {
-        if self.forms.is_empty() {
+        if self.is_empty() {
             return Vec::new();
         }
         let mut spans: Vec<Range<usize>> = Vec::new();
@@ -83,7 +118,7 @@ impl Masker {
     /// Where in `window` a secret may have begun without having ended.
     fn unfinished(&self, window: &[u8]) -> usize {
         let begun = |text: &[u8]| {
-            let starts = self.forms.iter().filter_map(|form| {
+            let starts = self.given.iter().filter_map(|form| {
                 let earliest = (text.len() + 1).saturating_sub(form.len());
                 (earliest..text.len()).find(|&start| form.starts_with(&text[start..]))
             });
@@ -92,7 +127,14 @@ impl Masker {
         let from = window.len().saturating_sub(self.margin());
         let end = &window[from..];
         let stretched = Shown::of(end).and_then(|shown| Some(shown.place(begun(&shown.bytes)?)));
-        from + begun(end).into_iter().chain(stretched).min().unwrap_or(end.len())
+        let mut start = begun(end).into_iter().chain(stretched).min().unwrap_or(end.len());
+        // If the start of another secret were held back, a run that watches its own log could guess
+        // that secret byte by byte. So every unfinished line is held back.
+        if self.has_others {
+            let line_end = end.iter().rposition(|byte| matches!(byte, b'\n' | b'\r'));
+            start = start.min(line_end.map_or(0, |at| at + 1));
+        }
+        from + start
     }
 }
 
@@ -204,6 +246,27 @@ mod tests {
         assert_eq!(stream.next(&masker, Some(b"one\nsec")), b"one\n");
         assert_eq!(stream.next(&masker, Some(b"ond\nsec")), b"second\n");
         assert_eq!(stream.next(&masker, None), b"sec");
+    }
+
+    #[test]
+    fn what_is_held_back_tells_nothing_of_a_secret_that_was_not_given() {
+        let masker = Masker::with_others(&[], &["secret".into()]).unwrap();
+        for guess in ["sec", "xyz"] {
+            let mut stream = Masking::default();
+            let line = format!("{guess}\n");
+            assert_eq!(stream.next(&masker, Some(guess.as_bytes())), b"");
+            assert_eq!(stream.next(&masker, Some(b"\n")), line.as_bytes());
+        }
+        let mut stream = Masking::default();
+        assert_eq!(stream.next(&masker, Some(b"one\na sec")), b"one\n");
+        assert_eq!(stream.next(&masker, Some(b"ret\n")), b"a [masked]\n");
+    }
+
+    #[test]
+    fn overwriting_keeps_the_length() {
+        let mut window = *b"<k9> <the-secret>";
+        masker(&["k9", "the-secret"]).overwrite(&mut window);
+        assert_eq!(&window, b"<**> <[masked]**>");
     }
 
     proptest! {

@@ -25,6 +25,9 @@ pub struct Spec {
     pub keep: (usize, usize),
     /// What to mask.
     pub secrets: Vec<String>,
+    /// What to mask too, though the command is not given it.
+    #[serde(default)]
+    pub other_secrets: Vec<String>,
     /// The full log, if there is one.
     pub log: Option<PathBuf>,
     /// The size at which that stops growing.
@@ -34,7 +37,16 @@ pub struct Spec {
 impl Spec {
     /// For a command of the node's own, of whose output only the last words matter.
     pub fn helper(target: Target, time: Duration, secrets: Vec<String>) -> Self {
-        Self { target, time, ends_with_node: true, keep: (0, 600), secrets, log: None, max_log: 0 }
+        Self {
+            target,
+            time,
+            ends_with_node: true,
+            keep: (0, 600),
+            secrets,
+            other_secrets: Vec::new(),
+            log: None,
+            max_log: 0,
+        }
     }
 }
 

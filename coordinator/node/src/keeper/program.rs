@@ -85,7 +85,7 @@ struct Keeper {
 impl Keeper {
     fn keep(&mut self, spec: &Spec, tell: &Sender<News>) -> Result<Outcome> {
         let deadline = since_boot() + millis(spec.time);
-        let masker = Arc::new(Masker::new(&spec.secrets)?);
+        let masker = Arc::new(Masker::with_others(&spec.secrets, &spec.other_secrets)?);
         let (theirs, stdin, outputs) = Pipes::new()?;
         self.input = Some(Input::new(stdin)?);
         let child = loop {

@@ -90,7 +90,7 @@ impl Log {
     pub fn push(&mut self, masker: &Masker, bytes: Option<&[u8]>) {
         let Some(mut file) = self.file.take() else { return };
         let masked;
-        let safe = if masker.margin() == 0 {
+        let safe = if masker.is_empty() {
             bytes.unwrap_or_default()
         } else {
             masked = self.masking.next(masker, bytes);

@@ -6,6 +6,7 @@
 mod all;
 mod engine;
 mod listener;
+mod masking;
 mod newest;
 mod nomad;
 mod placing;

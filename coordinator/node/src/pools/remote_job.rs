@@ -1,6 +1,6 @@
 //! What the node holds for one job while it is in a pool, and waiting for its worker.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,8 +18,9 @@ use ocx_protocol::report::Reason;
 use tokio::sync::Mutex;
 
 use super::newest::Newest;
+use crate::keeper::mask::Masker;
 use crate::link::Archive;
-use crate::run::{Interrupt, Runner};
+use crate::run::{Interrupt, Runner, masks};
 use crate::store::Tx;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -46,6 +47,7 @@ pub struct RemoteJob {
     /// How often it has begun to send files. The lock is held while it does.
     pub uploads: Mutex<u32>,
     pub connections: Newest<MAX_CONNECTIONS>,
+    masker: OnceCell<Masker>,
     interrupt: Interrupt,
     timers: Cell<Timers>,
 }
@@ -66,6 +68,7 @@ impl RemoteJob {
             interrupt: runner.janitor.interrupts.open(&id),
             timers: Timers { heard: now, began: now, stopped: None }.into(),
             run: run.into(),
+            masker: OnceCell::new(),
             runner,
             id,
             progress,
@@ -110,6 +113,17 @@ impl RemoteJob {
 
     pub fn silence(&self) -> Duration {
         between(self.timers.get().heard, self.runner.clock.now().tick)
+    }
+
+    /// Finds the secrets that its worker is not told of.
+    pub async fn masker(&self) -> Result<&Masker> {
+        if let Some(masker) = self.masker.get() {
+            return Ok(masker);
+        }
+        let run = self.run.borrow().clone();
+        let plan = self.runner.plan(&run, None).await?;
+        let masker = Masker::new(&masks::others(&self.runner.config.get(), &plan)?)?;
+        Ok(self.masker.get_or_init(|| masker))
     }
 
     /// Changes the run in the store.

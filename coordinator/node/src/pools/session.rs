@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
+use super::masking;
 use super::remote_job::{Packing, RemoteJob};
 use super::uploads::{self, Unfit};
 use crate::link::Link;
@@ -106,8 +107,9 @@ impl Session {
         self.link.send(&reply).await
     }
 
-    async fn take_report(&mut self, progress: Progress) -> Result<()> {
+    async fn take_report(&mut self, mut progress: Progress) -> Result<()> {
         let remote_job = &*self.remote_job;
+        masking::report(remote_job.masker().await?, &mut progress);
         let is_news = *remote_job.progress.borrow() != progress;
         if is_news {
             let log = remote_job.runner.config.get().paths().log(&remote_job.id);

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use ocx_core::pool::wire::{self, Kind, MAX_FILES, MAX_SHORT, Purpose};
 
+use super::masking;
 use super::remote_job::RemoteJob;
+use crate::keeper::mask::Masker;
 use crate::link::Link;
 use crate::run::kept::Links;
 use crate::tasks::blocking;
@@ -27,20 +29,21 @@ const MAX_UPLOADS: u32 = 12;
 pub struct Unfit(pub String);
 
 /// Appends what is new of the bytes that belong `at` a place in a log.
-struct Appender {
+struct Appender<'a> {
     file: File,
+    masker: &'a Masker,
     at: u64,
     most: u64,
 }
 
-impl Write for Appender {
+impl Write for Appender<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // Another connection may be sending the same.
         let size = self.file.metadata()?.len();
         let index =
             |place: u64| usize::try_from(place - self.at).unwrap_or(usize::MAX).min(bytes.len());
         if (self.at..self.most).contains(&size) {
-            self.file.write_all(&bytes[index(size)..index(self.most)])?;
+            masking::append(self.masker, &self.file, size, &bytes[index(size)..index(self.most)])?;
         }
         self.at = self.at.saturating_add(bytes.len() as u64);
         Ok(bytes.len())
@@ -59,12 +62,13 @@ pub async fn log(remote_job: &RemoteJob, link: &mut Link, at: u64, bytes: u64) -
     let most = remote_job.run.borrow().terms(&config).max_log;
     let most = most.0.saturating_add(LAST_LINE);
     let end = at.saturating_add(bytes);
+    let masker = remote_job.masker().await?;
     let open = || {
         tree::make_private(&path.with_file_name("")).ok()?;
-        File::options().create(true).append(true).open(&path).ok()
+        File::options().create(true).truncate(false).read(true).write(true).open(&path).ok()
     };
     let is_written = match (!remote_job.is_log_closed.get()).then(open).flatten() {
-        Some(file) => link.receive_bytes(bytes, Appender { file, at, most }).await?.is_ok(),
+        Some(file) => link.receive_bytes(bytes, Appender { file, masker, at, most }).await?.is_ok(),
         None => link.receive_bytes(bytes, io::sink()).await.map(|_| false)?,
     };
     let size = path.metadata().map_or(0, |log| log.len());

@@ -74,9 +74,15 @@ async fn look(mirror: &Mirror, projects: &Projects, receipts: &Receipts) -> Resu
     super::old_marks::sort_out(mirror, &seen.tags).await?;
     let shared = seen.clone();
     let is_behind = project.transact(move |tx, name| tx.take_look(name, &shared)).await?;
+    let mut knows_readers = false;
     while let Some(next) = project.transact(|tx, name| tx.next_request(name)).await?
         && (next.0 <= asked || next.1.asker.is_none())
     {
+        // What a check posts depends on who may read it.
+        if !knows_readers {
+            project.users().await?;
+            knows_readers = true;
+        }
         let facts = facts::gather(mirror, projects, receipts, &next.1, &seen).await?;
         project.transact(move |tx, name| tx.serve_request(name, next, facts)).await?;
     }

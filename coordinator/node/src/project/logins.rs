@@ -114,7 +114,7 @@ pub async fn watch(project: &Project) {
 /// Returns the time until the next look.
 async fn review(project: &Project) -> Result<Duration> {
     let began = Instant::now();
-    let users = project.with_link(async |link| Ok(link.web.users().await?)).await?;
+    let users = project.users().await?;
     // Each run leaves a user, so the page grows long.
     let mut rest = SELDOM;
     let least = (began.elapsed() * 20).min(SELDOM);

@@ -53,6 +53,7 @@ pub async fn decide(project: &Project, link: &Link, hashes: Vec<String>) -> Resu
     let zone = project.zone.get();
     let decide = project.transact(move |tx, name| {
         tx.follow_clock(name, zone)?;
+        tx.note_readers(name, &users)?;
         tx.verify(name, &receipts, &users)
     });
     decide.await?;

@@ -9,6 +9,7 @@ use ocx_core::ids::ProjectName;
 use ocx_core::secret::Secret;
 use ocx_fossil::Fault;
 use ocx_fossil::settings::Settings;
+use ocx_fossil::users::Users;
 use tokio::sync::{Mutex, Notify, watch};
 
 use super::link::Link;
@@ -127,6 +128,12 @@ impl Project {
             }
             _ => done,
         }
+    }
+
+    /// Reads the server's users, and notes who may read what there.
+    pub async fn users(&self) -> Result<Users> {
+        let users = self.with_link(async |link| Ok(link.web.users().await?)).await?;
+        self.transact(move |tx, name| tx.note_readers(name, &users).map(|()| users)).await
     }
 
     /// Makes the next request start from the configuration and the password file.

@@ -16,6 +16,26 @@ use crate::config::read_secret;
 /// The longest secret, in bytes.
 const MAX_SECRET: usize = 16 << 10;
 
+/// The name and the value of each secret and service's key that the run's user has now, whether or not
+/// the run asks for it. One that no run could be given is left out.
+pub fn of_user(config: &Config, plan: &Plan) -> Vec<(String, String)> {
+    let Some(user) = plan.user(config) else { return Vec::new() };
+    let keys = user.service.iter().map(|(name, service)| (name, &service.key_file));
+    let mut all = Vec::new();
+    for (name, file) in user.secrets.iter().chain(keys) {
+        if let Ok(secret) = read_secret(file)
+            && is_usable(secret.expose_secret())
+        {
+            all.push((name.clone(), secret.expose_secret().to_owned()));
+        }
+    }
+    all
+}
+
+fn is_usable(secret: &str) -> bool {
+    !secret.contains('\0') && secret.len() <= MAX_SECRET
+}
+
 /// What goes into a command's jail. A refusal names no path: the operator's log does.
 pub fn read(
     config: &Config,
@@ -35,7 +55,7 @@ pub fn read(
             unusable("has a file that the node cannot read")
         })?;
         let secret = secret.expose_secret();
-        if secret.contains('\0') || secret.len() > MAX_SECRET {
+        if !is_usable(secret) {
             return Err(unusable("has a file that holds a NUL or is over 16 KiB"));
         }
         Ok(secret.to_owned())

@@ -157,7 +157,7 @@ impl<'a> Command<'a> {
                 cwd: program.cwd.clone(),
             },
         };
-        let masks = masks::add(runner, run, &credentials).await?;
+        let masks = masks::add(runner, run, plan, &credentials).await?;
         let gateway = self.gateway(&masks)?;
         let sockets = config.paths().sockets(&plan.id);
         let bridge = program.is_bridged().then(|| StartSocket::open(&sockets)).transpose();
@@ -168,6 +168,7 @@ impl<'a> Command<'a> {
             ends_with_node: !plan.outlives_node(),
             keep: (plan.outputs.head.0.try_into()?, plan.outputs.tail.0.try_into()?),
             secrets: masks.values,
+            other_secrets: masks.others,
             log: Some(config.paths().log(&run.id)),
             max_log: plan.terms.max_log.0,
         };

@@ -9,9 +9,8 @@ use ocx_core::run::verdict::{Cause, Fault};
 use ocx_protocol::report::{Exit, Reason};
 
 use super::runner::Runner;
-use super::{caches, faults, kept, masks, publish};
+use super::{caches, faults, kept, masks, publish, secret_files};
 use crate::keeper::client::Keeper;
-use crate::keeper::mask::Masker;
 use crate::project::logins::{self, Account};
 use crate::store::Tx;
 use crate::tasks::blocking;
@@ -26,7 +25,10 @@ pub async fn clean_up(runner: &Runner, id: &RunId) {
     let retry = runner.troubles.retry(format!("cleaning up run {id}"));
     retry.until_done(async || disable_login(runner, &run).await).await;
     let notes = keep(runner, &run).await;
-    if let Err(error) = tree::remove(&runner.config.get().paths().masks(id)) {
+    // The jobs that get a kept secret must mask it too.
+    let has_kept_a_secret =
+        runner.store.record(id).await.secret_files.is_some_and(|names| !names.is_empty());
+    if !has_kept_a_secret && let Err(error) = tree::remove(&runner.config.get().paths().masks(id)) {
         tracing::error!("its secrets stay on disk until its log goes: {error:#}");
     }
     let end = move |tx: &mut Tx<'_>, id: &RunId| {
@@ -103,10 +105,18 @@ async fn collect(runner: &Runner, run: &Record, plan: &Plan, passed: bool) {
             notes.push(not_kept(&faults::of(&error)));
         }
     }
+    let mut secret_files = None;
+    if !runner.config.get().is_worker {
+        match secret_files::among_kept(runner, run, plan).await {
+            Ok(names) => secret_files = Some(names),
+            Err(error) => tracing::warn!("only the operator can download its files: {error:#}"),
+        }
+    }
     let note = move |tx: &mut Tx<'_>, id: &RunId| {
         notes.into_iter().try_for_each(|note| tx.say_for(id, note))?;
         tx.amend(id, |run| {
             run.is_collected = true;
+            run.secret_files = secret_files;
             if let Some(fault) = fault {
                 run.note_fault(fault);
             }
@@ -128,7 +138,7 @@ async fn keep_files(
 ) -> Result<()> {
     // What is said names files, and a process chose those names.
     let masks = masks::of(runner, run, plan).await.ok().filter(|masks| masks.are_all);
-    let masker = masks.map(|masks| Masker::new(&masks.values)).transpose()?;
+    let masker = masks.map(|masks| masks.masker()).transpose()?;
     let masked =
         |words: String| masker.as_ref().map_or("its files are kept.".into(), |it| it.text(&words));
     let masked_fault = |error: anyhow::Error| match faults::of(&error) {

@@ -3,6 +3,9 @@
 //! A secret's file can change while a run goes on, and one command can leave a value for the next. So
 //! every value that a run is given is written down before it gets it, and is masked until the run ends.
 //! A worker's secrets never change, so it writes none down.
+//!
+//! A run may also find a secret in a cache or a kept file. So all its user's other secrets are masked
+//! too, and so are those of each job that it needs, if that has kept one in a file.
 
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
@@ -10,6 +13,8 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
+use ocx_core::config::Config;
+use ocx_core::ids::RunId;
 use ocx_core::jail::Credentials;
 use ocx_core::run::plan::Plan;
 use ocx_core::run::record::Record;
@@ -24,7 +29,12 @@ use crate::tasks::blocking;
 use crate::tree;
 
 /// The run's masks, with those of a command that is about to get `credentials`.
-pub async fn add(runner: &Runner, run: &Record, credentials: &Credentials) -> Result<Masks> {
+pub async fn add(
+    runner: &Runner,
+    run: &Record,
+    plan: &Plan,
+    credentials: &Credentials,
+) -> Result<Masks> {
     let config = runner.config.get();
     let path = config.paths().masks(&run.id);
     let new = Vec::from_iter(credentials.secrets.values().chain(&credentials.keys).cloned());
@@ -32,17 +42,33 @@ pub async fn add(runner: &Runner, run: &Record, credentials: &Credentials) -> Re
     let is_news = !new.iter().all(|value| values.contains(value));
     values.extend(new);
     if is_news && !config.is_worker {
-        let json = serde_json::to_vec(&values)?;
-        blocking(move || save(&path, &json)).await.context("the node cannot note its secrets")?;
+        note(&config, &run.id, &values).await?;
     }
-    with_derived(runner, run, values).await
+    with_derived(runner, run, plan, values).await
+}
+
+/// Writes down what is to be masked for a run.
+pub async fn note(config: &Config, id: &RunId, values: &BTreeSet<String>) -> Result<()> {
+    let path = config.paths().masks(id);
+    let json = serde_json::to_vec(values)?;
+    blocking(move || save(&path, &json)).await.context("the node cannot note its secrets")
+}
+
+/// The secrets that a run may come across without being given them.
+pub fn others(config: &Config, plan: &Plan) -> Result<Vec<String>> {
+    let mut values =
+        Vec::from_iter(credentials::of_user(config, plan).into_iter().map(|(_, value)| value));
+    for needed in &plan.inputs.kept {
+        values.extend(load(&config.paths().masks(&needed.run))?.unwrap_or_default());
+    }
+    Ok(values)
 }
 
 /// The masks of a run whose commands have had their credentials.
 pub async fn of(runner: &Runner, run: &Record, plan: &Plan) -> Result<Masks> {
     let config = runner.config.get();
     if let Some(values) = load(&config.paths().masks(&run.id))? {
-        return with_derived(runner, run, values).await;
+        return with_derived(runner, run, plan, values).await;
     }
     // The first release wrote none down. Its values are known only if their files are older than it.
     let admitted = UNIX_EPOCH + Duration::from_millis(run.admitted.try_into()?);
@@ -57,11 +83,16 @@ pub async fn of(runner: &Runner, run: &Record, plan: &Plan) -> Result<Masks> {
         }
         values.extend(secrets.into_values().chain(keys));
     }
-    Ok(Masks { are_all, ..with_derived(runner, run, values).await? })
+    Ok(Masks { are_all, ..with_derived(runner, run, plan, values).await? })
 }
 
-/// Adds what needs no file: the run's password, and what guards its services.
-async fn with_derived(runner: &Runner, run: &Record, values: BTreeSet<String>) -> Result<Masks> {
+/// Adds what is not written down: the run's password, what guards its services, and the [`others`].
+async fn with_derived(
+    runner: &Runner,
+    run: &Record,
+    plan: &Plan,
+    values: BTreeSet<String>,
+) -> Result<Masks> {
     let mut masks = Vec::from_iter(values);
     // Without any mask, output goes to the log unsearched.
     masks.extend((!masks.is_empty()).then(|| runner.secret.service_token(&run.id)));
@@ -70,7 +101,7 @@ async fn with_derived(runner: &Runner, run: &Record, values: BTreeSet<String>) -
         let code = mark.context("the project's history is not marked")?.code;
         masks.extend([stored_password(&code, &name, &password), password.expose_secret().into()]);
     }
-    Ok(Masks { values: masks, are_all: true })
+    Ok(Masks { values: masks, others: others(&runner.config.get(), plan)?, are_all: true })
 }
 
 fn load(path: &Path) -> Result<Option<BTreeSet<String>>> {

@@ -138,7 +138,10 @@ async fn ask_its_server(
     }
     for tree in &plan.inputs.other_trees {
         match runner.projects.mirror(&tree.project) {
-            Ok(other) => branches::refresh(&other).await?,
+            Ok(other) => {
+                branches::refresh(&other).await?;
+                other.project.users().await?;
+            }
             Err(error) => return Ok(Err(Refusal::new("also", error.to_string()).into())),
         }
     }

@@ -14,6 +14,7 @@ use ocx_protocol::quoted;
 
 use super::outputs::{self, Matches, Outputs};
 use super::runner::Runner;
+use super::secret_files;
 use super::{faults, ledger};
 use crate::locks::{Lock, Mode};
 use crate::project::{Link, Project};
@@ -50,6 +51,7 @@ pub async fn publish(runner: &Runner, plan: &Plan) -> Result<Option<String>> {
         return Ok(collected.remark());
     }
     let files = &collected.files;
+    secret_files::refuse_to_publish(runner, plan, files).await?;
     let project = runner.projects.get(&plan.project)?;
     // Two jobs that end together must each see what the other has sent.
     let _alone = Lock::take(&config, &format!("publishing {}", plan.project), Mode::Alone).await?;

@@ -26,7 +26,7 @@ pub async fn assignment(runner: &Runner, run: &Record) -> Result<Assignment> {
     let plan = runner.granted_plan(run, None).await?;
     for command in plan.programs() {
         let credentials = credentials::read(&config, &runner.secret, &plan, command)?;
-        masks::add(runner, run, &credentials).await?;
+        masks::add(runner, run, &plan, &credentials).await?;
         secrets.extend(credentials.secrets);
     }
     Assignment::of(&config, run, &plan, secrets).context("the node no longer checks this project")

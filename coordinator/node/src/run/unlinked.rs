@@ -96,9 +96,11 @@ impl Watches {
 
 impl Drop for Watching<'_> {
     fn drop(&mut self) {
-        // Linux takes some milliseconds to close one.
-        if let Some(watch) = self.0.0.borrow_mut().remove(&self.1) {
-            tokio::task::spawn_blocking(move || drop(watch));
+        // Linux takes some milliseconds to close one. A node that stops drops its runs outside the runtime.
+        if let Some(watch) = self.0.0.borrow_mut().remove(&self.1)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn_blocking(move || drop(watch));
         }
     }
 }
@@ -191,6 +193,17 @@ mod tests {
     use std::io::Write;
 
     use super::*;
+
+    #[test]
+    fn a_watch_can_end_outside_the_runtime() {
+        let events = inotify::init(CreateFlags::NONBLOCK).unwrap();
+        let followed = Followed { events, directories: HashMap::new(), files: HashMap::new() };
+        let watches = Watches::default();
+        let id = RunId::from("id");
+        watches.0.borrow_mut().insert(id.clone(), Watch(Arc::new(followed.into())));
+        drop(Watching(&watches, id.clone()));
+        assert!(watches.of(&id).is_none());
+    }
 
     #[test]
     fn room_that_came_back_is_not_charged_to_a_file() {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context as _, Result, anyhow};
 use ocx_core::checks::{self, Check, Context, Effect, Event, File, Notice, words};
 use ocx_core::forum::commands::nothing_done;
+use ocx_core::forum::readers::Place;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine;
 use ocx_core::run::record::Record;
@@ -21,13 +22,17 @@ impl Tx<'_> {
         attempts::load_check(&self.db, project, checkin)
     }
 
-    /// How a check stands, for people and programs.
+    /// How a check stands, for those who may read the project.
     pub fn check_report(
         &self,
         project: &ProjectName,
         checkin: &Checkin,
     ) -> Result<Option<board::Check>> {
-        attempts::report(&self.db, (self.config, self.secret), project, checkin)
+        let mut report = attempts::report(&self.db, (self.config, self.secret), project, checkin)?;
+        if let Some(report) = &mut report {
+            self.withhold_other_code(project, report)?;
+        }
+        Ok(report)
     }
 
     /// Tells the check of `checkin` what has happened. A request may make a new one.
@@ -101,7 +106,9 @@ impl Tx<'_> {
             Effect::Adopt(thread) => self.note_thread(project, &thread, None, checkin)?,
             Effect::Answer(asker) => {
                 let report = self.check_report(project, checkin)?.context("no such check")?;
-                self.reply(project, &asker, &words::verdict(&report, false))?;
+                let verdict = |shown: &board::Check| words::verdict(shown, false);
+                let text = self.post_about(project, Place::of(&asker.thread), &report, verdict)?;
+                self.reply(project, &asker, &text)?;
             }
             Effect::Refuse(asker, why) => self.reply(project, &asker, &nothing_done(&why))?,
         }
@@ -118,7 +125,10 @@ impl Tx<'_> {
     ) -> Result<()> {
         let report = self.check_report(project, checkin)?.context("no such check")?;
         let login = self.login(project)?;
-        let text = words::text(notice, &report, self.leaves(project, &report.branch)?.len());
+        let leaves = self.leaves(project, &report.branch)?.len();
+        let text = self.post_about(project, Place::Forum, &report, |shown| {
+            words::text(notice, shown, leaves)
+        })?;
         let root = match root {
             Some(root) => {
                 let thread = Thread::Forum(root.clone());

@@ -25,6 +25,7 @@ mod publications;
 mod pushes;
 mod queue;
 mod reader;
+mod readers;
 mod restore;
 mod runs;
 mod sweep;

@@ -1,5 +1,6 @@
 //! Carrying out what a verified post causes, and entering runs.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -113,10 +114,17 @@ impl<'a> Tx<'a> {
             ],
         )?;
         let workspace = request.workspace(self.config);
+        let mut other_projects = BTreeSet::new();
+        for needed in request.plan(self.config).into_iter().flat_map(|plan| plan.inputs.kept) {
+            for run in self.records("SELECT record FROM run WHERE id = ?", [needed.run.as_str()])? {
+                other_projects.extend(run.other_projects);
+            }
+        }
         Ok(Prior {
             has_id: self.exists("SELECT 1 FROM run WHERE id = ?", [id.as_str()])?,
             overlapping: workspace.map(|at| self.run_overlapping(&at)).transpose()?.flatten(),
             stopped_by: stoppers.pop(),
+            other_projects,
         })
     }
 

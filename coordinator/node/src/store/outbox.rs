@@ -3,6 +3,7 @@
 
 use anyhow::{Context, Result};
 use ocx_core::forum::posts;
+use ocx_core::forum::readers::Place;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine::{Event, Phase, Say};
 use ocx_core::run::record::{NotRelayed, Record, Voice};
@@ -10,6 +11,7 @@ use ocx_fossil::Login;
 use ocx_fossil::artifact::{self, Post};
 use ocx_protocol::report;
 
+use super::readers;
 use super::transaction::{AfterCommit, Tx};
 
 /// About the most bytes in one push.
@@ -92,7 +94,12 @@ impl Tx<'_> {
             job.note(say.clone());
             return Ok(());
         }
-        let text = posts::text(self.config, self.secret, record, say);
+        let place = Place::of(record.thread.as_ref().context("it has no thread")?);
+        // An earlier release noted only the checkout.
+        let has_code = record.has_code || record.of.is_some();
+        let may_show = !has_code
+            || readers::may_show(&self.db, &record.project, place, &record.other_projects)?;
+        let text = posts::text(self.config, self.secret, record, say, may_show);
         let login = self.login(&record.project)?;
         let date = self.server_date(&record.project);
         let bytes = posts::below(record, &login, date, &text).context("it has no thread")?;

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ocx_core::checks::Check;
 use ocx_core::config::Config;
+use ocx_core::forum::readers::Place;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::record::Record;
 use ocx_core::secret::Secret;
@@ -143,6 +144,11 @@ impl Reader {
         let found =
             self.records("SELECT swept, record FROM run WHERE id = ?", [id.as_str()])?.pop();
         Ok(found.map(|(swept, run)| (run, swept > Leftover::Log as i64)))
+    }
+
+    /// Whether those who have the link to a run's page may read all the code that it has read.
+    pub fn may_show(&self, run: &Record) -> Result<bool> {
+        super::readers::may_show(&self.0, &run.project, Place::Board, &run.other_projects)
     }
 
     /// The attempt that a run was, with its job's name. It outlasts the run's record.

@@ -23,7 +23,7 @@ pub enum Route {
 }
 
 /// What is wanted of a run.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
     Page,
     Log,

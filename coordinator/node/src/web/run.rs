@@ -23,8 +23,11 @@ pub fn page(view: &View, reader: &Reader, id: &RunId, query: &Query) -> Result<R
     let link = view.access.link(id);
     let steps = run.job.as_ref().and_then(|job| Steps::of(&job.steps, &link, query.get("step")));
     let pane = Pane::read(view, &run, steps.as_ref().map_or(Part::WHOLE, Steps::part), query)?;
-    let kept =
+    let mut kept =
         if run.is_live() { Vec::new() } else { files::list(&view.config.paths().files(id))? };
+    let total = kept.len();
+    kept.retain(|(name, _)| view.is_operator || run.may_share(name));
+    let withheld = total - kept.len();
     let check = match &run.checkin {
         Some(checkin) if run.job.is_some() && view.is_operator => {
             reader.has_check(&run.project, checkin)?.then(|| view.check_url(&run.project, checkin))
@@ -44,8 +47,11 @@ pub fn page(view: &View, reader: &Reader, id: &RunId, query: &Query) -> Result<R
             }
         }
         section #files data-part {
-            @if !kept.is_empty() {
+            @if total > 0 {
                 h2 { "Kept files" }
+                @if withheld > 0 {
+                    p.remark { "Files that may hold a secret are only for the node's operator. This run has " (withheld) "." }
+                }
                 table {
                     @for (name, bytes) in &kept {
                         tr {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use hyper::{Method, StatusCode};
 use ocx_core::config::{Config, WebConfig};
+use ocx_core::ids::RunId;
 use ocx_core::secret::Secret;
 use tokio::sync::{Mutex, Semaphore};
 
@@ -67,6 +68,18 @@ impl Site {
         blocking(move || work(&reader)).await
     }
 
+    /// Whether a run's key alone opens this part of it.
+    async fn may_share(&self, id: &RunId, part: &Part) -> Result<bool> {
+        let id = id.clone();
+        let part = part.clone();
+        self.with_permit(move |reader| match (reader.run(&id)?, part) {
+            (None, part) => Ok(part == Part::Page),
+            (Some((run, _)), Part::File(name)) if !run.may_share(&name) => Ok(false),
+            (Some((run, _)), _) => reader.may_show(&run),
+        })
+        .await
+    }
+
     /// Answers a request to `web.listen`.
     pub async fn answer(&self, request: HttpRequest) -> Response {
         self.dispatch(request).await.unwrap_or_else(|error| {
@@ -110,6 +123,9 @@ impl Site {
             Some(Route::List) => Ok(sign_in::form(&view, None)),
             Some(Route::SignIn | Route::SignOut) => Ok(view.to_list()),
             Some(Route::Run { id, key, part }) if view.access.opens(&id, &key) => {
+                if !is_operator && !self.may_share(&id, &part).await? {
+                    return Ok(view.not_found());
+                }
                 let paths = view.config.paths();
                 let (path, name) = match part {
                     Part::Page => {
