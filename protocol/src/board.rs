@@ -165,6 +165,8 @@ pub struct Index {
     pub covers: Vec<String>,
     /// Globs of the branches on which the operator's jobs run, even without an `ocx.toml`.
     pub always: Vec<String>,
+    /// Globs of the tags that start the operator's jobs.
+    pub always_tags: Vec<String>,
     /// The open branches that have had a check, red ones first.
     pub branches: Vec<Branch>,
     /// How many more such branches there are than the board has room for.
@@ -187,6 +189,9 @@ pub struct Branch {
     pub latest: String,
     /// The check-in of its last check that passed or failed.
     pub judged: Option<String>,
+    /// Up to ten of its open leaves as the node last saw them, the newest first. With more than one, it is
+    /// forked.
+    pub leaves: Vec<String>,
     /// The file of its badge, if it has one.
     pub badge: Option<String>,
 }

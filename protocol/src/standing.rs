@@ -64,6 +64,13 @@ pub struct Standing {
     pub is_unpushed: bool,
 }
 
+impl Standing {
+    /// Whether a tag's jobs are still to begin.
+    pub fn awaits_tag(&self) -> bool {
+        self.missing.iter().any(|(_, why)| matches!(why, Missing::Tag(_)))
+    }
+}
+
 /// Why a node's answer is missing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -79,6 +86,8 @@ pub enum Missing {
     NotOnBoard,
     /// It checks the branch, and has neither a check nor a tag.
     NotChecked,
+    /// The check-in has this tag, and the node has not taken up the jobs that it starts.
+    Tag(String),
     /// Its tag says failed, and it has no board.
     NoBoard,
 }

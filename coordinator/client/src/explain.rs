@@ -71,6 +71,13 @@ fn missing(standing: &Standing, node: &str, why: &Missing) -> String {
              post: @{node} check {checkin:.16}",
             one_line(&standing.branch, 64)
         ),
+        Missing::Tag(tag) => {
+            let tag = one_line(tag, 255);
+            format!(
+                "{node} has not begun the jobs of the tag {tag} on {checkin:.10}. If that lasts, post: \
+                 @{node} check {tag}"
+            )
+        }
         Missing::NoBoard => {
             format!(
                 "The tag ocx-{node} says that {checkin:.10} failed, and {node} has no board to say more."

@@ -27,7 +27,7 @@ impl Outcome {
             Self::Stalled
         } else if any_is(Gate::Pending) || standing.is_behind {
             Self::UnderWay
-        } else if any_is(Gate::Stalled) {
+        } else if any_is(Gate::Stalled) && !standing.awaits_tag() {
             Self::Stalled
         } else if standing.checks.is_empty() || !standing.missing.is_empty() {
             Self::Unanswered
@@ -79,6 +79,8 @@ mod tests {
             (missing(&[Pending], Missing::Unreadable), Outcome::UnderWay, 4),
             (missing(&[Stalled], Missing::NotChecked), Outcome::Stalled, 4),
             (missing(&[Red], Missing::NotChecked), Outcome::Red, 3),
+            (missing(&[Green], Missing::Tag("v1".into())), Outcome::Unanswered, 4),
+            (missing(&[Stalled], Missing::Tag("v1".into())), Outcome::Unanswered, 4),
             (behind(&[]), Outcome::UnderWay, 4),
             (behind(&[Green]), Outcome::UnderWay, 4),
             (drained(&[Pending]), Outcome::Stalled, 4),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::artifact::{self, Artifact, MAX_ARTIFACT, is_hash, unescape};
-use super::settings::{self, Settings};
+use super::settings::{self, Settings, Skin};
 use super::unversioned::{Catalog, CatalogEntry};
 
 /// The longest line of a reply.
@@ -33,8 +33,8 @@ pub struct Reply {
     pub settings: Settings,
     /// The artifacts that the project shuns, if they were asked for.
     pub shunned: Vec<String>,
-    /// The project's main menu and when it was set, if its skin was asked for and it has been set.
-    pub menu: Option<(String, i64)>,
+    /// The main menu and the settings of the ad unit, if the skin was asked for.
+    pub skin: Skin,
     /// A setting for tickets that has been changed to leave `icomment` out, if those were asked for.
     pub without_icomment: Option<String>,
     /// The unversioned files, if they were asked for.
@@ -164,8 +164,8 @@ impl Reader {
                     return;
                 };
                 let Some((_, value)) = row.fields.pop() else { return };
-                if name == "mainmenu" {
-                    self.reply.menu = Some((value, row.mtime));
+                if let Some(name) = settings::OF_SKIN.into_iter().find(|it| *it == name) {
+                    self.reply.skin.insert(name, (value, row.mtime));
                 } else if matches!(name.as_str(), "ticket-table" | "ticket-viewpage")
                     && !value.contains("icomment")
                 {

@@ -21,3 +21,10 @@ pub const NAMES: [&str; 12] = [
 
 /// The value of each that a server has set.
 pub type Settings = BTreeMap<&'static str, String>;
+
+/// The settings of a project's skin that are read.
+pub const OF_SKIN: [&str; 4] =
+    ["mainmenu", "adunit", "adunit-omit-if-admin", "adunit-omit-if-user"];
+
+/// Each of those that a server has set, with when that was in Unix seconds.
+pub type Skin = BTreeMap<&'static str, (String, i64)>;

@@ -11,6 +11,7 @@ use super::artifact::{escape, hash_of};
 use super::cards::{Reader, Reply, UserRow};
 use super::fault::Fault;
 use super::http::{Http, Timeout};
+use super::settings::Skin;
 use super::unversioned::{Catalog, Change, is_plain_name};
 
 const CONTENT_TYPE: &str = "application/x-fossil";
@@ -139,9 +140,8 @@ impl Sync {
         again.map_err(|_| self.refused(format!("the user {login} cannot be changed")))
     }
 
-    /// The project's main menu and the time at which it was set, unless it is Fossil's stock one.
-    pub async fn main_menu(&self) -> Result<Option<(String, i64)>, Fault> {
-        Ok(self.signed(b"reqconfig /skin\n", None, &self.pulls).await?.menu)
+    pub async fn skin(&self) -> Result<Skin, Fault> {
+        Ok(self.signed(b"reqconfig /skin\n", None, &self.pulls).await?.skin)
     }
 
     /// The setting, if any, that keeps a ticket's page from showing comments in the field `icomment`.
@@ -149,13 +149,26 @@ impl Sync {
         Ok(self.signed(b"reqconfig /ticket\n", None, &self.pulls).await?.without_icomment)
     }
 
-    /// Replaces the main menu, which must have been set before `mtime`.
-    pub async fn set_main_menu(&self, menu: &str, mtime: i64) -> Result<(), Fault> {
-        let record = format!("{mtime} 'mainmenu' value {}", quoted(menu));
+    /// Gives a setting of the skin the value that `edit` makes of it, if any. `now` is in Unix seconds.
+    /// Returns whether that has changed it.
+    pub async fn edit_skin(
+        &self,
+        name: &str,
+        now: i64,
+        edit: impl Fn(Option<&str>) -> Option<String>,
+    ) -> Result<bool, Fault> {
+        let (old, changed) = self.skin().await?.remove(name).unzip();
+        let Some(new) = edit(old.as_deref()).filter(|new| Some(new) != old.as_ref()) else {
+            return Ok(false);
+        };
+        let mtime = now.max(changed.unwrap_or(0).saturating_add(1));
+        let record = format!("{mtime} {} value {}", quoted(name), quoted(&new));
         let cards = format!("config /config {}\n{record}\nreqconfig /skin\n", record.len());
-        let stored = self.signed(cards.as_bytes(), None, &self.pushes).await?.menu;
-        let holds = stored.is_some_and(|(stored, _)| stored == menu);
-        holds.then_some(()).ok_or_else(|| self.refused("the menu cannot be changed".into()))
+        let stored = self.signed(cards.as_bytes(), None, &self.pushes).await?.skin.remove(name);
+        if stored.is_none_or(|(stored, _)| stored != new) {
+            return Err(self.refused(format!("the setting {name} cannot be changed")));
+        }
+        Ok(true)
     }
 
     /// Lists the unversioned files, and says whether this login may write them.

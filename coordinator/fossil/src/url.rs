@@ -23,6 +23,12 @@ impl BaseUrl {
         self.0.replacen("://", &format!("://{credentials}@"), 1)
     }
 
+    /// What follows the host and port, which may be nothing.
+    pub fn path(&self) -> &str {
+        let (_, rest) = self.0.split_once("://").unwrap_or_default();
+        rest.find('/').map_or("", |start| &rest[start..])
+    }
+
     /// The host and port.
     pub fn host(&self) -> (String, u16) {
         let uri: Uri = self.0.parse().unwrap_or_default();

@@ -2,6 +2,7 @@
 //! of OCX, and no interface for other programs.
 #![forbid(unsafe_code)]
 
+mod adunit;
 pub mod cli;
 mod clock;
 mod config;

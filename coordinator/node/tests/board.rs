@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ocx_core::board::{Board, MAX_RECENT};
+use ocx_core::board::{Board, MAX_RECENT, MAX_VERDICTS, heading};
 use ocx_core::checks::{Check, CheckJob, Status};
 use ocx_core::config::Config;
 use ocx_core::ids::ProjectName;
@@ -31,23 +31,23 @@ fn commit(db: &Connection, number: u32) {
         ..Check::default()
     };
     let row = (number, &checkin, &branch, serde_json::to_string(&check).unwrap());
-    let sql = "INSERT INTO checks(seq, project, checkin, branch, live, changed, record)
-               VALUES(?1, 'demo', ?2, ?3, 0, ?1, ?4)";
+    let sql = "INSERT INTO checks(seq, project, checkin, branch, live, changed, record, verdict)
+               VALUES(?1, 'demo', ?2, ?3, 0, ?1, ?4, 'passed')";
     db.execute(sql, row).unwrap();
     let sql = "REPLACE INTO branch(project, name, latest, judged) VALUES('demo', ?1, ?2, ?2)";
     db.execute(sql, [branch, checkin]).unwrap();
 }
 
 #[test]
-fn after_a_thousand_commits_the_board_is_no_larger_than_after_a_hundred() {
+fn after_a_thousand_commits_the_board_grows_no_more() {
     let config = Arc::new(Config::parse("name = 'lab-1'").unwrap());
     let project = ProjectName::from("demo");
     let mut store = Store::over(Connection::open_in_memory().unwrap(), config.clone()).unwrap();
-    let mut board = Board::new("lab-1", "trunk", &[], &[]);
+    let mut board = Board::new(heading("lab-1", None), "trunk");
     let mut catalog = Catalog::default();
     let mut sizes = BTreeMap::new();
     let mut totals = Vec::new();
-    for ten in 0..100 {
+    for ten in 0..110 {
         let db = store.into_connection();
         (0..10).for_each(|n| commit(&db, ten * 10 + n));
         store = Store::over(db, config.clone()).unwrap();
@@ -59,7 +59,9 @@ fn after_a_thousand_commits_the_board_is_no_larger_than_after_a_hundred() {
                 let check = tx.check_report(&project, &checkin.clone().into())?.unwrap();
                 files.extend(board.draw_check(&check, version, slots[&checkin]));
             }
-            Ok([files, board.draw_front(&contents, &catalog)].concat())
+            let verdicts = tx.board_verdicts(&project, &contents)?;
+            assert_eq!(verdicts.len(), MAX_VERDICTS.min(10 * (ten as usize + 1)));
+            Ok([files, board.draw_front(&contents, &verdicts, &catalog)].concat())
         });
         for card in catalog.cards(&drawn.unwrap().0, 1) {
             sizes.insert(card.name.to_owned(), card.content.len());
@@ -69,6 +71,7 @@ fn after_a_thousand_commits_the_board_is_no_larger_than_after_a_hundred() {
         totals.push((sizes.len(), sizes.values().sum::<usize>()));
     }
     println!("names and bytes: {:?}, then {:?}", totals[9], totals[99]);
-    assert_eq!(totals[9].0, 2 * MAX_RECENT + 5 + 2);
-    assert_eq!(totals[99], totals[9]);
+    assert_eq!(totals[9].0, 2 * MAX_RECENT + 5 + 4);
+    assert_eq!(totals[99], (totals[9].0, totals[9].1 + 900 * 19));
+    assert_eq!(totals[109], totals[99]);
 }

@@ -1,7 +1,7 @@
 //! The board, on the server and in a browser.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use ocx_tests::{Browser, CheckIn, Lab, Said, Value};
+use ocx_tests::{Artifact, Browser, CheckIn, Lab, Said, Value};
 
 use super::{TWO_LINES, after, commit, lab, post_saying, start, with_ci};
 use crate::init::{as_admin, bare, init};
@@ -131,6 +131,8 @@ fn init_turns_ci_on_for_a_node_that_had_none_only_if_asked_to() {
     run(&["--user", "bob"]).assert_succeeded(&[]);
     assert!(state().0 == "a|" && !state().1.contains("[project.project.ci]"));
 
+    let adunit = || lab.server.query("SELECT value FROM config WHERE name = 'adunit'").join("\n");
+    lab.server.set("adunit", "<b>Donate</b>");
     let own = "Log /timeline * {}\nIt''s /home * {}";
     lab.server.execute(&format!("REPLACE INTO config VALUES('mainmenu', '{own}', now() + 999)"));
     run(&["--ci", "--main-branch", "dev"]).assert_succeeded(&[
@@ -138,6 +140,10 @@ fn init_turns_ci_on_for_a_node_that_had_none_only_if_asked_to() {
         "capability y",
         "main menu",
     ]);
+    assert!(adunit().starts_with("<b>Donate</b>\n<script defer src="), "{}", adunit());
+    lab.server.set("adunit", "<b>Donate</b>");
+    run(&["--no-menu"]).assert_succeeded(&[]);
+    assert_eq!(adunit(), "<b>Donate</b>");
     let (server, config) = state();
     assert_eq!(
         server,
@@ -165,7 +171,7 @@ fn size_after(lab: &Lab, tip: &mut String, commits: std::ops::Range<u32>) -> (u3
 
 #[test]
 #[ignore = "takes minutes; coordinator/node/tests/board.rs shows the same without a server"]
-fn after_a_thousand_commits_the_server_holds_no_more_than_after_a_hundred() {
+fn after_a_thousand_commits_the_server_holds_only_more_verdicts_than_after_a_hundred() {
     let lab = start(with_ci(Lab::setup(), "report = 'never'"));
     let mut tip = lab.trunk.clone();
     let (names, bytes) = size_after(&lab, &mut tip, 0..100);
@@ -173,7 +179,7 @@ fn after_a_thousand_commits_the_server_holds_no_more_than_after_a_hundred() {
     println!("{names} names and {bytes} bytes, then {later_names} and {later_bytes}");
     assert_eq!(later_names, names);
     // The digits of the checks' times may differ.
-    assert!(later_bytes <= bytes + bytes / 500);
+    assert!(later_bytes <= bytes + bytes / 500 + 900 * 19);
 }
 
 const HOSTILE: &str = r#"
@@ -203,7 +209,7 @@ fn no_name_or_output_becomes_markup_or_a_file_outside_the_board() {
     assert!(page.contains("&lt;script id=planted&gt;") && page.contains(" the end"), "{page}");
     assert!(page.contains("a&lt;img id=planted src=x&gt;"), "{page}");
     assert!(page.contains("&#91;ref]: /planted\n&#91;^n]: note"), "{page}");
-    for name in ["index.md", "index.json", "checks/1.md", "checks/1.json", badge] {
+    for name in ["index.md", "index.json", "verdicts.json", "checks/1.md", "checks/1.json", badge] {
         for kind in ["text/html", "text/x-markdown", "text/x-fossil-wiki"] {
             let page = on_board(&lab, &format!("{name}?mimetype={kind}"));
             assert_eq!(planted(&page), [""; 0], "{name} as {kind}");
@@ -248,7 +254,11 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
     let Some(browser) = Browser::start() else { return };
     let lab = bare(Lab::setup().below_a_sub_path());
     let url = lab.server.url();
-    as_admin(&lab, init(&lab, &url), "ada", &[]).assert_succeeded(&["main menu"]);
+    as_admin(&lab, init(&lab, &url), "ada", &[]).assert_succeeded(&["main menu", "adunit"]);
+    // As after an upgrade that has changed the script.
+    lab.server.execute(
+        "UPDATE config SET value = replace(value, 'sha384-', 'sha384-AAAA') WHERE name = 'adunit'",
+    );
     lab.server.execute(
         "UPDATE user SET cap = 'hjor2' WHERE login = 'nobody';
          REPLACE INTO config VALUES('project-name', 'Leap', now()), ('robot-restrict', 'off', now())",
@@ -259,6 +269,7 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
     let first = commit(&lab, program(&good, "Count centuries", "century"), "failed");
     let second = commit(&lab, program(&first, "Rename a variable", "hundreds"), "failed");
     shown(&lab, &second, "failed");
+    Said::by(lab.node().command(0).arg("doctor")).assert_succeeded(&["timeline: adunit loads"]);
 
     browser.resize(WINDOW.0, WINDOW.1);
     let follow = |text: &str| {
@@ -274,9 +285,20 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
         browser.open(&format!("{url}/timeline?y=ci&skin={skin}"));
         let rows = "[...document.querySelectorAll('.timelineTable tr')]";
         let row = format!("{rows}.find(it => it.innerText.includes('{checkin:.10}'))");
-        browser.wait_until(&format!("{row}.innerText.includes('lab-1-failed')"));
+        browser.wait_until(&format!("{row}.innerText.includes('lab-1 failed')"));
         browser.wait_until(&format!("{row}.querySelector('[style*=background-color]')"));
         screenshot(&browser, &format!("{skin}-timeline"));
+        assert_eq!(browser.texts(".ocx-verdict").len(), 4);
+        browser.open(&format!("{url}/brlist"));
+        browser.wait_for_text(".ocx-verdict", "lab-1");
+        screenshot(&browser, &format!("{skin}-branches"));
+        let branches = browser.texts("td:first-child");
+        assert_eq!(branches[..2], ["trunk lab-1 failed", "julian lab-1 passed"]);
+        browser.open(&format!("{url}/info/{checkin}"));
+        browser.wait_for_text(".label-value .ocx-verdict", "lab-1 failed");
+        screenshot(&browser, &format!("{skin}-info"));
+        browser.follow(".label-value .ocx-verdict");
+        assert_in_sight(&browser, &format!("return {name};"));
         follow("Checks");
         browser.wait_until("document.title.endsWith('Checks on lab-1')");
         screenshot(&browser, &format!("{skin}-board"));
@@ -301,6 +323,37 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
         browser.wait_for_text(".ocx", words);
         assert_eq!(browser.value(&strays), serde_json::json!([]));
     }
+
+    // A link whose page has come to show another check leads on to its own, or says that it has left.
+    let page = browser.value("location.pathname.split('/').pop()");
+    let open_as_check_of = |checkin: &str| {
+        browser.open(&format!("{url}/brlist"));
+        browser
+            .open(&format!("{url}/uv/ocx/lab-1/checks/{}#{checkin:.16}", page.as_str().unwrap()));
+    };
+    open_as_check_of(&second);
+    browser.wait_for_text(".ocx", "Rename a variable");
+    open_as_check_of(&lab.trunk);
+    browser.wait_for_text(".ocx-note", "has left the board");
+    screenshot(&browser, "left");
+    let text = browser.texts("body").concat();
+    assert!(!text.contains(&first[..10]) && !text.contains("Count centuries"), "{text}");
+
+    // What a login with `y` writes is text, or does not run.
+    lab.node().crash();
+    lab.server.execute("UPDATE user SET cap = cap || 'y' WHERE login = 'bob'");
+    let replace = |name: &str, text: String| {
+        let file = Artifact { text };
+        let card = format!("ocx/lab-1/{name} 4000000000 {} {} 0", file.hash(), file.text.len());
+        lab.user("bob").tries_to_push_cards(&format!("uvfile {card}\n{}", file.text));
+        assert_eq!(on_board(&lab, name), file.text);
+        browser.call("Network.clearBrowserCache", serde_json::json!({}));
+        browser.open(&format!("{url}/timeline?y=ci"));
+    };
+    replace("verdicts.json", on_board(&lab, "verdicts.json").replace("failed", "<b id=planted>"));
+    browser.wait_for_text(".ocx-verdict", "lab-1 <b id=planted>");
+    replace("verdicts.js", "window.hasRun = true".into());
+    assert_eq!(browser.value("'hasRun' in window"), false);
 }
 
 /// Asserts that a `pre` shows `words`, which no scrolling of the page or of a box is needed to see.

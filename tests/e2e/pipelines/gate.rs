@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ocx_tests::{Artifact, Lab, Server, fossil};
 
-use super::board::shown;
+use super::board::{on_board, shown};
 use super::*;
 use crate::client::shell::{Outcome, Shell};
 
@@ -99,6 +99,29 @@ fn what_a_checkout_has_not_pushed_is_not_green() {
 }
 
 #[test]
+fn a_tag_is_not_green_before_its_jobs_have_run() {
+    let lab = lab();
+    let shell = Shell::of(&lab, "carol");
+    let bob = lab.user("bob");
+    let file = format!("{TWO_LINES}[job.release]\ntags = 'v*'\nrun = 'true'");
+    let checkin = commit(&lab, after(&lab.trunk, &file), "passed");
+    shown(&lab, &checkin, "passed");
+    lab.node().crash();
+    bob.push(&[Artifact::tag(&checkin, "bob", "sym-reviewed", "x")]);
+    gate(&shell, "reviewed", &[]).assert_ends(0, &[]);
+    bob.push(&[Artifact::tag(&checkin, "bob", "sym-v1.1", "x")]);
+    let unchecked = bob.commits(after(&checkin, &file).branch("next").tag("v2"));
+    for (of, tag) in [("v1.1", "v1.1"), ("trunk", "v1.1"), (&unchecked, "v2")] {
+        gate(&shell, of, &[]).assert_ends(4, &[&format!("@lab-1 check {tag}")]);
+    }
+    let mut waiting = shell.start(&["runs", "--of", "v1.1", "--wait"]);
+    waiting.wait_until_it_prints("Waiting for the verdict");
+    lab.node().start();
+    let answer = waiting.finish();
+    assert!(answer.output().contains("release"), "{}", answer.stdout);
+}
+
+#[test]
 fn a_branchs_name_means_its_newest_open_leaf() {
     let lab = lab();
     let shell = Shell::of(&lab, "carol");
@@ -109,9 +132,13 @@ fn a_branchs_name_means_its_newest_open_leaf() {
     let green = commit(&lab, leaf("fork"), "passed");
     shown(&lab, &green, "passed");
     gate(&shell, "trunk", &[]).assert_ends(0, &["trunk is forked", &red[..10]]);
+    let is_forked = || on_board(&lab, "index.md").contains("forked");
+    assert!(is_forked());
 
     bob.push(&[Artifact::tag(&green, "bob", "closed", "x")]);
     gate(&shell, "trunk", &[]).assert_ends(3, &[]);
+    settle(&lab);
+    lab.wait_for("the board to follow", || (!is_forked()).then_some(()));
 
     // Both have the tag `trunk`, on other branches.
     let moved = commit(&lab, leaf("moved"), "passed");

@@ -9,6 +9,7 @@ mod json;
 mod pages;
 #[cfg(test)]
 mod tests;
+mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,11 +19,16 @@ use ocx_fossil::unversioned::{Catalog, Change, is_plain_name};
 use ocx_protocol::board::{self, Branch, Check, Index, ListedCheck};
 use ocx_protocol::state::State;
 
+use crate::config::CiConfig;
+
 pub use self::abridge::{entry, line, rank};
 pub use self::badge::MAX_BADGES;
+pub use self::verdicts::{MAX_VERDICTS, SCRIPT, SCRIPT_FILE, Verdict};
 
 /// The most branches that are listed. Each may keep two checks on the board.
 pub const MAX_BRANCHES: usize = 100;
+/// The most leaves that are listed for a branch.
+pub const MAX_LEAVES: usize = 10;
 /// How many of the checks that changed last are on the board, whatever their branches.
 pub const MAX_RECENT: usize = 50;
 /// The most bytes in each of a check's two files.
@@ -53,6 +59,8 @@ pub struct Standing {
     pub judged: Option<String>,
     /// Whether that one failed.
     pub is_red: bool,
+    /// Its open leaves.
+    pub leaves: Vec<String>,
 }
 
 /// Tells one state of a check from the next.
@@ -100,34 +108,25 @@ impl Contents {
 /// One node's board for one project. It remembers what it has drawn, so as to draw only what changes.
 #[derive(Debug)]
 pub struct Board {
-    node: String,
     main_branch: String,
-    covers: Vec<String>,
-    always: Vec<String>,
+    /// What each index says of the node.
+    heading: Index,
     drawn: BTreeMap<String, Drawn>,
 }
 
 #[derive(Debug)]
 struct Drawn {
     version: Version,
+    slot: u32,
     entry: ListedCheck,
     /// The full name and the hash of each of its files.
     files: [(String, String); 2],
 }
 
 impl Board {
-    /// A board with nothing drawn, for a node that checks the branches which match `covers`, and
-    /// has jobs of its own for those which match `always`.
-    pub fn new(node: &str, main_branch: &str, covers: &[String], always: &[String]) -> Self {
-        let node = node.to_owned();
-        let main_branch = main_branch.to_owned();
-        Self {
-            node,
-            main_branch,
-            covers: covers.to_vec(),
-            always: always.to_vec(),
-            drawn: BTreeMap::new(),
-        }
+    /// A board with nothing drawn, whose indexes start from this [`heading`].
+    pub fn new(heading: Index, main_branch: &str) -> Self {
+        Self { main_branch: main_branch.to_owned(), heading, drawn: BTreeMap::new() }
     }
 
     /// Forgets each check that has left or changed, or whose files the server does not hold as they
@@ -158,42 +157,49 @@ impl Board {
         let files = [self.file(&entry.page, page), self.file(&entry.json, json)];
         let hashed =
             |(name, bytes): &Change| (name.clone(), hash_of(bytes.as_deref().unwrap_or(&[])));
-        let drawn = Drawn { version, entry, files: files.each_ref().map(hashed) };
+        let drawn = Drawn { version, slot, entry, files: files.each_ref().map(hashed) };
         self.drawn.insert(check.checkin.clone(), drawn);
         files
     }
 
-    /// The badges and the two indexes of the checks that are drawn, and the deletion of all else.
-    pub fn draw_front(&self, contents: &Contents, catalog: &Catalog) -> Vec<Change> {
-        let directory = board::directory(&self.node);
+    /// The badges, the script with its `verdicts`, the two indexes of the checks that are drawn, and the
+    /// deletion of all else.
+    pub fn draw_front(
+        &self,
+        contents: &Contents,
+        verdicts: &[Verdict],
+        catalog: &Catalog,
+    ) -> Vec<Change> {
+        let directory = board::directory(&self.heading.node);
         let known = catalog.files.keys().filter_map(|name| name.strip_prefix(&directory));
         let mut badges = badge::Names::new(known);
         let mut index = Index {
-            node: self.node.clone(),
-            covers: self.covers.clone(),
-            always: self.always.clone(),
             unlisted: contents.unlisted,
             unlisted_red: contents.unlisted_red,
-            ..Index::default()
+            ..self.heading.clone()
         };
         let mut files = Vec::new();
         for standing in &contents.branches {
             let mut branch = self.branch(standing);
             let is_configured =
-                standing.name == self.main_branch || self.covers.contains(&standing.name);
+                standing.name == self.main_branch || self.heading.covers.contains(&standing.name);
             branch.badge = badges.claim(&standing.name, is_configured);
-            let draw = |name| self.file(name, badge::draw(&self.node, branch.verdict));
+            let draw = |name| self.file(name, badge::draw(&self.heading.node, branch.verdict));
             files.extend(branch.badge.as_deref().map(draw));
             index.branches.push(branch);
         }
         index.checks = self.drawn.values().map(|drawn| drawn.entry.clone()).collect();
         index.checks.sort_by_key(|entry| std::cmp::Reverse(entry.began));
+        let slots = self.drawn.iter().map(|(checkin, drawn)| (checkin.clone(), drawn.slot));
+        let data = verdicts::data(verdicts, &slots.collect(), &index.branches);
+        files.push(self.file(SCRIPT_FILE, SCRIPT.to_owned()));
+        files.push(self.file(verdicts::DATA_FILE, data));
         files.push(self.file(board::FRONT_PAGE, pages::front(&index)));
         files.push(self.file(board::INDEX, json::inert(&index)));
 
         let of_checks = self.drawn.values().flat_map(|it| &it.files).map(|(name, _)| name);
         let wanted: BTreeSet<_> = files.iter().map(|(name, _)| name).chain(of_checks).collect();
-        let mut unwanted = erase(&self.node, catalog);
+        let mut unwanted = erase(&self.heading.node, catalog);
         unwanted.retain(|(name, _)| !wanted.contains(name));
         files.extend(unwanted);
         files
@@ -206,13 +212,26 @@ impl Board {
             verdict: if standing.is_red { State::Failed } else { latest.unwrap_or(State::Unknown) },
             latest: standing.latest.clone(),
             judged: standing.judged.clone(),
+            leaves: standing.leaves.clone(),
             ..Branch::default()
         }
     }
 
     fn file(&self, name: &str, text: String) -> Change {
-        (board::directory(&self.node) + name, Some(text.into_bytes()))
+        (board::directory(&self.heading.node) + name, Some(text.into_bytes()))
     }
+}
+
+/// An index that says only what `node` checks.
+pub fn heading(node: &str, ci: Option<&CiConfig>) -> Index {
+    let mut index = Index { node: node.to_owned(), ..Index::default() };
+    if let Some(ci) = ci {
+        index.covers = ci.branches.to_vec();
+        index.always = ci.always();
+        let globs = ci.jobs.iter().flat_map(|job| &job.tags).flat_map(|globs| globs.iter());
+        index.always_tags = Vec::from_iter(BTreeSet::from_iter(globs.cloned()));
+    }
+    index
 }
 
 /// The deletion of every file on the board of `node`.

@@ -48,7 +48,7 @@ pub fn front(index: &Index) -> String {
             } }
         }
     };
-    page(&format!("Checks on {node}"), &body)
+    page(&format!("Checks on {node}"), None, &body)
 }
 
 /// A red branch shows the check that made it so, and below that any newer one.
@@ -70,6 +70,18 @@ fn branch_row(index: &Index, branch: &Branch) -> Markup {
                 @if let Some(entry) = shown { (entry.summary) }
                 @if let Some(entry) = other {
                     br; small { (which) ": " (link(&index.node, entry)) " " (entry.verdict) }
+                }
+                @if branch.leaves.len() > 1 {
+                    br; small {
+                        b { "forked" } ":"
+                        @for leaf in &branch.leaves {
+                            " "
+                            @match find(leaf) {
+                                Some(entry) => { (link(&index.node, entry)) " " (entry.verdict) }
+                                None => a href={ "$ROOT/info/" (leaf) } { (format!("{leaf:.10}")) },
+                            }
+                        }
+                    }
                 }
             }
             td.tight.extra { @if let Some(entry) = shown { (date(entry.began)) } }
@@ -133,7 +145,7 @@ pub fn check(check: &Check, entry: &ListedCheck) -> String {
             a href=(address(node, &entry.json)) { "JSON" }
         } }
     };
-    page(&format!("Check of {short} on {node}"), &body)
+    page(&format!("Check of {short} on {node}"), Some(checkin), &body)
 }
 
 fn failure(job: &Job) -> Markup {
@@ -191,9 +203,9 @@ fn job_row(job: &Job) -> Markup {
 }
 
 /// Fossil takes a line such as `[x]: url` out of a page even inside HTML, so no `[` is left.
-fn page(title: &str, body: &Markup) -> String {
+fn page(title: &str, checkin: Option<&str>, body: &Markup) -> String {
     let style = PreEscaped(include_str!("page.css"));
-    let block = html! { style { (style) } div.ocx { (body) } }.into_string();
+    let block = html! { style { (style) } div.ocx data-checkin=[checkin] { (body) } }.into_string();
     format!("# {}\n\n<html>\n{}\n</html>\n", inline(title), block.replace('[', "&#91;"))
 }
 
@@ -202,8 +214,10 @@ fn address(node: &str, file: &str) -> String {
     format!("$ROOT/uv/{}{file}", board::directory(node))
 }
 
+/// With the check-in in the link, the script can tell if the page has come to show another.
 fn link(node: &str, entry: &ListedCheck) -> Markup {
-    html! { a href=(address(node, &entry.page)) { (format!("{:.10}", entry.checkin)) } }
+    let address = format!("{}#{:.16}", address(node, &entry.page), entry.checkin);
+    html! { a href=(address) { (format!("{:.10}", entry.checkin)) } }
 }
 
 fn pill(verdict: State) -> Markup {

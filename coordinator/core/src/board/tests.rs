@@ -20,7 +20,8 @@ struct Stage {
 }
 
 fn board() -> Board {
-    Board::new("lab-1", "trunk", &["*".into(), "stable".into()], &[])
+    let covers = vec!["*".into(), "stable".into()];
+    Board::new(Index { covers, ..heading("lab-1", None) }, "trunk")
 }
 
 fn check(number: usize, branch: &str, verdict: State) -> Check {
@@ -66,7 +67,7 @@ impl Stage {
         let latest = check.checkin.clone();
         let is_red = check.verdict == State::Failed;
         self.contents.branches =
-            vec![Standing { name, latest: latest.clone(), judged: None, is_red }];
+            vec![Standing { name, latest: latest.clone(), is_red, ..Standing::default() }];
         self.contents.checks = [(latest.clone(), Version::default())].into();
         self.checks.insert(latest, check);
         self.write()
@@ -82,7 +83,7 @@ impl Stage {
                 self.slots[&checkin],
             ));
         }
-        changes.extend(self.board.draw_front(&self.contents, &self.catalog));
+        changes.extend(self.board.draw_front(&self.contents, &[], &self.catalog));
         let mut written = Vec::new();
         for card in self.catalog.cards(&changes, 1) {
             assert!(is_plain_name(card.name), "{}", card.name);
@@ -99,7 +100,15 @@ impl Stage {
 #[test]
 fn only_what_differs_from_the_server_is_written_even_after_a_restart() {
     let mut stage = Stage::new();
-    let all = ["checks/1.md", "checks/1.json", "trunk.svg", "index.md", "index.json"];
+    let all = [
+        "checks/1.md",
+        "checks/1.json",
+        "trunk.svg",
+        "verdicts.js",
+        "verdicts.json",
+        "index.md",
+        "index.json",
+    ];
     assert_eq!(stage.show(check(1, "trunk", State::Passed)), all);
     assert_eq!(stage.write(), [""; 0]);
     stage.board = board();
@@ -115,13 +124,25 @@ fn branches_that_come_and_go_use_up_only_so_many_names() {
     for number in 0..2 * MAX_BADGES {
         stage.show(check(number, &format!("topic/{number}"), State::Passed));
     }
-    assert_eq!(stage.catalog.files.len(), MAX_BADGES + 4);
+    assert_eq!(stage.catalog.files.len(), MAX_BADGES + 6);
     assert!(stage.files["index.md"].contains("no room for a badge"));
     assert_eq!(stage.files["topic/0.svg"], "");
     for (number, branch) in (1000..).zip(["trunk", "stable", "topic/0"]) {
         stage.show(check(number, branch, State::Failed));
         assert!(stage.files[&format!("{branch}.svg")].contains("lab-1: failed"));
     }
+}
+
+#[test]
+fn a_branch_with_two_leaves_is_shown_as_forked() {
+    let mut stage = Stage::new();
+    let newest = check(1, "trunk", State::Passed);
+    stage.show(newest.clone());
+    assert!(!stage.files["index.md"].contains("forked"));
+    stage.contents.branches[0].leaves = vec![newest.checkin, "a".repeat(64)];
+    stage.write();
+    let page = &stage.files["index.md"];
+    assert!(page.contains("forked") && page.contains("$ROOT/info/aaaa"), "{page}");
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::Site;
 use super::files::Listed;
 use super::tags::Tagged;
 use super::trust::Trust;
+use crate::mark;
 
 /// How often the boards are read, if a node keeps writing its own meanwhile.
 const READINGS: usize = 8;
@@ -40,7 +41,7 @@ pub async fn standing(
 ) -> Result<Standing> {
     let own_node = own.as_ref().map(|own| own.index.node.as_str());
     let counts = |node: &str| asked.node.as_ref().is_none_or(|only| only == node);
-    let mut boards =
+    let (mut boards, nodes) =
         read_all(trust, &tagged.checkin, |node| counts(node) && Some(node) != own_node).await?;
     if let Some(own) = own {
         boards.insert(own.index.node.clone(), Ok(own));
@@ -55,7 +56,7 @@ pub async fn standing(
     let mut missing = Vec::new();
     for (node, board) in boards {
         let why = match board {
-            Ok(board) => missing_from(&board, trust.site, tagged, &checks).await?,
+            Ok(board) => missing_from(&board, trust.site, tagged, &checks, &nodes).await?,
             Err(doubt) => Some(doubt),
         };
         if let Some(why) = why {
@@ -83,56 +84,76 @@ pub fn nodes(files: &[Listed]) -> impl Iterator<Item = &str> {
     files.iter().filter_map(|file| board::node_of_index(&file.name))
 }
 
-/// Why `board` lacks an answer that is due, if it does. `checks` are those of all nodes.
+/// Why `board` lacks an answer that is due, if it does. `checks` are those of all `nodes`.
 async fn missing_from(
     board: &Board,
     site: &Site,
     tagged: &Tagged,
     checks: &[Check],
+    nodes: &[String],
 ) -> Result<Option<Missing>> {
     let index = &board.index;
+    let is_covered = may_match(&index.covers, &tagged.branch);
     let has_tagged = |verdict| tagged.nodes_that_tagged(verdict).any(|node| node == index.node);
+    let new_tag = |globs: &[String], taken_up: &[String]| {
+        let starts_jobs = |tag: &str| {
+            let is_old_mark =
+                mark::read_old(tag).is_some_and(|(of, _)| nodes.iter().any(|node| node == of));
+            is_covered && !is_old_mark && !globs.is_empty() && may_match(globs, tag)
+        };
+        tagged.new_tag(starts_jobs, taken_up).map(Missing::Tag)
+    };
     if let Some(check) = &board.check {
         // A node that can no longer write its board still tags.
-        let is_contradicted = check.gate == Gate::Green && has_tagged("failed");
-        return Ok(is_contradicted.then_some(Missing::Contradicted));
+        if check.gate == Gate::Green && has_tagged("failed") {
+            return Ok(Some(Missing::Contradicted));
+        }
+        // The operator may have added a job since the check began.
+        let globs = [&check.tag_globs[..], &index.always_tags].concat();
+        return Ok(new_tag(&globs, &check.tags));
     }
     if has_tagged("passed") || has_tagged("failed") {
         return Ok(Some(Missing::NotOnBoard));
     }
-    let is_due = may_match(&index.covers, &tagged.branch)
-        && (may_match(&index.always, &tagged.branch)
-            || file_has_jobs(site, tagged, checks).await?);
+    if !is_covered {
+        return Ok(None);
+    }
+    let text = site.file_in(&tagged.checkin, pipeline::FILE).await?;
+    let jobs = match text.as_deref().map(Pipeline::parse) {
+        Some(Ok(file)) => file.jobs,
+        // A file that is wrong gets a check too, which fails.
+        Some(Err(_)) => return Ok(Some(Missing::NotChecked)),
+        None => Vec::new(),
+    };
+    let mut globs = index.always_tags.clone();
+    globs.extend(jobs.iter().flat_map(|job| &job.tags).flat_map(|globs| globs.iter().cloned()));
+    if let Some(tag) = new_tag(&globs, &[]) {
+        return Ok(Some(tag));
+    }
+    // A schedule that has started a job on one node will do so on the others.
+    let is_started =
+        |name: &str| checks.iter().flat_map(|check| &check.jobs).any(|job| job.name == name);
+    let is_due = may_match(&index.always, &tagged.branch)
+        || jobs.iter().any(|job| job.runs_on_branch(&tagged.branch) || is_started(&job.name));
     Ok(is_due.then_some(Missing::NotChecked))
 }
 
 /// Globs that cannot be read may match.
-fn may_match(globs: &[String], branch: &str) -> bool {
-    NameGlobs::try_from(globs.to_vec()).map_or(true, |globs| globs.hold(branch))
+fn may_match(globs: &[String], name: &str) -> bool {
+    NameGlobs::try_from(globs.to_vec()).map_or(true, |globs| globs.hold(name))
 }
 
-/// Whether the check-in's own file gives a node anything to do.
-async fn file_has_jobs(site: &Site, tagged: &Tagged, checks: &[Check]) -> Result<bool> {
-    let Some(text) = site.file_in(&tagged.checkin, pipeline::FILE).await? else {
-        return Ok(false);
-    };
-    // A file that is wrong gets a check too, which fails.
-    let Ok(file) = Pipeline::parse(&text) else { return Ok(true) };
-    // A tag or a schedule that has started a job on one node will do so on the others.
-    let is_started =
-        |name: &str| checks.iter().flat_map(|check| &check.jobs).any(|job| job.name == name);
-    Ok(file.jobs.iter().any(|job| job.runs_on_branch(&tagged.branch) || is_started(&job.name)))
-}
-
+/// Also gives the names of all the nodes that have boards.
 async fn read_all(
     trust: &Trust<'_>,
     checkin: &str,
     is_wanted: impl Fn(&str) -> bool,
-) -> Result<Boards> {
+) -> Result<(Boards, Vec<String>)> {
     let mut boards = Boards::new();
+    let mut files = Vec::new();
     for _ in 0..READINGS {
         boards.clear();
-        let files = trust.site.unversioned().await?;
+        files = trust.site.unversioned().await?;
         for node in nodes(&files).filter(|node| is_wanted(node)) {
             boards.insert(node.to_owned(), read_one(trust, &files, node, checkin).await?);
         }
@@ -141,7 +162,7 @@ async fn read_all(
         }
         tokio::time::sleep(PAUSE).await;
     }
-    Ok(boards)
+    Ok((boards, nodes(&files).map(str::to_owned).collect()))
 }
 
 async fn read_one(

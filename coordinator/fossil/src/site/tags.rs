@@ -11,14 +11,15 @@ const HEADING: &str = "<h1>Tags and Properties for";
 /// What follows a comment on a timeline. Fossil rewrites a comment's own markup with double quotes.
 const DETAIL: &str = "<span class='timelineModernDetail'>";
 
+#[derive(Default)]
 pub struct Tagged {
     /// The full hash.
     pub checkin: String,
     pub branch: String,
     /// The branch's next open leaf, if the name was that of a forked branch.
     pub other_leaf: Option<String>,
-    /// Its symbolic tags that do not propagate.
-    pub(super) tags: Vec<String>,
+    /// Its symbolic tags that do not propagate, each with `=` and its value if it has one.
+    tags: Vec<String>,
     /// Each mark as `NODE=VERDICT`. A trigger's tag is among them, and has more after its verdict.
     marks: Vec<String>,
 }
@@ -27,6 +28,25 @@ impl Tagged {
     /// The nodes that seem to have given it `verdict`. Anyone who may push can imitate such a tag.
     pub(super) fn nodes_that_tagged(&self, verdict: &str) -> impl Iterator<Item = &str> {
         self.marks.iter().filter_map(move |mark| mark.strip_suffix(verdict)?.strip_suffix('='))
+    }
+
+    /// A tag of its that `starts_jobs`, and is not one of those that are `taken_up`.
+    pub(super) fn new_tag(
+        &self,
+        starts_jobs: impl Fn(&str) -> bool,
+        taken_up: &[String],
+    ) -> Option<String> {
+        for shown in &self.tags {
+            // A name may hold `=` too, so the page does not say where it ends.
+            let ends = shown.match_indices('=').map(|(end, _)| end).chain([shown.len()]);
+            let names: Vec<&str> = ends.map(|end| &shown[..end]).collect();
+            if !taken_up.iter().any(|tag| names.contains(&tag.as_str()))
+                && let Some(name) = names.into_iter().find(|name| starts_jobs(name))
+            {
+                return Some(name.to_owned());
+            }
+        }
+        None
     }
 }
 
@@ -64,7 +84,10 @@ impl Site {
 
     async fn has(&self, hash: &str) -> Result<bool> {
         ensure!(ocx_protocol::is_full_hash(hash), "{hash:?} is no artifact's hash");
-        Ok(self.whatis(hash).await?.is_some())
+        let page = self.request(&format!("/whatis/{hash}"), &[], READ).await?;
+        // A push that broke off leaves names without their artifacts.
+        let is_phantom = page.content().lines().any(|line| line == "Unrecognized artifact");
+        Ok(artifact_in(page.content(), hash).is_some() && !is_phantom)
     }
 
     /// Fossil's own names can lead to a closed leaf, or into another branch.
@@ -104,13 +127,7 @@ impl Site {
         // Below the tags comes a timeline, whose comments may hold markup.
         let list = html::between(page.content(), HEADING, ">Context</div>")
             .context("the server's page of tags breaks off")?;
-        let mut tagged = Tagged {
-            checkin,
-            branch: String::new(),
-            other_leaf: None,
-            tags: Vec::new(),
-            marks: Vec::new(),
-        };
+        let mut tagged = Tagged { checkin, ..Tagged::default() };
         for item in list.split("<li>") {
             let Some((_, rest)) = item.split_once("infoTag\">") else { continue };
             let (tag, remarks) = rest.split_once('<').unwrap_or_default();
@@ -123,8 +140,7 @@ impl Site {
                 && !remarks.contains("propagates to descendants")
                 && !remarks.contains("inherited from")
             {
-                // A value follows the name.
-                tagged.tags.push(symbol.split('=').next().unwrap_or_default().to_owned());
+                tagged.tags.push(symbol.to_owned());
             }
         }
         Ok(Some(tagged))
@@ -132,19 +148,18 @@ impl Site {
 
     /// Pages show ten digits, and a pusher could make a check-in that shares them with a green one.
     async fn full_hash(&self, prefix: &str) -> Result<String> {
-        self.whatis(prefix)
-            .await?
+        let page = self.request(&format!("/whatis/{prefix}"), &[], READ).await?;
+        artifact_in(page.content(), prefix)
             .with_context(|| NoSuchVersion(format!("no single check-in starts with {prefix:?}")))
     }
+}
 
-    /// The hash of the one artifact that starts with `prefix`.
-    async fn whatis(&self, prefix: &str) -> Result<Option<String>> {
-        let page = self.request(&format!("/whatis/{prefix}"), &[], READ).await?;
-        let hash = html::between(page.content(), "<h2>Artifact", "</h2>")
-            .and_then(|heading| html::hex_after(heading, " id=\"hash-ar\">"))
-            .filter(|hash| ocx_protocol::is_full_hash(hash) && hash.starts_with(prefix));
-        Ok(hash.map(str::to_owned))
-    }
+/// The hash of the one artifact that starts with `prefix`, from its page `/whatis`.
+fn artifact_in(page: &str, prefix: &str) -> Option<String> {
+    html::between(page, "<h2>Artifact", "</h2>")
+        .and_then(|heading| html::hex_after(heading, " id=\"hash-ar\">"))
+        .filter(|hash| ocx_protocol::is_full_hash(hash) && hash.starts_with(prefix))
+        .map(str::to_owned)
 }
 
 /// The starts of the hashes of the open leaves that show the tag `name`, newest first. `None` if the
@@ -166,4 +181,25 @@ fn leaves_tagged(page: &str, name: &str) -> Option<Vec<String>> {
         }
     }
     Some(prefixes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_is_new_until_it_is_taken_up_whatever_its_value() {
+        for (shown, taken_up, new) in [
+            ("v1", "", Some("v1")),
+            ("v1", "v1", None),
+            ("v1=a remark", "", Some("v1")),
+            ("v1=a remark", "v1", None),
+            ("v=1", "v=1", None),
+            ("reviewed", "", None),
+        ] {
+            let tagged = Tagged { tags: vec![shown.into()], ..Tagged::default() };
+            let found = tagged.new_tag(|name| name.starts_with('v'), &[taken_up.into()]);
+            assert_eq!(found.as_deref(), new, "{shown}");
+        }
+    }
 }

@@ -14,6 +14,7 @@ use ocx_fossil::unversioned::{Catalog, Change};
 
 use super::link::Link;
 use super::served::Project;
+use crate::adunit;
 
 /// How often the server's list of files is read even though no check has changed.
 const REFRESH: Duration = Duration::from_secs(600);
@@ -78,8 +79,7 @@ struct Written {
 impl Writer {
     fn new(config: Arc<Config>, ci: &CiConfig) -> Self {
         let main_branch = ci.main_branch.clone().unwrap_or_else(|| "trunk".into());
-        let board =
-            Board::new(&config.name, &main_branch, &Vec::from(ci.branches.clone()), &ci.always());
+        let board = Board::new(board::heading(&config.name, Some(ci)), &main_branch);
         Self { config, main_branch, board, written: None, outdated_since: None }
     }
 
@@ -99,11 +99,17 @@ impl Writer {
                 return Ok(rest);
             }
         }
+        let is_afresh = self.written.is_none();
         let mut catalog = match self.written.take() {
             Some(written) => written.catalog,
             None => list(project).await?,
         };
         self.write(project, &contents, &mut catalog).await?;
+        if is_afresh {
+            let now = project.server_time().await?;
+            let node = &self.config.name;
+            project.with_link(async |link| adunit::pin_again(&link.sync, node, now).await).await?;
+        }
         self.written = Some(Written { contents, catalog, at: Instant::now() });
         self.outdated_since = None;
         Ok(REFRESH)
@@ -116,7 +122,10 @@ impl Writer {
         catalog: &mut Catalog,
     ) -> Result<()> {
         let wanted = contents.clone();
-        let slots = project.transact(move |tx, name| tx.board_slots(name, &wanted)).await?;
+        let read = project.transact(move |tx, name| {
+            Ok((tx.board_slots(name, &wanted)?, tx.board_verdicts(name, &wanted)?))
+        });
+        let (slots, verdicts) = read.await?;
         let mut files: Vec<Change> = Vec::new();
         for (checkin, version) in self.board.outdated(contents, catalog) {
             let slot = slots[&checkin];
@@ -128,7 +137,7 @@ impl Writer {
                 send(project, catalog, &std::mem::take(&mut files)).await?;
             }
         }
-        files.extend(self.board.draw_front(contents, catalog));
+        files.extend(self.board.draw_front(contents, &verdicts, catalog));
         send(project, catalog, &files).await
     }
 }

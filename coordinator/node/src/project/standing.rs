@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ocx_core::board;
 use ocx_core::run::loans;
 use ocx_core::run::record::Record;
 use ocx_fossil::http::Http;
@@ -12,7 +13,6 @@ use ocx_fossil::site::boards::{self, Board};
 use ocx_fossil::site::trust::Trust;
 use ocx_fossil::web::Web;
 use ocx_fossil::{Checkin, Fault};
-use ocx_protocol::board::Index;
 use ocx_protocol::standing::{Asked, Standing};
 
 use super::link::Link;
@@ -53,11 +53,7 @@ pub async fn read(
 ) -> Result<Standing> {
     let config = project.config()?;
     let node = project.node_config.get().name.clone();
-    let mut index = Index { node: node.clone(), ..Index::default() };
-    if let Some(ci) = &config.ci {
-        index.covers = ci.branches.to_vec();
-        index.always = ci.always();
-    }
+    let index = board::heading(&node, config.ci.as_ref());
     let read = async |link: &Link| {
         let http = Http::new(config.url.clone(), config.ca_file.as_deref())?;
         let site = Site::of_node(Web::resume(http, link.web.login(), link.web.cookie().clone()));

@@ -1,10 +1,13 @@
 //! What belongs on a project's board, and which files each check has there.
 
 use anyhow::Result;
-use ocx_core::board::{Contents, MAX_BRANCHES, MAX_RECENT, Slots, Standing, Version};
+use ocx_core::board::{
+    Contents, MAX_BRANCHES, MAX_LEAVES, MAX_RECENT, MAX_VERDICTS, Slots, Standing, Verdict, Version,
+};
 use ocx_core::ids::ProjectName;
 
 use super::transaction::Tx;
+use super::watch::BRANCHES;
 
 impl Tx<'_> {
     /// The branches to list, with their checks, and the checks that changed last.
@@ -18,9 +21,17 @@ impl Tx<'_> {
                      ORDER BY name = ?2 DESC, is_red DESC, seq DESC LIMIT ?3
                    ) ORDER BY is_red DESC, name = ?2 DESC, seq DESC";
         let rows = self.rows(sql, (project.as_str(), main_branch, i64::try_from(MAX_BRANCHES)?))?;
-        let standing = |(name, latest, judged, is_red)| Standing { name, latest, judged, is_red };
         let mut contents = Contents::default();
-        contents.branches.extend(rows.into_iter().map(standing));
+        for (name, latest, judged, is_red) in rows {
+            let mut standing = Standing { name, latest, judged, is_red, leaves: Vec::new() };
+            let sql = "SELECT checkin FROM watch_leaf LEFT JOIN checks USING(project, checkin)
+                       WHERE project = ? AND name = ? AND watch_leaf.branch = ?
+                       ORDER BY checkin = ? DESC, seq DESC, checkin LIMIT ?";
+            let most = i64::try_from(MAX_LEAVES)?;
+            let key = (project.as_str(), BRANCHES, &standing.name, &standing.latest, most);
+            standing.leaves = self.column(sql, key)?;
+            contents.branches.push(standing);
+        }
 
         let count = |sql| self.count(sql, [project.as_str()]).map(u64::from);
         let listed = contents.branches.len() as u64;
@@ -41,6 +52,21 @@ impl Tx<'_> {
         let version = |(checkin, changed, is_live)| (checkin, Version { changed, is_live });
         contents.checks.extend(rows.into_iter().map(version));
         Ok(contents)
+    }
+
+    /// The verdicts of the checks that changed last, and of those in `contents`.
+    pub fn board_verdicts(
+        &self,
+        project: &ProjectName,
+        contents: &Contents,
+    ) -> Result<Vec<Verdict>> {
+        let sql = "SELECT checkin, verdict FROM checks WHERE verdict != '' AND seq IN (
+                     SELECT seq FROM (SELECT seq FROM checks WHERE project = ?1 ORDER BY changed DESC LIMIT ?2)
+                     UNION ALL
+                     SELECT seq FROM json_each(?3) CROSS JOIN checks ON project = ?1 AND checkin = value
+                   ) ORDER BY seq";
+        let shown = serde_json::to_string(&Vec::from_iter(contents.checks.keys()))?;
+        self.rows(sql, (project.as_str(), i64::try_from(MAX_VERDICTS)?, shown))
     }
 
     /// Gives each check of `contents` a slot, which it keeps through restarts.

@@ -165,6 +165,10 @@ impl Tx<'_> {
         known.handled.extend(seen.leaves.iter().filter(|it| judged.contains(&it.checkin)).cloned());
         let look = watch::look(&ci.branches, &known, &seen.leaves, &live, self.now.date);
         self.remember(project, BRANCHES, &before, &look.memory)?;
+        if look.memory.handled != before.handled {
+            // The board lists each branch's leaves.
+            self.after.push(AfterCommit::Checked(project.clone()));
+        }
         self.set_behind(project, look.is_behind);
         for head in self.returned_heads(project, &seen.leaves)? {
             if !look.checks.iter().any(|check| check.leaf.checkin == head) {

@@ -10,10 +10,11 @@ use ocx_protocol::pipeline::Pipeline;
 
 use super::context::Doctor;
 use super::report::{Finding, failure, warning};
+use crate::adunit;
 use crate::run::consent;
 
 impl Doctor<'_> {
-    /// Checks the logins that the table names, and the node's right to write its board.
+    /// Checks the logins that the table names, the node's right to write its board, and its script.
     pub async fn examine_ci(
         &self,
         name: &str,
@@ -31,6 +32,32 @@ impl Doctor<'_> {
         };
         self.report.add(&format!("{name} ci"), logins(name, ci, users));
         self.report.add(&format!("{name} board"), self.board(project, sync).await);
+        self.report.add(&format!("{name} timeline"), self.timeline(project, sync).await);
+    }
+
+    async fn timeline(&self, project: &ProjectConfig, sync: &Sync) -> Finding {
+        let url = &project.url;
+        let node = &self.config.name;
+        let skin = sync.skin().await.map_err(|it| failure(it, "see the server's log"))?;
+        let value = |name| skin.get(name).map_or("", |(value, _)| value);
+        let init = format!("ocx-node init {url}");
+        let Some(pinned) = adunit::pinned(value(adunit::SETTING), node) else {
+            // With --no-menu, a site has neither.
+            if value("mainmenu").contains(&format!("/uv/{}", board::directory(node))) {
+                return Err(warning("it shows no verdicts, since adunit lacks the script", init));
+            }
+            return Ok(format!("shows no verdicts; to add the script that does, run: {init}"));
+        };
+        if pinned != value(adunit::SETTING) {
+            return Err(warning("adunit pins another release's script", "restart the node"));
+        }
+        for name in ["adunit-omit-if-user", "adunit-omit-if-admin"] {
+            if ["1", "on", "yes", "true"].contains(&value(name)) {
+                let found = format!("{name} hides the verdicts from some who log in");
+                return Err(warning(found, format!("turn it off at {url}/setup_adunit")));
+            }
+        }
+        Ok("adunit loads the script that shows verdicts".into())
     }
 
     async fn board(&self, project: &ProjectConfig, sync: &Sync) -> Finding {

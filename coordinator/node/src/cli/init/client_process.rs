@@ -69,6 +69,7 @@ async fn handle<'a>(
         }
         InitRequest::LetNodeWriteFiles => json!(current?.let_node_write_files().await?),
         InitRequest::AddBoardToMenu => json!(current?.add_board_to_menu(&config.name).await?),
+        InitRequest::InstallScript => json!(current?.install_script(&config.name).await?),
         InitRequest::HasWikiPage { page } => json!(current?.site.wiki_page(&page).await?.is_some()),
         InitRequest::WriteWikiPage { page, text } => {
             current?.site.write_wiki_page(&page, &text).await?;

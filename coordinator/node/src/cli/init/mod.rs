@@ -130,6 +130,10 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
         {
             say!("Added the board to the project's main menu, as Checks.");
         }
+        let installed = client.ask(&InitRequest::InstallScript);
+        if installed.context("the node is set up, but its script is not; --no-menu does without")? {
+            say!("Added a script to the setting adunit, which shows verdicts on the timeline.");
+        }
     }
     let offered = if options.no_patterns {
         Ok(())

@@ -40,7 +40,8 @@ pub struct Options {
     /// The branch whose checks save caches and whose ocx.toml sets schedules [default: trunk]
     #[arg(long, value_name = "BRANCH", conflicts_with = "no_ci")]
     pub main_branch: Option<String>,
-    /// Do not add the entry Checks to the project's main menu
+    /// Add neither the entry Checks to the project's main menu, nor the script that shows
+    /// verdicts on the timeline
     #[arg(long)]
     pub no_menu: bool,
     /// Add those of the shipped patterns that the wiki lacks [default: ask, on a terminal]

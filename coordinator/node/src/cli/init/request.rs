@@ -44,6 +44,8 @@ pub enum InitRequest {
     LetNodeWriteFiles,
     /// Answers whether the menu lacked the entry.
     AddBoardToMenu,
+    /// Answers whether the setting `adunit` lacked the script.
+    InstallScript,
     /// Answers yes or no.
     HasWikiPage {
         page: String,

@@ -5,6 +5,7 @@ use secrecy::SecretString;
 
 use super::menu;
 use super::request::ProcessUser;
+use crate::adunit;
 use crate::cli::password::password_hint;
 use ocx_core::config::ProjectConfig;
 use ocx_fossil::http::Http;
@@ -165,11 +166,13 @@ impl Session<'_> {
 
     /// Adds the board of `node` to the main menu, and says whether it was missing there.
     pub async fn add_board_to_menu(&self, node: &str) -> Result<bool> {
-        let (old, changed) = self.sync.main_menu().await?.unzip();
-        let Some(new) = menu::with_board(old.as_deref(), node) else { return Ok(false) };
-        let mtime = (crate::clock::date() / 1000).max(changed.unwrap_or(0).saturating_add(1));
-        self.sync.set_main_menu(&new, mtime).await?;
-        Ok(true)
+        let now = crate::clock::date() / 1000;
+        Ok(self.sync.edit_skin("mainmenu", now, |old| menu::with_board(old, node)).await?)
+    }
+
+    /// Has Fossil's pages load the script of `node`, and says whether they did not.
+    pub async fn install_script(&self, node: &str) -> Result<bool> {
+        adunit::install(&self.sync, &self.project.url, node, crate::clock::date() / 1000).await
     }
 
     async fn make(&self, login: &str, fields: &[(&str, &str)]) -> Result<()> {
