@@ -292,10 +292,11 @@ fn from_the_timeline_the_error_of_any_red_check_in_is_two_clicks_away() {
         browser.open(&format!("{url}/brlist"));
         browser.wait_for_text(".ocx-verdict", "lab-1");
         screenshot(&browser, &format!("{skin}-branches"));
-        let branches = browser.texts("td:first-child");
-        assert_eq!(branches[..2], ["trunk lab-1 failed", "julian lab-1 passed"]);
+        let branches = browser.texts("td:first-child, td:nth-child(4)");
+        assert_eq!(branches[..4], ["trunk", "lab-1 failed", "julian", "lab-1 passed"]);
         browser.open(&format!("{url}/info/{checkin}"));
         browser.wait_for_text(".label-value .ocx-verdict", "lab-1 failed");
+        browser.wait_for_text(".timelineTable .ocx-verdict", "lab-1 failed");
         screenshot(&browser, &format!("{skin}-info"));
         browser.follow(".label-value .ocx-verdict");
         assert_in_sight(&browser, &format!("return {name};"));

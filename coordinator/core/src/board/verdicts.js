@@ -42,7 +42,7 @@
 
   function onTimelines(data) {
     for (const script of document.querySelectorAll("script[id^=timeline-data-]")) {
-      for (const row of JSON.parse(script.textContent).rowinfo) {
+      for (const row of JSON.parse(script.textContent).rowinfo ?? []) {
         const checkin = row.h.slice(0, DIGITS);
         const comment = document.querySelector(`#mc${Number(row.id)} [class^=timeline][class$=Comment]`);
         if (data.verdicts.has(checkin)) comment?.after(label(data, checkin));
@@ -62,7 +62,8 @@
     for (const cell of document.querySelectorAll("table.sortable td:first-child")) {
       const name = cell.querySelector("a")?.textContent ?? cell.firstChild?.textContent;
       const branch = data.branches.get(name);
-      if (branch) cell.append(" ", label(data, branch.checkin, branch.verdict));
+      const status = cell.parentElement.cells[3];
+      if (branch) status?.append(label(data, branch.checkin, branch.verdict));
     }
   }
 
