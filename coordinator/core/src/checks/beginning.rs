@@ -1,8 +1,8 @@
 //! The tag that tells the server that a deployment has begun. A store from a backup reads it back, and
-//! so repeats none.
+//! so repeats none. The deployment waits until the server has it.
 
-use ocx_fossil::Login;
 use ocx_fossil::artifact::{AddedTag, escape, seal};
+use ocx_fossil::{Checkin, Login};
 
 use super::facts::{Deployed, Outcome};
 
@@ -13,8 +13,17 @@ fn name(node: &str) -> String {
 
 pub(super) fn tag(begun: &Deployed, node: &str, login: &Login, date: i64) -> Vec<u8> {
     let value = serde_json::json!([begun.job, begun.lane]).to_string();
-    let card = format!("T +{} {} {}", name(node), begun.checkin, escape(&value));
+    let card = card(node, &begun.checkin, &value);
     seal(date, &format!("{card}\nU {}\n", escape(login)))
+}
+
+/// What each tag about this job of this check-in holds, whatever it runs for.
+pub fn sign(node: &str, checkin: &Checkin, job: &str) -> String {
+    card(node, checkin, &format!("[{},", serde_json::json!(job)))
+}
+
+fn card(node: &str, checkin: &Checkin, value: &str) -> String {
+    format!("T +{} {checkin} {}", name(node), escape(value))
 }
 
 /// The deployment that a tag of `node` tells of, if it is such a tag.

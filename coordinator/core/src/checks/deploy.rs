@@ -3,6 +3,8 @@
 //! So a deployment starts only on fresh facts. It is skipped if its branch or tag no longer applies, or if
 //! a newer check-in has been deployed there, and it waits while the same job runs for another check-in.
 
+use std::collections::BTreeSet;
+
 use ocx_fossil::Checkin;
 use ocx_protocol::board::AttemptCause;
 use ocx_protocol::pipeline::Job;
@@ -22,9 +24,30 @@ pub fn last_pass<'a>(job: &Job, facts: &'a Facts) -> Option<&'a Checkin> {
     if facts.rivals.iter().any(|rival| rival.is_running && rival.name == job.name) {
         return None;
     }
-    let lane = Lane::Branch(facts.about.branch.clone());
-    let last = facts.deployed.iter().find(|it| it.job == job.name && it.lane == lane)?;
+    let last = last_on_branch(&job.name, facts)?;
     (last.outcome == Outcome::Passed).then_some(&last.checkin)
+}
+
+fn last_on_branch<'a>(job: &str, facts: &'a Facts) -> Option<&'a Deployed> {
+    let lane = Lane::Branch(facts.about.branch.clone());
+    facts.deployed.iter().find(|it| it.job == job && it.lane == lane)
+}
+
+/// The check-ins that these jobs last deployed on the branch, and those of the rivals.
+pub fn present(jobs: &[Job], facts: &Facts) -> BTreeSet<Checkin> {
+    let last = jobs.iter().filter_map(|job| last_on_branch(&job.name, facts));
+    let rivals = facts.rivals.iter().map(|rival| rival.checkin.clone());
+    last.map(|it| it.checkin.clone()).chain(rivals).collect()
+}
+
+/// Whether what `job` last deployed on the branch, or is deploying there, is of another fork.
+pub(super) fn is_of_another_fork(job: &str, facts: &Facts) -> bool {
+    let lane = Lane::Branch(facts.about.branch.clone());
+    let running = facts.rivals.iter().find(|it| it.is_running && it.name == job && it.lane == lane);
+    let last = last_on_branch(job, facts).map(|it| &it.checkin);
+    running.map(|it| &it.checkin).into_iter().chain(last).any(|other| {
+        *other != facts.checkin && !facts.newer.contains(other) && !facts.older.contains(other)
+    })
 }
 
 /// One deployment that is asked for.
@@ -52,7 +75,8 @@ impl Deployment<'_> {
             let is_this = it.checkin == facts.checkin && it.job == entry.name && it.lane == lane;
             is_this && it.outcome == Outcome::Forgotten
         };
-        if entry.cause != AttemptCause::Schedule && facts.deployed.iter().any(is_forgotten) {
+        let is_due = entry.cause == AttemptCause::Schedule && !self.job.schedule.is_empty();
+        if !is_due && facts.deployed.iter().any(is_forgotten) {
             let why = "it began before the node was restored from a backup";
             return Some(Status::Withheld(self.with_remedy(why)));
         }

@@ -68,7 +68,7 @@ pub struct Facts {
     pub rivals: Vec<Rival>,
     /// The check-ins of those two lists that descend from it.
     pub newer: BTreeSet<Checkin>,
-    /// The rivals' check-ins from which it descends.
+    /// Those of [`present`](super::deploy::present) from which it descends.
     pub older: BTreeSet<Checkin>,
 }
 

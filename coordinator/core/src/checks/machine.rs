@@ -2,7 +2,7 @@
 //!
 //! The store saves both before it performs any effect, all in one transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ocx_fossil::artifact::{Thread, hash_of};
 use ocx_fossil::{Checkin, Login};
@@ -17,7 +17,7 @@ use super::facts::{Deployed, Facts, File, Outcome};
 use super::launch::JobOrder;
 use super::mark::mark;
 use super::requests::{Asker, Cause, CheckRequest, Target};
-use super::review::{note_move, review};
+use super::review::{note_move, recall, review};
 use super::start::{Nothing, start};
 use super::state::{Check, CheckJob, Status};
 use super::{approval, beginning, trust};
@@ -59,6 +59,8 @@ pub enum Event<'a> {
     },
     /// The run of a deployment has begun its first step.
     DeploymentBegan(&'a RunId),
+    /// The store is from a backup, in which these runs of deployments had not begun.
+    Restored(&'a BTreeSet<RunId>),
     /// A trusted login has said `approve`, perhaps with the name of a branch or tag.
     Approved {
         asker: Asker,
@@ -127,6 +129,10 @@ pub fn step(
         Event::Requested { cause, facts, asker } => step.request(cause, facts, asker),
         Event::Superseded { by, queued } => step.supersede(by, queued),
         Event::DeploymentBegan(run) => step.note_beginning(run),
+        Event::Restored(unbegun) => {
+            let withdrawn = recall(step.check, unbegun);
+            step.withdraw(withdrawn);
+        }
         Event::RunEnded { run, verdict, why } => step.end_attempt(run, verdict, why),
         Event::Approved { asker, name } => step.approve(asker, name),
         Event::Stopped { by, asker } => step.stop(by, asker),

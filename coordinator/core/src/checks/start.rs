@@ -10,7 +10,7 @@ use ocx_protocol::quoted;
 use ocx_protocol::state::State;
 
 use super::definition::Definition;
-use super::deploy::{Deployment, is_deployment};
+use super::deploy::{Deployment, is_deployment, is_of_another_fork};
 use super::facts::{Facts, File};
 use super::requests::Cause;
 use super::state::{Check, CheckJob, Status};
@@ -173,8 +173,15 @@ impl<'a> Start<'a> {
         match old.status {
             Status::Ended(State::Stopped, _) => !old.is_deployment || old.is_owed,
             Status::Skipped(_) => true,
-            _ => self.ran_elsewhere(old),
+            _ => self.ran_elsewhere(old) || self.was_overwritten(old),
         }
+    }
+
+    /// Whether the branch's name has come back to the check-in from a fork that was deployed over it.
+    fn was_overwritten(&self, old: &CheckJob) -> bool {
+        let is_head_again = matches!(self.cause, Cause::Commit(_)) && self.facts.is_head;
+        let was_deployed = old.is_deployment && old.tag.is_none() && old.has_passed();
+        is_head_again && was_deployed && is_of_another_fork(&old.name, self.facts)
     }
 
     /// Whether the check-in has been moved since it was deployed.
@@ -287,12 +294,12 @@ impl<'a> Start<'a> {
                 let has_files = old.run.as_ref().is_some_and(|it| !self.facts.expired.contains(it));
                 keeps_files && !has_files
             }
-            // A commit or a tag repeats no deployment that has failed or was stopped.
-            Some(old)
-                if old.is_deployment && matches!(self.cause, Cause::Commit(_) | Cause::Tag(_)) =>
-            {
+            // A tag repeats no deployment that has failed or was stopped.
+            Some(old) if old.is_deployment && matches!(self.cause, Cause::Tag(_)) => {
                 self.is_unrun(needed)
             }
+            // No job that has failed gets another try just because the branch's name has come back.
+            Some(_) if matches!(self.cause, Cause::Commit(_)) => self.is_unrun(needed),
             Some(_) => true,
             None if !keeps_files && self.unchanged_since(needed).is_some() => false,
             None => {
@@ -364,7 +371,8 @@ impl<'a> Start<'a> {
     fn asked_again(&self, job: &Job, before: Option<&CheckJob>) -> CheckJob {
         let facts = self.facts;
         let (tag, is_trusted) = self.started_by(job, before);
-        let same = before.filter(|old| old.tag == tag && !self.ran_elsewhere(old));
+        let same = before
+            .filter(|old| old.tag == tag && !self.ran_elsewhere(old) && !self.was_overwritten(old));
         let earlier = same.and_then(CheckJob::last_verdict);
         let has_passed = earlier.as_ref().is_some_and(|earlier| {
             matches!(earlier.status, Status::Ended(State::Passed, _) | Status::Unchanged(_))

@@ -141,16 +141,16 @@ async fn with_deployments(
     let heads =
         seen.leaves.iter().find(is_here).into_iter().chain(seen.arriving.iter().filter(is_here));
     let heads: BTreeSet<Checkin> = heads.map(|leaf| leaf.checkin.clone()).collect();
+    let present = deploy::present(jobs, &facts);
     let related = mirror.read(move |db, _| {
-        let rivals = BTreeSet::from_iter(facts.rivals.iter().map(|rival| rival.checkin.clone()));
         let deployed = facts.deployed.iter().map(|deployed| deployed.checkin.clone());
-        let others = deployed.chain(rivals.iter().cloned()).chain(heads.iter().cloned()).collect();
+        let others = deployed.chain(present.iter().cloned()).chain(heads.iter().cloned()).collect();
         facts.newer = repository::descendants_among(db, &facts.checkin, &others)?;
         facts.leads_to_head = heads.contains(&facts.checkin) || !facts.newer.is_disjoint(&heads);
         let only = BTreeSet::from([facts.checkin.clone()]);
-        for rival in rivals {
-            if !repository::descendants_among(db, &rival, &only)?.is_empty() {
-                facts.older.insert(rival);
+        for other in present {
+            if !repository::descendants_among(db, &other, &only)?.is_empty() {
+                facts.older.insert(other);
             }
         }
         Ok(facts)

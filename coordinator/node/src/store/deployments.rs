@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use ocx_core::checks::{Deployed, Facts, Lane, Rival};
+use ocx_core::checks::{Deployed, Facts, Lane, Rival, beginning};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::record::Record;
 use ocx_fossil::Checkin;
@@ -70,6 +70,14 @@ impl Tx<'_> {
         let has_begun = run.state.started.is_some() || run.worker().is_some();
         let sql = "UPDATE attempt SET is_unbegun = 0 WHERE run = ? AND is_unbegun";
         Ok(has_begun && self.execute(sql, [run.id.as_str()])? > 0)
+    }
+
+    /// Whether `run` is of a deployment that must do nothing yet, since the server has not been told of it.
+    pub fn is_beginning_unsent(&self, run: &Record) -> Result<bool> {
+        let (Some(job), Some(checkin)) = (&run.job, &run.checkin) else { return Ok(false) };
+        let sign = beginning::sign(&self.config.name, checkin, &job.name);
+        let sql = "SELECT 1 FROM outbox WHERE project = ? AND instr(bytes, ?)";
+        self.exists(sql, (run.project.as_str(), sign.as_bytes()))
     }
 
     pub(super) fn vouch(&self, project: &ProjectName, key: &str) -> Result<()> {

@@ -34,7 +34,12 @@ impl Tx<'_> {
             self.apply(id, Event::NotPrepared(why.clone()))?;
             return Ok(Reply::Refused(why));
         }
-        self.amend_job(id, |run| pool::claim(run, hello, &holds, workers.lost_after))
+        let reply =
+            self.amend_job(id, |run| pool::claim(run, hello, &holds, workers.lost_after))?;
+        if matches!(reply, Reply::Welcome { .. }) && self.is_beginning_unsent(&run)? {
+            return Ok(Reply::Later("the node is telling its server of the deployment".into()));
+        }
+        Ok(reply)
     }
 
     /// Brings a claimed run up to its worker's report. Its log has `logged` bytes.

@@ -132,6 +132,10 @@ impl Tx<'_> {
             if has_deployed || checked.contains(&check.checkin) {
                 let stop = checks::Event::Stopped { by: "the node's restoring", asker: None };
                 self.tell_check(project, &check.checkin, stop)?;
+            } else {
+                // A newer check-in may have been deployed since.
+                let unbegun = self.unbegun_runs(project, &check.checkin)?;
+                self.tell_check(project, &check.checkin, checks::Event::Restored(&unbegun))?;
             }
         }
         self.forget_looks_since_backup(project, checked)

@@ -98,6 +98,39 @@ fn the_only_way_back_is_for_a_trusted_login_to_name_the_job() {
 }
 
 #[test]
+fn a_leaf_is_deployed_again_when_the_fork_that_replaced_it_is_closed() {
+    let fork = [("commit b beside=a", TEST), ("pass b test", DEPLOY), ("begin b deploy", BEGAN)];
+    let back = [("pass b deploy", GREEN), ("commit a", DEPLOY)];
+    let broken_off = [("begin a deploy", BEGAN), ("error a deploy", "error, mark -ocx-lab-1")];
+    let while_it_runs =
+        [("commit a", ""), ("pass b deploy", "passed, mark +passed, start deploy (commit)")];
+    let rolled_back = [
+        ("check a deploy old=yes", "start deploy (check)"),
+        ("begin a deploy", BEGAN),
+        ("pass a deploy", "passed, answer"),
+        ("commit b", ""),
+    ];
+    play(
+        FILE,
+        &[
+            ("closed", &[&BOTH[..4], &fork, &back].concat()),
+            ("its first pass is void", &[&BOTH[..4], &fork, &back, &broken_off].concat()),
+            ("closed while it deploys", &[&BOTH[..4], &fork, &while_it_runs].concat()),
+            ("not deployed", &[&BOTH[..4], &fork[..1], &[("commit a", "")]].concat()),
+            ("a rollback stands", &[&BOTH[..], &rolled_back].concat()),
+            (
+                "a failed test is not tried again",
+                &[
+                    ("commit a old=yes fork=yes", TEST),
+                    ("fail a test", "failed, mark +bgcolor +failed"),
+                    ("commit a", "post TurnedRed in t1"),
+                ],
+            ),
+        ],
+    );
+}
+
+#[test]
 fn a_tag_on_an_older_check_in_brings_its_tests_but_not_its_deployment() {
     let file = format!("{FILE}\njob.ship = {{ tags = 'v*', publish = 'out', run = 'x' }}");
     let story = [
@@ -260,5 +293,23 @@ fn a_restored_store_repeats_no_deployment_and_misses_none() {
                 ("tag b v2", "start ship (tag v2)"),
             ],
         )],
+    );
+}
+
+#[test]
+fn a_restored_store_decides_anew_on_what_it_had_queued_or_has_forgotten() {
+    let file = format!("{FILE}\njob.nightly = {{ schedule = '0 3 * * *', run = 'x' }}");
+    let queued = [("rewind a", "stop deploy of a, start deploy (commit)")];
+    let on_schedule = [
+        ("restore a", ""),
+        ("schedule a", "start test (schedule), start nightly (schedule)"),
+        ("pass a test", ""),
+    ];
+    play(
+        &file,
+        &[
+            ("queued", &[&BOTH[..2], &queued].concat()),
+            ("brought along by a schedule", &[&BOTH[..4], &on_schedule].concat()),
+        ],
     );
 }

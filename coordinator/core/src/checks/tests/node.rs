@@ -8,6 +8,7 @@
 //! | `by=pusher` | the commit, tag or command is from a login that is not trusted |
 //! | `old=yes` | the branch's name does not lead to the check-in |
 //! | `fork=yes` | nor to a descendant of it |
+//! | `beside=CHECKIN` | it does not descend from that one |
 //! | `like=CHECKIN` | it has the same files as that one |
 //! | `agent=yes` | it is from an agent with no network |
 //! | `file=none`, `file=wrong`, `file=unreadable` | what it has for an `ocx.toml` |
@@ -40,6 +41,7 @@ pub struct Node {
     said: Vec<String>,
     heads: BTreeMap<String, Checkin>,
     likes: BTreeMap<Checkin, Checkin>,
+    siblings: Vec<[Checkin; 2]>,
     deployed: Vec<Deployed>,
     /// What the server has been told of deployments.
     began: Vec<Deployed>,
@@ -117,6 +119,10 @@ impl Node {
             "restore" => {
                 self.checks.clear();
                 self.deployed = self.began.clone();
+            }
+            "rewind" => {
+                let unbegun = self.queued.iter().cloned().collect();
+                self.tell(checkin, Event::Restored(&unbegun));
             }
             "pass" => self.end(&words, State::Passed),
             "fail" => self.end(&words, State::Failed),
@@ -211,6 +217,7 @@ impl Node {
         if is_new && flag("old").is_none() {
             self.heads.insert(known.about.branch.clone(), checkin.clone());
         }
+        self.siblings.extend(flag("beside").map(|other| [checkin.clone(), other.into()]));
         self.likes.extend(flag("like").map(|other| (checkin.clone(), other.into())));
     }
 
@@ -229,6 +236,10 @@ impl Node {
         facts.rivals = others.flat_map(Rival::all_in).collect();
         facts.newer = self.facts.keys().filter(|other| *other > checkin).cloned().collect();
         facts.older = self.facts.keys().filter(|other| *other < checkin).cloned().collect();
+        for sibling in self.siblings.iter().filter(|pair| pair.contains(checkin)).flatten() {
+            facts.newer.remove(sibling);
+            facts.older.remove(sibling);
+        }
         facts.unbegun = self.queued.iter().cloned().collect();
         for job in Definition::of(self.config.ci(&"demo".into()).unwrap(), &facts.file).jobs {
             let since = deploy::last_pass(&job, &facts).cloned();
