@@ -4,10 +4,56 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use ocx_fossil::{Leaf, artifact};
+use ocx_fossil::pages::Receipt;
+use ocx_fossil::{Leaf, Signed, artifact};
 
 use crate::pipelines;
+use crate::shell::Bug;
 use crate::world::World;
+
+/// From whom the server received an artifact, and in which second.
+#[derive(Clone, Copy, Debug)]
+pub struct Sent {
+    pub login: &'static str,
+    time: i64,
+}
+
+impl Sent {
+    /// By an admin, or now and then by someone who may only push.
+    pub fn now(world: &World) -> Self {
+        let login = if world.one_in(4) { "mallory" } else { "boss" };
+        Self { login, time: world.server_date() / 1000 }
+    }
+
+    pub fn is_trusted(self) -> bool {
+        self.login == "boss"
+    }
+
+    pub fn receipt(self) -> Receipt {
+        Receipt { sender: self.login.into(), time: self.time, only_a_post: false }
+    }
+
+    /// Everybody writes the admin's name.
+    pub fn signed(self, hash: &str) -> Signed {
+        Signed { hash: hash.into(), user: "boss".into(), is_also_a_file: false }
+    }
+}
+
+/// An artifact that has put a check-in and its descendants on another branch.
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub hash: String,
+    /// The check-in that it names.
+    pub first: String,
+    pub sent: Sent,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tag {
+    pub name: String,
+    pub checkin: String,
+    pub sent: Sent,
+}
 
 #[derive(Clone, Debug)]
 pub struct Checkin {
@@ -20,8 +66,17 @@ pub struct Checkin {
     pub closed: bool,
     /// Whether it was there before the node first looked.
     pub history: bool,
-    /// Whether the server received it from a trusted login.
-    pub trusted: bool,
+    pub sent: Sent,
+    pub comment: &'static str,
+    /// The version of its file `site/page`. Each check-in changes `README` too.
+    pub site: i64,
+    pub moved: Option<Move>,
+    /// Whether its branch's name leads to it.
+    pub is_head: bool,
+    /// How often that has come to be so again, or late.
+    pub returns: usize,
+    /// Whether that has ever not been so.
+    pub was_behind: bool,
 }
 
 /// What the node has put on a check-in, or taken off it, for its pipeline.
@@ -48,16 +103,62 @@ impl Mark {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Branches {
     /// In order of arrival.
     pub checkins: Vec<Checkin>,
+    /// Those in force, oldest first.
+    pub tags: Vec<Tag>,
     pub marks: Vec<Mark>,
 }
 
 impl Branches {
     pub fn find(&self, hash: &str) -> &Checkin {
         self.checkins.iter().find(|it| it.hash == hash).expect("somebody committed it")
+    }
+
+    /// The check-in with this tag, or whose hash starts so.
+    pub fn resolve(&self, name: &str) -> Option<&Checkin> {
+        match self.tags.iter().find(|tag| tag.name == name) {
+            Some(tag) => Some(self.find(&tag.checkin)),
+            None => self.checkins.iter().find(|it| it.hash.starts_with(name)),
+        }
+    }
+
+    pub fn tags_on(&self, checkin: &str) -> impl Iterator<Item = &Tag> {
+        self.tags.iter().filter(move |tag| tag.checkin == checkin)
+    }
+
+    /// A check-in and its ancestors, nearest first.
+    pub fn line(&self, hash: &str) -> impl Iterator<Item = &Checkin> {
+        std::iter::successors(Some(self.find(hash)), |it| Some(&self.checkins[it.parent?]))
+    }
+
+    /// Whether `hash` descends from `other`.
+    pub fn is_newer(&self, hash: &str, other: &str) -> bool {
+        self.line(hash).skip(1).any(|it| it.hash == other)
+    }
+
+    pub fn changed_paths(&self, from: &str, to: &str) -> Vec<String> {
+        let mut paths = Vec::new();
+        if from != to {
+            paths.push("README".into());
+        }
+        if self.find(from).site != self.find(to).site {
+            paths.push("site/page".into());
+        }
+        paths
+    }
+
+    /// To be called after each change.
+    pub fn note_heads(&mut self) {
+        let heads = Vec::from_iter(self.heads().into_iter().map(|it| it.hash.clone()));
+        for checkin in &mut self.checkins {
+            let is_head = heads.contains(&checkin.hash);
+            checkin.returns += usize::from(is_head && !checkin.is_head);
+            checkin.was_behind |= !is_head;
+            checkin.is_head = is_head;
+        }
     }
 
     /// The marks in force on a check-in. Of two cards about one tag, Fossil goes by the later.
@@ -70,7 +171,7 @@ impl Branches {
     }
 
     /// The places of the open leaves, newest first. A child on another branch leaves its parent a leaf.
-    fn open(&self) -> Vec<usize> {
+    pub fn open(&self) -> Vec<usize> {
         let all = &self.checkins;
         let goes_on =
             |at| all.iter().any(|it| it.parent == Some(at) && it.branch == all[at].branch);
@@ -104,16 +205,41 @@ pub fn write_history(world: &World) {
     check_in(world, "trunk", None, world.server_date() - 60_000);
 }
 
-fn check_in(world: &World, branch: &str, parent: Option<usize>, date: i64) {
+pub fn check_in(world: &World, branch: &str, parent: Option<usize>, date: i64) {
     let mut server = world.server.borrow_mut();
-    let hash = artifact::hash_of(format!("check-in {}", server.branches.checkins.len()).as_bytes());
-    world.note("check-ins", format_args!("{hash:.12} on {branch} after {parent:?} at {date}"));
-    server.store(&hash);
-    let branch = branch.into();
-    let history = !world.watching.get();
-    let closed = false;
-    let trusted = !world.one_in(3);
-    server.branches.checkins.push(Checkin { hash, branch, date, parent, closed, history, trusted });
+    let all = &server.branches.checkins;
+    let before = parent.map(|at| &all[at]);
+    let checkin = Checkin {
+        hash: artifact::hash_of(format!("check-in {}", all.len()).as_bytes()),
+        branch: branch.into(),
+        date,
+        parent,
+        closed: false,
+        history: !world.watching.get(),
+        sent: Sent::now(world),
+        comment: "Work",
+        site: 0,
+        moved: before.filter(|it| it.branch == branch).and_then(|it| it.moved.clone()),
+        is_head: true,
+        returns: 0,
+        was_behind: false,
+    };
+    let Checkin { hash, sent: Sent { login, .. }, .. } = &checkin;
+    world.note(
+        "check-ins",
+        format_args!("{hash:.12} on {branch} after {parent:?} at {date} from {login}"),
+    );
+    server.store(&checkin.hash);
+    server.branches.checkins.push(checkin);
+    server.branches.note_heads();
+}
+
+pub fn close(world: &World, at: usize) {
+    let mut server = world.server.borrow_mut();
+    world.note("closed leaves", format_args!("{:.12}", server.branches.checkins[at].hash));
+    server.branches.checkins[at].closed = true;
+    server.branches.note_heads();
+    server.store(&artifact::hash_of(format!("close {at}").as_bytes()));
 }
 
 /// Pushes a few times, from when the node says that it is ready.
@@ -121,7 +247,11 @@ pub async fn commit(world: Rc<World>) {
     while !world.watching.get() {
         world.tasks.sleep(500).await;
     }
-    if world.one_in(3) {
+    // What arrives within the first second is history.
+    world.tasks.sleep(1000).await;
+    if world.has(Bug::ForgetWaitingBranches) {
+        push_many(&world, 0);
+    } else if world.one_in(3) {
         for _ in 0..world.roll(2..8) {
             world.tasks.sleep(world.roll(1..world.pick(&[20, 1000, 1000, 2000]))).await;
             push(&world);
@@ -133,8 +263,6 @@ pub async fn commit(world: Rc<World>) {
 }
 
 async fn push_and_command(world: &World) {
-    // A post that arrives within the first second is history.
-    world.tasks.sleep(1000).await;
     for turn in 0..world.roll(2..9) {
         if turn == 0 || world.one_in(3) {
             push(world);
@@ -153,10 +281,7 @@ fn push(world: &World) {
     };
     let now = world.server_date();
     match world.roll(0..40) {
-        0 => {
-            world.note("pushes of many branches", format_args!(""));
-            (count..count + 10).for_each(|n| check_in(world, &format!("topic-{n}"), Some(at), now));
-        }
+        0 => push_many(world, at),
         1..3 => check_in(world, "private", Some(at), now),
         3..9 => check_in(world, &format!("topic-{count}"), Some(at), now),
         9..17 => {
@@ -164,17 +289,20 @@ fn push(world: &World) {
             check_in(world, &leaf.branch, leaf.parent, leaf.date - world.roll(1..5000));
         }
         17..20 => check_in(world, &leaf.branch, leaf.parent, now),
-        20..27 if !is_all_of_trunk(world, &leaf) => {
-            world.note("closed leaves", format_args!("{:.12}", leaf.hash));
-            let mut server = world.server.borrow_mut();
-            server.branches.checkins[at].closed = true;
-            server.store(&artifact::hash_of(format!("close {at}").as_bytes()));
-        }
+        20..27 if !is_all_of_trunk(world, &leaf) => close(world, at),
         _ => check_in(world, &leaf.branch, Some(at), now),
     }
 }
 
-fn is_all_of_trunk(world: &World, leaf: &Checkin) -> bool {
+fn push_many(world: &World, parent: usize) {
+    world.note("pushes of many branches", format_args!(""));
+    let count = world.server.borrow().branches.checkins.len();
+    for number in count..count + 10 {
+        check_in(world, &format!("topic-{number}"), Some(parent), world.server_date());
+    }
+}
+
+pub fn is_all_of_trunk(world: &World, leaf: &Checkin) -> bool {
     let leaves = world.server.borrow().branches.open_leaves();
     leaf.branch == "trunk" && leaves.iter().filter(|it| it.branch == "trunk").count() == 1
 }

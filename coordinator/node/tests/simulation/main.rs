@@ -83,7 +83,14 @@ fn crash_at_each_step(schedule: Schedule) {
 
 #[test]
 fn a_crash_at_any_one_step_breaks_no_promise() {
-    (0..2).for_each(|seed| crash_at_each_step(Schedule { seed, ..Schedule::default() }));
+    let all = (0..100).map(|seed| Schedule { seed, ..Schedule::default() });
+    let is_short_and_runs = |schedule: &Schedule| {
+        let tally = play(*schedule);
+        tally["steps"] < 120 && tally.contains_key("launches")
+    };
+    let chosen = Vec::from_iter(all.filter(is_short_and_runs).take(2));
+    assert_eq!(chosen.len(), 2);
+    chosen.into_iter().for_each(crash_at_each_step);
 }
 
 #[test]
@@ -110,37 +117,45 @@ fn a_seed_decides_everything() {
 
 #[test]
 fn each_planted_bug_breaks_its_promise() {
-    // The number is a seed from which the search is short.
+    let search = setting("OCX_SIM_SEARCH", 100);
+    let mut unnoticed = Vec::new();
+    // The number is a seed from which the search is short. A change to the model or to the node moves it.
     for (bug, promise, first) in [
-        (Bug::LaunchOnAttach, ONCE, 9),
-        (Bug::LaunchBeforeCommit, ONCE, 58),
-        (Bug::GiveUpOnAttach, NO_PROCESS, 43),
-        (Bug::NoTakeOver, ANSWERED, 1),
-        (Bug::NewDateOnPush, ONE_OF_EACH, 8),
-        (Bug::ForgetBeforePush, ANSWERED, 9),
-        (Bug::RenumberInput, DELIVERED_ONCE, 111),
+        (Bug::LaunchOnAttach, ONCE, 0),
+        (Bug::LaunchBeforeCommit, ONCE, 0),
+        (Bug::GiveUpOnAttach, NO_PROCESS, 0),
+        (Bug::NoTakeOver, ANSWERED, 0),
+        (Bug::NewDateOnPush, ONE_OF_EACH, 0),
+        (Bug::ForgetBeforePush, ANSWERED, 0),
+        (Bug::RenumberInput, DELIVERED_ONCE, 0),
         (Bug::DisableOnlyOnce, NO_LOGIN, 26),
         (Bug::OpenBeforeBacklog, BARRED, 222),
-        (Bug::SwapInput, IN_ORDER, 3),
-        (Bug::NoLookAtStart, ALL_RUN, 10),
-        (Bug::ForgetWaitingBranches, ALL_RUN, 2),
+        (Bug::SwapInput, IN_ORDER, 0),
+        (Bug::NoLookAtStart, ALL_RUN, 0),
+        (Bug::ForgetWaitingBranches, ALL_RUN, 0),
         (Bug::OldestLeafFirst, ALL_RUN, 0),
-        (Bug::LookAtHalfAPush, RUN_AGAIN, 21),
-        (Bug::OldestRunFirst, FAIR, 2),
-        (Bug::StepAgainOnAttach, ONCE, 70),
-        (Bug::LostStepPasses, HONEST, 51),
-        (Bug::TrustEveryCheckin, TRUSTED, 1),
-        (Bug::CheckAgainAtStart, RUN_AGAIN, 2),
-        (Bug::NewDateOnMark, ONE_VERDICT, 114),
-        (Bug::NoWakeOnRequest, ONE_ANSWER, 1),
-        (Bug::ServeFromOldMirror, FOUND, 68),
-        (Bug::CloseBranchesAtStart, RED_ONCE, 58),
+        (Bug::OldestRunFirst, FAIR, 0),
+        (Bug::StepAgainOnAttach, ONCE, 0),
+        (Bug::LostStepPasses, HONEST, 0),
+        (Bug::TrustEveryCheckin, TRUSTED, 0),
+        (Bug::CheckAgainAtStart, RUN_AGAIN, 0),
+        (Bug::NewDateOnMark, ONE_VERDICT, 0),
+        (Bug::NoWakeOnRequest, ONE_ANSWER, 0),
+        (Bug::ServeFromOldMirror, FOUND, 0),
+        (Bug::CloseBranchesAtStart, RED_ONCE, 0),
     ] {
-        let caught = (first..2000).find(|&seed| {
+        let caught = (first..first + search).find(|&seed| {
             let played = Schedule { seed, bug: Some(bug), ..Schedule::default() }.play();
             played.is_err_and(|broken| broken.starts_with(promise))
         });
         println!("{bug:?} breaks {promise:?} at seed {caught:?}");
-        assert!(caught.is_some(), "{bug:?} goes unnoticed");
+        if caught.is_none() {
+            unnoticed.push(bug);
+        }
     }
+    assert!(
+        unnoticed.is_empty(),
+        "{unnoticed:?} go unnoticed; search further with OCX_SIM_SEARCH=2000, and put the seeds that \
+         it prints in the list"
+    );
 }

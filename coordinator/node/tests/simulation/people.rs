@@ -114,7 +114,11 @@ fn new_run(world: &World, thread: &Thread) -> (Asked, Post) {
     let (sender, name) = world.pick(&PEOPLE[..if world.one_in(5) { 4 } else { 2 }]);
     let user = world.pick(&["builder", "helper"]);
     let session = world.pick(&[None, None, Some("start"), Some("start"), Some("input")]);
-    let session = if world.has(Bug::SwapInput) { Some("input") } else { session };
+    let session = if world.has(Bug::SwapInput) || world.has(Bug::RenumberInput) {
+        Some("input")
+    } else {
+        session
+    };
     let limits = ["wall", "turn_wall", "idle", "max_turns"];
     let limit = world.one_in(3).then(|| world.pick(&limits[..session.map_or(1, |_| 4)]));
     let has_login = world.one_in(3);

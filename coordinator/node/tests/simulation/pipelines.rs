@@ -53,7 +53,7 @@ pub struct JobRun {
     pub checkin: String,
     pub job: &'static Job,
     pub verdict: Option<State>,
-    /// Whether it gave way to a newer check-in.
+    /// Whether it gave way to a newer check-in, or the node withdrew it.
     pub replaced: bool,
 }
 
@@ -111,7 +111,7 @@ pub fn on_change(world: &World, record: &Record) {
         job,
         verdict: (!record.is_live()).then(|| record.result()),
         replaced: matches!(&record.state.phase,
-            Phase::Ended(Reason::Stopped { by }) if by.starts_with("the newer check-in")),
+            Phase::Ended(Reason::Stopped { by }) if by.starts_with("the newer check-in") || by == NODE),
     };
     let known = world.pipelines.borrow().runs.iter().position(|it| it.id == run.id);
     match known {

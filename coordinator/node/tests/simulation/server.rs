@@ -24,6 +24,8 @@ pub struct Arrival {
     pub report: Option<Report>,
     /// The forum post to which the node wrote it in reply.
     pub answers: Option<String>,
+    /// Whether it opens a thread about a red leaf to which its branch's name does not lead.
+    pub is_about_fork: bool,
     /// Whether a session of another user should hear it.
     pub audible: bool,
 }
@@ -137,25 +139,35 @@ pub fn receive_from_node(world: &World, bytes: &[u8]) {
         let audible = post.user != "node";
         let mut cards = str::from_utf8(bytes).unwrap().lines().take(3);
         let parent = cards.find_map(|card| card.strip_prefix("I ")).map(String::from);
-        return arrive(world, "node", post, audible, parent);
+        let is_about_fork = str::from_utf8(bytes).unwrap().contains("\nH A\\sfork\\sof");
+        return arrive(world, "node", post, audible, parent, is_about_fork);
     }
-    let mut server = world.server.borrow_mut();
-    if server.hashes.contains(&hash) {
+    if world.server.borrow().hashes.contains(&hash) {
         return;
     }
-    server.store(&hash);
+    world.server.borrow_mut().store(&hash);
     let mark = Mark::read(bytes);
     world.note("marks", format_args!("{mark:?}"));
+    if mark.cards.iter().any(|card| card.ends_with(":began")) {
+        return;
+    }
     verdicts::on_mark(world, &mark);
-    server.branches.marks.push(mark);
+    world.server.borrow_mut().branches.marks.push(mark);
 }
 
 /// Stores a post, unless the server has it.
 pub fn receive(world: &World, sender: &str, post: Post, audible: bool) {
-    arrive(world, sender, post, audible, None);
+    arrive(world, sender, post, audible, None, false);
 }
 
-fn arrive(world: &World, sender: &str, post: Post, audible: bool, answers: Option<String>) {
+fn arrive(
+    world: &World,
+    sender: &str,
+    post: Post,
+    audible: bool,
+    answers: Option<String>,
+    is_about_fork: bool,
+) {
     if world.server.borrow().find(&post.hash).is_some() {
         return;
     }
@@ -175,7 +187,7 @@ fn arrive(world: &World, sender: &str, post: Post, audible: bool, answers: Optio
     }
     let time = world.server_date() / 1000;
     let receipt = Receipt { sender: sender.into(), time, only_a_post: true };
-    let arrival = Arrival { post, receipt, about, report, answers, audible };
+    let arrival = Arrival { post, receipt, about, report, answers, is_about_fork, audible };
     promises::on_arrival(world, &arrival);
     let mut server = world.server.borrow_mut();
     server.store(&arrival.post.hash);

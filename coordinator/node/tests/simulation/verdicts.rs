@@ -22,7 +22,8 @@ pub const HONEST: &str = "a job's verdict is what its steps did";
 pub const ALL_RUN: &str = "every job of a branch's newest leaf runs if it may";
 pub const NO_FALSE_GREEN: &str = "a check-in is green only if all its jobs have passed";
 pub const MARKED: &str = "a check that has ended has the right mark";
-pub const ONE_VERDICT: &str = "a check has one verdict, and at most one more for each command";
+pub const ONE_VERDICT: &str =
+    "a check has one verdict, unless a command or its branch's name returns to it";
 pub const ONE_ANSWER: &str = "each command gets one answer";
 pub const FOUND: &str = "a command finds a check-in that came before it";
 pub const RED_ONCE: &str = "a red thread is opened once for each change";
@@ -47,6 +48,17 @@ fn has_ever_passed(world: &World, checkin: &str, job: &str) -> bool {
     world.pipelines.borrow().runs_of(checkin, job).iter().any(|it| did_all_its_steps(world, it))
 }
 
+/// Whether trusted logins sent the check-in, and all before it that are not history.
+fn is_all_trusted(server: &Server, of: &Checkin) -> bool {
+    of.sent.is_trusted()
+        && server.branches.line(&of.hash).all(|it| it.history || it.sent.is_trusted())
+}
+
+/// A deployment may be skipped once its branch's name leads elsewhere.
+fn is_required(job: &Job, of: &Checkin) -> bool {
+    !job.has_secret || !of.was_behind
+}
+
 /// `run` has just been made.
 pub fn on_run(world: &World, run: &JobRun) {
     let server = world.server.borrow();
@@ -64,7 +76,9 @@ pub fn on_run(world: &World, run: &JobRun) {
         world.note("runs after an error", format_args!("{:.12}", run.id));
     }
     let asked = pipelines.asked(of, &["retry", "check", "stop"]);
-    world.require(is_watched(&of.branch) && on_command <= asked, RUN_AGAIN, &run.id);
+    // Another fork may have been deployed meanwhile.
+    let returns = if run.job.has_secret { of.returns } else { 0 };
+    world.require(is_watched(&of.branch) && on_command <= asked + returns, RUN_AGAIN, &run.id);
 }
 
 pub fn on_launch(world: &World, run: &JobRun, turn: u64) {
@@ -76,11 +90,13 @@ pub fn on_launch(world: &World, run: &JobRun, turn: u64) {
     let server = world.server.borrow();
     let pipelines = world.pipelines.borrow();
     let of = server.branches.find(&run.checkin);
-    if run.job.has_secret && !of.trusted {
+    if run.job.has_secret && !is_all_trusted(&server, of) {
         world.note("approved jobs", format_args!("{id:.12}"));
-        world.require(pipelines.asked(of, &["approve"]) > 0, TRUSTED, id);
+        let mut line = server.branches.line(&of.hash);
+        let first = line.find(|it| !it.sent.is_trusted() || pipelines.asked(it, &["approve"]) > 0);
+        world.require(first.is_some_and(|it| pipelines.asked(it, &["approve"]) > 0), TRUSTED, id);
     }
-    if run.job.has_secret && has_ever_passed(world, &of.hash, run.job.name) {
+    if run.job.has_secret && has_ever_passed(world, &of.hash, run.job.name) && of.returns == 0 {
         let mut commands = pipelines.commands_about(of, &["check", "retry", "approve"]);
         world.require(commands.any(|it| it.is_trusted), NO_REPEAT, id);
     }
@@ -110,14 +126,15 @@ pub fn on_end(world: &World, run: &JobRun) {
     world.require(!alive, NO_PROCESS, id);
 }
 
-fn require_green(world: &World, checkin: &str) {
-    let all = JOBS.iter().all(|job| has_ever_passed(world, checkin, job.name));
-    world.require(all, NO_FALSE_GREEN, checkin);
+fn require_green(world: &World, of: &Checkin) {
+    let mut required = JOBS.iter().filter(|job| is_required(job, of));
+    let all = required.all(|job| has_ever_passed(world, &of.hash, job.name));
+    world.require(all, NO_FALSE_GREEN, &of.hash);
 }
 
 pub fn on_mark(world: &World, mark: &Mark) {
     if mark.cards.iter().any(|it| it == "+ocx-lab-1=passed") {
-        require_green(world, &mark.checkin);
+        require_green(world, world.server.borrow().branches.find(&mark.checkin));
     }
 }
 
@@ -126,7 +143,7 @@ pub fn on_post(world: &World, post: &Post) {
     if post.text.starts_with("**Passed** on ") {
         let server = world.server.borrow();
         let of = server.branches.checkins.iter().find(|it| post.text.contains(&it.hash));
-        require_green(world, &of.expect("it names its check-in").hash);
+        require_green(world, of.expect("it names its check-in"));
     }
 }
 
@@ -152,7 +169,7 @@ pub fn at_the_end(world: &World) {
     }
     for head in server.branches.heads() {
         if is_watched(&head.branch) && !head.history && pipelines.asked(head, &["stop"]) == 0 {
-            JOBS.iter().for_each(|job| require_run(world, &pipelines, head, job));
+            JOBS.iter().for_each(|job| require_run(world, &server, &pipelines, head, job));
         }
     }
     for branch in BTreeSet::from_iter(server.branches.checkins.iter().map(|it| &it.branch)) {
@@ -181,7 +198,7 @@ fn certain_verdict(pipelines: &Pipelines, of: &Checkin) -> Option<State> {
 fn require_marks(world: &World, server: &Server, pipelines: &Pipelines, of: &Checkin) {
     let marks = server.branches.marks.iter().filter(|it| it.checkin == of.hash).count();
     let commands = pipelines.asked(of, &["retry", "check", "approve", "stop"]);
-    world.require(marks <= 1 + commands, ONE_VERDICT, &of.hash);
+    world.require(marks <= 1 + commands + 2 * of.returns, ONE_VERDICT, &of.hash);
 
     let certain = certain_verdict(pipelines, of);
     let has_failed =
@@ -192,7 +209,8 @@ fn require_marks(world: &World, server: &Server, pipelines: &Pipelines, of: &Che
         ["ocx-lab-1=passed"] => {
             world.note("green check-ins", format_args!("{:.12}", of.hash));
             let passed = |job: &Job| last_verdict(pipelines, of, job.name) == Some(State::Passed);
-            world.require(JOBS.iter().all(passed), NO_FALSE_GREEN, &of.hash);
+            let mut required = JOBS.iter().filter(|job| is_required(job, of));
+            world.require(required.all(passed), NO_FALSE_GREEN, &of.hash);
             true
         }
         _ => false,
@@ -200,10 +218,10 @@ fn require_marks(world: &World, server: &Server, pipelines: &Pipelines, of: &Che
     world.require(fits, MARKED, &of.hash);
 }
 
-fn require_run(world: &World, pipelines: &Pipelines, head: &Checkin, job: &Job) {
+fn require_run(world: &World, server: &Server, pipelines: &Pipelines, head: &Checkin, job: &Job) {
     let has_all =
         job.needs.iter().all(|it| last_verdict(pipelines, head, it) == Some(State::Passed));
-    if has_all && (head.trusted || !job.has_secret) {
+    if has_all && (is_all_trusted(server, head) || !job.has_secret) {
         let runs = pipelines.runs_of(&head.hash, job.name);
         let is_done = match runs[..] {
             [] => false,
@@ -218,6 +236,13 @@ fn require_run(world: &World, pipelines: &Pipelines, head: &Checkin, job: &Job) 
 fn require_threads(world: &World, server: &Server, pipelines: &Pipelines, branch: &str) {
     let mut red = Vec::from_iter(server.notices());
     red.retain(|(it, of)| of.branch == branch && it.post.text.starts_with("**Failed**"));
+    for (_, of) in red.extract_if(.., |(it, _)| it.is_about_fork) {
+        world.note("red forks", format_args!("{:.12}", of.hash));
+        let threads =
+            server.notices().filter(|(it, other)| it.is_about_fork && other.hash == of.hash);
+        let most = 1 + pipelines.asked(of, &["retry", "check"]);
+        world.require(of.was_behind && threads.count() <= most, RED_ONCE, branch);
+    }
     let says = |at: usize, words: &str| {
         let mut posts = server.arrivals.iter().map(|it| &it.post);
         posts.any(|it| it.thread == red[at].0.post.thread && it.text.contains(words))

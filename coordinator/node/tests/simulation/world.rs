@@ -18,7 +18,7 @@ use crate::pipelines::Pipelines;
 use crate::server::Server;
 use crate::sharing::Sharing;
 use crate::shell::{Bug, Node};
-use crate::{branches, host, people, promises, verdicts};
+use crate::{branches, host, people, pipelines, promises, verdicts};
 
 pub const NODE: &str = "lab-1";
 pub const PROJECT: &str = "demo";
@@ -207,6 +207,11 @@ impl World {
         self.config.project.values().any(|it| it.ci.is_some())
     }
 
+    /// The `ocx.toml` of every check-in.
+    pub fn file(&self) -> &'static str {
+        pipelines::FILE
+    }
+
     pub fn host_date(&self) -> i64 {
         BEGINNING + self.tasks.now() + self.date_error.get()
     }
@@ -235,9 +240,20 @@ impl World {
         self.tasks.sleep(self.roll(0..if self.one_in(40) { 600 } else { 12 })).await;
         let step = self.steps.replace(self.steps.get() + 1);
         if self.one_in(self.odds.get().crash) || self.schedule.crash_at == Some(step) {
-            host::crash(self);
-            self.tasks.sleep(NEVER).await;
+            self.crash_here().await;
         }
+    }
+
+    /// Marks the moment at which the node must crash for `bug` to show, which chance seldom hits.
+    pub async fn tempt(self: &Rc<Self>, bug: Bug) {
+        if self.has(bug) && !self.faults_are_over.get() && self.one_in(3) {
+            self.crash_here().await;
+        }
+    }
+
+    async fn crash_here(self: &Rc<Self>) {
+        host::crash(self);
+        self.tasks.sleep(NEVER).await;
     }
 
     /// A request to the server. It may be lost, come late or twice, or lose its reply.

@@ -1,17 +1,15 @@
-//! The model's watch on the branches: `branches.rs` and `facts.rs` of `project/`.
+//! The model's watch on the branches: `branches.rs` of `project/`.
 
 use std::rc::Rc;
 
 use anyhow::Result;
-use ocx_core::checks::{Cause, Facts, File, Target};
+use ocx_core::checks::Cause;
 use ocx_fossil::Leaf;
 use ocx_node::store::Seen;
 
 use super::{Bug, Node};
-use crate::branches::Checkin;
 use crate::executor::NEVER;
 use crate::world::PROJECT;
-use crate::{pipelines, verdicts};
 
 const SETTLE: i64 = 1000;
 const LONGEST_SLEEP: i64 = 60_000;
@@ -52,14 +50,11 @@ impl Node {
     async fn look_at_branches(&self) -> Result<bool> {
         let world = &self.world;
         let mut asked = self.transact(|tx| tx.last_request()).await?;
-        let refresh = world.request(|world| {
-            let branches = &world.server.borrow().branches;
-            (branches.open_leaves(), branches.checkins.clone())
-        });
-        let (mut leaves, mirror) = refresh.await?;
-        if world.has(Bug::LookAtHalfAPush) && world.watching.get() && world.one_in(2) {
-            leaves.retain(|it| it.branch == "trunk");
+        while !self.is_open.get() {
+            world.tasks.wait(&self.opened, NEVER).await;
         }
+        let mirror = world.request(|world| world.server.borrow().branches.clone()).await?;
+        let mut leaves = mirror.open_leaves();
         if world.has(Bug::OldestLeafFirst) {
             leaves.reverse();
         }
@@ -69,42 +64,20 @@ impl Node {
             asked = self.transact(|tx| tx.last_request()).await?;
         }
         let project = PROJECT.into();
-        let seen = Seen { leaves, ..Seen::default() };
+        let tags = mirror.tags.iter().rev();
+        let tags =
+            tags.map(|tag| Leaf { branch: tag.name.clone(), checkin: tag.checkin.as_str().into() });
+        let seen = Seen { leaves, tags: tags.collect(), ..Seen::default() };
         let is_behind = self.transact(|tx| tx.take_look(&project, &seen)).await?;
         while let Some(mut next) = self.transact(|tx| tx.next_request(&project)).await?
             && (next.0 <= asked || next.1.asker.is_none())
         {
-            if world.has(Bug::CheckAgainAtStart) && next.1.asker.is_none() {
+            if world.has(Bug::CheckAgainAtStart) && matches!(next.1.cause, Cause::Commit(_)) {
                 next.1.cause = Cause::Check(Vec::new());
             }
-            // The receipts.
-            world.request(|_| ()).await?;
-            let facts = self.gather(&mirror, &next.1.target, &seen.leaves);
+            let facts = self.gather(&mirror, &next.1, &seen).await?;
             self.transact(|tx| tx.serve_request(&project, next, facts)).await?;
         }
         Ok(is_behind)
-    }
-
-    fn gather(
-        &self,
-        mirror: &[Checkin],
-        target: &Target,
-        leaves: &[Leaf],
-    ) -> Result<Facts, String> {
-        let name = match target {
-            Target::Checkin(checkin) => checkin.as_str(),
-            Target::Name(name) => name,
-        };
-        let of = mirror.iter().find(|it| it.hash.starts_with(name)).ok_or(verdicts::UNKNOWN)?;
-        let head = leaves.iter().find(|leaf| leaf.branch == of.branch);
-        let mut facts = Facts {
-            checkin: of.hash.clone().into(),
-            file: File::Text(pipelines::FILE.into()),
-            is_head: head.is_some_and(|head| head.checkin.as_str() == of.hash),
-            checkin_is_trusted: of.trusted || self.world.has(Bug::TrustEveryCheckin),
-            ..Facts::default()
-        };
-        facts.about.branch.clone_from(&of.branch);
-        Ok(facts)
     }
 }

@@ -16,7 +16,6 @@ use crate::world::PROJECT;
 struct Feed {
     shown: Option<Vec<String>>,
     pulls: Pulls,
-    open: bool,
     /// How many artifacts the server had before the last whole fetch.
     offered: usize,
 }
@@ -41,23 +40,24 @@ impl Node {
     /// Returns whether more may wait.
     async fn turn(&self, feed: &mut Feed) -> Result<bool> {
         if self.world.has(Bug::OpenBeforeBacklog) {
-            self.open(feed, true).await?;
+            self.open(true).await?;
         }
         self.look(feed).await?;
         let more = self.verify().await?;
-        self.open(feed, false).await?;
+        self.open(false).await?;
         Ok(more)
     }
 
-    async fn open(&self, feed: &mut Feed, regardless: bool) -> Result<()> {
-        if !feed.open {
+    async fn open(&self, regardless: bool) -> Result<()> {
+        if !self.is_open.get() {
             let open = self.transact(|tx| {
                 if regardless || tx.is_caught_up(&PROJECT.into())? {
                     tx.set_open(&PROJECT.into(), true);
                 }
                 Ok(tx.is_open(&PROJECT.into()))
             });
-            feed.open = open.await?;
+            self.is_open.set(open.await?);
+            self.opened.ring();
             self.to_check.ring();
             self.to_time.ring();
         }
@@ -176,6 +176,7 @@ impl Node {
             artifacts.iter().for_each(|bytes| server::receive_from_node(world, bytes));
         });
         push.await?;
+        self.world.tempt(Bug::NewDateOnMark).await;
         self.transact(|tx| tx.sent(&seqs)).await.map(|()| true)
     }
 }

@@ -2,10 +2,11 @@
 //! stands for, and makes the same changes to the store in the same order. Change the two together.
 
 mod branches;
+mod facts;
 mod feed;
 mod work;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use ocx_core::run::queue::Hold;
 use ocx_core::run::record::Record;
 use ocx_core::time::{Now, Tick};
 use ocx_node::store::{AfterCommit, Mark, Store, Tx};
+use ocx_protocol::pipeline::Job;
 use rusqlite::Connection;
 
 use crate::executor::{Bell, NEVER};
@@ -41,7 +43,6 @@ pub enum Bug {
     SwapInput,
     NoLookAtStart,
     ForgetWaitingBranches,
-    LookAtHalfAPush,
     OldestLeafFirst,
     OldestRunFirst,
     StepAgainOnAttach,
@@ -60,7 +61,6 @@ impl Bug {
             self,
             Self::NoLookAtStart
                 | Self::ForgetWaitingBranches
-                | Self::LookAtHalfAPush
                 | Self::OldestLeafFirst
                 | Self::OldestRunFirst
                 | Self::StepAgainOnAttach
@@ -93,6 +93,10 @@ pub struct Node {
     interrupts: RefCell<BTreeMap<RunId, Rc<Interrupt>>>,
     checks: RefCell<Order>,
     closing: Cell<bool>,
+    /// Whether the backlog has been read.
+    is_open: Cell<bool>,
+    jobs_of_file: OnceCell<Vec<Job>>,
+    opened: Bell,
     to_do: Bell,
     to_push: Bell,
     to_check: Bell,
@@ -119,6 +123,9 @@ impl Node {
             interrupts: Default::default(),
             checks: Default::default(),
             closing: false.into(),
+            is_open: false.into(),
+            jobs_of_file: OnceCell::new(),
+            opened: Bell::default(),
             to_do: Bell::default(),
             to_push: Bell::default(),
             to_check: Bell::default(),

@@ -93,6 +93,7 @@ impl Node {
         } else {
             if world.has(Bug::LaunchBeforeCommit) && !world.run(id).stopped {
                 Keeper::launch(world, id, 1, 1000, false);
+                world.tempt(Bug::LaunchBeforeCommit).await;
             }
             Event::Prepared { values: BTreeMap::new(), notes: Vec::new() }
         };
@@ -105,6 +106,7 @@ impl Node {
         let world = &self.world;
         let run = self.retry(|tx| tx.known(id)).await;
         let found = Keeper::find(world, id, number);
+        world.tempt(Bug::LostStepPasses).await;
         let launch = match world.schedule.bug {
             Some(Bug::LaunchOnAttach) => !found.as_ref().is_some_and(|it| it.alive.get()),
             Some(Bug::StepAgainOnAttach) if run.job.is_some() => {
@@ -113,7 +115,9 @@ impl Node {
             Some(Bug::LaunchBeforeCommit) => launch && found.is_none(),
             _ => launch,
         };
+        let may_begin = !launch || self.await_beginning(&run, interrupt).await;
         let keeper = match launch::time_allowed(&run.state, self.now().tick) {
+            _ if !may_begin => Err(End::Failed("the server has not been told".into())),
             _ if !launch => {
                 found.filter(|_| !world.has(Bug::GiveUpOnAttach)).ok_or(End::Lost("gone".into()))
             }
@@ -129,6 +133,8 @@ impl Node {
             }
             Err(end) => end.into(),
         };
+        world.tempt(Bug::LaunchOnAttach).await;
+        world.tempt(Bug::StepAgainOnAttach).await;
         let finished = Event::Finished(number, outcome);
         if world.has(Bug::OldestRunFirst) {
             let pass_slot_on = self.retry(|tx| {
@@ -142,6 +148,20 @@ impl Node {
         self.tell(id, finished).await;
     }
 
+    /// Returns false if the run is stopped first.
+    async fn await_beginning(&self, run: &Record, interrupt: &Interrupt) -> bool {
+        if run.job.is_none() || run.state.launched > 1 {
+            return true;
+        }
+        while self.retry(|tx| tx.is_beginning_unsent(run)).await {
+            if interrupt.stop.get() {
+                return false;
+            }
+            self.world.tasks.sleep(500).await;
+        }
+        true
+    }
+
     async fn follow_process(
         &self,
         run: &Record,
@@ -151,6 +171,7 @@ impl Node {
         let world = &self.world;
         let mut sent = 0;
         keeper.follower.replace(Some(interrupt.bell.clone()));
+        world.tempt(Bug::GiveUpOnAttach).await;
         loop {
             if interrupt.stop.get() {
                 keeper.stop();
@@ -172,6 +193,7 @@ impl Node {
                 }
                 let number = if world.has(Bug::RenumberInput) { world.tasks.now() } else { number };
                 keeper.input(world, number, &line);
+                world.tempt(Bug::RenumberInput).await;
             }
             if !keeper.alive.get() {
                 return keeper.outcome.borrow().clone().unwrap_or(End::Lost("gone".into()).into());
