@@ -250,6 +250,8 @@ pub async fn commit(world: Rc<World>) {
     // What arrives within the first second is history.
     world.tasks.sleep(1000).await;
     if world.has(Bug::ForgetWaitingBranches) {
+        // A restart would look at the branches.
+        world.odds.take();
         push_many(&world, 0);
     } else if world.one_in(3) {
         for _ in 0..world.roll(2..8) {

@@ -128,12 +128,20 @@ pub fn on_change(world: &World, record: &Record) {
 /// Posts a command: one that names its check-in or run in a new thread, or a bare one in an old thread.
 pub fn command(world: &World) {
     let (sender, user) = if world.one_in(4) { world.pick(&PEOPLE) } else { PEOPLE[0] };
-    let word = world.pick(&["retry", "retry", "approve", "approve", "stop", "check"]);
+    let mut word = world.pick(&["retry", "retry", "approve", "approve", "stop", "check"]);
     let server = world.server.borrow();
     let pipelines = world.pipelines.borrow();
     let all = &server.branches.checkins;
     let date = world.server_date();
     let mut of = if world.one_in(2) { all[all.len() - 1].clone() } else { world.pick(all) };
+
+    let waiting = server.notices().filter(|(it, _)| it.post.text.starts_with("**Waiting**")).last();
+    if let Some((_, announced)) = waiting
+        && world.one_in(2)
+    {
+        word = "approve";
+        of = announced.clone();
+    }
 
     let opened = server.notices().map(|(it, of)| (it.post.hash.clone(), of.branch.clone()));
     let named = pipelines.commands.iter().filter(|it| it.checkin.is_some());
