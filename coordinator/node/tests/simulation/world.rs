@@ -246,7 +246,7 @@ impl World {
 
     /// Marks the moment at which the node must crash for `bug` to show, which chance seldom hits.
     pub async fn tempt(self: &Rc<Self>, bug: Bug) {
-        if self.has(bug) && !self.faults_are_over.get() && self.one_in(3) {
+        if self.has(bug) && self.one_in(3) {
             self.crash_here().await;
         }
     }

@@ -60,7 +60,7 @@ impl Node {
         }
         if world.has(Bug::ServeFromOldMirror) {
             // That bug shows only if a push and a command both come while the server is slow.
-            world.tasks.sleep(1500).await;
+            world.tasks.sleep(6000).await;
             asked = self.transact(|tx| tx.last_request()).await?;
         }
         let project = PROJECT.into();
