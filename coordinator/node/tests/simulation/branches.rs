@@ -8,7 +8,6 @@ use ocx_fossil::pages::Receipt;
 use ocx_fossil::{Leaf, Signed, artifact};
 
 use crate::pipelines;
-use crate::shell::Bug;
 use crate::world::World;
 
 /// From whom the server received an artifact, and in which second.
@@ -249,11 +248,7 @@ pub async fn commit(world: Rc<World>) {
     }
     // What arrives within the first second is history.
     world.tasks.sleep(1000).await;
-    if world.has(Bug::ForgetWaitingBranches) {
-        // A restart would look at the branches.
-        world.odds.take();
-        push_many(&world, 0);
-    } else if world.one_in(3) {
+    if world.one_in(3) {
         for _ in 0..world.roll(2..8) {
             world.tasks.sleep(world.roll(1..world.pick(&[20, 1000, 1000, 2000]))).await;
             push(&world);
@@ -273,6 +268,9 @@ async fn push_and_command(world: &World) {
         }
         world.tasks.sleep(world.roll(1..world.pick(&[20, 1000, 4000, 8000]))).await;
     }
+    // By then a job may wait for approval.
+    world.tasks.sleep(10_000).await;
+    pipelines::command(world);
 }
 
 fn push(world: &World) {

@@ -8,7 +8,6 @@ use ocx_protocol::report::{Exit, Kept, Limit};
 
 use crate::executor::{Bell, NEVER};
 use crate::promises;
-use crate::shell::Bug;
 use crate::world::World;
 
 #[derive(Default)]
@@ -58,8 +57,6 @@ impl Keeper {
         // A check needs five steps to pass, and a run's process comes only after its step.
         let (longest, codes): (_, &[_]) =
             if run.is_some() { (3000, &[0, 0, 1]) } else { (600, &[0, 0, 0, 0, 0, 0, 0, 1]) };
-        // A deployment would bring the look at the branches that this bug leaves out.
-        let codes = if world.has(Bug::ForgetWaitingBranches) { &[1] } else { codes };
         let hangs = matches!(limit, Some("wall" | "turn_wall")) && world.one_in(2);
         let stays = session == Some("input") && !world.one_in(4);
         let exits = if hangs || stays { NEVER } else { world.tasks.now() + world.roll(0..longest) };

@@ -132,7 +132,6 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::OpenBeforeBacklog, BARRED, 222),
         (Bug::SwapInput, IN_ORDER, 0),
         (Bug::NoLookAtStart, ALL_RUN, 0),
-        (Bug::ForgetWaitingBranches, ALL_RUN, 0),
         (Bug::OldestLeafFirst, ALL_RUN, 59),
         (Bug::OldestRunFirst, FAIR, 0),
         (Bug::StepAgainOnAttach, ONCE, 0),

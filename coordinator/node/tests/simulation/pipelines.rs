@@ -137,7 +137,7 @@ pub fn command(world: &World) {
 
     let waiting = server.notices().filter(|(it, _)| it.post.text.starts_with("**Waiting**")).last();
     if let Some((_, announced)) = waiting
-        && world.one_in(2)
+        && !world.one_in(4)
     {
         word = "approve";
         of = announced.clone();

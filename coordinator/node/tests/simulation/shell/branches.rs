@@ -36,7 +36,7 @@ impl Node {
                 world.tasks.wait(&self.to_branches, world.tasks.now().saturating_add(wait)).await;
             let attempt = async || {
                 if news || due().await?.is_some_and(|at| at <= world.host_date()) {
-                    while self.look_at_branches().await? && !world.has(Bug::ForgetWaitingBranches) {
+                    while self.look_at_branches().await? {
                         world.tasks.sleep(SETTLE).await;
                     }
                 }

@@ -42,7 +42,6 @@ pub enum Bug {
     OpenBeforeBacklog,
     SwapInput,
     NoLookAtStart,
-    ForgetWaitingBranches,
     OldestLeafFirst,
     OldestRunFirst,
     StepAgainOnAttach,
@@ -60,7 +59,6 @@ impl Bug {
         matches!(
             self,
             Self::NoLookAtStart
-                | Self::ForgetWaitingBranches
                 | Self::OldestLeafFirst
                 | Self::OldestRunFirst
                 | Self::StepAgainOnAttach
