@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ocx_core::run::caching::{CacheFacts, CacheRuling, Place};
 use ocx_core::run::record::Record;
 use ocx_fossil::{Checkin, Leaf, repository};
 use ocx_protocol::is_full_hash;
 use rusqlite::Connection;
 
+use super::remote;
 use super::runner::Runner;
 use crate::tree;
 
@@ -56,6 +57,7 @@ pub async fn ruling(runner: &Runner, run: &Record, cache: &Path) -> CacheRuling 
 pub async fn ruling_on(runner: &Runner, run: &Record, origin: Option<Checkin>) -> CacheRuling {
     let own = run.checkin.clone();
     let facts = async {
+        ensure!(remote::has_a_mirror(runner, run).await, "it cannot fetch the project");
         let mirror = runner.projects.mirror(&run.project)?;
         mirror.read(move |db, _| facts(db, own, origin)).await
     };
