@@ -14,9 +14,10 @@ use crate::jail::SYSTEM;
 use crate::run::admission::{RunRequest, Source};
 use crate::run::job::{CACHE_PREFIX, HOME, JobRun, NEEDS, TMP, TREES, WORKSPACE, usual_variables};
 use crate::run::network;
+use crate::run::plan::blueprint::Blueprint;
 use crate::run::plan::{
-    Blueprint, Cache, Image, Inputs, KeptBy, OtherTree, Outputs, Placing, Plan, Sandbox, Tmp, Tree,
-    Version, Workspace,
+    Cache, Image, Inputs, KeptBy, OtherTree, Outputs, Placing, Plan, Sandbox, Tmp, Tree, Version,
+    Workspace,
 };
 use crate::run::program::{Program, shell};
 use crate::run::terms::Terms;

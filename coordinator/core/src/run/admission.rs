@@ -13,7 +13,8 @@ use crate::forum::authority::{Authority, no_right};
 use crate::ids::{ProjectName, RunId};
 use crate::run::job::JobRun;
 use crate::run::machine::State;
-use crate::run::plan::{Blueprint, Plan};
+use crate::run::plan::Plan;
+use crate::run::plan::blueprint::Blueprint;
 use crate::run::record::Record;
 
 /// What asks for a run.

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use anyhow::{Context, Result};
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine::{Effect, Event, Phase, Say, Work};
-use ocx_core::run::plan::Blueprint;
+use ocx_core::run::plan::blueprint::Blueprint;
 use ocx_core::run::record::Record;
 
 use super::transaction::{AfterCommit, Tx};

@@ -4,16 +4,17 @@
 //! was. A job's plan is stored as JSON while it is live, so a field is only ever added, with a default.
 //! A worker gets it too, and refuses a field that it does not know, since that may be a limit.
 
+pub mod blueprint;
 mod message;
 mod parts;
+mod validate;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
-use ocx_fossil::Checkin;
 use ocx_protocol::pipeline::LOCAL;
-use ocx_protocol::run::{Deliveries, Limits, Network, Run};
+use ocx_protocol::run::{Deliveries, Limits, Network};
 use ocx_protocol::{Refusal, quoted};
 use serde::{Deserialize, Serialize};
 
@@ -26,10 +27,10 @@ use crate::ids::{ProjectName, RunId};
 use crate::jail::egress::Host;
 use crate::jail::image::Root;
 use crate::run::machine::Rules;
+use crate::run::network;
 use crate::run::program::Program;
 use crate::run::record::Record;
 use crate::run::terms::Terms;
-use crate::run::{grants, network};
 
 /// Its paths are those that jails see, unless they say otherwise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,95 +78,10 @@ pub struct Plan {
     pub image: Option<Root>,
 }
 
-/// What is stored of a live run, and gives its plan.
-#[derive(Clone, Debug)]
-pub enum Blueprint {
-    /// A message is lowered for each use, since any of its strings may name the check-in, and that is
-    /// known only once the run has its clone.
-    Message(Box<Run>),
-    Plan(Box<Plan>),
-}
-
-impl Blueprint {
-    /// The plan of a run that is not yet admitted, on the terms in force.
-    pub fn new_plan(
-        &self,
-        config: &Config,
-        project: &ProjectName,
-        id: &RunId,
-    ) -> Result<Plan, Refusal> {
-        match self {
-            Self::Message(run) => Plan::of_new_message(config, project, id, run),
-            Self::Plan(plan) => Ok(Plan::clone(plan).with_root(None)),
-        }
-    }
-
-    /// The plan of an admitted run, on its own terms.
-    pub fn plan(
-        &self,
-        config: &Config,
-        record: &Record,
-        checkin: Option<&Checkin>,
-    ) -> Result<Plan, Refusal> {
-        let Record { project, id, .. } = record;
-        let plan = match self {
-            Self::Message(run) => {
-                message::lower(config, record.terms(config), project, id, run, checkin)?
-            }
-            // The project may have a new name by now.
-            Self::Plan(plan) => Plan { project: project.clone(), ..Plan::clone(plan) },
-        };
-        if plan.workspace() != record.workspace.as_deref() {
-            let problem = "the node's state has moved since this was posted; post it anew";
-            return Err(Refusal::new("workspace", problem));
-        }
-        Ok(plan.with_root(record.image.clone()))
-    }
-}
-
 impl Plan {
     fn with_root(self, root: Option<Root>) -> Self {
         let image = self.named_image().is_some().then(|| root.unwrap_or_default());
         Self { image, ..self }
-    }
-
-    /// Checks all that is asked of a new run.
-    pub fn validate(&self, config: &Config) -> Result<(), Refusal> {
-        grants::require(config, self)?;
-        self.validate_unconfined_limits()?;
-        self.validate_workspace_at(config)?;
-        self.globs(&self.outputs.keep).map(drop)
-    }
-
-    fn validate_unconfined_limits(&self) -> Result<(), Refusal> {
-        for (field, is_named) in [
-            ("limits.memory", self.limits.memory.is_some()),
-            ("limits.pids", self.limits.pids.is_some()),
-            ("limits.cpus", self.limits.cpus.is_some()),
-        ] {
-            if is_named && self.sandbox.is_none() {
-                let problem =
-                    "cannot be enforced on an unconfined run; add a sandbox, or leave it out";
-                return Err(Refusal::new(field, problem));
-            }
-        }
-        Ok(())
-    }
-
-    /// The workspace may not take the place of what this node shows in jails.
-    fn validate_workspace_at(&self, config: &Config) -> Result<(), Refusal> {
-        let Some(Workspace { shown_at: Some(at), .. }) = &self.workspace else { return Ok(()) };
-        let mut shown =
-            config.always_read_only.iter().chain([&config.release]).chain(&config.fossil);
-        let overlapping =
-            shown.find(|path| path.starts_with(at) || Path::new(at).starts_with(path.as_str()));
-        let Some(other) = overlapping else { return Ok(()) };
-        let problem = format!(
-            "{} overlaps {}, which this node shows in jails; choose another path",
-            quoted(at),
-            quoted(other.as_str())
-        );
-        Err(Refusal::new("sandbox.workspace_at", problem))
     }
 
     /// What the configuration grants the run's user.
