@@ -53,6 +53,7 @@ impl BaseUrl {
     }
 
     /// Refuses to send a password in the clear, unless the user has given `--allow-http`.
+    #[cfg(feature = "client")]
     pub fn validate_for_password(&self, allow_http: bool) -> anyhow::Result<()> {
         anyhow::ensure!(
             allow_http || !self.is_in_the_clear(),

@@ -40,14 +40,14 @@ pub fn present(jobs: &[Job], facts: &Facts) -> BTreeSet<Checkin> {
     last.map(|it| it.checkin.clone()).chain(rivals).collect()
 }
 
-/// Whether what `job` last deployed on the branch, or is deploying there, is of another fork.
-pub(super) fn is_of_another_fork(job: &str, facts: &Facts) -> bool {
+/// Whether what `job` last deployed on the branch, or is deploying there, is no part of the check-in's
+/// own history.
+pub(super) fn is_overwritten(job: &str, facts: &Facts) -> bool {
     let lane = Lane::Branch(facts.about.branch.clone());
     let running = facts.rivals.iter().find(|it| it.is_running && it.name == job && it.lane == lane);
     let last = last_on_branch(job, facts).map(|it| &it.checkin);
-    running.map(|it| &it.checkin).into_iter().chain(last).any(|other| {
-        *other != facts.checkin && !facts.newer.contains(other) && !facts.older.contains(other)
-    })
+    let mut present = running.map(|it| &it.checkin).into_iter().chain(last);
+    present.any(|other| *other != facts.checkin && !facts.older.contains(other))
 }
 
 /// One deployment that is asked for.
@@ -71,18 +71,14 @@ impl Deployment<'_> {
             return None;
         }
         let lane = entry.lane_on(&facts.about.branch);
-        let is_forgotten = |it: &Deployed| {
-            let is_this = it.checkin == facts.checkin && it.job == entry.name && it.lane == lane;
-            is_this && it.outcome == Outcome::Forgotten
-        };
-        let is_due = entry.cause == AttemptCause::Schedule && !self.job.schedule.is_empty();
-        if !is_due && facts.deployed.iter().any(is_forgotten) {
+        if !entry.is_due && facts.has_deployed(&entry.name, &lane, Outcome::Forgotten) {
             let why = "it began before the node was restored from a backup";
             return Some(Status::Withheld(self.with_remedy(why)));
         }
         let why = self.with_remedy(&self.why_it_is_outdated(&lane)?);
-        // A branch moves on, but each tag is a release of its own.
-        Some(if entry.tag.is_some() { Status::Withheld(why) } else { Status::Skipped(why) })
+        // A branch moves on, but each tag is a release of its own, and the head is what people expect.
+        let is_wanted = entry.tag.is_some() || facts.is_head;
+        Some(if is_wanted { Status::Withheld(why) } else { Status::Skipped(why) })
     }
 
     /// Whether another check-in's deployment goes first.
@@ -127,7 +123,11 @@ impl Deployment<'_> {
             let is_this_job = it.job == entry.name || self.is_unknown(&it.job);
             facts.newer.contains(&it.checkin) && is_this_job && self.overwrites(lane, &it.lane)
         };
-        if let Some(newer) = facts.deployed.iter().find(is_newer_here) {
+        let last = last_on_branch(&entry.name, facts).filter(|last| last.lane == *lane);
+        let is_rolled_back = last.is_some_and(|last| last.checkin == facts.checkin);
+        let newer = if is_rolled_back { None } else { facts.deployed.iter().find(is_newer_here) };
+        // Anyone who may push can close a fork, and so make an older leaf the head.
+        if let Some(newer) = newer.or(last.filter(|last| facts.later.contains(&last.checkin))) {
             return Some(format!("the newer check-in {:.12} has been deployed", newer.checkin));
         }
         if entry.tag.is_some() {

@@ -70,6 +70,16 @@ pub struct Facts {
     pub newer: BTreeSet<Checkin>,
     /// Those of [`present`](super::deploy::present) from which it descends.
     pub older: BTreeSet<Checkin>,
+    /// Those of the rest that have a later date.
+    pub later: BTreeSet<Checkin>,
+}
+
+impl Facts {
+    /// Whether the check-in's own deployment by `job` in `lane` has come to `outcome`.
+    pub fn has_deployed(&self, job: &str, lane: &Lane, outcome: Outcome) -> bool {
+        let checkin = self.checkin.clone();
+        self.deployed.contains(&Deployed { job: job.into(), lane: lane.clone(), checkin, outcome })
+    }
 }
 
 /// A deployment that has begun, or that had nothing to change.

@@ -98,7 +98,8 @@ pub enum Effect {
     ReviewWaiting,
     /// Remember this, for the deployments that follow.
     Deployed(Deployed),
-    /// Remember that a trusted login stands for this check-in and all before it, or for this move.
+    /// Remember that a trusted login stands for this check-in and all before it, for this move, or for
+    /// this check-in's use of the network.
     Vouch(String),
     /// The check has ended with this verdict.
     Judged(State),
@@ -172,7 +173,11 @@ impl Step<'_> {
             Err(why) => return self.refuse(asker, why),
         }
         self.withdraw(withdrawn);
-        if facts.checkin_is_trusted || facts.tag_is_trusted {
+        // A tag that starts nothing, or nothing that needs trust, is only a label.
+        let is_released = |job: &CheckJob| job.needs_trust && job.tag == facts.tag;
+        if facts.checkin_is_trusted
+            || facts.tag_is_trusted && self.check.jobs.iter().any(is_released)
+        {
             self.effects.push(Effect::Vouch(facts.checkin.to_string()));
         }
         if let Some(asker) = asker {
@@ -284,6 +289,13 @@ impl Step<'_> {
         job.may_retry = false;
         if matches!(verdict, State::Passed | State::Failed) {
             job.earlier = None;
+            job.displaced = None;
+        }
+        // The check-in has been moved meanwhile, and may be wanted on its new branch too.
+        if job.ran_in.as_ref().is_some_and(|lane| *lane != job.lane_on(&self.check.branch)) {
+            let target = Target::Checkin(self.check.checkin.clone());
+            let request = CheckRequest { target, cause: Cause::Commit(Vec::new()), asker: None };
+            self.effects.push(Effect::Ask(request));
         }
         if verdict == State::Passed && job.is_deployment {
             let job = job.clone();
@@ -298,9 +310,13 @@ impl Step<'_> {
         let checkin = self.check.checkin.clone();
         if has_any {
             self.check.network_limit = None;
-            self.effects.push(Effect::Vouch(checkin.to_string()));
+            self.effects.push(Effect::Vouch(trust::network_key(&checkin)));
             // Approving a tag's job is no word about the branch.
-            if self.check.jobs.iter().any(|job| job.is_approved && job.tag.is_none()) {
+            let of_branch = || self.check.jobs.iter().filter(|job| job.tag.is_none());
+            if !of_branch().any(CheckJob::lacks_trust) {
+                self.effects.push(Effect::Vouch(checkin.to_string()));
+            }
+            if of_branch().any(|job| job.is_approved) {
                 self.effects.extend(self.check.movers.iter().cloned().map(Effect::Vouch));
             }
             self.effects.push(Effect::ReviewWaiting);
@@ -314,7 +330,7 @@ impl Step<'_> {
             && !self.check.jobs.iter().any(|job| job.is_ahead() && job.lacks_trust())
         {
             self.check.network_limit = None;
-            self.effects.push(Effect::Vouch(checkin.to_string()));
+            self.effects.push(Effect::Vouch(trust::network_key(&checkin)));
             let target = Target::Checkin(checkin);
             let retry =
                 CheckRequest { target, cause: Cause::Retry(Vec::new()), asker: Some(asker) };
@@ -433,6 +449,10 @@ impl Step<'_> {
             let target = Target::Checkin(check.checkin.clone());
             let request = CheckRequest { target, cause: Cause::Tag(tag), asker: None };
             self.effects.push(Effect::Ask(request));
+        }
+        // Another check's deployment may have let one go first that now awaits approval.
+        if check.jobs.iter().any(|job| job.is_deployment && job.status == Status::Pending) {
+            self.effects.push(Effect::Review);
         }
         self.effects.push(Effect::Judged(check.verdict()));
         self.mark();

@@ -10,10 +10,10 @@ use ocx_protocol::quoted;
 use ocx_protocol::state::State;
 
 use super::definition::Definition;
-use super::deploy::{Deployment, is_deployment, is_of_another_fork};
-use super::facts::{Facts, File};
+use super::deploy::{Deployment, is_deployment, is_overwritten};
+use super::facts::{Facts, File, Outcome};
 use super::requests::Cause;
-use super::state::{Check, CheckJob, Status};
+use super::state::{Check, CheckJob, Lane, Status};
 use super::{grants, mark, trust};
 use crate::config::Config;
 use crate::ids::ProjectName;
@@ -177,11 +177,11 @@ impl<'a> Start<'a> {
         }
     }
 
-    /// Whether the branch's name has come back to the check-in from a fork that was deployed over it.
+    /// Whether the branch's name has come back to the check-in from one that was deployed over it.
     fn was_overwritten(&self, old: &CheckJob) -> bool {
         let is_head_again = matches!(self.cause, Cause::Commit(_)) && self.facts.is_head;
         let was_deployed = old.is_deployment && old.tag.is_none() && old.has_passed();
-        is_head_again && was_deployed && is_of_another_fork(&old.name, self.facts)
+        is_head_again && was_deployed && is_overwritten(&old.name, self.facts)
     }
 
     /// Whether the check-in has been moved since it was deployed.
@@ -194,6 +194,14 @@ impl<'a> Start<'a> {
         words.contains(&job.name) || words.contains(&job.table)
     }
 
+    fn is_asked_by_name(&self, job: &Job) -> bool {
+        self.is_named(job) && !self.facts.asker_is_untrusted
+    }
+
+    fn is_due(&self, job: &Job) -> bool {
+        matches!(self.cause, Cause::Schedule(when) if job.schedule.contains(when))
+    }
+
     /// Whether the cause itself calls for a run of `job`.
     fn calls_for(&self, job: &Job) -> bool {
         let before = self.before.job(&job.name);
@@ -201,7 +209,7 @@ impl<'a> Start<'a> {
             Cause::Review => false,
             Cause::Commit(_) => self.runs_here(job) && self.is_unrun(job),
             Cause::Tag(_) => self.runs_on_tag(job),
-            Cause::Schedule(when) => job.schedule.contains(when),
+            Cause::Schedule(_) => self.is_due(job),
             Cause::Check(words) if words.is_empty() => self.runs_here(job),
             Cause::Check(_) => {
                 let is_scheduled_here = self.facts.is_on_main && !job.schedule.is_empty();
@@ -302,11 +310,7 @@ impl<'a> Start<'a> {
             Some(_) if matches!(self.cause, Cause::Commit(_)) => self.is_unrun(needed),
             Some(_) => true,
             None if !keeps_files && self.unchanged_since(needed).is_some() => false,
-            None => {
-                let is_due =
-                    matches!(self.cause, Cause::Schedule(when) if needed.schedule.contains(when));
-                self.runs_here(needed) || is_due
-            }
+            None => self.runs_here(needed) || self.is_due(needed),
         }
     }
 
@@ -334,8 +338,11 @@ impl<'a> Start<'a> {
     /// What the check holds of `job` from now on.
     fn entry(&self, job: &Job, is_chosen: bool) -> Option<CheckJob> {
         let before = self.before.job(&job.name);
-        if self.is_busy(job) {
-            return before.cloned();
+        if let Some(old) = before
+            && self.is_busy(job)
+        {
+            let is_asked_by_name = old.is_asked_by_name || self.is_asked_by_name(job);
+            return Some(CheckJob { is_asked_by_name, ..old.clone() });
         }
         if is_chosen {
             let mut entry = self.asked_again(job, before);
@@ -378,17 +385,22 @@ impl<'a> Start<'a> {
             matches!(earlier.status, Status::Ended(State::Passed, _) | Status::Unchanged(_))
         });
         // Only a trusted login may repeat a deployment, or bring an old one back.
-        let may_ask = !facts.asker_is_untrusted || facts.is_head && !has_passed;
+        let lane = tag.clone().map_or_else(|| Lane::Branch(facts.about.branch.clone()), Lane::Tag);
+        let is_done = has_passed || facts.has_deployed(&job.name, &lane, Outcome::Passed);
+        let may_ask = !facts.asker_is_untrusted || facts.is_head && !is_done;
+        let displaced =
+            before.filter(|old| old.is_deployment).and_then(|old| old.behind(tag.as_deref()));
+        let is_due = self.is_due(job);
         let keeps_approval = !matches!(self.cause, Cause::Commit(_) | Cause::Tag(_));
         // Such a job was written for this very occasion.
-        let is_required = tag.is_some()
-            || matches!(self.cause, Cause::Schedule(when) if job.schedule.contains(when))
-            || is_deployment(job) && job.branches.is_some();
+        let is_required = tag.is_some() || is_due || is_deployment(job) && job.branches.is_some();
         let entry = CheckJob {
             is_required,
             is_deployment: is_deployment(job),
             ran_in: None,
-            is_asked_by_name: self.is_named(job) && !facts.asker_is_untrusted,
+            is_asked_by_name: self.is_asked_by_name(job),
+            is_due,
+            displaced,
             asker_is_untrusted: !may_ask,
             is_owed: false,
             why_not_again: None,

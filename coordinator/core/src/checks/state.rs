@@ -132,6 +132,12 @@ pub struct CheckJob {
     /// Why it was not run again when it was last asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why_not_again: Option<String>,
+    /// Whether a schedule of its own has asked for it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_due: bool,
+    /// The deployment as it stood before another tag asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub displaced: Option<Box<CheckJob>>,
 }
 
 /// All the jobs of one check-in.
@@ -244,8 +250,22 @@ impl CheckJob {
         }
     }
 
+    /// What the job falls back to if it is asked for by `tag`, and then skipped.
+    pub(super) fn behind(&self, tag: Option<&str>) -> Option<Box<Self>> {
+        if self.tag.as_deref() == tag || self.is_ahead() {
+            return self.displaced.clone();
+        }
+        Some(Box::new(Self { displaced: None, ..self.clone() }))
+    }
+
     /// Gives it its earlier verdict back, if it has since been stopped or skipped or could not run.
     pub(super) fn fall_back(&mut self) {
+        // Or adding a tag and cancelling it would erase a failed release.
+        if matches!(self.status, Status::Skipped(_))
+            && let Some(displaced) = self.displaced.take()
+        {
+            *self = *displaced;
+        }
         let why_not_again = match &self.status {
             Status::Ended(State::Stopped | State::Error, _)
             | Status::Blocked(_, State::Stopped | State::Error | State::Skipped) => None,
@@ -272,6 +292,8 @@ impl CheckJob {
             {
                 State::Passed
             }
+            // A release is wanted, whatever has become of what it needs.
+            Status::Blocked(_, State::Skipped) if self.tag.is_some() => State::Stopped,
             Status::Ended(verdict, _) | Status::Blocked(_, verdict) => verdict,
             Status::NotGranted(_) => State::Failed,
             Status::Unchanged(_) => State::Passed,

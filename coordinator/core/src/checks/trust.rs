@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use ocx_fossil::pages::Receipt;
-use ocx_fossil::{Mover, Signed};
+use ocx_fossil::{Checkin, Mover, Signed};
 use ocx_protocol::pipeline::Job;
 use ocx_protocol::run::Network;
 
@@ -89,6 +89,11 @@ fn sender(receipt: Option<&Receipt>) -> Option<String> {
     receipt.map(|receipt| receipt.sender.to_string())
 }
 
+/// The key under which a check-in, and all before it, may use the network. That gives it no secret.
+pub fn network_key(checkin: &Checkin) -> String {
+    format!("network {checkin}")
+}
+
 /// The most network that a check may have, given that of each agent whose work it holds. An agent that
 /// the node does not know is taken to have had none.
 pub fn network_limit(agents: &[Option<Network>]) -> Option<Network> {
@@ -104,7 +109,7 @@ pub(super) fn caches(check: &Check, entry: &CheckJob, definition: &Definition) -
     let mut holders: Vec<&Job> = Vec::from_iter(definition.find(&entry.name));
     let mut seen = BTreeSet::new();
     while let Some(holder) = holders.pop() {
-        if check.job(&holder.name).is_some_and(|job| job.needs_trust) {
+        if check.job(&holder.name).is_some_and(|job| job.needs_trust && job.run.is_some()) {
             return Caches::Guarded;
         }
         let sources = definition.needed_by(holder).filter(|needed| !needed.keep.is_empty());

@@ -47,23 +47,30 @@ pub fn descendants_among(
     Ok(found)
 }
 
+/// Whether `one` has a later date than `other`. A check-in that the repository lacks has none.
+pub fn is_later(db: &Connection, one: &Checkin, other: &Checkin) -> Result<bool> {
+    // Not `mtime`, which anyone who may push can edit.
+    let sql = "WITH dated AS NOT MATERIALIZED (
+                 SELECT uuid, coalesce(omtime, mtime) AS date FROM blob JOIN event ON objid = rid)
+               SELECT 1 FROM dated one, dated other
+               WHERE one.uuid = ? AND other.uuid = ? AND one.date > other.date";
+    Ok(db.prepare(sql)?.exists([one.as_str(), other])?)
+}
+
 /// The artifacts, other than check-ins' own manifests, that have put `checkin` on its branch: the one
 /// that set the branch, and each `parent` tag above it, since a check-in takes its new parent's branch.
 pub fn movers(db: &Connection, checkin: &Checkin) -> Result<Vec<Mover>> {
     let mut moves = Vec::from_iter(branch_setter(db, checkin)?);
     // A cancelled tag counts too, since the branch that it brought stays.
     let mut reparented = db.prepare(
-        "SELECT moved.uuid, source.uuid FROM tag JOIN tagxref USING(tagid)
+        "WITH RECURSIVE above(rid) AS (SELECT ? UNION SELECT pid FROM above JOIN plink ON cid = rid)
+         SELECT moved.uuid, source.uuid FROM tag CROSS JOIN tagxref USING(tagid)
          JOIN blob moved ON moved.rid = tagxref.rid JOIN blob source ON source.rid = srcid
-         WHERE tagname = 'parent' ORDER BY 1",
+         WHERE tagname = 'parent' AND +tagxref.rid IN above ORDER BY 1",
     )?;
-    let only = BTreeSet::from([checkin.clone()]);
-    for row in reparented.query_map([], |row| Ok((row.get::<_, String>(0)?, row.get(1)?)))? {
-        let (moved, source) = row?;
-        let moved = Checkin::from(moved);
-        if moved == *checkin || !descendants_among(db, &moved, &only)?.is_empty() {
-            moves.push((moved, source));
-        }
+    let read = |row: &Row<'_>| Ok((Checkin::from(row.get::<_, String>(0)?), row.get(1)?));
+    for row in reparented.query_map([rid_of(db, checkin)?], read)? {
+        moves.push(row?);
     }
     let read = |(moved, source): (Checkin, String)| {
         let cards = manifest(db, &source, &mut Work::in_memory())?;

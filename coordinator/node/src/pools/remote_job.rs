@@ -54,7 +54,7 @@ pub struct RemoteJob {
 
 impl std::fmt::Debug for RemoteJob {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Escort").field("id", &self.id).finish_non_exhaustive()
+        f.debug_struct("RemoteJob").field("id", &self.id).finish_non_exhaustive()
     }
 }
 

@@ -151,6 +151,8 @@ async fn with_deployments(
         for other in present {
             if !repository::descendants_among(db, &other, &only)?.is_empty() {
                 facts.older.insert(other);
+            } else if repository::is_later(db, &other, &facts.checkin)? {
+                facts.later.insert(other);
             }
         }
         Ok(facts)

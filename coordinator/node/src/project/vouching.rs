@@ -32,7 +32,7 @@ async fn line_of(mirror: &Mirror, checkin: &Checkin) -> Result<Line> {
     checkins.extend(ancestors.await?);
     let root = checkins.last().cloned();
     let cut = mirror.project.transact(move |tx, name| {
-        let vouched = tx.first_vouched(name, &checkins)?;
+        let vouched = tx.first_vouched(name, checkins.iter().map(Checkin::to_string))?;
         checkins.truncate(vouched.unwrap_or(checkins.len()));
         Ok(checkins)
     });
@@ -49,7 +49,12 @@ pub async fn add_trust(mirror: &Mirror, receipts: &Receipts, facts: &mut Facts) 
     let tag = facts.tag.clone();
     let read = mirror.read(move |db, _| {
         let commits = checkins.iter().map(|checkin| repository::committer(db, checkin));
-        let tag = tag.map(|tag| repository::tag_signed(db, &tag, &checkin)).transpose()?.flatten();
+        let tag = match tag.map(|tag| repository::tag_signed(db, &tag, &checkin)).transpose() {
+            Ok(signed) => signed.flatten(),
+            Err(error) if error.chain().any(|it| it.is::<rusqlite::Error>()) => return Err(error),
+            // A tag that cannot be read is nobody's word, and must not hold up every later request.
+            Err(_) => None,
+        };
         Ok((commits.collect::<Result<Vec<_>>>()?, repository::movers(db, &checkin)?, tag))
     });
     let (commits, movers, tag) = read.await?;
@@ -101,7 +106,13 @@ pub async fn add_network_limit(
     receipts: &Receipts,
     facts: &mut Facts,
 ) -> Result<()> {
-    let Line { checkins, .. } = line_of(mirror, &facts.checkin).await?;
+    let Line { mut checkins, .. } = line_of(mirror, &facts.checkin).await?;
+    let cut = mirror.project.transact(move |tx, name| {
+        let approved = tx.first_vouched(name, checkins.iter().map(trust::network_key))?;
+        checkins.truncate(approved.unwrap_or(checkins.len()));
+        Ok(checkins)
+    });
+    let checkins = cut.await?;
     if checkins.is_empty() {
         return Ok(());
     }

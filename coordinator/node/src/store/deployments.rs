@@ -90,9 +90,13 @@ impl Tx<'_> {
     }
 
     /// The index of the first of these that has been vouched for.
-    pub fn first_vouched(&self, project: &ProjectName, line: &[Checkin]) -> Result<Option<usize>> {
-        for (index, checkin) in line.iter().enumerate() {
-            if self.is_vouched(project, checkin)? {
+    pub fn first_vouched(
+        &self,
+        project: &ProjectName,
+        keys: impl Iterator<Item = String>,
+    ) -> Result<Option<usize>> {
+        for (index, key) in keys.enumerate() {
+            if self.is_vouched(project, &key)? {
                 return Ok(Some(index));
             }
         }

@@ -76,8 +76,9 @@ impl Tx<'_> {
     fn amend_job<T>(&mut self, id: &RunId, change: impl FnOnce(&mut Record) -> T) -> Result<T> {
         let before = self.known(id)?;
         let value = self.amend(id, change)?;
-        if self.known(id)? != before {
-            self.touch_check(&before)?;
+        let after = self.known(id)?;
+        if after != before {
+            self.touch_check(&after)?;
         }
         Ok(value)
     }

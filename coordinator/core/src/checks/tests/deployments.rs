@@ -8,6 +8,9 @@ const TEST: &str = "start test (commit)";
 const DEPLOY: &str = "start deploy (commit)";
 const BEGAN: &str = "mark +began";
 const GREEN: &str = "passed, mark +passed";
+const NOT_GREEN: &str = "stopped, mark -ocx-lab-1";
+const B_STANDS: &str =
+    "the newer check-in b has been deployed; to run it all the same, post: @lab-1 check a deploy";
 
 /// `a` and then `b` have been deployed.
 const BOTH: [(&str, &str); 8] = [
@@ -29,10 +32,7 @@ fn deployments_run_one_at_a_time_and_never_an_older_after_a_newer() {
         ("begin b deploy", BEGAN),
         ("pass a test", GREEN),
         ("jobs a", "test passed, deploy skipped"),
-        (
-            "why a deploy",
-            "the newer check-in b has been deployed; to run it all the same, post: @lab-1 check a deploy",
-        ),
+        ("why a deploy", B_STANDS),
     ];
     let in_order = [
         ("pass a test", DEPLOY),
@@ -75,15 +75,23 @@ fn the_only_way_back_is_for_a_trusted_login_to_name_the_job() {
         [("check a deploy by=pusher", "answer"), ("check a deploy", "start deploy (check)")];
     let head_again = [
         ("move b on=mistake", ""),
-        ("commit a", ""),
+        ("commit a", NOT_GREEN),
+        ("why a deploy", B_STANDS),
         ("check a", "start test (check)"),
-        ("pass a test", "passed, answer"),
+        ("pass a test", "stopped, answer"),
+        ("check a deploy", "start deploy (check)"),
+    ];
+    let during_its_tests = [
+        ("check a", "start test (check)"),
+        ("check a deploy", ""),
+        ("pass a test", "start deploy (check)"),
     ];
     play(
         FILE,
         &[
             ("check", &[&BOTH[..], &check].concat()),
             ("by name", &[&BOTH[..], &by_name].concat()),
+            ("by name, during its tests", &[&BOTH[..], &during_its_tests].concat()),
             ("the newer is moved away", &[&BOTH[..], &head_again].concat()),
             (
                 "an old check-in, though this node has deployed nothing",
@@ -97,13 +105,14 @@ fn the_only_way_back_is_for_a_trusted_login_to_name_the_job() {
     );
 }
 
+/// Anyone who may push can close a fork, so that must not roll anything back.
 #[test]
-fn a_leaf_is_deployed_again_when_the_fork_that_replaced_it_is_closed() {
+fn a_leaf_is_not_green_while_a_closed_fork_stays_deployed() {
     let fork = [("commit b beside=a", TEST), ("pass b test", DEPLOY), ("begin b deploy", BEGAN)];
-    let back = [("pass b deploy", GREEN), ("commit a", DEPLOY)];
-    let broken_off = [("begin a deploy", BEGAN), ("error a deploy", "error, mark -ocx-lab-1")];
-    let while_it_runs =
-        [("commit a", ""), ("pass b deploy", "passed, mark +passed, start deploy (commit)")];
+    let back = [("pass b deploy", GREEN), ("commit a", NOT_GREEN), ("why a deploy", B_STANDS)];
+    let onward = [("commit c beside=b", TEST), ("pass c test", DEPLOY)];
+    let while_it_runs = [("commit a", NOT_GREEN), ("pass b deploy", GREEN)];
+    let slow_tests = [("pass b deploy", GREEN), ("commit a", ""), ("pass a test", "stopped")];
     let rolled_back = [
         ("check a deploy old=yes", "start deploy (check)"),
         ("begin a deploy", BEGAN),
@@ -114,7 +123,8 @@ fn a_leaf_is_deployed_again_when_the_fork_that_replaced_it_is_closed() {
         FILE,
         &[
             ("closed", &[&BOTH[..4], &fork, &back].concat()),
-            ("its first pass is void", &[&BOTH[..4], &fork, &back, &broken_off].concat()),
+            ("a later fork", &[&BOTH[..4], &fork, &back, &onward].concat()),
+            ("closed during its tests", &[&BOTH[..1], &fork, &slow_tests].concat()),
             ("closed while it deploys", &[&BOTH[..4], &fork, &while_it_runs].concat()),
             ("not deployed", &[&BOTH[..4], &fork[..1], &[("commit a", "")]].concat()),
             ("a rollback stands", &[&BOTH[..], &rolled_back].concat()),
@@ -123,7 +133,7 @@ fn a_leaf_is_deployed_again_when_the_fork_that_replaced_it_is_closed() {
                 &[
                     ("commit a old=yes fork=yes", TEST),
                     ("fail a test", "failed, mark +bgcolor +failed"),
-                    ("commit a", "post TurnedRed in t1"),
+                    ("commit a", "failed, post TurnedRed in t1"),
                 ],
             ),
         ],
@@ -311,5 +321,38 @@ fn a_restored_store_decides_anew_on_what_it_had_queued_or_has_forgotten() {
             ("queued", &[&BOTH[..2], &queued].concat()),
             ("brought along by a schedule", &[&BOTH[..4], &on_schedule].concat()),
         ],
+    );
+}
+
+#[test]
+fn a_check_in_that_is_moved_while_it_deploys_is_deployed_on_its_new_branch_too() {
+    let story = [
+        ("commit a on=live", ""),
+        ("pass a deploy", "ask Commit([]), passed, mark +passed"),
+        ("commit a", DEPLOY),
+        ("lane a deploy", "live"),
+    ];
+    play(FILE, &[("moved", &[&BOTH[..3], &story].concat())]);
+}
+
+#[test]
+fn a_release_is_not_green_unless_it_has_run() {
+    let file = format!(
+        "{FILE}\njob.ship = {{ tags = 'v*', needs = 'deploy', secrets = 'KEY', run = 'x' }}"
+    );
+    let behind_a_skip =
+        [("commit b", TEST), ("tag a v1 old=yes", "start test (tag)"), ("pass a test", "stopped")];
+    play(&file, &[("what it needs is skipped", &behind_a_skip)]);
+
+    let erased = [
+        ("tag a v1", "start ship (tag v1)"),
+        ("fail a ship", "failed, mark +bgcolor +failed, post TurnedRed in t1"),
+        ("tag a v2 by=pusher", "waiting, post ship waits in t2"),
+        ("untag a v2", "failed"),
+        ("jobs a", "ship failed"),
+    ];
+    play(
+        "job.ship = { tags = 'v*', secrets = 'KEY', run = 'x' }",
+        &[("a tag comes and goes", &erased)],
     );
 }

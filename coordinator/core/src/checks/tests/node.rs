@@ -229,6 +229,9 @@ impl Node {
             facts.checkin_is_trusted = true;
             facts.network_limit = None;
         }
+        if self.vouched.contains(&trust::network_key(checkin)) {
+            facts.network_limit = None;
+        }
         facts.checkin_is_trusted &= facts.movers.iter().all(|key| self.vouched.contains(key));
         facts.deployed = self.deployed.iter().rev().cloned().collect();
         let others =
@@ -237,7 +240,7 @@ impl Node {
         facts.newer = self.facts.keys().filter(|other| *other > checkin).cloned().collect();
         facts.older = self.facts.keys().filter(|other| *other < checkin).cloned().collect();
         for sibling in self.siblings.iter().filter(|pair| pair.contains(checkin)).flatten() {
-            facts.newer.remove(sibling);
+            facts.later.extend(facts.newer.take(sibling));
             facts.older.remove(sibling);
         }
         facts.unbegun = self.queued.iter().cloned().collect();

@@ -223,3 +223,30 @@ fn only_jobs_that_have_trust_and_those_that_get_their_files_have_guarded_caches(
     ];
     play(file, &[("a pusher's job of the same name", &story)]);
 }
+
+#[test]
+fn a_word_about_something_else_gives_a_branchs_job_no_trust() {
+    let file = format!("{DEPLOY}\n{RELEASE}\njob.docs = {{ tags = 'd*', run = 'x' }}");
+    let of_a_tag = [
+        ("commit a by=pusher", WAITS),
+        ("tag a v1 by=pusher", "waiting, post ship waits in t1"),
+        ("approve a v1", "start ship (tag v1)"),
+        ("pass a ship", "waiting, answer"),
+    ];
+    let a_label = [
+        ("commit a by=pusher", WAITS),
+        ("tag a d1", "start docs (tag d1)"),
+        ("pass a docs", "waiting"),
+        ("check a", "waiting, answer"),
+    ];
+    play(&file, &[("approving a release", &of_a_tag), ("a tag for another job", &a_label)]);
+
+    let file = "job.test.run = 'x'\njob.deploy = { branches = 'live', secrets = 'KEY', run = 'x' }";
+    let of_the_network = [
+        ("commit a agent=yes by=pusher", "start test (commit)"),
+        ("pass a test", "passed, mark +passed"),
+        ("approve a", "ask Retry([])"),
+        ("commit a on=live", "waiting, mark -ocx-lab-1, post deploy waits in t1"),
+    ];
+    play(file, &[("approving an agent's network", &of_the_network)]);
+}

@@ -27,8 +27,8 @@ const MIGRATIONS: &[Migration] = &[
     Code(triggers::remove),
     Sql(include_str!("11.sql")),
     Code(plans::lower),
-    Sql(include_str!("deployments.sql")),
-    Sql(include_str!("publications.sql")),
+    Sql(include_str!("13.sql")),
+    Sql(include_str!("14.sql")),
 ];
 
 /// Each version is one transaction.

@@ -1,4 +1,4 @@
--- Deployments, vouching, and one thread for each branch's jobs that wait.
+-- Version 13 of the store: deployments, vouching, and one thread for each branch's jobs that wait.
 
 -- Each deployment that has begun, or had nothing to change. A later one has a higher `seq`.
 CREATE TABLE deployment(
@@ -36,9 +36,10 @@ SELECT seq, project, checkin, value ->> 'name' AS job, value ->> 'run' AS run,
   iif(value ->> 'tag' IS NULL, json_object('branch', branch), json_object('tag', value ->> 'tag')) AS lane
 FROM checks, json_each(record, '$.jobs') WHERE value ->> 'needs_trust';
 
+UPDATE attempt SET is_unbegun = 1 WHERE verdict = 'queued' AND run IN (SELECT run FROM old);
 INSERT INTO deployment(project, checkin, job, lane, outcome)
 SELECT project, checkin, old.job, lane, iif(has_passed, 'passed', 'begun')
-FROM old JOIN attempt USING(run) ORDER BY attempt.seq;
+FROM old JOIN attempt USING(run) WHERE NOT is_unbegun ORDER BY attempt.seq;
 INSERT OR IGNORE INTO vouched SELECT project, checkin FROM old WHERE run NOT NULL;
 
 UPDATE checks SET record = json_set(record, '$.jobs', json((
