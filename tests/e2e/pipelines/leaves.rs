@@ -142,7 +142,6 @@ fn a_commit_from_the_past_or_the_future_is_checked_and_does_not_hide_the_next() 
 }
 
 #[test]
-#[ignore = "fails: ocx2 takes a branch's name for its check-in with the latest date, not for its leaf"]
 fn a_branch_is_not_green_by_a_parent_with_a_later_date_than_its_red_leaf() {
     let lab = start(with_job(Lab::setup(), "test ! -e broken"));
     let parent = commit(&lab, CheckIn::after(&lab.trunk), "passed");
