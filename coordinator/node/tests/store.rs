@@ -47,8 +47,8 @@ fn a_failed_commit_costs_no_party_its_turn() {
     let queue = |tx: &mut Tx<'_>| {
         tx.set_open(&project, true);
         tx.mark_history(&project, &Mark { code: "code".into(), since: 0 }, "")?;
-        tx.take_look(&project, &Seen::default())?;
-        tx.take_look(&project, &Seen { leaves: leaves.to_vec(), ..Seen::default() })?;
+        tx.take_look(&project, &Seen::default(), &[])?;
+        tx.take_look(&project, &Seen { leaves: leaves.to_vec(), ..Seen::default() }, &[])?;
         for leaf in &leaves {
             let file = File::Text("[job.a]\nmatrix.N = [1, 2]\nrun = 'true'".into());
             let mut facts = Facts { checkin: leaf.checkin.clone(), file, ..Facts::default() };

@@ -5,7 +5,6 @@
 mod logs;
 mod posts;
 mod preparing;
-mod steps;
 mod tokens;
 mod types;
 mod words;
@@ -15,7 +14,6 @@ pub use posts::{
     ended, ended_using, note, queued, relayed, reports_in, started, tokens_in, with_link,
 };
 pub use preparing::{Preparing, preparing, preparing_in};
-pub use steps::StepEnd;
 pub use tokens::Tokens;
-pub use types::{Exit, Limit, Posted, Reason, Report};
+pub use types::{Exit, Limit, Posted, Reason, Report, StepEnd};
 pub use words::{EDITS_DO_NOTHING, rounded};

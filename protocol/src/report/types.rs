@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::StepEnd;
-
 /// One report, and whose it is. Anyone can type one, so check who posted it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Posted {
@@ -162,4 +160,17 @@ impl From<Exit> for ExitField {
             Exit::Signal(signal) => Self::Signal { signal },
         }
     }
+}
+
+/// How a `run` step ended by its own doing, and not the node's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum StepEnd {
+    /// With a code other than 0, or by a signal.
+    Exited(Exit),
+    /// At a limit.
+    Budget {
+        /// The one that it reached.
+        limit: Limit,
+    },
 }

@@ -1,6 +1,6 @@
 //! Which check-ins get a check: leaves, forks, branches of any name, and dates that mislead.
 
-use ocx_tests::{Artifact, CheckIn, Lab, Order};
+use ocx_tests::{CheckIn, Lab, Order};
 
 use super::board::shown;
 use super::*;
@@ -106,7 +106,7 @@ fn a_restart_neither_repeats_nor_misses_a_check_in() {
 }
 
 #[test]
-fn the_leaf_that_a_forked_branch_names_always_gets_a_verdict() {
+fn each_leaf_of_a_forked_branch_gets_a_verdict() {
     let lab = on_one_slot("true");
     let bob = lab.user("bob");
     let busy = lab.admin().posts_run(Order::shell("hold")).holding();
@@ -117,13 +117,7 @@ fn the_leaf_that_a_forked_branch_names_always_gets_a_verdict() {
         checkin
     });
     busy.release();
-    assert_eq!([verdict(&lab, &newest), verdict(&lab, &oldest)], ["passed"; 2]);
-    assert_eq!(marks(&lab, &older), "");
-
-    // It gave way, but now it is the newest open leaf.
-    bob.push(&[Artifact::tag(&newest, "bob", "closed", "yes")]);
-    settle(&lab);
-    assert_eq!(verdict(&lab, &older), "passed");
+    assert_eq!([newest, older, oldest].map(|leaf| verdict(&lab, &leaf)), ["passed"; 3]);
 }
 
 #[test]

@@ -106,12 +106,12 @@ fn a_file_that_is_wrong_or_asks_too_much_fails_with_its_line_and_the_remedy() {
 }
 
 #[test]
-fn a_job_may_fail_if_it_says_so_but_one_that_is_skipped_for_that_is_not_green() {
+fn a_job_may_fail_if_it_says_so_and_one_that_needs_it_still_runs() {
     let lab = lab();
     let file = "[job.try]\nrun = 'false'\nallow_failure = true\n[job.test]\nrun = 'true'\n";
     let green = commit(&lab, after(&lab.trunk, file), "passed");
-    commit(&lab, after(&green, &format!("{file}needs = ['try']\n")), "failed");
-    assert_eq!(runs_of(&lab, "test").len(), 1);
+    commit(&lab, after(&green, &format!("{file}needs = ['try']\n")), "passed");
+    assert_eq!(runs_of(&lab, "test").len(), 2);
 }
 
 #[test]

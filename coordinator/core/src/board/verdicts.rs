@@ -6,7 +6,7 @@ use ocx_protocol::board::Branch;
 use ocx_protocol::state::State;
 use serde::Serialize;
 
-use super::{Slots, json};
+use super::json;
 
 /// The script's name on a board.
 pub const SCRIPT_FILE: &str = "verdicts.js";
@@ -39,7 +39,11 @@ fn short(checkin: &str) -> &str {
     checkin.get(..16).unwrap_or(checkin)
 }
 
-pub(super) fn data(verdicts: &[Verdict], slots: &Slots, branches: &[Branch]) -> String {
+pub(super) fn data(
+    verdicts: &[Verdict],
+    slots: &BTreeMap<String, u32>,
+    branches: &[Branch],
+) -> String {
     let mut data = Data::default();
     for (checkin, verdict) in verdicts {
         data.checks.entry(verdict).or_default().push(short(checkin));

@@ -38,9 +38,6 @@ pub(super) fn approve(check: &mut Check, name: Option<&str>, is_in_thread: bool)
         job.is_approved |= is_covered;
         has_any |= is_covered;
     }
-    if has_any && !check.jobs.iter().any(awaits_approval) {
-        check.announced.clear();
-    }
     has_any
 }
 

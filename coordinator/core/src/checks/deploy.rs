@@ -134,7 +134,9 @@ impl Deployment<'_> {
             return None;
         }
         let branch = quoted(&facts.about.branch);
-        let is_asked_with_all = matches!(entry.cause, AttemptCause::Check | AttemptCause::Tag);
+        // What counts is whether it was the head when it was asked for.
+        let is_asked_with_all = entry.status == Status::Pending
+            && matches!(entry.cause, AttemptCause::Check | AttemptCause::Tag);
         if !facts.leads_to_head {
             Some(format!("the branch {branch} is closed, or leads to another fork"))
         } else if is_asked_with_all && !facts.is_head {

@@ -196,7 +196,7 @@ pub struct Check {
     /// What an approval would vouch for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unvouched: Vec<Unvouched>,
-    /// What the first post since the last approval announced jobs for.
+    /// What the first post about it announced jobs for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub announced: Vec<Lane>,
     /// The network of the agent whose work the check-in holds.

@@ -31,7 +31,7 @@ pub struct Live {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wanted {
     pub leaf: Leaf,
-    /// The check-ins of the live checks whose place it takes.
+    /// The check-ins of the live checks that it supersedes.
     pub replaces: Vec<Checkin>,
 }
 

@@ -67,7 +67,7 @@ pub struct Record {
     pub admitted: i64,
     /// The date of its latest post.
     pub last_date: i64,
-    /// Its place in the queue, if that is earlier than its own arrival there.
+    /// When it joined the queue.
     #[serde(default)]
     pub queued: Option<Tick>,
     /// The run whose slot it shares, and the number of the command that lent it.

@@ -69,11 +69,17 @@ async fn look(mirror: &Mirror, projects: &Projects, receipts: &Receipts) -> Resu
     let asked = project.transact(|tx, _| tx.last_request()).await?;
     // The backlog may show that the store is from a backup, and has forgotten what it checked.
     let _ = project.open.subscribe().wait_for(|open| *open).await;
+    // The feed shows no tag, so only a pull tells that a check-in has just been moved.
+    let to_review = project.transact(|tx, name| tx.checks_to_review(name)).await?;
+    if !to_review.is_empty() {
+        mirror.mark_stale();
+    }
     refresh(mirror).await?;
     let seen = Arc::new(mirror.read(move |db, _| see(db, ci.as_ref())).await?);
     super::old_marks::sort_out(mirror, &seen.tags).await?;
     let shared = seen.clone();
-    let is_behind = project.transact(move |tx, name| tx.take_look(name, &shared)).await?;
+    let is_behind =
+        project.transact(move |tx, name| tx.take_look(name, &shared, &to_review)).await?;
     let mut knows_readers = false;
     while let Some(next) = project.transact(|tx, name| tx.next_request(name)).await?
         && (next.0 <= asked || next.1.asker.is_none())

@@ -2,6 +2,7 @@
 
 pub mod cache_origins;
 mod caches;
+mod command;
 pub mod consent;
 mod credentials;
 pub mod dispatch;

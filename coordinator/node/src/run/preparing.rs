@@ -11,7 +11,7 @@ use ocx_core::run::verdict::Fault;
 use ocx_protocol::report::{Kept, Stream};
 use secrecy::ExposeSecret;
 
-use super::execute::{Command, Ended};
+use super::command::{Command, Ended};
 use super::faults::{DiskFull, DiskWitness, Passing};
 use super::interrupts::Interrupt;
 use super::janitor::Claim;

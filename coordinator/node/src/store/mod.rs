@@ -26,6 +26,7 @@ mod pushes;
 mod queue;
 mod reader;
 mod readers;
+mod requests;
 mod restore;
 mod runs;
 mod sweep;

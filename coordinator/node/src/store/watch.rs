@@ -3,11 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
-use ocx_core::checks::passes::LastPasses;
 use ocx_core::checks::watch::{self, Live, Memory};
-use ocx_core::checks::{Cause, CheckJob, CheckRequest, Event, Facts, Status, Target};
+use ocx_core::checks::{Cause, CheckJob, CheckRequest, Status, Target};
 use ocx_core::config::Schedule;
-use ocx_core::forum::commands::nothing_done;
 use ocx_core::ids::ProjectName;
 use ocx_fossil::{Checkin, Leaf};
 
@@ -90,17 +88,23 @@ impl Tx<'_> {
     }
 
     /// Asks for the checks that what was seen calls for. Returns whether any is left for later.
-    pub fn take_look(&mut self, project: &ProjectName, seen: &Seen) -> Result<bool> {
+    /// `to_review` is from before the look, so that no deployment starts on what was seen before it was ready.
+    pub fn take_look(
+        &mut self,
+        project: &ProjectName,
+        seen: &Seen,
+        to_review: &[Checkin],
+    ) -> Result<bool> {
         self.forget_closed(project, seen)?;
         let is_behind = self.ask_for_news(project, seen)?;
-        for checkin in self.checks_to_review(project)? {
-            self.ask_for(project, checkin, Cause::Review)?;
+        for checkin in to_review {
+            self.ask_for(project, checkin.clone(), Cause::Review)?;
         }
         Ok(is_behind)
     }
 
     /// The checks with a deployment that is about to start.
-    fn checks_to_review(&self, project: &ProjectName) -> Result<Vec<Checkin>> {
+    pub fn checks_to_review(&self, project: &ProjectName) -> Result<Vec<Checkin>> {
         let mut checkins = Vec::new();
         for check in self.live_checks(project)? {
             let unbegun = self.unbegun_runs(project, &check.checkin)?;
@@ -266,101 +270,6 @@ impl Tx<'_> {
             self.after.push(AfterCommit::Checked(project.clone()));
         }
         Ok(())
-    }
-
-    fn ask_for(&mut self, project: &ProjectName, checkin: Checkin, cause: Cause) -> Result<()> {
-        self.add_request(
-            project,
-            &CheckRequest { target: Target::Checkin(checkin), cause, asker: None },
-        )
-    }
-
-    /// Stores a request, and wakes the task that gathers its facts.
-    pub(super) fn ask(&mut self, project: &ProjectName, request: &CheckRequest) -> Result<()> {
-        self.after.push(AfterCommit::Requested(project.clone()));
-        self.add_request(project, request)
-    }
-
-    fn add_request(&self, project: &ProjectName, request: &CheckRequest) -> Result<()> {
-        let sql = "INSERT INTO check_request(project, json) VALUES(?, ?)";
-        self.execute(sql, (project.as_str(), serde_json::to_string(request)?)).map(drop)
-    }
-
-    /// The number of the latest request that waits.
-    pub fn last_request(&self) -> Result<i64> {
-        Ok(self.value("SELECT coalesce(max(seq), 0) FROM check_request", [])?.unwrap_or(0))
-    }
-
-    /// The project's oldest request, with its number.
-    pub fn next_request(&self, project: &ProjectName) -> Result<Option<(i64, CheckRequest)>> {
-        let sql = "SELECT seq, json FROM check_request WHERE project = ? ORDER BY seq LIMIT 1";
-        let row = self.rows::<(i64, String)>(sql, [project.as_str()])?.pop();
-        row.map(|(seq, json)| Ok((seq, serde_json::from_str(&json)?))).transpose()
-    }
-
-    /// Carries out a request, given its facts or why its words lead to no check-in.
-    pub fn serve_request(
-        &mut self,
-        project: &ProjectName,
-        (seq, request): (i64, CheckRequest),
-        facts: Result<Facts, String>,
-    ) -> Result<()> {
-        if self.execute("DELETE FROM check_request WHERE seq = ?", [seq])? == 0 {
-            return Ok(());
-        }
-        let CheckRequest { target, cause, asker } = request;
-        match (facts, asker) {
-            (Ok(mut facts), asker) => {
-                facts.asker_is_untrusted = asker.as_ref().is_some_and(|asker| !asker.is_trusted);
-                facts.expired = self.expired_runs(project, &facts.checkin)?;
-                facts.unbegun = self.unbegun_runs(project, &facts.checkin)?;
-                facts.settled_tags = self.settled_tags(project, &facts)?;
-                let event = Event::Requested { cause: &cause, facts: &facts, asker };
-                self.tell_check(project, &facts.checkin, event)
-            }
-            (Err(why), Some(asker)) => self.reply(project, &asker, &nothing_done(&why)),
-            (Err(why), None) => {
-                tracing::warn!("{project}: {target:?} gets no check: {why}");
-                let (Cause::Review, Target::Checkin(checkin)) = (cause, target) else {
-                    return Ok(());
-                };
-                let stop = Event::Stopped { by: "the loss of its check-in", asker: None };
-                self.tell_check(project, &checkin, stop)
-            }
-        }
-    }
-
-    /// The check-in's tags that a look has seen, and for which no request waits.
-    fn settled_tags(&self, project: &ProjectName, facts: &Facts) -> Result<Vec<String>> {
-        let sql = "SELECT 1 FROM watch_leaf WHERE project = ?1 AND name = ?2 AND branch = ?3 AND checkin = ?4
-                   AND NOT EXISTS (SELECT 1 FROM check_request WHERE project = ?1
-                     AND json ->> '$.cause.Tag' = ?3 AND json ->> '$.target.Checkin' = ?4)";
-        let mut settled = Vec::new();
-        for tag in &facts.about.tags {
-            if self.exists(sql, [project.as_str(), TAGS, tag, &facts.checkin])? {
-                settled.push(tag.clone());
-            }
-        }
-        Ok(settled)
-    }
-
-    /// For each job of these names, the one of `ancestors` on which it last passed.
-    pub fn last_passes(
-        &self,
-        project: &ProjectName,
-        ancestors: &[Checkin],
-        jobs: BTreeSet<String>,
-    ) -> Result<Vec<(String, Checkin)>> {
-        let mut passes = LastPasses::of(jobs);
-        for checkin in ancestors {
-            if passes.is_over() {
-                break;
-            }
-            if let Some(check) = self.check(project, checkin)? {
-                passes.visit(&check);
-            }
-        }
-        Ok(passes.found)
     }
 }
 

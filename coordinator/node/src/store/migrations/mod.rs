@@ -1,6 +1,7 @@
 //! Bringing a store of any earlier version up to date. Released migrations never change.
 
 mod plans;
+mod tags;
 mod triggers;
 
 use anyhow::{Result, ensure};
@@ -29,6 +30,7 @@ const MIGRATIONS: &[Migration] = &[
     Code(plans::lower),
     Sql(include_str!("13.sql")),
     Sql(include_str!("14.sql")),
+    Code(tags::fill),
 ];
 
 /// Each version is one transaction.

@@ -25,7 +25,7 @@ impl Node {
         if next != Some(0)
             && (world.has(Bug::CloseBranchesAtStart) || world.has(Bug::CheckAgainAtStart))
         {
-            self.retry(|tx| tx.take_look(&PROJECT.into(), &Seen::default())).await;
+            self.retry(|tx| tx.take_look(&PROJECT.into(), &Seen::default(), &[])).await;
         }
         loop {
             if next != Some(0) {
@@ -68,7 +68,9 @@ impl Node {
         let tags =
             tags.map(|tag| Leaf { branch: tag.name.clone(), checkin: tag.checkin.as_str().into() });
         let seen = Seen { leaves, tags: tags.collect(), ..Seen::default() };
-        let is_behind = self.transact(|tx| tx.take_look(&project, &seen)).await?;
+        let is_behind = self
+            .transact(|tx| tx.take_look(&project, &seen, &tx.checks_to_review(&project)?))
+            .await?;
         while let Some(mut next) = self.transact(|tx| tx.next_request(&project)).await?
             && (next.0 <= asked || next.1.asker.is_none())
         {
