@@ -1,7 +1,9 @@
 //! Seeing a run's next command to its end, and getting ready for the one after it.
 
 use std::path::Path;
+use std::time::Duration;
 
+use anyhow::{Result, bail};
 use ocx_core::ids::RunId;
 use ocx_core::run::launch;
 use ocx_core::run::machine::{End, Event, Outcome};
@@ -15,6 +17,9 @@ use super::preparing::Preparing;
 use super::runner::Runner;
 use crate::keeper::client::Keeper;
 use crate::store::Tx;
+
+/// How often a deployment that waits for the outbox looks at it.
+const LOOK_AT_OUTBOX: Duration = Duration::from_millis(100);
 
 /// Sees the run's command of this number to its end, and tells the store how that was.
 pub async fn execute(runner: &Runner, id: &RunId, number: u64, start: Start, interrupt: Interrupt) {
@@ -56,7 +61,7 @@ async fn step(
     let command = Command { runner, run, plan, program, directory: directory.to_owned() };
     let Ended { outcome, is_excused } = match start {
         Start::Attach => command.attach(interrupt.clone()).await,
-        Start::Launch => match launch::time_allowed(&run.state, runner.clock.now().tick) {
+        Start::Launch => match time_to_launch(runner, run, &interrupt).await {
             Ok(time) => command.launch(time, interrupt.clone()).await,
             Err(why) => return (End::Failed(why.to_string()).into(), None),
         },
@@ -74,4 +79,19 @@ async fn step(
         }
     }
     (outcome, None)
+}
+
+/// The time that the command gets. A deployment first waits until the server knows that it has begun,
+/// so that no store from a backup can repeat it.
+async fn time_to_launch(runner: &Runner, run: &Record, interrupt: &Interrupt) -> Result<Duration> {
+    let time_left = || launch::time_allowed(&run.state, runner.clock.now().tick);
+    let is_unsent = |tx: &mut Tx<'_>, id: &RunId| tx.is_beginning_unsent(&tx.known(id)?);
+    let is_first_of_job = run.job.is_some() && run.state.launched == 1;
+    while is_first_of_job && runner.store.retry(&run.id, is_unsent).await {
+        if *interrupt.borrow() || time_left()?.is_zero() {
+            bail!("the server has not taken the tag that says that this deployment begins");
+        }
+        tokio::time::sleep(LOOK_AT_OUTBOX).await;
+    }
+    Ok(time_left()?)
 }
