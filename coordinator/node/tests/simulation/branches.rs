@@ -7,8 +7,8 @@ use std::rc::Rc;
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::{Leaf, Signed, artifact};
 
-use crate::pipelines;
 use crate::world::World;
+use crate::{pipelines, releases};
 
 /// From whom the server received an artifact, and in which second.
 #[derive(Clone, Copy, Debug)]
@@ -216,17 +216,19 @@ pub fn check_in(world: &World, branch: &str, parent: Option<usize>, date: i64) {
         closed: false,
         history: !world.watching.get(),
         sent: Sent::now(world),
-        comment: "Work",
-        site: 0,
+        comment: if world.schedule.releases && world.one_in(8) { "Tidy [skip ci]" } else { "Work" },
+        site: world.roll(0..3),
         moved: before.filter(|it| it.branch == branch).and_then(|it| it.moved.clone()),
         is_head: true,
         returns: 0,
         was_behind: false,
     };
-    let Checkin { hash, sent: Sent { login, .. }, .. } = &checkin;
+    let Checkin { hash, comment, site, sent: Sent { login, .. }, .. } = &checkin;
     world.note(
         "check-ins",
-        format_args!("{hash:.12} on {branch} after {parent:?} at {date} from {login}"),
+        format_args!(
+            "{hash:.12} on {branch} after {parent:?} at {date} from {login}: {comment}, site {site}"
+        ),
     );
     server.store(&checkin.hash);
     server.branches.checkins.push(checkin);
@@ -248,7 +250,9 @@ pub async fn commit(world: Rc<World>) {
     }
     // What arrives within the first second is history.
     world.tasks.sleep(1000).await;
-    if world.one_in(3) {
+    if world.schedule.releases {
+        releases::act(&world).await;
+    } else if world.one_in(3) {
         for _ in 0..world.roll(2..8) {
             world.tasks.sleep(world.roll(1..world.pick(&[20, 1000, 1000, 2000]))).await;
             push(&world);

@@ -15,11 +15,10 @@ pub async fn misbehave(world: Rc<World>) {
         let node = world.node.borrow().clone();
         match (world.roll(0..8), node) {
             (0, _) => crash(&world),
+            // With a wrong date, nobody could count the times that a job is due.
+            (1 | 4, _) if world.schedule.releases => reboot(&world),
             (1, _) => {
-                world.note("reboots", format_args!(""));
-                crash(&world);
-                world.keepers.borrow().iter().for_each(|keeper| keeper.vanish());
-                world.booted.set(world.tasks.now());
+                reboot(&world);
                 world.date_error.set(world.pick(&[0, 0, DAY, -400 * DAY]));
             }
             (2, Some(node)) => node.spawn(Node::shut_down),
@@ -38,6 +37,13 @@ pub async fn misbehave(world: Rc<World>) {
             }
         }
     }
+}
+
+pub fn reboot(world: &Rc<World>) {
+    world.note("reboots", format_args!(""));
+    crash(world);
+    world.keepers.borrow().iter().for_each(|keeper| keeper.vanish());
+    world.booted.set(world.tasks.now());
 }
 
 /// SIGKILL for the coordinator, and a new one some time later.

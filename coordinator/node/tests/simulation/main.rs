@@ -3,18 +3,21 @@
 //! `people` post to a `server` and commit to its `branches`; the `shell` drives the store and starts
 //! `keepers`; `world` and `host` bring the faults; `promises`, `sharing` and `verdicts` say what
 //! must hold all the same. `pipelines` gives check-ins an `ocx.toml`, and people their commands.
+//! `releases` tells another story, of a project that deploys, and `deployments` holds its promises.
 //!
 //! `OCX_SIM_SCHEDULES` says how many schedules to play, and `OCX_SIM_SEED` the first one's seed. With
 //! `OCX_SIM_PIPELINE=1` each has a pipeline. A single schedule prints each of its events. The script
 //! `run` plays many, optimised.
 
 mod branches;
+mod deployments;
 mod executor;
 mod host;
 mod keepers;
 mod people;
 mod pipelines;
 mod promises;
+mod releases;
 mod server;
 mod sharing;
 mod shell;
@@ -23,6 +26,7 @@ mod world;
 
 use std::panic::catch_unwind;
 
+use deployments::*;
 use promises::*;
 use sharing::FAIR;
 use shell::Bug;
@@ -36,39 +40,56 @@ fn setting(name: &str, default: u64) -> u64 {
 fn play(schedule: Schedule) -> Tally {
     let played = catch_unwind(|| schedule.play()).unwrap_or(Err("nothing panics".into()));
     played.unwrap_or_else(|broken| {
-        let Schedule { seed, pipeline, crash_at, .. } = schedule;
+        let Schedule { seed, pipeline, releases, crash_at, .. } = schedule;
+        let test = if releases { "of_releases_keeps" } else { "schedule_keeps" };
         let mut again = String::from(if pipeline { "OCX_SIM_PIPELINE=1 " } else { "" });
         again.extend(crash_at.map(|step| format!("OCX_SIM_CRASH_AT={step} ")));
         panic!(
             "seed {seed} breaks the promise that {broken}\nTo see how: OCX_SIM_SEED={seed} {again}\
-             OCX_SIM_SCHEDULES=1 cargo test -p ocx-node --test simulation every_schedule"
+             OCX_SIM_SCHEDULES=1 cargo test -p ocx-node --test simulation {test}"
         )
     })
 }
 
-#[test]
-fn every_schedule_keeps_every_promise() {
+/// Plays `usual` schedules like `kind`, unless told otherwise. Those must have all that `reached` lists.
+fn play_many(kind: Schedule, usual: u64, reached: &str) {
     let first = setting("OCX_SIM_SEED", 0);
-    let count = setting("OCX_SIM_SCHEDULES", 200);
+    let count = setting("OCX_SIM_SCHEDULES", usual);
     let crash_at = Some(setting("OCX_SIM_CRASH_AT", u64::MAX)).filter(|step| *step < u64::MAX);
-    let pipeline = setting("OCX_SIM_PIPELINE", 0) == 1;
     let trace = count == 1;
     let mut total = Tally::new();
     for seed in first..first + count {
-        for (what, times) in play(Schedule { seed, pipeline, crash_at, bug: None, trace }) {
+        for (what, times) in play(Schedule { seed, crash_at, trace, ..kind }) {
             *total.entry(what).or_default() += times;
         }
     }
     println!("{count} schedules: {total:#?}");
+    for what in reached.split(", ") {
+        assert!(
+            count < usual || kind.pipeline || total.contains_key(what),
+            "no schedule has {what}"
+        );
+    }
+}
+
+#[test]
+fn every_schedule_keeps_every_promise() {
+    let pipeline = setting("OCX_SIM_PIPELINE", 0) == 1;
     let reached = "crashes, reboots, shutdowns, drains, outages, clock jumps, failed commits, \
         lost requests, lost replies, late requests, repeated requests, deliveries, relayed posts, \
         login changes, ended exited, ended stopped, ended budget, ended refused, ended failed, ended lost, \
         run steps, jobs replaced, late siblings, closed leaves, \
         pushes of many branches, turns waited for, jobs passed, jobs failed, jobs stopped, jobs in error, \
         runs after an error, approved jobs, commands, green check-ins, red threads";
-    for what in reached.split(", ") {
-        assert!(count < 200 || pipeline || total.contains_key(what), "no schedule has {what}");
-    }
+    play_many(Schedule { pipeline, ..Schedule::default() }, 200, reached);
+}
+
+#[test]
+fn every_schedule_of_releases_keeps_every_promise() {
+    let reached = "crashes, reboots, outages, forks, closed leaves, moves, tags, moved tags, \
+        cancelled tags, approvals, deployments, releases, rollbacks, restores, restores noticed, \
+        green branches, minutes on schedule";
+    play_many(Schedule { releases: true, ..Schedule::default() }, 100, reached);
 }
 
 fn crash_at_each_step(schedule: Schedule) {
@@ -115,12 +136,30 @@ fn a_seed_decides_everything() {
     }
 }
 
+/// With each bug comes a seed from which the search is short. A change to the model or the node moves it.
+fn find_bugs(kind: Schedule, bugs: &[(Bug, &str, u64)]) {
+    let search = setting("OCX_SIM_SEARCH", 150);
+    let mut unnoticed = Vec::new();
+    for &(bug, promise, first) in bugs {
+        let caught = (first..first + search).find(|&seed| {
+            let played = Schedule { seed, bug: Some(bug), ..kind }.play();
+            played.is_err_and(|broken| broken.starts_with(promise))
+        });
+        println!("{bug:?} breaks {promise:?} at seed {caught:?}");
+        if caught.is_none() {
+            unnoticed.push(bug);
+        }
+    }
+    assert!(
+        unnoticed.is_empty(),
+        "{unnoticed:?} go unnoticed; search further with OCX_SIM_SEARCH=2000, and put the seeds that \
+         it prints in the list"
+    );
+}
+
 #[test]
 fn each_planted_bug_breaks_its_promise() {
-    let search = setting("OCX_SIM_SEARCH", 100);
-    let mut unnoticed = Vec::new();
-    // The number is a seed from which the search is short. A change to the model or to the node moves it.
-    for (bug, promise, first) in [
+    let bugs = [
         (Bug::LaunchOnAttach, ONCE, 0),
         (Bug::LaunchBeforeCommit, ONCE, 0),
         (Bug::GiveUpOnAttach, NO_PROCESS, 0),
@@ -140,21 +179,27 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::CheckAgainAtStart, RUN_AGAIN, 0),
         (Bug::NewDateOnMark, ONE_VERDICT, 0),
         (Bug::NoWakeOnRequest, ONE_ANSWER, 0),
-        (Bug::ServeFromOldMirror, FOUND, 0),
+        (Bug::ServeFromOldMirror, FOUND, 36),
         (Bug::CloseBranchesAtStart, RED_ONCE, 0),
-    ] {
-        let caught = (first..first + search).find(|&seed| {
-            let played = Schedule { seed, bug: Some(bug), ..Schedule::default() }.play();
-            played.is_err_and(|broken| broken.starts_with(promise))
-        });
-        println!("{bug:?} breaks {promise:?} at seed {caught:?}");
-        if caught.is_none() {
-            unnoticed.push(bug);
-        }
-    }
-    assert!(
-        unnoticed.is_empty(),
-        "{unnoticed:?} go unnoticed; search further with OCX_SIM_SEARCH=2000, and put the seeds that \
-         it prints in the list"
-    );
+    ];
+    find_bugs(Schedule::default(), &bugs);
+}
+
+#[test]
+fn each_bug_planted_in_releases_breaks_its_promise() {
+    let bugs = [
+        (Bug::IgnoreRivals, ONE_AT_A_TIME, 0),
+        (Bug::IgnoreWhatIsNewer, FORWARDS, 0),
+        (Bug::KeepCancelledTags, APPLIES, 0),
+        (Bug::TrustTheLastSender, VOUCHED, 0),
+        (Bug::TrustEveryMove, VOUCHED, 0),
+        (Bug::IgnoreRestore, NOT_TWICE, 0),
+        (Bug::LaunchBeforeTag, NOT_TWICE, 0),
+        (Bug::CompareWithAncestor, NEWEST, 0),
+        (Bug::TagsAreHistoryAtStart, RELEASED, 0),
+        (Bug::LostStepPasses, ALL_DONE, 0),
+        (Bug::NoWakeOnRequest, NOT_STUCK, 0),
+        (Bug::NoSchedules, ON_TIME, 0),
+    ];
+    find_bugs(Schedule { releases: true, ..Schedule::default() }, &bugs);
 }

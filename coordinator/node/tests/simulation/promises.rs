@@ -30,6 +30,9 @@ pub fn on_launch(world: &World, id: &str, number: u64) {
     world.require(own().all(|it| it.number < number), ONCE, id);
     let alive = keepers.iter().filter(|it| it.alive.get()).count();
     world.require(alive < world.config.max_processes.get() as usize, PLACES, id);
+    if world.schedule.releases {
+        return;
+    }
     if let Some(run) = world.pipelines.borrow().run(id) {
         return verdicts::on_launch(world, run, number);
     }

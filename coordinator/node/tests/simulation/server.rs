@@ -10,7 +10,7 @@ use ocx_protocol::report::{Reason, Report, reports_in};
 use crate::branches::{Branches, Checkin, Mark};
 use crate::executor::Bell;
 use crate::world::World;
-use crate::{promises, verdicts};
+use crate::{deployments, promises, verdicts};
 
 /// The size of the timeline's feed and of a full reply, scaled down to the size of a schedule.
 const WINDOW: usize = 3;
@@ -43,6 +43,8 @@ pub struct Server {
     pub hashes: Vec<String>,
     pub arrivals: Vec<Arrival>,
     pub branches: Branches,
+    /// The tags that the node has pushed, by their hashes.
+    own_tags: BTreeMap<String, Artifact>,
     /// Each run's login: when its row was changed, and whether it works.
     pub logins: BTreeMap<String, (i64, bool)>,
     /// Rings at each arrival, which spares the model node the looks that would show nothing.
@@ -100,7 +102,15 @@ impl Server {
         let found =
             asked.iter().filter(|it| self.hashes.contains(it)).take(WINDOW + asked.len() / 4);
         let post = |hash| self.find(hash).map(|(_, it)| Artifact::Post(it.post.clone()));
-        found.map(|hash| (hash.clone(), post(hash).unwrap_or(Artifact::Other))).collect()
+        let read = |hash| post(hash).or_else(|| self.own_tags.get(hash).cloned());
+        found.map(|hash| (hash.clone(), read(hash).unwrap_or(Artifact::Other))).collect()
+    }
+
+    pub fn receipt(&self, hash: &str) -> Option<Receipt> {
+        if self.own_tags.contains_key(hash) {
+            return Some(Receipt { sender: "node".into(), time: 0, only_a_post: false });
+        }
+        self.find(hash).map(|(_, it)| it.receipt.clone())
     }
 
     /// A row changes only for a later time. An error is the time of a row that stays otherwise.
@@ -135,7 +145,9 @@ pub fn read(bytes: &[u8]) -> Post {
 pub fn receive_from_node(world: &World, bytes: &[u8]) {
     let hash = artifact::hash_of(bytes);
     if let Artifact::Post(post) = artifact::read(&hash, bytes) {
-        verdicts::on_post(world, &post);
+        if !world.schedule.releases {
+            verdicts::on_post(world, &post);
+        }
         let audible = post.user != "node";
         let mut cards = str::from_utf8(bytes).unwrap().lines().take(3);
         let parent = cards.find_map(|card| card.strip_prefix("I ")).map(String::from);
@@ -146,12 +158,17 @@ pub fn receive_from_node(world: &World, bytes: &[u8]) {
         return;
     }
     world.server.borrow_mut().store(&hash);
+    world.server.borrow_mut().own_tags.insert(hash.clone(), artifact::read(&hash, bytes));
     let mark = Mark::read(bytes);
     world.note("marks", format_args!("{mark:?}"));
     if mark.cards.iter().any(|card| card.ends_with(":began")) {
         return;
     }
-    verdicts::on_mark(world, &mark);
+    if world.schedule.releases {
+        deployments::on_mark(world, &mark);
+    } else {
+        verdicts::on_mark(world, &mark);
+    }
     world.server.borrow_mut().branches.marks.push(mark);
 }
 

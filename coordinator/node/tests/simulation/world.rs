@@ -11,10 +11,12 @@ use anyhow::{Result, ensure};
 use ocx_core::config::Config;
 use rusqlite::Connection;
 
+use crate::deployments::{self, Ledger};
 use crate::executor::{Executor, NEVER};
 use crate::keepers::Keeper;
 use crate::people::Asked;
 use crate::pipelines::Pipelines;
+use crate::releases::{self, Deeds};
 use crate::server::Server;
 use crate::sharing::Sharing;
 use crate::shell::{Bug, Node};
@@ -33,6 +35,8 @@ pub struct Schedule {
     pub bug: Option<Bug>,
     /// Whether the project has a pipeline, whatever the dice say.
     pub pipeline: bool,
+    /// Whether the story is that of a project which deploys, in place of posted runs and that pipeline.
+    pub releases: bool,
     /// A step at which the node crashes, whatever the dice say.
     pub crash_at: Option<u64>,
     /// Whether to print each event.
@@ -62,6 +66,8 @@ pub struct World {
     /// Every process that was ever launched.
     pub keepers: RefCell<Vec<Rc<Keeper>>>,
     pub pipelines: RefCell<Pipelines>,
+    pub deeds: RefCell<Deeds>,
+    pub ledger: RefCell<Ledger>,
     pub sharing: RefCell<Sharing>,
     /// Whether the node has had its first look at the branches.
     pub watching: Cell<bool>,
@@ -88,8 +94,9 @@ impl Schedule {
     /// Plays it. An error is the first promise that was broken.
     pub fn play(self) -> Result<Tally, String> {
         let mut dice = fastrand::Rng::with_seed(self.seed);
-        // The worst odds find a planted bug in the fewest schedules.
-        let mut odds = |some: [u32; 4]| some[self.bug.map_or_else(|| dice.usize(..4), |_| 3)];
+        // The worst odds find a planted bug in the fewest schedules, unless it needs deployments to pass.
+        let is_worst = self.bug.is_some() && !self.releases;
+        let mut odds = |some: [u32; 4]| some[if is_worst { 3 } else { dice.usize(..4) }];
         let odds = Odds {
             crash: odds([0, 600, 200, 60]),
             commit: odds([0, 0, 30, 6]),
@@ -97,21 +104,33 @@ impl Schedule {
             jailer: odds([0, 0, 10, 4]),
         };
         let has_pipeline = match self.bug {
+            _ if self.releases => true,
             Some(bug) => bug.needs_pipeline(),
             None => self.pipeline || dice.usize(..4) == 0,
         };
         // Checks are replaced, and parties share slots, only on a busy node.
         let places = [1, 1, 2, 3][dice.usize(..4)];
+        let mut ci = String::new();
+        if self.releases {
+            ci += releases::CI;
+            if dice.usize(..3) == 0 {
+                ci += releases::SCHEDULED;
+            }
+        } else if has_pipeline {
+            ci += "ci = { user = 'builder', branches = ['trunk', 'topic-*'] }";
+        }
         let world = Rc::new(World {
             schedule: self,
             tasks: Executor::default(),
-            config: config(places, has_pipeline).into(),
+            config: config(places, &ci).into(),
             odds: odds.into(),
             faults_are_over: false.into(),
             server: Default::default(),
             asked: Default::default(),
             keepers: Default::default(),
             pipelines: Default::default(),
+            deeds: Default::default(),
+            ledger: Default::default(),
             sharing: Default::default(),
             watching: false.into(),
             committing: has_pipeline.into(),
@@ -135,16 +154,13 @@ impl Schedule {
     }
 }
 
-fn config(places: u32, has_pipeline: bool) -> Config {
-    let mut text = format!(
+fn config(places: u32, ci: &str) -> Config {
+    let text = format!(
         "name = '{NODE}'\nmax_processes = {places}\npause_after = 2\nrefusals_per_hour = 99\n\
          [project.{PROJECT}]\nurl = 'http://server.invalid'\nlogin = 'node'\npassword_file = '/p'\n\
          user.builder = {{ started_by = ['alice'], network = true, secrets.KEY = '/key' }}\n\
-         user.helper = {{ started_by = ['alice'], network = true }}"
+         user.helper = {{ started_by = ['alice'], network = true }}\n{ci}"
     );
-    if has_pipeline {
-        text += "\nci = { user = 'builder', branches = ['trunk', 'topic-*'] }";
-    }
     Config::parse(&text).unwrap()
 }
 
@@ -157,24 +173,38 @@ impl World {
         }
         Node::start(&self);
         self.tasks.spawn(host::misbehave(self.clone()));
-        people::post(&self).await;
+        if self.schedule.releases {
+            self.end_commits().await;
+        } else {
+            people::post(&self).await;
+        }
         self.tasks.sleep(self.roll(0..8000)).await;
         self.odds.take();
         self.faults_are_over.set(true);
-        while self.committing.get() {
-            self.tasks.sleep(500).await;
-        }
+        self.end_commits().await;
 
         self.settle().await;
+        if self.schedule.releases {
+            deployments::at_the_end(&self);
+            if self.has_schedule() {
+                deployments::watch_schedule(&self).await;
+            }
+        }
         promises::once_settled(&self);
         if people::stop_sessions(&self) {
             self.settle().await;
         }
         promises::at_the_end(&self);
-        if self.has_pipeline() {
+        if self.has_pipeline() && !self.schedule.releases {
             verdicts::at_the_end(&self);
         }
         self.verdict.borrow_mut().get_or_insert(Ok(()));
+    }
+
+    async fn end_commits(&self) {
+        while self.committing.get() {
+            self.tasks.sleep(500).await;
+        }
     }
 
     /// Waits until the node has had nothing to do for longer than any delay or limit here lasts.
@@ -209,7 +239,12 @@ impl World {
 
     /// The `ocx.toml` of every check-in.
     pub fn file(&self) -> &'static str {
-        pipelines::FILE
+        if self.schedule.releases { releases::FILE } else { pipelines::FILE }
+    }
+
+    fn has_schedule(&self) -> bool {
+        let ci = self.config.ci(&PROJECT.into());
+        ci.is_some_and(|ci| ci.jobs.iter().any(|job| !job.schedule.is_empty()))
     }
 
     pub fn host_date(&self) -> i64 {

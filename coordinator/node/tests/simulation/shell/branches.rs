@@ -49,11 +49,15 @@ impl Node {
     /// Returns whether a branch has to wait for its turn.
     async fn look_at_branches(&self) -> Result<bool> {
         let world = &self.world;
-        let mut asked = self.transact(|tx| tx.last_request()).await?;
+        let read =
+            self.transact(|tx| Ok((tx.last_request()?, tx.checks_to_review(&PROJECT.into())?)));
+        let (mut asked, to_review) = read.await?;
         while !self.is_open.get() {
             world.tasks.wait(&self.opened, NEVER).await;
         }
         let mirror = world.request(|world| world.server.borrow().branches.clone()).await?;
+        let mirror = Rc::new(mirror);
+        world.ledger.borrow_mut().looks.push(mirror.clone());
         let mut leaves = mirror.open_leaves();
         if world.has(Bug::OldestLeafFirst) {
             leaves.reverse();
@@ -67,19 +71,30 @@ impl Node {
         let tags = mirror.tags.iter().rev();
         let tags =
             tags.map(|tag| Leaf { branch: tag.name.clone(), checkin: tag.checkin.as_str().into() });
-        let seen = Seen { leaves, tags: tags.collect(), ..Seen::default() };
-        let is_behind = self
-            .transact(|tx| tx.take_look(&project, &seen, &tx.checks_to_review(&project)?))
-            .await?;
-        while let Some(mut next) = self.transact(|tx| tx.next_request(&project)).await?
-            && (next.0 <= asked || next.1.asker.is_none())
+        let mut seen = Seen { leaves, tags: tags.collect(), ..Seen::default() };
+        if let Some(head) = seen.leaves.iter().find(|leaf| leaf.branch == "trunk")
+            && !world.has(Bug::NoSchedules)
         {
+            let schedules = self.jobs_of_file().iter().flat_map(|job| job.schedule.clone());
+            seen.main = Some((head.checkin.clone(), schedules.collect()));
+        }
+        let is_behind = self.transact(|tx| tx.take_look(&project, &seen, &to_review)).await?;
+        while let Some(mut next) = self.transact(|tx| tx.next_request(&project)).await? {
+            if next.0 > asked && next.1.asker.is_some() {
+                return Ok(is_behind);
+            }
             if world.has(Bug::CheckAgainAtStart) && matches!(next.1.cause, Cause::Commit(_)) {
                 next.1.cause = Cause::Check(Vec::new());
             }
-            let facts = self.gather(&mirror, &next.1, &seen).await?;
+            let mut facts = self.gather(&mirror, &next.1, &seen).await?;
+            let is_early_tag = matches!(next.1.cause, Cause::Tag(_)) && !self.has_looked.get();
+            if world.has(Bug::TagsAreHistoryAtStart) && is_early_tag {
+                facts = Err("it is history".into());
+            }
             self.transact(|tx| tx.serve_request(&project, next, facts)).await?;
         }
+        self.has_looked.set(true);
+        world.ledger.borrow_mut().looks = vec![mirror];
         Ok(is_behind)
     }
 }

@@ -13,7 +13,7 @@ use ocx_protocol::pipeline::Job;
 
 use super::{Bug, Node};
 use crate::branches::{Branches, Checkin};
-use crate::world::PROJECT;
+use crate::world::{PROJECT, World};
 use crate::{server, verdicts};
 
 impl Node {
@@ -39,6 +39,11 @@ impl Node {
         facts.about.branch.clone_from(&of.branch);
         facts.about.comment = of.comment.into();
         facts.about.tags = mirror.tags_on(&of.hash).map(|tag| tag.name.clone()).collect();
+        if world.has(Bug::KeepCancelledTags) {
+            let deeds = world.deeds.borrow();
+            let once = deeds.tags.iter().filter(|tag| tag.checkin == of.hash);
+            facts.about.tags = once.map(|tag| tag.name.clone()).collect();
+        }
         let tag = match (&request.cause, &request.target) {
             (Cause::Tag(name), _) | (Cause::Check(_), Target::Name(name)) => Some(name),
             _ => None,
@@ -47,8 +52,7 @@ impl Node {
         let head = seen.leaves.iter().find(|leaf| leaf.branch == of.branch);
         facts.is_head = head.is_some_and(|head| head.checkin == facts.checkin);
 
-        let ci = world.config.ci(&PROJECT.into()).context("it has a pipeline")?;
-        let jobs = self.jobs_of_file.get_or_init(|| Definition::of(ci, &facts.file).jobs);
+        let jobs = self.jobs_of_file();
         self.transact(|tx| self.add_trust(tx, mirror, &mut facts)).await?;
         // The receipts.
         world.request(|_| ()).await?;
@@ -61,12 +65,20 @@ impl Node {
                 facts.skips_ci = skips_ci(of.comment) && all_skip(tx, mirror, of)?;
             }
             if matches!(request.cause, Cause::Commit(_) | Cause::Review) {
-                facts.unchanged = unchanged(tx, mirror, jobs, &facts)?;
+                facts.unchanged = unchanged(world, tx, mirror, jobs, &facts)?;
             }
             Ok(())
         });
         gather_the_rest.await?;
         Ok(Ok(facts))
+    }
+
+    /// Every check-in has the same.
+    pub(super) fn jobs_of_file(&self) -> &[Job] {
+        self.jobs_of_file.get_or_init(|| {
+            let ci = self.world.config.ci(&PROJECT.into()).expect("it has a pipeline");
+            Definition::of(ci, &File::Text(self.world.file().into())).jobs
+        })
     }
 
     fn add_trust(&self, tx: &Tx<'_>, mirror: &Branches, facts: &mut Facts) -> Result<()> {
@@ -80,6 +92,7 @@ impl Node {
         for checkin in mirror.line(&of.hash) {
             let signed = checkin.sent.signed(&checkin.hash);
             if tx.is_vouched(&project, &checkin.hash)?
+                || checkin.hash != of.hash && world.has(Bug::TrustTheLastSender)
                 || !lineage.visit(&signed, Some(&checkin.sent.receipt()), checkin.parent.is_some())
             {
                 break;
@@ -87,6 +100,7 @@ impl Node {
         }
         if let (Some(mover), Some(moved)) = (mover(of), &of.moved)
             && !tx.is_vouched(&project, &mover.key())?
+            && !world.has(Bug::TrustEveryMove)
         {
             lineage.visit_mover(&mover, Some(&moved.sent.receipt()));
         }
@@ -118,6 +132,12 @@ impl Node {
         facts.newer = others.filter(|other| mirror.is_newer(other, &facts.checkin)).collect();
         let others = deploy::present(jobs, facts).into_iter();
         facts.older = others.filter(|other| mirror.is_newer(&facts.checkin, other)).collect();
+        if self.world.has(Bug::IgnoreRivals) {
+            facts.rivals.clear();
+        }
+        if self.world.has(Bug::IgnoreWhatIsNewer) {
+            facts.newer.clear();
+        }
         Ok(())
     }
 }
@@ -139,6 +159,7 @@ fn all_skip(tx: &Tx<'_>, mirror: &Branches, of: &Checkin) -> Result<bool> {
 }
 
 fn unchanged(
+    world: &World,
     tx: &Tx<'_>,
     mirror: &Branches,
     jobs: &[Job],
@@ -148,7 +169,7 @@ fn unchanged(
     let line = mirror.line(&facts.checkin).skip(1);
     let ancestors = Vec::from_iter(line.map(|checkin| checkin.hash.as_str().into()));
     for job in jobs.iter().filter(|job| job.has_path_filter()) {
-        let last_pass = if is_deployment(job) {
+        let last_pass = if is_deployment(job) && !world.has(Bug::CompareWithAncestor) {
             deploy::last_pass(job, facts).cloned()
         } else {
             let names = BTreeSet::from([job.name.clone()]);

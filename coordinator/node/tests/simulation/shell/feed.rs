@@ -1,4 +1,4 @@
-//! The model's traffic with the server: `feed.rs`, `receipts.rs` and `outbox.rs` of `project/`.
+//! The model's traffic with the server: `feed.rs`, `receipts.rs`, `restore.rs` and `outbox.rs` of `project/`.
 
 use std::rc::Rc;
 
@@ -43,9 +43,32 @@ impl Node {
             self.open(true).await?;
         }
         self.look(feed).await?;
+        if !self.is_open.get() && !self.world.has(Bug::IgnoreRestore) {
+            self.verify_restore().await?;
+        }
         let more = self.verify().await?;
         self.open(false).await?;
         Ok(more)
+    }
+
+    async fn verify_restore(&self) -> Result<()> {
+        let project = PROJECT.into();
+        loop {
+            let hashes = self.transact(|tx| tx.signs_of_restore(&project)).await?;
+            if hashes.is_empty() {
+                break;
+            }
+            let read = self.world.request(move |world| {
+                let server = world.server.borrow();
+                Vec::from_iter(hashes.iter().map(|hash| (hash.clone(), server.receipt(hash))))
+            });
+            let receipts = read.await?;
+            self.transact(|tx| tx.keep_own_artifacts(&project, &receipts)).await?;
+        }
+        if self.transact(|tx| tx.recover_from_restore(&project)).await? {
+            self.world.note("restores noticed", format_args!(""));
+        }
+        Ok(())
     }
 
     async fn open(&self, regardless: bool) -> Result<()> {
@@ -129,9 +152,8 @@ impl Node {
         let mut receipts = Vec::new();
         let mut fault = None;
         for hash in hashes {
-            let read = world.request(move |world| {
-                (hash.clone(), world.server.borrow().find(&hash).map(|(_, it)| it.receipt.clone()))
-            });
+            let read =
+                world.request(move |world| (hash.clone(), world.server.borrow().receipt(&hash)));
             match read.await {
                 Ok(receipt) => receipts.push(receipt),
                 Err(error) => fault = Some(error),

@@ -21,12 +21,13 @@ use ocx_core::run::queue::Hold;
 use ocx_core::run::record::Record;
 use ocx_core::time::{Now, Tick};
 use ocx_node::store::{AfterCommit, Mark, Store, Tx};
+use ocx_protocol::board;
 use ocx_protocol::pipeline::Job;
 use rusqlite::Connection;
 
 use crate::executor::{Bell, NEVER};
 use crate::world::{PROJECT, World};
-use crate::{host, pipelines};
+use crate::{deployments, host, pipelines};
 
 /// A mistake to plant in the shell, which the simulation must then catch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +53,23 @@ pub enum Bug {
     NoWakeOnRequest,
     ServeFromOldMirror,
     CloseBranchesAtStart,
+    IgnoreRivals,
+    IgnoreWhatIsNewer,
+    KeepCancelledTags,
+    TrustTheLastSender,
+    TrustEveryMove,
+    CompareWithAncestor,
+    IgnoreRestore,
+    LaunchBeforeTag,
+    TagsAreHistoryAtStart,
+    NoSchedules,
 }
 
 impl Bug {
+    pub fn needs_restore(self) -> bool {
+        matches!(self, Self::IgnoreRestore | Self::LaunchBeforeTag)
+    }
+
     pub fn needs_pipeline(self) -> bool {
         matches!(
             self,
@@ -93,6 +108,7 @@ pub struct Node {
     closing: Cell<bool>,
     /// Whether the backlog has been read.
     is_open: Cell<bool>,
+    has_looked: Cell<bool>,
     jobs_of_file: OnceCell<Vec<Job>>,
     opened: Bell,
     to_do: Bell,
@@ -122,6 +138,7 @@ impl Node {
             checks: Default::default(),
             closing: false.into(),
             is_open: false.into(),
+            has_looked: false.into(),
             jobs_of_file: OnceCell::new(),
             opened: Bell::default(),
             to_do: Bell::default(),
@@ -154,14 +171,23 @@ impl Node {
     }
 
     pub fn peek(&self, id: &str) -> Option<Record> {
+        self.read(|tx| tx.record(&id.into()))
+    }
+
+    /// What the board shows of a check-in.
+    pub fn report(&self, checkin: &str) -> Option<board::Check> {
+        self.read(|tx| tx.check_report(&PROJECT.into(), &checkin.into()))
+    }
+
+    fn read<T>(&self, query: impl FnOnce(&Tx<'_>) -> Result<Option<T>>) -> Option<T> {
         // An error keeps the look from handing out places, which would hide a lost wake-up.
-        let mut record = None;
+        let mut found = None;
         let look = |tx: &mut Tx<'_>| -> Result<()> {
-            record = tx.record(&id.into()).unwrap();
+            found = query(tx).unwrap();
             anyhow::bail!("only a look")
         };
         let _ = self.store.borrow_mut().as_mut().unwrap().transact(self.now(), look);
-        record
+        found
     }
 
     fn now(&self) -> Now {
@@ -184,7 +210,11 @@ impl Node {
         let (value, jobs) = done?;
         for job in &jobs {
             if let AfterCommit::Changed(run) = job {
-                pipelines::on_change(&self.world, run);
+                if self.world.schedule.releases {
+                    deployments::on_change(&self.world, run);
+                } else {
+                    pipelines::on_change(&self.world, run);
+                }
                 self.world.sharing.borrow_mut().on_change(&self.world, run);
             }
         }

@@ -9,11 +9,13 @@ use ocx_core::forum::logins;
 use ocx_core::ids::RunId;
 use ocx_core::run::launch;
 use ocx_core::run::machine::{End, Event, Outcome, Phase};
+use ocx_core::run::plan::Blueprint;
 use ocx_core::run::record::Record;
 use ocx_core::time::millis;
 use ocx_protocol::report::Exit;
 
 use super::{Bug, Interrupt, Node};
+use crate::deployments;
 use crate::executor::NEVER;
 use crate::keepers::Keeper;
 use crate::people::Fate;
@@ -104,7 +106,7 @@ impl Node {
 
     pub(super) async fn keep(&self, id: &RunId, number: u64, launch: bool, interrupt: &Interrupt) {
         let world = &self.world;
-        let run = self.retry(|tx| tx.known(id)).await;
+        let (run, blueprint) = self.retry(|tx| Ok((tx.known(id)?, tx.blueprint(id)?))).await;
         let found = Keeper::find(world, id, number);
         world.tempt(Bug::LostStepPasses).await;
         let launch = match world.schedule.bug {
@@ -122,7 +124,14 @@ impl Node {
                 found.filter(|_| !world.has(Bug::GiveUpOnAttach)).ok_or(End::Lost("gone".into()))
             }
             Ok(time) => {
-                Ok(Keeper::launch(world, id, number, millis(time), run.state.rules.outlives_node))
+                let outlives = run.state.rules.outlives_node;
+                let keeper = Keeper::launch(world, id, number, millis(time), outlives);
+                if world.schedule.releases
+                    && let Some(Blueprint::Plan(plan)) = &blueprint
+                {
+                    deployments::on_launch(world, &run, plan, &keeper);
+                }
+                Ok(keeper)
             }
             Err(why) => Err(End::Failed(why.to_string())),
         };
@@ -151,6 +160,13 @@ impl Node {
     /// Returns false if the run is stopped first.
     async fn await_beginning(&self, run: &Record, interrupt: &Interrupt) -> bool {
         if run.job.is_none() || run.state.launched > 1 {
+            return true;
+        }
+        if self.world.has(Bug::LaunchBeforeTag) {
+            // That bug shows only if the tag is held up.
+            if self.retry(|tx| tx.is_beginning_unsent(run)).await {
+                self.world.outage_until.set(self.world.tasks.now() + 20_000);
+            }
             return true;
         }
         while self.retry(|tx| tx.is_beginning_unsent(run)).await {
