@@ -289,7 +289,7 @@ impl Step<'_> {
         job.may_retry = false;
         if matches!(verdict, State::Passed | State::Failed) {
             job.earlier = None;
-            job.displaced = None;
+            job.displaced.retain(CheckJob::is_unreleased);
         }
         // The check-in has been moved meanwhile, and may be wanted on its new branch too.
         if job.ran_in.as_ref().is_some_and(|lane| *lane != job.lane_on(&self.check.branch)) {
@@ -441,6 +441,7 @@ impl Step<'_> {
         // Not sooner, or stopping a job would let those that need it start.
         for job in &mut check.jobs {
             job.fall_back();
+            job.bring_back_displaced();
         }
         // A tag that has come since must not take the place of one that awaits approval.
         let waits = check.jobs.iter().any(|job| job.status == Status::Waiting && job.tag.is_some());

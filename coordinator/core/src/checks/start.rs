@@ -388,8 +388,7 @@ impl<'a> Start<'a> {
         let lane = tag.clone().map_or_else(|| Lane::Branch(facts.about.branch.clone()), Lane::Tag);
         let is_done = has_passed || facts.has_deployed(&job.name, &lane, Outcome::Passed);
         let may_ask = !facts.asker_is_untrusted || facts.is_head && !is_done;
-        let displaced =
-            before.filter(|old| old.is_deployment).and_then(|old| old.behind(tag.as_deref()));
+        let displaced = before.map(|old| self.displace(old, tag.as_ref())).unwrap_or_default();
         let is_due = self.is_due(job);
         let keeps_approval = !matches!(self.cause, Cause::Commit(_) | Cause::Tag(_));
         // Such a job was written for this very occasion.
@@ -432,6 +431,27 @@ impl<'a> Start<'a> {
             }
         }
         entry
+    }
+
+    /// What to remember of the deployment `old` when it is asked for by `tag`.
+    fn displace(&self, old: &CheckJob, tag: Option<&String>) -> Vec<CheckJob> {
+        let mut last = old.clone();
+        let mut displaced = std::mem::take(&mut last.displaced);
+        if let (Status::Blocked(needed, _), Some(own)) = (&last.status, &last.tag) {
+            // What held it up may pass this time.
+            let own = quoted(own);
+            let line = format!("@{} check {own} {}", self.node, last.table);
+            let why = format!("{needed} did not pass for the tag {own}; to run it, post: {line}");
+            last.status = Status::Withheld(why);
+        }
+        if last.is_deployment && !last.is_ahead() {
+            displaced.push(last);
+        }
+        let tags = &self.facts.about.tags;
+        displaced.retain(|other| {
+            other.tag.as_ref() != tag && other.tag.as_ref().is_none_or(|own| tags.contains(own))
+        });
+        displaced
     }
 
     /// The tag that starts `job`, if one does, and whether what starts it is trusted. Anyone who may

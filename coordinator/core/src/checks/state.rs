@@ -135,9 +135,9 @@ pub struct CheckJob {
     /// Whether a schedule of its own has asked for it.
     #[serde(skip_serializing_if = "Not::not")]
     pub is_due: bool,
-    /// The deployment as it stood before another tag asked for it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub displaced: Option<Box<CheckJob>>,
+    /// The deployment as it stood each time that another tag asked for it, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<CheckJob>,
 }
 
 /// All the jobs of one check-in.
@@ -250,22 +250,28 @@ impl CheckJob {
         }
     }
 
-    /// What the job falls back to if it is asked for by `tag`, and then skipped.
-    pub(super) fn behind(&self, tag: Option<&str>) -> Option<Box<Self>> {
-        if self.tag.as_deref() == tag || self.is_ahead() {
-            return self.displaced.clone();
+    /// Whether it is a tag's job that has ended without doing its work.
+    pub(super) fn is_unreleased(&self) -> bool {
+        let verdict = self.contribution();
+        self.tag.is_some() && matches!(verdict, State::Failed | State::Error | State::Stopped)
+    }
+
+    /// Shows it as it stood for another tag, so that no tag hides what became of another's release.
+    pub(super) fn bring_back_displaced(&mut self) {
+        let unreleased = self.displaced.iter().rposition(Self::is_unreleased);
+        let index = match self.status {
+            Status::Skipped(_) => unreleased.or(self.displaced.len().checked_sub(1)),
+            _ if self.has_passed() => unreleased,
+            _ => None,
+        };
+        if let Some(index) = index {
+            let other = self.displaced.remove(index);
+            *self = Self { displaced: std::mem::take(&mut self.displaced), ..other };
         }
-        Some(Box::new(Self { displaced: None, ..self.clone() }))
     }
 
     /// Gives it its earlier verdict back, if it has since been stopped or skipped or could not run.
     pub(super) fn fall_back(&mut self) {
-        // Or adding a tag and cancelling it would erase a failed release.
-        if matches!(self.status, Status::Skipped(_))
-            && let Some(displaced) = self.displaced.take()
-        {
-            *self = *displaced;
-        }
         let why_not_again = match &self.status {
             Status::Ended(State::Stopped | State::Error, _)
             | Status::Blocked(_, State::Stopped | State::Error | State::Skipped) => None,
@@ -326,12 +332,13 @@ impl Check {
         self.jobs.iter().filter(|job| job.status == Status::Live).filter_map(|job| job.run.as_ref())
     }
 
-    /// Whether a newer commit may take its place: no tag has asked for it, and all its runs are `queued`.
+    /// Whether a newer commit may take its place: no tag or schedule has asked for it, and all its runs are
+    /// `queued`.
     pub fn may_be_superseded(&self, queued: &[RunId]) -> bool {
         let has_begun = |job: &CheckJob| job.run.as_ref().is_some_and(|run| !queued.contains(run));
         self.is_live()
             && self.later_tags.is_empty()
-            && self.jobs.iter().all(|job| job.tag.is_none() && !has_begun(job))
+            && self.jobs.iter().all(|job| job.tag.is_none() && !job.is_due && !has_begun(job))
     }
 
     /// It passes only if every job that runs here has passed or may fail.

@@ -57,7 +57,8 @@ pub fn look(
 ) -> Look {
     let mut look = Look::default();
     look.memory.looked = before.looked.or(Some(date));
-    let open: HashSet<&Leaf> = leaves.iter().collect();
+    // A leaf that has been moved to another branch still needs its check.
+    let open: HashSet<&Checkin> = leaves.iter().map(|leaf| &leaf.checkin).collect();
     let mut busy: HashMap<&str, usize> = HashMap::new();
     for check in live {
         *busy.entry(&check.leaf.branch).or_default() += 1;
@@ -77,7 +78,9 @@ pub fn look(
             }
             *busy.entry(&leaf.branch).or_default() += 1;
             let gives_way = |check: &&Live| {
-                check.is_queued && check.leaf.branch == leaf.branch && !open.contains(&check.leaf)
+                check.is_queued
+                    && check.leaf.branch == leaf.branch
+                    && !open.contains(&check.leaf.checkin)
             };
             let replaces = live.iter().filter(gives_way).map(|check| check.leaf.checkin.clone());
             look.checks.push(Wanted { leaf: leaf.clone(), replaces: replaces.collect() });

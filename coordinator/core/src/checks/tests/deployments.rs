@@ -356,3 +356,48 @@ fn a_release_is_not_green_unless_it_has_run() {
         &[("a tag comes and goes", &erased)],
     );
 }
+
+#[test]
+fn one_tags_release_does_not_hide_that_anothers_failed() {
+    let file = "job.test.run = 'x'
+        job.ship = { tags = 'v*', needs = 'test', secrets = 'KEY', run = 'x' }";
+    let first = [("tag a v1", "start test (tag)"), ("pass a test", "start ship (tag v1)")];
+    let broken_off = [
+        ("error a ship", "error"),
+        ("tag a v2", "start ship (tag v2)"),
+        ("pass a ship", "error"),
+        ("retry a", "start ship (tag v1)"),
+        ("pass a ship", "passed, mark +passed, answer"),
+    ];
+    let cancelled = [
+        ("error a ship", "error"),
+        ("untag a v1", ""),
+        ("tag a v2", "start ship (tag v2)"),
+        ("pass a ship", GREEN),
+    ];
+    let blocked = [
+        ("tag a v1", "start test (tag)"),
+        ("kill a test", "stopped"),
+        ("tag a v2", "start test (tag)"),
+        ("pass a test", "start ship (tag v2)"),
+        ("pass a ship", "stopped"),
+    ];
+    play(
+        file,
+        &[
+            ("broken off", &[&first[..], &broken_off].concat()),
+            ("cancelled", &[&first[..], &cancelled].concat()),
+            ("blocked", &blocked),
+        ],
+    );
+}
+
+#[test]
+fn a_commit_does_not_take_the_place_of_a_scheduled_job() {
+    let file = "job.nightly = { schedule = '0 3 * * *', run = 'x' }\njob.test.run = 'x'";
+    let story = [
+        ("schedule a", "start nightly (schedule), start test (schedule)"),
+        ("commit b replaces=a", TEST),
+    ];
+    play(file, &[("while it is queued", &story)]);
+}

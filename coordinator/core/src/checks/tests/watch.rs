@@ -68,3 +68,8 @@ fn tags_from_before_the_first_look_are_history_and_a_moved_one_is_new() {
     let asked: Vec<Leaf> = second.checks.into_iter().map(|check| check.leaf).collect();
     assert_eq!(asked, leaves("v1:b v2:c"));
 }
+
+#[test]
+fn a_leaf_that_is_moved_keeps_its_check() {
+    play(&[("trunk:a", "", ""), ("trunk:b", "", "b"), ("dev/x:b trunk:a", "trunk:b", "b a")]);
+}
