@@ -7,6 +7,7 @@ use std::rc::Rc;
 use ocx_fossil::pages::Receipt;
 use ocx_fossil::{Leaf, Signed, artifact};
 
+use crate::shell::Bug;
 use crate::world::World;
 use crate::{pipelines, releases};
 
@@ -284,7 +285,8 @@ fn push(world: &World) {
         (at, branches.checkins[at].clone(), branches.checkins.len())
     };
     let now = world.server_date();
-    match world.roll(0..40) {
+    // That bug shows only on a fork.
+    match world.roll(if world.has(Bug::OldestLeafFirst) { 9..20 } else { 0..40 }) {
         0 => push_many(world, at),
         1..3 => check_in(world, "private", Some(at), now),
         3..9 => check_in(world, &format!("topic-{count}"), Some(at), now),

@@ -293,9 +293,14 @@ fn require_deployed(world: &World, head: &Checkin, shown: Option<State>) {
     let deeds = world.deeds.borrow();
     let branches = &world.server.borrow().branches;
     world.require(shown.is_some() || head.history, NEWEST, &head.hash);
+    let deployed = ledger.deployed_on(&head.branch);
+    // Nothing is rolled back unasked, and the check then says so.
+    let is_overtaken =
+        head.was_behind || deployed.iter().any(|it| branches.find(&it.checkin).date > head.date);
     let is_undisturbed = !head.history
         && !head.comment.contains("[skip ci]")
         && deeds.restores == 0
+        && !is_overtaken
         && !deeds.hidden.contains(&head.hash)
         && deeds.commands_about(&head.hash).next().is_none()
         && deeds.tags_on(&head.hash).next().is_none();
@@ -304,11 +309,9 @@ fn require_deployed(world: &World, head: &Checkin, shown: Option<State>) {
         return;
     }
     world.note("green branches", format_args!("{}", head.branch));
-    let deployed = ledger.deployed_on(&head.branch);
-    // The only way back is by name, and then that stands.
-    let is_ahead = deployed.iter().any(|it| branches.is_newer(&it.checkin, &head.hash));
+    // A rollback stands.
     let is_right = deployed.last().is_some_and(|last| {
         branches.find(&last.checkin).site == head.site || deeds.is_asked_by_name(last)
     });
-    world.require(is_right || is_ahead, NEWEST, &head.hash);
+    world.require(is_right, NEWEST, &head.hash);
 }

@@ -7,6 +7,7 @@ use ocx_fossil::artifact;
 use rusqlite::Connection;
 
 use crate::branches::{self, Branches, Move, Sent, Tag};
+use crate::shell::Bug;
 use crate::world::{NODE, World};
 use crate::{host, server};
 
@@ -78,7 +79,7 @@ pub async fn act(world: &Rc<World>) {
     let mut backup = None;
     let has_backups = world.one_in(2) || world.schedule.bug.is_some_and(|bug| bug.needs_restore());
     for _ in 0..world.roll(4..16) {
-        match world.roll(0..24) {
+        match if world.schedule.bug.is_some() { deed(world) } else { world.roll(0..24) } {
             0..7 => commit(world),
             7..9 => fork(world),
             9..11 => close(world),
@@ -99,6 +100,17 @@ pub async fn act(world: &Rc<World>) {
             }
         }
     }
+}
+
+/// What a planted bug needs is done more often.
+fn deed(world: &World) -> i64 {
+    let needed = match world.schedule.bug {
+        Some(Bug::IgnoreRivals | Bug::CompareWithAncestor) => 0..7,
+        Some(Bug::TrustEveryMove) => 11..13,
+        Some(Bug::IgnoreRestore | Bug::LaunchBeforeTag | Bug::TagsAreHistoryAtStart) => 13..17,
+        _ => 0..24,
+    };
+    world.roll(if world.one_in(2) { needed } else { 0..24 })
 }
 
 fn some_leaf(world: &World) -> (usize, branches::Checkin) {
@@ -144,7 +156,10 @@ fn move_to_branch(world: &World) {
     }
     let mut server = world.server.borrow_mut();
     let hash = artifact::hash_of(format!("move {}", server.hashes.len()).as_bytes());
-    let sent = Sent::now(world);
+    let mut sent = Sent::now(world);
+    if world.one_in(3) {
+        sent.login = "mallory";
+    }
     world.note("moves", format_args!("{:.12} to {branch} by {}", from.hash, sent.login));
     let origin = |it: &branches::Checkin| it.moved.as_ref().map(|moved| moved.hash.clone());
     let mut moved = Vec::new();

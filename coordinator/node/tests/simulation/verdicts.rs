@@ -59,6 +59,15 @@ fn is_required(job: &Job, of: &Checkin) -> bool {
     !job.has_secret || !of.was_behind
 }
 
+/// Whether a later fork may have been deployed, which withholds the check-in's own deployment.
+fn is_overtaken(server: &Server, pipelines: &Pipelines, of: &Checkin) -> bool {
+    let mut deployments = pipelines.runs.iter().filter(|run| run.job.has_secret);
+    deployments.any(|run| {
+        let other = server.branches.find(&run.checkin);
+        other.branch == of.branch && other.date > of.date
+    })
+}
+
 /// `run` has just been made.
 pub fn on_run(world: &World, run: &JobRun) {
     let server = world.server.borrow();
@@ -204,7 +213,7 @@ fn require_marks(world: &World, server: &Server, pipelines: &Pipelines, of: &Che
     let has_failed =
         pipelines.runs.iter().any(|it| it.checkin == of.hash && it.verdict == Some(State::Failed));
     let fits = match server.branches.shown_on(&of.hash)[..] {
-        [] => certain.is_none(),
+        [] => certain.is_none() || certain == Some(State::Passed) && of.returns > 0,
         ["bgcolor", "ocx-lab-1=failed"] => has_failed && certain != Some(State::Passed),
         ["ocx-lab-1=passed"] => {
             world.note("green check-ins", format_args!("{:.12}", of.hash));
@@ -221,7 +230,8 @@ fn require_marks(world: &World, server: &Server, pipelines: &Pipelines, of: &Che
 fn require_run(world: &World, server: &Server, pipelines: &Pipelines, head: &Checkin, job: &Job) {
     let has_all =
         job.needs.iter().all(|it| last_verdict(pipelines, head, it) == Some(State::Passed));
-    if has_all && (is_all_trusted(server, head) || !job.has_secret) {
+    let may_deploy = is_all_trusted(server, head) && !is_overtaken(server, pipelines, head);
+    if has_all && (may_deploy || !job.has_secret) {
         let runs = pipelines.runs_of(&head.hash, job.name);
         let is_done = match runs[..] {
             [] => false,

@@ -130,13 +130,19 @@ impl Node {
         let deployed = facts.deployed.iter().map(|deployed| deployed.checkin.clone());
         let others = deployed.chain(rivals);
         facts.newer = others.filter(|other| mirror.is_newer(other, &facts.checkin)).collect();
-        let others = deploy::present(jobs, facts).into_iter();
-        facts.older = others.filter(|other| mirror.is_newer(&facts.checkin, other)).collect();
+        for other in deploy::present(jobs, facts) {
+            if mirror.is_newer(&facts.checkin, &other) {
+                facts.older.insert(other);
+            } else if mirror.find(&other).date > mirror.find(&facts.checkin).date {
+                facts.later.insert(other);
+            }
+        }
         if self.world.has(Bug::IgnoreRivals) {
             facts.rivals.clear();
         }
         if self.world.has(Bug::IgnoreWhatIsNewer) {
             facts.newer.clear();
+            facts.later.clear();
         }
         Ok(())
     }

@@ -193,6 +193,7 @@ impl Node {
         }
         if self.world.has(Bug::ForgetBeforePush) {
             self.transact(|tx| tx.sent(&seqs)).await?;
+            self.world.tempt(Bug::ForgetBeforePush).await;
         }
         let push = self.world.request(move |world| {
             artifacts.iter().for_each(|bytes| server::receive_from_node(world, bytes));

@@ -9,7 +9,7 @@ use ocx_core::forum::logins;
 use ocx_core::ids::RunId;
 use ocx_core::run::launch;
 use ocx_core::run::machine::{End, Event, Outcome, Phase};
-use ocx_core::run::plan::Blueprint;
+use ocx_core::run::plan::blueprint::Blueprint;
 use ocx_core::run::record::Record;
 use ocx_core::time::millis;
 use ocx_protocol::report::Exit;
@@ -242,6 +242,8 @@ impl Node {
             Ok(())
         };
         if self.world.has(Bug::DisableOnlyOnce) {
+            // That bug shows only if the server is away.
+            self.world.outage_until.set(self.world.tasks.now() + 1000);
             let _ = disable().await;
         } else {
             self.until_done(disable).await;
