@@ -218,7 +218,7 @@ pub fn check_in(world: &World, branch: &str, parent: Option<usize>, date: i64) {
         history: !world.watching.get(),
         sent: Sent::now(world),
         comment: if world.schedule.releases && world.one_in(8) { "Tidy [skip ci]" } else { "Work" },
-        site: world.roll(0..3),
+        site: if world.has(Bug::CompareWithAncestor) { 0 } else { world.roll(0..3) },
         moved: before.filter(|it| it.branch == branch).and_then(|it| it.moved.clone()),
         is_head: true,
         returns: 0,

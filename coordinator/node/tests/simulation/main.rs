@@ -30,7 +30,9 @@ use deployments::*;
 use promises::*;
 use sharing::FAIR;
 use shell::Bug;
-use verdicts::{ALL_RUN, FOUND, HONEST, ONE_ANSWER, ONE_VERDICT, RED_ONCE, RUN_AGAIN, TRUSTED};
+use verdicts::{
+    ALL_RUN, FOUND, HONEST, NO_FALSE_GREEN, ONE_ANSWER, ONE_VERDICT, RED_ONCE, RUN_AGAIN, TRUSTED,
+};
 use world::{Schedule, Tally};
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -170,17 +172,17 @@ fn each_planted_bug_breaks_its_promise() {
         (Bug::DisableOnlyOnce, NO_LOGIN, 0),
         (Bug::OpenBeforeBacklog, BARRED, 222),
         (Bug::SwapInput, IN_ORDER, 0),
-        (Bug::NoLookAtStart, ALL_RUN, 0),
-        (Bug::OldestLeafFirst, ALL_RUN, 0),
-        (Bug::OldestRunFirst, FAIR, 0),
+        (Bug::NoLookAtStart, ALL_RUN, 46),
+        (Bug::OldestLeafFirst, NO_FALSE_GREEN, 0),
+        (Bug::OldestRunFirst, FAIR, 47),
         (Bug::StepAgainOnAttach, ONCE, 0),
         (Bug::LostStepPasses, HONEST, 0),
         (Bug::TrustEveryCheckin, TRUSTED, 0),
         (Bug::CheckAgainAtStart, RUN_AGAIN, 0),
         (Bug::NewDateOnMark, ONE_VERDICT, 0),
         (Bug::NoWakeOnRequest, ONE_ANSWER, 0),
-        (Bug::ServeFromOldMirror, FOUND, 36),
-        (Bug::CloseBranchesAtStart, RED_ONCE, 0),
+        (Bug::ServeFromOldMirror, FOUND, 41),
+        (Bug::CloseBranchesAtStart, RED_ONCE, 13),
     ];
     find_bugs(Schedule::default(), &bugs);
 }
@@ -188,14 +190,14 @@ fn each_planted_bug_breaks_its_promise() {
 #[test]
 fn each_bug_planted_in_releases_breaks_its_promise() {
     let bugs = [
-        (Bug::IgnoreRivals, ONE_AT_A_TIME, 0),
-        (Bug::IgnoreWhatIsNewer, FORWARDS, 0),
-        (Bug::KeepCancelledTags, APPLIES, 0),
-        (Bug::TrustTheLastSender, VOUCHED, 0),
-        (Bug::TrustEveryMove, VOUCHED, 0),
+        (Bug::IgnoreRivals, ONE_AT_A_TIME, 53),
+        (Bug::IgnoreWhatIsNewer, FORWARDS, 31),
+        (Bug::KeepCancelledTags, APPLIES, 12),
+        (Bug::TrustTheLastSender, VOUCHED, 13),
+        (Bug::TrustEveryMove, VOUCHED, 42),
         (Bug::IgnoreRestore, NOT_TWICE, 0),
         (Bug::LaunchBeforeTag, NOT_TWICE, 0),
-        (Bug::CompareWithAncestor, NEWEST, 0),
+        (Bug::CompareWithAncestor, NEWEST, 33),
         (Bug::TagsAreHistoryAtStart, RELEASED, 0),
         (Bug::LostStepPasses, ALL_DONE, 0),
         (Bug::NoWakeOnRequest, NOT_STUCK, 0),

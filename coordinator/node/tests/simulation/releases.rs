@@ -105,8 +105,8 @@ pub async fn act(world: &Rc<World>) {
 /// What a planted bug needs is done more often.
 fn deed(world: &World) -> i64 {
     let needed = match world.schedule.bug {
-        Some(Bug::IgnoreRivals | Bug::CompareWithAncestor) => 0..7,
-        Some(Bug::TrustEveryMove) => 11..13,
+        Some(Bug::IgnoreRivals) => 0..7,
+        Some(Bug::TrustEveryMove | Bug::CompareWithAncestor) => 11..13,
         Some(Bug::IgnoreRestore | Bug::LaunchBeforeTag | Bug::TagsAreHistoryAtStart) => 13..17,
         _ => 0..24,
     };

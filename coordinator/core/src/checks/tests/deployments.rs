@@ -366,7 +366,7 @@ fn one_tags_release_does_not_hide_that_anothers_failed() {
         ("error a ship", "error"),
         ("tag a v2", "start ship (tag v2)"),
         ("pass a ship", "error"),
-        ("retry a", "start ship (tag v1)"),
+        ("retry a", "start ship (retry v1)"),
         ("pass a ship", "passed, mark +passed, answer"),
     ];
     let cancelled = [
