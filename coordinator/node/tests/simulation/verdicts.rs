@@ -217,7 +217,13 @@ fn require_marks(world: &World, server: &Server, pipelines: &Pipelines, of: &Che
         ["bgcolor", "ocx-lab-1=failed"] => has_failed && certain != Some(State::Passed),
         ["ocx-lab-1=passed"] => {
             world.note("green check-ins", format_args!("{:.12}", of.hash));
-            let passed = |job: &Job| last_verdict(pipelines, of, job.name) == Some(State::Passed);
+            // A pass stands if a later attempt is stopped or cannot run.
+            let passed = |job: &Job| {
+                let runs = pipelines.runs_of(&of.hash, job.name);
+                let mut verdicts = runs.iter().filter_map(|run| run.verdict);
+                let result = verdicts.rfind(|it| matches!(it, State::Passed | State::Failed));
+                result == Some(State::Passed)
+            };
             let mut required = JOBS.iter().filter(|job| is_required(job, of));
             world.require(required.all(passed), NO_FALSE_GREEN, &of.hash);
             true
