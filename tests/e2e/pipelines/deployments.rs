@@ -114,10 +114,12 @@ fn neither_a_move_nor_a_new_parent_takes_a_check_in_where_nobody_approved_it() {
 
     let draft = lands(&lab, site(&base, "draft").branch("draft"));
     let more = lands(&lab, site(&draft, "more"));
-    lab.user("bob").push(&[Artifact::tag(&more, "bob", "parent", &base)]);
+    // Fossil passes a branch on to a new child only if the branch is the younger.
+    let staging = lands(&lab, site(&base, "staging").branch("staging"));
+    lab.user("bob").push(&[Artifact::tag(&more, "bob", "parent", &staging)]);
     settle(&lab);
     post_saying(&lab, &format!("the move of [{more:.12}]"));
-    assert_eq!((deployed(&lab, "trunk"), runs_of(&lab, "deploy").len()), ("base".into(), 1));
+    assert_eq!((deployed(&lab, "staging"), runs_of(&lab, "deploy").len()), ("staging".into(), 2));
 }
 
 #[test]
@@ -161,4 +163,23 @@ fn skip_ci_on_a_pushs_last_commit_hides_no_code_before_it() {
     push.extend(docs.comment("Docs [skip ci]").into_artifacts("bob"));
     lab.user("bob").push(&push);
     assert_eq!(verdict(&lab, &push.last().unwrap().hash()), "failed");
+}
+
+#[test]
+fn a_lost_store_vouches_for_nothing_that_waited() {
+    let lab = lab();
+    let base = lands(&lab, site(&lab.trunk, "base"));
+    let pushers = lab.user("bob").commits(site(&base, "bob's"));
+    post_saying(&lab, &format!("approve {pushers:.12}"));
+    lab.node().crash();
+    lab.node().wait_until_nothing_runs();
+    lab.node().wipe();
+    // A receipt's time is in seconds.
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    lab.node().start();
+
+    let readme = lab.user("alice").commits(site(&pushers, "bob's").file("README", "typo"));
+    let waiting = post_saying(&lab, &format!("approve {readme:.12}"));
+    assert!(waiting.text.contains(&format!("(/info/{pushers}), from bob")), "{}", waiting.text);
+    assert_eq!(deployed(&lab, "trunk"), "base");
 }

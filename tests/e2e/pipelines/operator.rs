@@ -87,3 +87,13 @@ fn a_leftover_trigger_lets_the_node_start_and_is_warned_of() {
     assert!(node.operator(&["status"]).contains(advice));
     Said::by(node.command(0).arg("doctor")).assert_succeeded(&["warn  configuration", advice]);
 }
+
+#[test]
+fn the_main_branch_turns_red_if_its_file_becomes_wrong_with_no_commit() {
+    let lab = start(with_job(Lab::setup(), "true"));
+    commit(&lab, after(&lab.trunk, "[job.nightly]\nrun = 'true'\n"), "passed");
+    lab.node().crash();
+    lab.node().edit_config("ci.job.checks", "ci.job.nightly");
+    lab.node().start();
+    post_saying(&lab, "rename this one");
+}

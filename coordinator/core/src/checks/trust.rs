@@ -50,13 +50,16 @@ pub struct Lineage<'a> {
     authority: Authority<'a>,
     /// The time before which receipts are history.
     since: i64,
+    /// How many of the check-ins are no history, whatever their receipts say: the node has marked the
+    /// last of them, so it served the project then, with a store that it has lost.
+    served: usize,
     steps: usize,
     pub unvouched: Vec<Unvouched>,
 }
 
 impl<'a> Lineage<'a> {
-    pub fn new(authority: Authority<'a>, since: i64) -> Self {
-        Self { authority, since, steps: 0, unvouched: Vec::new() }
+    pub fn new(authority: Authority<'a>, since: i64, served: usize) -> Self {
+        Self { authority, since, served, steps: 0, unvouched: Vec::new() }
     }
 
     /// Takes the next check-in, starting with the one in question. Returns whether to go on.
@@ -64,7 +67,7 @@ impl<'a> Lineage<'a> {
         self.steps += 1;
         // Nobody sent a repository's first check-in.
         let is_history = receipt.map_or(!has_parent, |receipt| receipt.time < self.since);
-        if is_history && self.steps > 1 {
+        if is_history && self.steps > self.served.max(1) {
             return false;
         }
         if self.steps > MAX_LINEAGE || self.unvouched.len() >= MAX_NAMED {

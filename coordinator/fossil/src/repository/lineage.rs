@@ -47,6 +47,22 @@ pub fn descendants_among(
     Ok(found)
 }
 
+/// How many of `line`, a check-in and its ancestors, are no older than the oldest that `node` has marked.
+/// Anyone who may push can add such a mark, or cancel it, so a cancelled one counts.
+pub fn since_first_mark(db: &Connection, node: &str, line: &[Checkin]) -> Result<usize> {
+    let mut marked = db.prepare(
+        "SELECT 1 FROM blob CROSS JOIN tagxref USING(rid) CROSS JOIN tag USING(tagid)
+         WHERE uuid = ?1 AND tagname IN (?2, ?2 || ':began')",
+    )?;
+    let name = crate::mark::tag(node);
+    for (index, checkin) in line.iter().enumerate().rev() {
+        if marked.exists([checkin.as_str(), &name])? {
+            return Ok(index + 1);
+        }
+    }
+    Ok(0)
+}
+
 /// Whether `one` has a later date than `other`. A check-in that the repository lacks has none.
 pub fn is_later(db: &Connection, one: &Checkin, other: &Checkin) -> Result<bool> {
     // Not `mtime`, which anyone who may push can edit.

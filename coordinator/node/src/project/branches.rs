@@ -13,7 +13,7 @@ use super::registry::Projects;
 use super::vouching::Receipts;
 use crate::clock;
 use crate::store::Seen;
-use ocx_core::checks::Definition;
+use ocx_core::checks::{Definition, File};
 use ocx_core::config::CiConfig;
 use rusqlite::Connection;
 
@@ -120,7 +120,9 @@ fn see(db: &Connection, ci: Option<&CiConfig>) -> Result<Seen> {
         seen.tags = repository::plain_tags(db)?;
         let main = facts::main_branch(db, Some(ci))?;
         if let Some(head) = seen.leaves.iter().find(|leaf| leaf.branch == main) {
-            let jobs = Definition::of(ci, &facts::file_of(db, &head.checkin)?).jobs;
+            let file = facts::file_of(db, &head.checkin)?;
+            let Definition { jobs, fault, .. } = Definition::of(ci, &file);
+            seen.main_has_a_mistake = fault.is_some() && matches!(file, File::Text(_));
             let schedules: BTreeSet<String> =
                 jobs.into_iter().flat_map(|job| job.schedule).collect();
             seen.main = Some((head.checkin.clone(), Vec::from_iter(schedules)));

@@ -1,7 +1,7 @@
 //! Finding out who stands for a check-in: the receipts of it, of those before it and of its tag.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
 use ocx_core::checks::Facts;
@@ -47,7 +47,9 @@ pub async fn add_trust(mirror: &Mirror, receipts: &Receipts, facts: &mut Facts) 
     let checkins = line.checkins.clone();
     let checkin = facts.checkin.clone();
     let tag = facts.tag.clone();
+    let node = project.node_config.get().name.clone();
     let read = mirror.read(move |db, _| {
+        let served = repository::since_first_mark(db, &node, &checkins)?;
         let commits = checkins.iter().map(|checkin| repository::committer(db, checkin));
         let tag = match tag.map(|tag| repository::tag_signed(db, &tag, &checkin)).transpose() {
             Ok(signed) => signed.flatten(),
@@ -55,9 +57,9 @@ pub async fn add_trust(mirror: &Mirror, receipts: &Receipts, facts: &mut Facts) 
             // A tag that cannot be read is nobody's word, and must not hold up every later request.
             Err(_) => None,
         };
-        Ok((commits.collect::<Result<Vec<_>>>()?, repository::movers(db, &checkin)?, tag))
+        Ok((commits.collect::<Result<Vec<_>>>()?, repository::movers(db, &checkin)?, tag, served))
     });
-    let (commits, movers, tag) = read.await?;
+    let (commits, movers, tag, served) = read.await?;
     let stored = project.transact(move |tx, name| {
         let mut unvouched = Vec::new();
         for mover in movers {
@@ -73,7 +75,7 @@ pub async fn add_trust(mirror: &Mirror, receipts: &Receipts, facts: &mut Facts) 
         let users = link.web.users().await?;
         let authority = Authority { project: &config, users: &users };
         let mut reading = Reading { link, known: receipts, new: HashMap::new() };
-        let mut lineage = Lineage::new(authority, since);
+        let mut lineage = Lineage::new(authority, since, served);
         for commit in &commits {
             let receipt = reading.receipt(&commit.hash).await?;
             let has_parent = line.root.as_deref() != Some(&commit.hash);
@@ -110,28 +112,37 @@ pub async fn add_network_limit(
     let cut = mirror.project.transact(move |tx, name| {
         let approved = tx.first_vouched(name, checkins.iter().map(trust::network_key))?;
         checkins.truncate(approved.unwrap_or(checkins.len()));
-        Ok(checkins)
+        Ok((checkins, tx.mark(name)?.context("its history is not marked")?.since))
     });
-    let checkins = cut.await?;
-    if checkins.is_empty() {
-        return Ok(());
-    }
+    let (checkins, since) = cut.await?;
+    let Some(key) = checkins.first().map(trust::network_key) else { return Ok(()) };
     let ask = async |link: &Link| {
         let mut reading = Reading { link, known: receipts, new: HashMap::new() };
-        let receipt = reading.receipt(&facts.checkin).await?;
-        reading.confirm().await.map(|()| receipt)
-    };
-    let receipt = mirror.project.with_link(ask).await?;
-    let networks = mirror.project.transact(move |tx, name| {
-        let mut agents = tx.runs_that_pushed(name, &checkins)?;
-        if let Some(Receipt { sender, .. }) = receipt
-            && user_of_run_login(&sender).is_some()
-        {
-            agents.push(tx.run_with_login(&sender)?);
+        let mut senders = BTreeSet::new();
+        for checkin in &checkins {
+            let Some(receipt) = reading.receipt(checkin).await? else { continue };
+            senders.insert(receipt.sender);
+            if receipt.time < since {
+                break;
+            }
         }
-        Ok(Vec::from_iter(agents.into_iter().map(|run| run?.network)))
+        reading.confirm().await.map(|()| senders)
+    };
+    let senders = mirror.project.with_link(ask).await?;
+    let limit = mirror.project.transact(move |tx, name| {
+        let mut agents = tx.runs_that_pushed(name, &checkins)?;
+        for sender in senders.iter().filter(|sender| user_of_run_login(sender).is_some()) {
+            agents.push(tx.run_with_login(sender)?);
+        }
+        let networks = Vec::from_iter(agents.into_iter().map(|run| run?.network));
+        let limit = trust::network_limit(&networks);
+        // So that the next check-in's line ends here.
+        if limit.is_none() {
+            tx.vouch(name, &key)?;
+        }
+        Ok(limit)
     });
-    facts.network_limit = trust::network_limit(&networks.await?);
+    facts.network_limit = limit.await?;
     Ok(())
 }
 

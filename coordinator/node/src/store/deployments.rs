@@ -80,7 +80,7 @@ impl Tx<'_> {
         self.exists(sql, (run.project.as_str(), sign.as_bytes()))
     }
 
-    pub(super) fn vouch(&self, project: &ProjectName, key: &str) -> Result<()> {
+    pub fn vouch(&self, project: &ProjectName, key: &str) -> Result<()> {
         self.execute("INSERT OR IGNORE INTO vouched VALUES(?, ?)", [project.as_str(), key])
             .map(drop)
     }

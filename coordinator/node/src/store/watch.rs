@@ -28,6 +28,8 @@ pub struct Seen {
     pub tags: Vec<Leaf>,
     /// The main branch's newest leaf, with the schedules in its file.
     pub main: Option<(Checkin, Vec<String>)>,
+    /// Whether that file has a mistake.
+    pub main_has_a_mistake: bool,
 }
 
 impl Tx<'_> {
@@ -195,6 +197,13 @@ impl Tx<'_> {
         }
         for check in tagged.checks {
             self.ask_for(project, check.leaf.checkin, Cause::Tag(check.leaf.branch))?;
+        }
+        // An upgrade or a reload can make a file wrong, and its schedules must not end in silence.
+        if let Some((head, _)) = &seen.main
+            && seen.main_has_a_mistake
+            && self.check(project, head)?.is_some_and(|check| check.fault.is_none())
+        {
+            self.ask_for(project, head.clone(), Cause::Commit(Vec::new()))?;
         }
         self.keep_schedules(project, seen)?;
         Ok(look.is_behind || tagged.is_behind)

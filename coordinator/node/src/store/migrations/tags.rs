@@ -40,3 +40,30 @@ fn globs_in(file: &Table) -> Vec<String> {
     let globs = tags.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
     globs.filter_map(Value::as_str).map(str::to_owned).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_gets_its_files_globs_and_the_tags_that_were_seen_on_it() {
+        let db = Connection::open_in_memory().unwrap();
+        db.execute_batch(
+            r#"CREATE TABLE pipeline(hash, text);
+            INSERT INTO pipeline VALUES('none', 'job.a.run = "x"'), ('wrong', '['),
+              ('two', 'job = { a.tags = "v*", b.tags = ["r1", "r2"] }');
+            CREATE TABLE watch_leaf(project, name, branch, checkin);
+            INSERT INTO watch_leaf VALUES('p', '/tags', 'v1', 'two'), ('q', '/tags', 'v2', 'two'),
+              ('p', '/branches', 'trunk', 'two');
+            CREATE TABLE checks AS
+              SELECT 'p' AS project, hash AS checkin, json_object('file', hash) AS record FROM pipeline"#,
+        )
+        .unwrap();
+        fill(&db).unwrap();
+        let sql = "SELECT group_concat(record, ' ' ORDER BY checkin) FROM checks";
+        assert_eq!(
+            db.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap(),
+            r#"{"file":"none"} {"file":"two","tag_globs":["v*","r1","r2"],"tags":["v1"]} {"file":"wrong"}"#
+        );
+    }
+}

@@ -88,7 +88,7 @@ impl Node {
         let authority = Authority { project: &world.config.project[&project], users: &users };
         let since = tx.mark(&project)?.context("its history is not marked")?.since;
         let of = mirror.find(&facts.checkin);
-        let mut lineage = Lineage::new(authority, since);
+        let mut lineage = Lineage::new(authority, since, 0);
         for checkin in mirror.line(&of.hash) {
             let signed = checkin.sent.signed(&checkin.hash);
             if tx.is_vouched(&project, &checkin.hash)?
