@@ -113,11 +113,12 @@ fn neither_a_move_nor_a_new_parent_takes_a_check_in_where_nobody_approved_it() {
     post_saying(&lab, &format!("{approve} \"live\""));
 
     let draft = lands(&lab, site(&base, "draft").branch("draft"));
-    let more = lands(&lab, site(&draft, "more"));
-    // Fossil passes a branch on to a new child only if the branch is the younger.
+    let more = lands(&lab, site(&draft, "more").dated("2099-01-01T00:00:00.000"));
+    // Fossil passes a branch on to a new child only if the branch is the younger, and once it grows.
     let staging = lands(&lab, site(&base, "staging").branch("staging"));
     lab.user("bob").push(&[Artifact::tag(&more, "bob", "parent", &staging)]);
     settle(&lab);
+    lab.user("alice").commits(site(&staging, "staging").file("README", ""));
     post_saying(&lab, &format!("the move of [{more:.12}]"));
     assert_eq!((deployed(&lab, "staging"), runs_of(&lab, "deploy").len()), ("staging".into(), 2));
 }

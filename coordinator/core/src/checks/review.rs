@@ -55,6 +55,7 @@ pub(super) fn review(
             && job.keep.is_empty()
         {
             entry.status = Status::Unchanged(since.clone());
+            entry.ran_in = Some(entry.lane_on(&check.branch));
         } else if entry.lacks_trust() {
             entry.status = Status::Waiting;
         } else {

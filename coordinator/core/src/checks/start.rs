@@ -371,7 +371,10 @@ impl<'a> Start<'a> {
         } else {
             Status::Ended(State::Stopped, Some("it was not asked for".into()))
         };
-        Some(CheckJob { status, is_owed: true, ..self.asked_again(job, None) })
+        let entry = self.asked_again(job, None);
+        let is_deployed = entry.is_deployment && matches!(status, Status::Unchanged(_));
+        let ran_in = is_deployed.then(|| entry.lane_on(&self.facts.about.branch));
+        Some(CheckJob { status, ran_in, is_owed: true, ..entry })
     }
 
     /// `job`, pending, with the trust that this request gives it.

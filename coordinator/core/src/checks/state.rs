@@ -71,6 +71,8 @@ pub enum Unvouched {
 pub struct Earlier {
     pub status: Status,
     pub run: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ran_in: Option<Lane>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -114,7 +116,7 @@ pub struct CheckJob {
     pub is_announced: bool,
     #[serde(skip_serializing_if = "Not::not")]
     pub is_deployment: bool,
-    /// What its run deploys to.
+    /// What its run deploys to, or where it had nothing to change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ran_in: Option<Lane>,
     /// Whether a trusted login has named it in a command, which is the one way to deploy old code.
@@ -244,7 +246,11 @@ impl CheckJob {
     pub(super) fn last_verdict(&self) -> Option<Earlier> {
         match self.status {
             Status::Ended(State::Passed | State::Failed, _) | Status::Unchanged(_) => {
-                Some(Earlier { status: self.status.clone(), run: self.run.clone() })
+                Some(Earlier {
+                    status: self.status.clone(),
+                    run: self.run.clone(),
+                    ran_in: self.ran_in.clone(),
+                })
             }
             _ => self.earlier.clone(),
         }
@@ -281,6 +287,7 @@ impl CheckJob {
         if let Some(earlier) = self.earlier.take() {
             self.status = earlier.status;
             self.run = earlier.run;
+            self.ran_in = earlier.ran_in;
             self.why_not_again = why_not_again;
         }
     }

@@ -241,6 +241,10 @@ fn its_paths_compare_with_what_it_last_ran_on_there() {
                 &[&first[..], &bad, &[("error b deploy", "error"), ("commit c like=a", DEPLOY)]]
                     .concat(),
             ),
+            (
+                "moved after it was unchanged",
+                &[&first[..], &[("commit b like=a", GREEN), ("commit b on=live", DEPLOY)]].concat(),
+            ),
             ("a new branch", &[&first[..], &[("commit b like=a on=live", DEPLOY)]].concat()),
         ],
     );
