@@ -16,7 +16,7 @@ mod seal;
 mod stream;
 mod tree;
 mod umask;
-mod zstd;
+pub mod zstd;
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Write};

@@ -7,6 +7,10 @@ use serde_json::Value;
 
 /// A shorter form or part of a secret is too likely to be ordinary text.
 const MIN_DERIVED: usize = 6;
+/// A value of this length inside a secret is taken for a secret itself, whatever its name.
+const MIN_TELLING: usize = 20;
+const IN_NAMES_OF_SECRETS: [&str; 7] =
+    ["key", "token", "secret", "pass", "pwd", "auth", "credential"];
 const NOT_IN_URLS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
@@ -14,9 +18,33 @@ const NOT_IN_URLS: &AsciiSet =
 pub fn forms(secret: &str) -> Vec<String> {
     let secret = secret.trim_end_matches(['\r', '\n']);
     let mut values = vec![secret.to_owned()];
-    add_values_in(secret, &mut values);
-    let lines = values.iter().flat_map(|value| value.lines()).map(|line| line.trim().to_owned());
-    let mut forms: Vec<String> = lines.chain(values.iter().flat_map(|it| encoded(it))).collect();
+    values.extend(values_in(secret).into_iter().map(|(_, value)| value));
+    let lines = values.iter().flat_map(|value| value.lines()).map(str::trim);
+    with_encodings(secret, &values, lines)
+}
+
+/// The [`forms`] without the parts that ordinary files hold too, such as a host's or a project's name.
+pub fn telling_forms(secret: &str) -> Vec<String> {
+    let secret = secret.trim_end_matches(['\r', '\n']);
+    let mut values = vec![secret.to_owned(), secret.trim().to_owned()];
+    for (name, value) in values_in(secret) {
+        if is_telling(&name, &value) {
+            values.push(value);
+        }
+    }
+    let texts = values.iter().filter(|value| structure(value).is_none());
+    let lines = texts.flat_map(|text| text.lines()).map(str::trim);
+    let lines = lines.filter(|line| assigned(line).is_none() && is_telling("", line));
+    with_encodings(secret, &values, lines)
+}
+
+fn with_encodings<'a>(
+    secret: &str,
+    values: &[String],
+    lines: impl Iterator<Item = &'a str>,
+) -> Vec<String> {
+    let mut forms = Vec::from_iter(lines.filter(|line| !is_armour(line)).map(str::to_owned));
+    forms.extend(values.iter().filter(|value| !is_armour(value)).flat_map(|value| encoded(value)));
     forms.retain(|form| form.len() >= MIN_DERIVED);
     if !secret.is_empty() {
         forms.push(secret.to_owned());
@@ -24,33 +52,82 @@ pub fn forms(secret: &str) -> Vec<String> {
     forms
 }
 
-/// The values inside JSON, or inside lines like `name = "value"`, and the passwords in addresses.
-fn add_values_in(text: &str, values: &mut Vec<String>) {
-    let structured = serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).ok();
-    let mut pending = Vec::from_iter(structured.filter(|it| it.is_object() || it.is_array()));
-    if pending.is_empty() {
-        let found = text.lines().flat_map(|line| [assigned(line), password_in(line)]).flatten();
-        values.extend(found.filter(|it| it.len() >= MIN_DERIVED).map(str::to_owned));
-    }
-    while let Some(value) = pending.pop() {
-        match value {
-            Value::Object(fields) => pending.extend(fields.into_values()),
-            Value::Array(items) => pending.extend(items),
-            Value::Number(number) => pending.push(number.to_string().into()),
-            Value::String(inner) if inner.len() >= MIN_DERIVED => {
-                add_values_in(&inner, values);
-                values.push(inner);
-            }
-            Value::String(_) | Value::Bool(_) | Value::Null => {}
-        }
-    }
+/// Whether it is the first or last line of PEM, which every program that reads PEM holds.
+fn is_armour(line: &str) -> bool {
+    let rest = line.strip_prefix("-----BEGIN ").or(line.strip_prefix("-----END "));
+    let label = rest.and_then(|rest| rest.strip_suffix("-----"));
+    label.is_some_and(|label| !label.contains("-----"))
 }
 
-/// The value in a line of an environment file, or of INI, TOML, YAML or netrc.
-fn assigned(line: &str) -> Option<&str> {
+fn is_telling(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let names_a_secret = IN_NAMES_OF_SECRETS.iter().any(|word| name.contains(word));
+    if is_plain_address(value) {
+        // `token_uri` is where to ask for a token.
+        let name = name.trim_end_matches(|c: char| !c.is_alphanumeric());
+        return names_a_secret && !name.ends_with("uri") && !name.ends_with("url");
+    }
+    names_a_secret || value.len() >= MIN_TELLING
+}
+
+/// Whether it is a URL or a mail address, with no password or query.
+fn is_plain_address(value: &str) -> bool {
+    if value.contains(char::is_whitespace) || value.contains(['?', '"']) {
+        return false;
+    }
+    if value.contains("://") {
+        return password_in(value).is_none();
+    }
+    let is_plain = value.chars().all(|c| c.is_alphanumeric() || "@.-_+".contains(c));
+    is_plain && value.split_once('@').is_some_and(|(_, host)| host.contains('.'))
+}
+
+fn structure(text: &str) -> Option<Value> {
+    let json = serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).ok();
+    json.filter(|json| json.is_object() || json.is_array())
+}
+
+/// The values inside JSON, or inside lines like `name = "value"`, and the passwords in addresses.
+/// Each comes after its name.
+fn values_in(text: &str) -> Vec<(String, String)> {
+    let mut values = Vec::new();
+    let mut pending = Vec::from_iter(structure(text).map(|json| (String::new(), json)));
+    if pending.is_empty() {
+        for line in text.lines() {
+            let password = password_in(line).map(|password| ("password", password));
+            for (name, value) in assigned(line).into_iter().chain(password) {
+                values.push((name.to_owned(), value.to_owned()));
+            }
+        }
+    }
+    while let Some((name, value)) = pending.pop() {
+        match value {
+            Value::Object(fields) => pending.extend(fields),
+            Value::Array(items) => {
+                pending.extend(items.into_iter().map(|item| (name.clone(), item)));
+            }
+            Value::Number(number) => values.push((name, number.to_string())),
+            Value::String(inner) => {
+                values.extend(values_in(&inner));
+                values.push((name, inner));
+            }
+            Value::Bool(_) | Value::Null => {}
+        }
+    }
+    values.retain(|(_, value)| value.len() >= MIN_DERIVED);
+    values
+}
+
+/// The name with its sign, and the value, in a line of an environment file, INI, TOML, YAML or netrc.
+fn assigned(line: &str) -> Option<(&str, &str)> {
     let splits = ["=", ": ", "password "].into_iter().filter_map(|sign| line.split_once(sign));
-    let (_, value) = splits.min_by_key(|(name, _)| name.len())?;
-    Some(value.trim().trim_end_matches([',', ';']).trim_matches(['"', '\'']))
+    let (_, rest) = splits.min_by_key(|(name, _)| name.len())?;
+    // Base64 may end with one or two of these signs.
+    if matches!(rest.trim(), "" | "=") {
+        return None;
+    }
+    let value = rest.trim().trim_end_matches([',', ';']).trim_matches(['"', '\'']);
+    Some((line.strip_suffix(rest)?, value))
 }
 
 fn password_in(line: &str) -> Option<&str> {
@@ -117,6 +194,53 @@ mod tests {
             let forms = forms(secret);
             assert!(forms.contains(&"the-value".into()), "{secret}");
             assert!(!forms.contains(&"database".into()), "{secret}");
+        }
+    }
+
+    #[test]
+    fn only_the_telling_parts_of_a_secret_count_in_files() {
+        let pem = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0B\nc2Vjb25kIGxpbmUgb2YgaXQ=\n\
+                   -----END PRIVATE KEY-----\n";
+        let account = format!(
+            "{:#}",
+            serde_json::json!({
+                "type": "service_account",
+                "project_id": "demo-project",
+                "private_key": pem,
+                "client_email": "deployer@demo-project.example.org",
+                "token_uri": "https://oauth2.example.org/token",
+                "apiTokens": ["short-1"],
+                "other": "twenty-bytes-or-more",
+            })
+        );
+        let env = "HOST=db.example.org\nDB_PASS=hunter22\nDB=postgres://me:in-url@db/x\n\
+                   HOOK=https://example.org/a?sig=1\nmachine a login me password in-netrc";
+        for (secret, part, is_masked, is_telling) in [
+            (pem, "-----BEGIN PRIVATE KEY-----", false, false),
+            (pem, "-----END PRIVATE KEY-----", false, false),
+            (pem, "MIIEvQIBADANBgkqhkiG9w0B", true, true),
+            (pem, "c2Vjb25kIGxpbmUgb2YgaXQ=", true, true),
+            (&account, "-----BEGIN PRIVATE KEY-----", false, false),
+            (&account, "MIIEvQIBADANBgkqhkiG9w0B", true, true),
+            (&account, "service_account", true, false),
+            (&account, "\"type\": \"service_account\"", true, false),
+            (&account, "demo-project", true, false),
+            (&account, "deployer@demo-project.example.org", true, false),
+            (&account, "https://oauth2.example.org/token", true, false),
+            (&account, "short-1", true, true),
+            (&account, "twenty-bytes-or-more", true, true),
+            (&account, &account, true, true),
+            (env, "HOST=db.example.org", true, false),
+            (env, "hunter22", true, true),
+            (env, "in-url", true, true),
+            (env, "https://example.org/a?sig=1", true, true),
+            (env, "in-netrc", true, true),
+            ("https://example.org/hook\n", "https://example.org/hook", true, true),
+            ("abc", "abc", true, true),
+        ] {
+            let finds = |forms: Vec<String>| forms.iter().any(|form| part.contains(form));
+            assert_eq!(finds(forms(secret)), is_masked, "{part}");
+            assert_eq!(finds(telling_forms(secret)), is_telling, "{part}");
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, packed};
 
-use super::forms::forms;
+use super::forms::{forms, telling_forms};
 
 /// What stands where a secret was.
 pub const MASK: &str = "[masked]";
@@ -34,6 +34,19 @@ impl Masker {
 
     /// A masker of the secrets that a run has been `given`, and of `others` that it may come across.
     pub fn with_others(given: &[String], others: &[String]) -> anyhow::Result<Self> {
+        Self::of_forms(forms, given, others)
+    }
+
+    /// One that finds only what is reason enough to withhold a file.
+    pub fn for_files(secrets: &[String]) -> anyhow::Result<Self> {
+        Self::of_forms(telling_forms, secrets, &[])
+    }
+
+    fn of_forms(
+        forms: fn(&str) -> Vec<String>,
+        given: &[String],
+        others: &[String],
+    ) -> anyhow::Result<Self> {
         let forms_of = |secrets: &[String]| -> BTreeSet<Vec<u8>> {
             secrets.iter().flat_map(|secret| forms(secret)).map(String::into_bytes).collect()
         };

@@ -11,10 +11,12 @@ use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
 use ocx_core::run::plan::Plan;
 use ocx_core::run::record::Record;
 use ocx_core::run::verdict::Fault;
+use ocx_inside::image::zstd::Frames;
 use ocx_protocol::quoted;
 
 use super::runner::Runner;
 use super::{credentials, masks};
+use crate::gateway::Masks;
 use crate::keeper::mask::Masker;
 use crate::tasks::blocking;
 
@@ -22,16 +24,18 @@ const CHUNK: u64 = 256 << 10;
 /// The most bytes that are unpacked in one search. A small archive can hold any number.
 const MAX_UNPACKED: u64 = 2 << 30;
 const GZIP: &[u8] = b"\x1f\x8b";
+const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 /// What stands before each member of a zip file.
 const ZIP_MEMBER: &[u8] = b"PK\x03\x04";
 const DEFLATED: u16 = 8;
 
-/// The names of the run's kept files that hold a secret. If there are any, the values are written down,
-/// so that the jobs which get those files mask them even after the secret has changed.
+/// The names of the run's kept files that hold a secret, or are too large to search. If there are any,
+/// the values are written down, so that the jobs which get those files mask them even after the secret
+/// has changed.
 pub async fn among_kept(runner: &Runner, run: &Record, plan: &Plan) -> Result<BTreeSet<String>> {
     let config = runner.config.get();
     let masks = masks::of(runner, run, plan).await?;
-    let mut search = Search::new(masks.masker()?);
+    let mut search = Search::new(&masks)?;
     let top = config.paths().files(&run.id);
     if search.masker.is_empty() || !top.try_exists()? {
         return Ok(BTreeSet::new());
@@ -44,14 +48,15 @@ pub async fn among_kept(runner: &Runner, run: &Record, plan: &Plan) -> Result<BT
     Ok(found)
 }
 
-/// Fails the job if one of `files`, which go by their names on the server, holds a secret.
+/// Fails the job if one of `files`, which go by their names on the server, holds a secret or is too
+/// large to search.
 pub async fn refuse_to_publish(
     runner: &Runner,
     plan: &Plan,
     files: &BTreeMap<String, PathBuf>,
 ) -> Result<()> {
     let run = runner.store.record(&plan.id).await;
-    let mut search = Search::new(masks::of(runner, &run, plan).await?.masker()?);
+    let mut search = Search::new(&masks::of(runner, &run, plan).await?)?;
     if search.masker.is_empty() {
         return Ok(());
     }
@@ -59,13 +64,19 @@ pub async fn refuse_to_publish(
     let files = files.clone();
     blocking(move || {
         for (name, copy) in &files {
-            if let Some(window) = search.file(name, copy)? {
-                bail!(Fault::asked(format!(
-                    "publish: {} holds {}, so nothing is published; keep the secret out of that file",
-                    quoted(&search.masker.text(name)),
+            let Some(finding) = search.file(name, copy)? else { continue };
+            let name = quoted(&search.masker.text(name));
+            bail!(Fault::asked(match finding {
+                Finding::Secret(window) => format!(
+                    "publish: {name} holds {}, so nothing is published; keep the secret out of that file",
                     name_of(&secrets, &window)?
-                )));
-            }
+                ),
+                Finding::TooLarge => format!(
+                    "publish: with {name}, the archives unpack to more than the {} GiB that the node \
+                     searches for secrets, so nothing is published; publish less in one job",
+                    MAX_UNPACKED >> 30
+                ),
+            }));
         }
         Ok(())
     })
@@ -74,25 +85,34 @@ pub async fn refuse_to_publish(
 
 fn name_of(secrets: &[(String, String)], window: &[u8]) -> Result<String> {
     for (name, value) in secrets {
-        if Masker::new(std::slice::from_ref(value))?.finds(window) {
+        if Masker::for_files(std::slice::from_ref(value))?.finds(window) {
             return Ok(format!("the secret {name}, or a value inside it"));
         }
     }
     Ok("an earlier value of a secret".into())
 }
 
-/// Each method gives some bytes that hold the first secret, if there is one.
+/// Why a file is withheld.
+#[derive(Debug, PartialEq)]
+enum Finding {
+    /// Some bytes that hold its first secret.
+    Secret(Vec<u8>),
+    /// The search has unpacked all that it may, and there is more.
+    TooLarge,
+}
+
 struct Search {
     masker: Masker,
     may_unpack: u64,
 }
 
 impl Search {
-    fn new(masker: Masker) -> Self {
-        Self { masker, may_unpack: MAX_UNPACKED }
+    fn new(masks: &Masks) -> Result<Self> {
+        let masker = Masker::for_files(&[&masks.values[..], &masks.others].concat())?;
+        Ok(Self { masker, may_unpack: MAX_UNPACKED })
     }
 
-    /// The paths below `top` that hold a secret, or have one in their names. It follows no link.
+    /// The paths below `top` that may hold a secret, or have one in their names. It follows no link.
     fn below(&mut self, top: &Path) -> io::Result<BTreeSet<String>> {
         let mut found = BTreeSet::new();
         let mut pending = vec![PathBuf::new()];
@@ -118,18 +138,20 @@ impl Search {
         Ok(found)
     }
 
-    fn file(&mut self, name: &str, path: &Path) -> io::Result<Option<Vec<u8>>> {
+    fn file(&mut self, name: &str, path: &Path) -> io::Result<Option<Finding>> {
         if self.masker.finds(name.as_bytes()) {
-            return Ok(Some(name.into()));
+            return Ok(Some(Finding::Secret(name.into())));
         }
         let mut file = BufReader::new(File::open(path)?);
         if let Some(window) = self.stream(&mut file)? {
-            return Ok(Some(window));
+            return Ok(Some(Finding::Secret(window)));
         }
         file.rewind()?;
         let start = file.fill_buf()?;
         if start.starts_with(GZIP) {
             Ok(self.unpacked(MultiGzDecoder::new(file)))
+        } else if start.starts_with(ZSTD) {
+            Ok(self.unpacked(Frames::new(file)))
         } else if start.starts_with(ZIP_MEMBER) {
             match self.zip(file) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
@@ -141,7 +163,7 @@ impl Search {
     }
 
     /// A member's header need not give its size, so the next one is found by its first bytes.
-    fn zip(&mut self, mut file: impl BufRead) -> io::Result<Option<Vec<u8>>> {
+    fn zip(&mut self, mut file: impl BufRead) -> io::Result<Option<Finding>> {
         let mut last = [0; 4];
         loop {
             last.rotate_left(1);
@@ -156,21 +178,27 @@ impl Search {
             let name_and_extras = u64::from(field(22)) + u64::from(field(24));
             io::copy(&mut (&mut file).take(name_and_extras), &mut io::sink())?;
             if method == DEFLATED
-                && let Some(window) = self.unpacked(DeflateDecoder::new(&mut file))
+                && let Some(finding) = self.unpacked(DeflateDecoder::new(&mut file))
             {
-                return Ok(Some(window));
+                return Ok(Some(finding));
             }
         }
     }
 
     /// A damaged archive is searched up to the damage.
-    fn unpacked(&mut self, decoder: impl Read) -> Option<Vec<u8>> {
-        let mut decoder = decoder.take(self.may_unpack);
+    fn unpacked(&mut self, decoder: impl Read) -> Option<Finding> {
+        // One more byte tells an archive that just fits from one that does not.
+        let mut decoder = decoder.take(self.may_unpack + 1);
         let found = self.stream(&mut decoder);
-        self.may_unpack = decoder.limit();
-        found.ok().flatten()
+        self.may_unpack = decoder.limit().saturating_sub(1);
+        match found {
+            Ok(Some(window)) => Some(Finding::Secret(window)),
+            _ if decoder.limit() == 0 => Some(Finding::TooLarge),
+            _ => None,
+        }
     }
 
+    /// Some bytes that hold the first secret, if there is one.
     fn stream(&self, from: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
         let mut window = Vec::new();
         loop {
@@ -211,6 +239,33 @@ mod tests {
         [ZIP_MEMBER, &header, b"a", &packed, b"PK\x07\x08 and the sizes"].concat()
     }
 
+    /// A frame with one block, which is not compressed.
+    fn zstd(text: &str) -> Vec<u8> {
+        let size = u8::try_from(text.len()).unwrap();
+        [ZSTD, &[0x20, size, (size << 3) | 1, 0, 0], text.as_bytes()].concat()
+    }
+
+    fn search(may_unpack: u64) -> Search {
+        Search { masker: Masker::for_files(&["the-secret".into()]).unwrap(), may_unpack }
+    }
+
+    #[test]
+    fn an_archive_that_is_not_searched_to_its_end_is_withheld() {
+        let top = tempfile::tempdir().unwrap();
+        let path = top.path().join("a");
+        for (bytes, may_unpack, finding) in [
+            (gzip("nothing"), 350, None),
+            (gzip("nothing"), 349, Some(Finding::TooLarge)),
+            ([member("nothing"), member("nothing")].concat(), 350, Some(Finding::TooLarge)),
+            (zstd("nothing"), 0, Some(Finding::TooLarge)),
+            (b"nothing".to_vec(), 0, None),
+        ] {
+            fs::write(&path, bytes).unwrap();
+            assert_eq!(search(may_unpack).below(top.path()).unwrap().is_empty(), finding.is_none());
+            assert_eq!(search(may_unpack).file("a", &path).unwrap(), finding);
+        }
+    }
+
     #[test]
     fn a_secret_is_found_across_chunks_encoded_packed_and_in_a_name() {
         let across = ".".repeat(usize::try_from(CHUNK).unwrap() - 4) + "the-secret";
@@ -224,6 +279,8 @@ mod tests {
             ("the-secret.txt", Vec::new(), true),
             ("a.gz", [gzip("nothing"), gzip("the-secret")].concat(), true),
             ("a.zip", [member("nothing"), member("the-secret")].concat(), true),
+            ("a.zst", [zstd("the-s"), zstd("ecret")].concat(), true),
+            ("clean.zst", zstd("nothing"), false),
             ("clean", b"the-secre".to_vec(), false),
             ("clean.gz", gzip("nothing"), false),
             ("clean.zip", member("nothing"), false),
@@ -235,7 +292,6 @@ mod tests {
                 wanted.insert(name.to_owned());
             }
         }
-        let mut search = Search::new(Masker::new(&["the-secret".into()]).unwrap());
-        assert_eq!(search.below(top.path()).unwrap(), wanted);
+        assert_eq!(search(MAX_UNPACKED).below(top.path()).unwrap(), wanted);
     }
 }
