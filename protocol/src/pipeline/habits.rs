@@ -32,8 +32,11 @@ pub fn validate_value(name: &str, value: &str) -> Result<(), String> {
             rest.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_');
         words.next() == Some(name)
     });
-    if names_itself || value.split(':').any(is_unexpanded) || name == "PATH" && value.contains('$')
-    {
+    // Elsewhere a colon may follow a host, whose own shell expands the rest.
+    let is_a_list = name.ends_with("PATH") || name.ends_with("DIRS");
+    let has_unexpanded =
+        if is_a_list { value.split(':').any(is_unexpanded) } else { is_unexpanded(value) };
+    if names_itself || has_unexpanded || name == "PATH" && value.contains('$') {
         return Err(format!(
             "{} is taken as it is, with no \"$\" or \"~\" expanded; write it out in full, with \
              /workspace/home for the home directory, or export the variable in a script",

@@ -41,16 +41,18 @@ pub fn validate(field: &Field, script: &str) -> Result<(), Mistake> {
     while let Some(line) = lines.next() {
         for document in reader.documents_in(line) {
             let seems_to_end = lines.clone().any(|line| line.trim() == document.word);
-            if lines.any(|line| document.ends_at(line)) {
+            let mut after = lines.clone();
+            if after.any(|line| document.ends_at(line)) {
+                lines = after;
                 continue;
             }
-            return field.require(reader.is_unsure && !seems_to_end, || {
+            field.require(document.is_unsure && !seems_to_end, || {
                 format!(
                     "has a here-document that never ends; put {} alone on a line, indented no \
                      more than any other line of the script",
                     quoted(document.word)
                 )
-            });
+            })?;
         }
     }
     Ok(())
@@ -60,11 +62,13 @@ struct HereDocument<'a> {
     word: &'a str,
     /// Whether it began with `<<-`.
     ignores_tabs: bool,
+    /// Whether it stands where `<<` may mean something else.
+    is_unsure: bool,
 }
 
 impl<'a> HereDocument<'a> {
     /// The one that `rest`, which follows `<<`, begins. `None` unless its word is a plain one.
-    fn read(rest: &'a str) -> Option<Self> {
+    fn read(rest: &'a str, is_unsure: bool) -> Option<Self> {
         let ignores_tabs = rest.starts_with('-');
         let rest = rest.strip_prefix('-').unwrap_or(rest).trim_start_matches(BLANKS);
         let typed = rest.split([' ', '\t', ';', '&', '|', '<', '>', ')']).next()?;
@@ -75,7 +79,7 @@ impl<'a> HereDocument<'a> {
         };
         let is_plain = word.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        is_plain.then_some(Self { word, ignores_tabs })
+        is_plain.then_some(Self { word, ignores_tabs, is_unsure })
     }
 
     fn ends_at(&self, line: &str) -> bool {
@@ -86,12 +90,23 @@ impl<'a> HereDocument<'a> {
     }
 }
 
+/// What has begun in a script and has not yet ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Open {
+    SingleQuotes,
+    /// `$'`, in which a backslash escapes.
+    DollarQuotes,
+    DoubleQuotes,
+    /// An expansion, a test or arithmetic, which ends with this character.
+    Until(char),
+}
+
 /// Follows a script's quotes and comments, to tell which `<<` begins a here-document.
 #[derive(Default)]
 struct Reader {
-    quote: Option<char>,
-    /// Whether it has met syntax that it does not follow, in which `<<` may mean something else.
-    is_unsure: bool,
+    open: Vec<Open>,
+    /// Whether it has met syntax whose end it cannot find.
+    is_lost: bool,
 }
 
 impl Reader {
@@ -100,22 +115,47 @@ impl Reader {
         let mut characters = line.char_indices();
         while let Some((at, character)) = characters.next() {
             let (before, rest) = line.split_at(at);
-            let begins = |starts: &[&str]| starts.iter().any(|start| rest.starts_with(start));
-            match (self.quote, character) {
-                (Some(quote), _) if character == quote => self.quote = None,
-                (Some('\''), _) => {}
+            match (self.open.last().copied(), character) {
+                (Some(Open::SingleQuotes | Open::DollarQuotes), '\'')
+                | (Some(Open::DoubleQuotes), '"') => _ = self.open.pop(),
+                (Some(Open::SingleQuotes), _) => {}
                 (_, '\\') => _ = characters.next(),
-                (Some(_), _) => self.is_unsure |= begins(&["$(", "${", "`"]),
-                (None, '"' | '\'') => self.quote = Some(character),
-                (None, '#') if before.is_empty() || before.ends_with([' ', '\t', ';']) => break,
-                (None, '<') if begins(&["<<"]) && !before.ends_with('<') => {
-                    match HereDocument::read(&rest[2..]) {
+                (Some(Open::DollarQuotes), _) => {}
+                (Some(Open::Until(end)), _) if character == end => _ = self.open.pop(),
+                (_, '{') if before.ends_with('$') => self.open.push(Open::Until('}')),
+                (Some(_), '`') => self.open.push(Open::Until('`')),
+                (Some(Open::DoubleQuotes), '(') if before.ends_with('$') => {
+                    self.open.push(Open::Until(')'));
+                }
+                (Some(Open::DoubleQuotes), _) => {}
+                (_, '"') => self.open.push(Open::DoubleQuotes),
+                (_, '\'') if before.ends_with('$') => self.open.push(Open::DollarQuotes),
+                (_, '\'') => self.open.push(Open::SingleQuotes),
+                (Some(Open::Until('}')), _) => {}
+                (_, '[') => self.open.push(Open::Until(']')),
+                (open, '(') if open.is_some() || rest.starts_with("((") => {
+                    self.open.push(Open::Until(')'));
+                }
+                // Its patterns end with a parenthesis that closes nothing.
+                (Some(Open::Until(')')), 'c') => self.is_lost |= rest.starts_with("case "),
+                (_, '#') if before.is_empty() || before.ends_with([' ', '\t', ';']) => break,
+                (_, '#') => self.is_lost |= before.ends_with(['(', ')', '&', '|']),
+                (_, '<') if rest.starts_with("<<<") => _ = characters.nth(1),
+                (open, '<') if rest.starts_with("<<") => {
+                    let is_nested = open.is_some();
+                    let is_quoted =
+                        rest[2..].trim_start_matches([' ', '-']).starts_with(['"', '\'']);
+                    match HereDocument::read(&rest[2..], is_nested || self.is_lost) {
                         Some(document) => documents.push(document),
-                        None => self.is_unsure = true,
+                        None => self.is_lost |= !is_nested || is_quoted,
                     }
                 }
-                (None, _) => self.is_unsure |= begins(&["((", "$'", "${", "[", "#"]),
+                _ => {}
             }
+        }
+        // A bracket need not be closed.
+        while self.open.last() == Some(&Open::Until(']')) {
+            self.open.pop();
         }
         documents
     }

@@ -372,6 +372,11 @@ fn a_here_document_that_never_ends_is_a_mistake() {
         "if true; then\n  cat <<'END' >a\n  END\nfi",
         "cat >\"$(pwd)/a\" << \"END\"\nEND \nfalse",
         "cat <<-END\n  END",
+        "[ -d out ] || mkdir out\ncat <<END\na",
+        "[ -d out ] || cat <<END\na",
+        "echo [\ncat <<END\na",
+        "echo $((1 << n)) $((1 << 2))\ncat <<END\na",
+        "echo \"${a#b} $(echo \")\") `pwd`\" ${#a} $'\\'' a#b <<<c\ncat <<END\na",
         "cat <<A <<\\END\nit's\nA",
     ] {
         assert_mistake(&with(script), "3: job.a.fetch: ", "never ends; put \"END\" alone");
@@ -380,6 +385,12 @@ fn a_here_document_that_never_ends_is_a_mistake() {
         "cat <<-END\n\ta <<B\n\tEND",
         "echo $((1 << n)) $((1<<n))",
         "cat <<<word",
+        "echo $((\n(1) << n\n))",
+        "a[1<<n]=${b:-<<c}",
+        "echo \"$(\necho \"a <<END b\"\n)\"",
+        "echo \"$(cat <<END\nit's \"\nEND\n)\" '<<A'",
+        "echo \"$(case a in a) echo \"b <<END c\";; esac)\"",
+        "echo $'a\\'\n<<END '",
         "echo 'a\n<<END' \"<<END\" \\<<END # <<END",
         "echo \"$(echo \"a <<END b\")\"",
         "a=$(cat <<END\nb\nEND)",
@@ -417,6 +428,7 @@ fn a_habit_from_elsewhere_is_refused_with_the_remedy() {
         ("env.PATH = '$HOME/bin:$PATH'", "/workspace/home"),
         ("env.PATH = '$GOPATH/bin:/bin'", "in full"),
         ("env.PATH = '/bin:~/bin'", "in full"),
+        ("env.XDG_DATA_DIRS = '/usr/share:~/share'", "in full"),
         ("env.CFLAGS = '${CFLAGS} -g'", "in full"),
         ("env.CARGO_HOME = '~/.cargo'", "in full"),
         ("env.PYTHONPATH = '$PWD'", "in full"),
@@ -427,6 +439,7 @@ fn a_habit_from_elsewhere_is_refused_with_the_remedy() {
     }
     for line in [
         "env.LDFLAGS = '-Wl,-rpath,$ORIGIN'",
+        "env.DEST = 'deploy@host:~/public_html'",
         "env.LD_LIBRARY_PATH = '$ORIGIN/../lib'",
         "env = { A = '$AB ~ $(HOME)/a', B = '~1.2' }",
         "matrix.CFLAGS = '-fsanitize=address,undefined'",
