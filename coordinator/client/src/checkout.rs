@@ -39,7 +39,9 @@ pub fn local(name: &str) -> Result<Option<Local>> {
     }
     let name = format!("CAST(x'{}' AS TEXT)", hex::encode(name));
     let sql = include_str!("local.sql").replace(":name", &name);
-    let rows = fossil(&["sql", "--readonly", ".timeout 10000", ".mode list", &sql]).context(
+    // The user's sqliterc could change how rows are printed.
+    let query = ["sql", "--readonly", "-init", "/dev/null", ".timeout 10000", ".mode list", &sql];
+    let rows = fossil(&query).context(
         "cannot tell whether all that this checkout has is pushed; mend it, or ask from outside it",
     )?;
     let mut hashes = rows.lines().map(str::to_owned);

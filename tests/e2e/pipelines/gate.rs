@@ -69,9 +69,13 @@ fn what_a_checkout_has_not_pushed_is_not_green() {
         command.args(arguments).current_dir(dir);
         shell.spawn(command, b"").finish().assert_ends(0, &[]);
     };
+    // SQLite looks here first, and takes the home directory from the user's account.
+    let settings = shell.home.path().join(".config");
+    fs::create_dir_all(settings.join("sqlite3")).unwrap();
+    fs::write(settings.join("sqlite3/sqliterc"), ".headers on\n").unwrap();
     let gate_in = |dir: &Path, of: &str| {
         let mut command = shell.ocx2(&["runs", "--of", of, "--wait"]);
-        command.current_dir(dir);
+        command.current_dir(dir).env("XDG_CONFIG_HOME", &settings);
         shell.spawn(command, b"").finish()
     };
     fossil_in(shell.home.path(), &["clone", "--save-http-password", &remote, "--workdir", "tree"]);
@@ -88,6 +92,7 @@ fn what_a_checkout_has_not_pushed_is_not_green() {
     fossil_in(&tree, &["add", "broken"]);
     fossil_in(&tree, &["commit", "--no-warnings", "-m", "Break it"]);
     gate_in(&tree, "trunk").assert_ends(4, &["that the server lacks"]);
+    gate_in(&tree, "tip").assert_ends(1, &["no branch, tag or check-in"]);
     fossil_in(&tree, &["push"]);
     gate_in(&tree, "trunk").assert_ends(3, &[]);
 

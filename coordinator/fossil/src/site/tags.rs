@@ -63,13 +63,15 @@ impl Site {
                 return Ok(tagged);
             }
         }
-        match self.tags_page(of).await? {
-            Some(tagged) => Ok(tagged),
-            None => bail!(NoSuchVersion(format!(
-                "{} has no branch, tag or check-in {of:?}; check the name, and push it first",
-                self.url()
-            ))),
+        // Fossil would also take `tip` or a date, which can mean another check-in in a checkout.
+        let is_hex = of.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if is_hex && let Some(tagged) = self.tags_page(of).await? {
+            return Ok(tagged);
         }
+        bail!(NoSuchVersion(format!(
+            "{} has no branch, tag or check-in {of:?}; check the name, and push it first",
+            self.url()
+        )))
     }
 
     /// One of the artifacts of `local` that the server lacks, unless that is another project's.
