@@ -4,6 +4,7 @@
 //! beside them, and made again only in a workspace.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -91,13 +92,22 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
             )));
         }
     }
-    let is_whole = too_many == 0 && left_out.is_none();
-    if !passed && entries.is_empty() && is_whole {
+    if !passed && entries.is_empty() && too_many == 0 && left_out.is_none() {
         // A build that failed is expected to leave nothing.
         return Ok(None);
     }
+    Ok(Some(sentence(&entries, max.0 - room, too_many, left_out.as_deref(), max)))
+}
+
+fn sentence(
+    entries: &[(PathBuf, Entry)],
+    bytes: u64,
+    too_many: u64,
+    left_out: Option<&str>,
+    max: impl Display,
+) -> Say {
     let count = entries.len();
-    let bytes = max.0 - room;
+    let names_paths = count > 0 || left_out.is_some();
     let mut words = match entries.iter().map(|(path, _)| path).min() {
         None => "no file is kept.".to_owned(),
         Some(only) if count == 1 => format!("kept {} ({bytes} bytes).", only.display()),
@@ -110,10 +120,11 @@ pub fn collect(config: &Config, plan: &Plan, passed: bool) -> Result<Option<Say>
     if let Some(left_out) = left_out {
         words += &format!(" Left out: {left_out}.");
     }
-    if count == 0 && is_whole {
+    if !names_paths && too_many == 0 {
         words += " Nothing matches keep.files.";
     }
-    Ok(Some(if count == 0 { Say::Note(words) } else { Say::Files(words) }))
+    // A note is posted even where some readers may not read the code.
+    if names_paths { Say::Files(words) } else { Say::Note(words) }
 }
 
 /// Copies what matches, in place of any earlier copies. The entries that it gives are those that it kept.
@@ -190,4 +201,26 @@ fn copy_directory(from: &Path, into: &Path) -> io::Result<()> {
         fs::set_permissions(copy, PermissionsExt::from_mode(mode))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sentence_that_names_a_path_is_no_plain_note() {
+        let one = [(PathBuf::from("private"), Entry::File)];
+        for (entries, too_many, left_out, names_it) in [
+            (&one[..], 0, None, true),
+            (&[], 0, Some("\"private\" cannot be read"), true),
+            (&[], 1, None, false),
+            (&[], 0, None, false),
+        ] {
+            match sentence(entries, 0, too_many, left_out, "1MiB") {
+                Say::Files(words) => assert!(names_it && words.contains("private"), "{words}"),
+                Say::Note(words) => assert!(!names_it && !words.contains("private"), "{words}"),
+                _ => panic!("neither files nor a note"),
+            }
+        }
+    }
 }
