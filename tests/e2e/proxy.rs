@@ -211,7 +211,8 @@ fn the_bridges_server_ends_with_its_command() {
     let dir = tempfile::tempdir().unwrap();
     let socket = dir.path().join("proxy");
     let node = UnixListener::bind(&socket).unwrap();
-    let endpoints = json!([{"socket": socket, "port": 0, "variables": ["AT"], "path": ""}]);
+    let endpoints =
+        json!([{"socket": socket, "port": 0, "variables": ["AT"], "path": "", "tunnels": []}]);
     let mut command = Command::new(binaries().join("ocx2"));
     command.args(["bridge", "sh", "-c", "echo $AT; cat"]).env("OCX_BRIDGE", endpoints.to_string());
     let mut command = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

@@ -24,6 +24,12 @@ fn a_secret_stays_masked_after_its_file_has_changed_or_gone_and_the_node_has_res
         .with("process.secrets", json!(["TOKEN"]))
         .with("process.keep.files", json!(["kept-*"]))
         .with("process.posts", true);
+    // The values outlast a run only if it has kept one in a file.
+    let has_masks = |id: &str| lab.node().state.join("runs").join(id).join("masks").exists();
+    let clean = lab.admin().posts_run(order.clone().with("process.command", json!(["true"])));
+    clean.output();
+    assert!(!has_masks(clean.id()));
+
     for next in [Some("the-second-value"), None] {
         let run = outliving(&lab, order.clone());
         lab.node().crash();
@@ -37,7 +43,7 @@ fn a_secret_stays_masked_after_its_file_has_changed_or_gone_and_the_node_has_res
         run.output();
         assert_eq!(run.relayed()[0].text, "It is [masked].");
         assert!(remarks(&run).contains("kept-[masked]"), "{}", remarks(&run));
-        assert!(!lab.node().state.join("runs").join(run.id()).join("masks").exists());
+        assert!(has_masks(run.id()));
     }
 }
 

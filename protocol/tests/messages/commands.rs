@@ -74,7 +74,7 @@ fn wrong_arguments_get_the_right_form_and_are_not_repeated() {
         ("approve", "10 digits"),
         ("approve trunk", "10 digits"),
         ("approve 3f9a1c07b", "10 digits"),
-        ("approve 3f9a1c07be 3f9a1c07bf", "one check-in"),
+        ("approve 3f9a1c07be live 3f9a1c07bf", "one check-in"),
         ("stop trunk", "one run's id"),
         (&long, "over 2048 bytes"),
     ] {

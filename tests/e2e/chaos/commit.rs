@@ -39,10 +39,19 @@ fn file() -> String {
     )
 }
 
+fn store(lab: &Lab) -> Connection {
+    let path = lab.node().state.join("ocx.db");
+    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap()
+}
+
+/// A check is live while a deployment awaits its review, though it has no run then.
+pub fn has_a_live_check(lab: &Lab) -> bool {
+    store(lab).prepare("SELECT 1 FROM checks WHERE live").unwrap().exists([]).unwrap()
+}
+
 /// The record of every job's run, oldest first. `status` would show only the latest.
 pub fn job_runs(lab: &Lab) -> Vec<Value> {
-    let path = lab.node().state.join("ocx.db");
-    let store = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
+    let store = store(lab);
     let sql = "SELECT record FROM run WHERE record ->> 'job' IS NOT NULL ORDER BY seq";
     let mut select = store.prepare(sql).unwrap();
     let records = select.query_map([], |row| row.get::<_, String>(0)).unwrap();
@@ -76,7 +85,7 @@ impl<'lab> Commit<'lab> {
             .collect()
     }
 
-    /// Posts its command, once a step of it has run.
+    /// Posts its command, once a step of it has run. An approval waits until the node has asked for it.
     pub fn follow_up(&mut self, witnessed: &[String]) {
         let (login, word) = match self.kind {
             _ if self.command.is_some() => return,
@@ -86,9 +95,10 @@ impl<'lab> Commit<'lab> {
             Kind::Unapproved => ("bob", "approve"),
         };
         let told = self.told(witnessed);
-        if !told.is_empty() {
+        let line = format!("@lab-1 {word} {:.12}", self.checkin);
+        let is_announced = || posts(self.lab).iter().any(|post| post.text.contains(&line));
+        if !told.is_empty() && (self.kind != Kind::Approved || is_announced()) {
             assert!(!told.iter().any(|it| it.ends_with("deploy")), "{} was trusted", self.checkin);
-            let line = format!("@lab-1 {word} {:.12}", self.checkin);
             self.command = Some(self.lab.user(login).pushes(&Artifact::thread(login, &line)));
         }
     }

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use ocx_tests::{Lab, Witness};
 
-use self::commit::{Commit, job_runs};
+use self::commit::{Commit, has_a_live_check, job_runs};
 use self::leftovers::Baseline;
 use self::trial::Trial;
 use crate::crashes::trusting;
@@ -128,17 +128,15 @@ impl Chaos<'_> {
     /// The second round is for the commands that the first has made due.
     fn wait_for_checks(&mut self) {
         let lab = self.lab;
-        let ended = || {
-            let runs = job_runs(lab);
-            (runs.iter().filter(|run| !run["ended"].is_null()).count(), runs.len())
-        };
+        let ended = || job_runs(lab).iter().filter(|run| !run["ended"].is_null()).count();
         for _ in 0..2 {
+            pipelines::settle(lab);
             self.follow_up();
             pipelines::settle(lab);
-            while let (before, all) = ended()
-                && before < all
-            {
-                lab.wait_for("a job to end", || (ended().0 > before).then_some(()));
+            while has_a_live_check(lab) {
+                let before = ended();
+                let has_moved = || ended() > before || !has_a_live_check(lab);
+                lab.wait_for("a job to end", || has_moved().then_some(()));
             }
         }
     }

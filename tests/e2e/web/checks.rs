@@ -40,7 +40,7 @@ fn a_red_branch_leads_to_its_failed_job_with_the_failing_step_open() {
     assert!(!site.get(&job).text.contains("All its jobs"), "a job's key opens only that job");
 
     lab.node().crash();
-    lab.node().execute_in_store("DELETE FROM checks");
+    lab.node().execute_in_store("DELETE FROM attempt; DELETE FROM checks");
     lab.node().start();
     let orphan = served.as_operator(&job).text;
     assert!(orphan.contains("no such type") && !orphan.contains("All its jobs"), "{orphan}");

@@ -418,7 +418,7 @@ impl Config {
 
     /// `[workers]`, if there is a pool to have any.
     pub fn listens_for_workers(&self) -> Option<&WorkersConfig> {
-        self.workers.as_ref().filter(|_| !self.pool.is_empty())
+        if self.pool.is_empty() { None } else { self.workers.as_ref() }
     }
 }
 

@@ -125,7 +125,7 @@ impl Authority<'_> {
     }
 
     /// Validates that `sender` may start a run as `user`, confined or not.
-    pub fn check_run(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
+    pub fn permit_run(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
         let who = quoted(sender);
         let name = quoted(user);
         if !self.may_start_any(sender) {
@@ -149,11 +149,11 @@ impl Authority<'_> {
             );
             return Err(Refusal::new("process.user", problem));
         }
-        self.check_process(sender, user, confined)
+        self.permit_process(sender, user, confined)
     }
 
     /// Validates the rules that apply to every run, whether it was posted or asked for by name.
-    pub fn check_process(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
+    pub fn permit_process(&self, sender: &str, user: &str, confined: bool) -> Result<(), Refusal> {
         let who = quoted(sender);
         let name = quoted(user);
         if self.users.is_admin(user) || self.is_node(user) {
@@ -253,7 +253,7 @@ mod tests {
     fn a_run_needs_the_right_for_its_own_user() {
         with_authority(|authority| {
             let field = |sender, user, confined| {
-                authority.check_run(sender, user, confined).err().map(|refusal| refusal.field)
+                authority.permit_run(sender, user, confined).err().map(|refusal| refusal.field)
             };
             assert_eq!(field("alice", "builder", true), None);
             assert_eq!(field("dev", "open", true), None);

@@ -154,8 +154,8 @@ pub fn admit(
         let confined = plan.sandbox.is_some();
         // The operator has chosen a named command's user, so its asker needs no `started_by`.
         let checked = match record.command {
-            Some(_) => authority.check_process(&record.sender, user, confined),
-            None => authority.check_run(&record.sender, user, confined),
+            Some(_) => authority.permit_process(&record.sender, user, confined),
+            None => authority.permit_run(&record.sender, user, confined),
         };
         match checked {
             Err(refusal) if record.trusted => return Admission::Refused(record, refusal),

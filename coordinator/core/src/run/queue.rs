@@ -27,7 +27,7 @@ pub enum Hold {
     ShuttingDown,
 }
 
-/// Whose turn a run takes.
+/// Whose share a run counts against.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Party {
     pub project: ProjectName,
@@ -46,16 +46,16 @@ pub struct Candidate {
     pub since: (Tick, i64),
 }
 
-/// When each party last had a turn. A restart forgets that, and so begins with the oldest run.
+/// When each party last started a run. A restart forgets that, and so begins with the oldest run.
 #[derive(Clone, Debug, Default)]
-pub struct Turns {
+pub struct Shares {
     taken: u64,
     last: HashMap<Party, u64>,
 }
 
-impl Turns {
+impl Shares {
     /// Picks the next run. Its party is the one that holds the fewest slots, and among those the one
-    /// whose last turn is longest ago.
+    /// whose last start is longest ago.
     pub fn pick(&mut self, candidates: Vec<Candidate>) -> Option<RunId> {
         let order = |it: &Candidate| (it.slots, self.last.get(&it.party).copied(), it.since);
         let Candidate { run, party, .. } = candidates.into_iter().min_by_key(order)?;
@@ -94,15 +94,16 @@ mod tests {
 
     #[test]
     fn parties_take_turns_however_long_one_has_waited() {
-        let mut turns = Turns::default();
+        let mut shares = Shares::default();
         let both = || vec![candidate("many", 0, 1), candidate("few", 0, 900)];
-        let picked: Vec<_> = (0..4).map(|_| turns.pick(both()).unwrap().to_string()).collect();
+        let picked: Vec<_> = (0..4).map(|_| shares.pick(both()).unwrap().to_string()).collect();
         assert_eq!(picked, ["many", "few", "many", "few"]);
     }
 
     #[test]
     fn a_party_that_holds_more_slots_gives_way() {
-        let picked = Turns::default().pick(vec![candidate("many", 3, 1), candidate("few", 1, 900)]);
+        let picked =
+            Shares::default().pick(vec![candidate("many", 3, 1), candidate("few", 1, 900)]);
         assert_eq!(picked, Some("few".into()));
     }
 }

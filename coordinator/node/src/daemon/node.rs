@@ -172,7 +172,7 @@ impl Node {
                     project.to_push_soon.notify_one();
                 }
             }
-            AfterCommit::Checked(name) => {
+            AfterCommit::CheckChanged(name) => {
                 if let Ok(project) = self.runner.projects.get(&name) {
                     project.to_board.notify_one();
                 }

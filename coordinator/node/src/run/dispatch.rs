@@ -7,7 +7,7 @@ use ocx_core::run::record::Record;
 use tokio::task::spawn_local;
 use tracing::Instrument;
 
-use super::command::Start;
+use super::executor::Start;
 use super::runner::Runner;
 use super::{execute, finish, preflight, prepare};
 

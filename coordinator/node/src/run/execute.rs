@@ -11,7 +11,7 @@ use ocx_core::run::plan::Plan;
 use ocx_core::run::record::Record;
 use ocx_protocol::report::{Limit, Reason};
 
-use super::command::{Command, Ended, Start, follow};
+use super::executor::{Ended, Executor, Start, follow};
 use super::interrupts::Interrupt;
 use super::preparing::Preparing;
 use super::runner::Runner;
@@ -58,7 +58,7 @@ async fn step(
     let Some(program) = plan.programs().nth(index) else {
         return (End::Failed("it has no such step".into()).into(), None);
     };
-    let command = Command { runner, run, plan, program, directory: directory.to_owned() };
+    let command = Executor { runner, run, plan, program, directory: directory.to_owned() };
     let Ended { outcome, is_excused } = match start {
         Start::Attach => command.attach(interrupt.clone()).await,
         Start::Launch => match time_to_launch(runner, run, &interrupt).await {

@@ -2,11 +2,11 @@
 
 pub mod cache_origins;
 mod caches;
-mod command;
 pub mod consent;
 mod credentials;
 pub mod dispatch;
 mod execute;
+mod executor;
 mod faults;
 mod finish;
 pub mod floor;

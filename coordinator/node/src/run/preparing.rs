@@ -11,7 +11,7 @@ use ocx_core::run::verdict::Fault;
 use ocx_protocol::report::{Kept, Stream};
 use secrecy::ExposeSecret;
 
-use super::command::{Command, Ended};
+use super::executor::{Ended, Executor};
 use super::faults::{DiskFull, DiskWitness, Passing};
 use super::interrupts::Interrupt;
 use super::janitor::Claim;
@@ -78,7 +78,7 @@ impl Preparing<'_> {
         let runner = self.runner;
         let directory = runner.config.get().paths().step(&self.run.id);
         Keeper::clear(&directory).await?;
-        let command = Command { runner, run: &self.run, plan, program, directory };
+        let command = Executor { runner, run: &self.run, plan, program, directory };
         let Ended { outcome: Outcome { end, stdout, stderr }, is_excused } =
             command.launch(plan.terms.step_wall.0, self.interrupt.clone()).await;
         if end.has_passed() {

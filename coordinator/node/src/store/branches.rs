@@ -67,7 +67,7 @@ impl Tx<'_> {
             serde_json::to_string(&branch.failed_on_schedule)?,
         );
         self.execute(sql, row)?;
-        self.after.push(AfterCommit::Checked(project.clone()));
+        self.after.push(AfterCommit::CheckChanged(project.clone()));
         Ok(())
     }
 }

@@ -170,7 +170,7 @@ impl Tx<'_> {
         }
         let sql = "UPDATE checks SET changed = ? WHERE project = ? AND checkin = ?";
         self.execute(sql, (self.next_change()?, run.project.as_str(), run.checkin.as_deref()))?;
-        self.after.push(AfterCommit::Checked(run.project.clone()));
+        self.after.push(AfterCommit::CheckChanged(run.project.clone()));
         Ok(())
     }
 
@@ -236,7 +236,7 @@ impl Tx<'_> {
             check.verdict().name(),
         );
         self.execute(sql, row)?;
-        self.after.push(AfterCommit::Checked(project.clone()));
+        self.after.push(AfterCommit::CheckChanged(project.clone()));
         Ok(())
     }
 

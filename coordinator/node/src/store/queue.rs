@@ -75,7 +75,7 @@ impl Tx<'_> {
     fn fill(&mut self, pool: Option<&str>) -> Result<()> {
         while self.slots_taken(pool)? < queue::slots(self.config, pool) {
             let candidates = self.candidates(pool.unwrap_or_default())?;
-            let Some(id) = self.transient.turns.pick(candidates) else { break };
+            let Some(id) = self.transient.shares.pick(candidates) else { break };
             self.apply(&id, Event::GotSlot)?;
         }
         Ok(())

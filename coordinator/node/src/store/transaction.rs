@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use ocx_core::config::Config;
 use ocx_core::ids::{ProjectName, RunId};
 use ocx_core::run::machine::Work;
-use ocx_core::run::queue::{Hold, Turns};
+use ocx_core::run::queue::{Hold, Shares};
 use ocx_core::run::record::Record;
 use ocx_core::secret::Secret;
 use ocx_core::time::{Now, Tick};
@@ -27,7 +27,7 @@ pub enum AfterCommit {
     /// The same, by something that more is likely to follow at once.
     PushSoon(ProjectName),
     /// One of this project's checks has changed.
-    Checked(ProjectName),
+    CheckChanged(ProjectName),
     /// One of them has come to this verdict.
     Judged(ProjectName, ocx_protocol::state::State),
     /// A command has asked for a check of this project.
@@ -53,7 +53,7 @@ pub(super) struct Transient {
     pub holds: Vec<Hold>,
     /// The runs that were ended for lack of disk, whether or not that could be stored.
     pub evicted: HashSet<RunId>,
-    pub turns: Turns,
+    pub shares: Shares,
     /// The projects whose last look has left a leaf for later.
     pub behind: HashSet<ProjectName>,
     /// The projects whose live runs this coordinator has picked up.
@@ -108,9 +108,9 @@ impl Store {
         change: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<(T, Vec<AfterCommit>)> {
         // These say that runs have been ended or given slots, which is so only after a commit.
-        let before = (self.transient.abandoned.clone(), self.transient.turns.clone());
+        let before = (self.transient.abandoned.clone(), self.transient.shares.clone());
         self.try_transact(now, change)
-            .inspect_err(|_| (self.transient.abandoned, self.transient.turns) = before)
+            .inspect_err(|_| (self.transient.abandoned, self.transient.shares) = before)
     }
 
     fn try_transact<T>(

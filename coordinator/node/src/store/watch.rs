@@ -173,7 +173,7 @@ impl Tx<'_> {
         self.remember(project, BRANCHES, &before, &look.memory)?;
         if look.memory.handled != before.handled {
             // The board lists each branch's leaves.
-            self.after.push(AfterCommit::Checked(project.clone()));
+            self.after.push(AfterCommit::CheckChanged(project.clone()));
         }
         self.set_behind(project, look.is_behind);
         for head in self.returned_heads(project, &seen.leaves)? {
@@ -276,7 +276,7 @@ impl Tx<'_> {
         forget("series", "branch")?;
         forget("waiting_thread", "branch")?;
         if forget("branch", "name")? > 0 {
-            self.after.push(AfterCommit::Checked(project.clone()));
+            self.after.push(AfterCommit::CheckChanged(project.clone()));
         }
         Ok(())
     }

@@ -147,10 +147,12 @@ pub fn command(world: &World) {
     let named = pipelines.commands.iter().filter(|it| it.checkin.is_some());
     let threads =
         Vec::from_iter(opened.chain(named.map(|it| (it.post.clone(), it.branch.clone()))));
-    let (bytes, branch, checkin);
+    let bytes;
+    let branch;
+    let checkin;
     if matches!(word, "retry" | "stop") && !threads.is_empty() && !world.one_in(3) {
-        let root;
-        (root, branch) = world.pick(&threads);
+        let (root, its_branch) = world.pick(&threads);
+        branch = its_branch;
         checkin = None;
         let line = format!("@{NODE} {word}");
         bytes = artifact::reply(&Thread::Forum(root.clone()), &root, user, date, &line);

@@ -73,7 +73,7 @@ fn rights(config: &Config, authority: Authority, login: &str) -> Vec<String> {
     }
     let mut rights = Vec::new();
     for (name, user) in &authority.project.user {
-        let starts = authority.check_run(login, name, true).is_ok();
+        let starts = authority.permit_run(login, name, true).is_ok();
         let steers = authority.hears(name, &["*".to_owned()], login);
         let may = |right| if right { "may" } else { "may not" };
         rights.push(format!("{} start runs as {name}", may(starts)));

@@ -31,7 +31,7 @@ pub enum Start {
 }
 
 /// One step of a plan, with the directory of its keeper.
-pub struct Command<'a> {
+pub struct Executor<'a> {
     pub runner: &'a Runner,
     pub run: &'a Record,
     pub plan: &'a Plan,
@@ -45,7 +45,7 @@ pub struct Ended {
     pub is_excused: bool,
 }
 
-impl<'a> Command<'a> {
+impl<'a> Executor<'a> {
     pub async fn launch(&self, time: Duration, interrupt: Interrupt) -> Ended {
         let run = async {
             let ran = self.start_and_follow(time, interrupt).await;
