@@ -88,6 +88,8 @@ pub enum Missing {
     NotChecked,
     /// The check-in has this tag, and the node has not taken up the jobs that it starts.
     Tag(String),
+    /// The branch's name has come back to the check-in, and the node has not seen that yet.
+    ReturnedHead,
     /// Its tag says failed, and it has no board.
     NoBoard,
 }

@@ -78,6 +78,10 @@ fn missing(standing: &Standing, node: &str, why: &Missing) -> String {
                  @{node} check {tag}"
             )
         }
+        Missing::ReturnedHead => format!(
+            "{node} has not yet seen that {} leads to {checkin:.10} again.",
+            one_line(&standing.branch, 64)
+        ),
         Missing::NoBoard => {
             format!(
                 "The tag ocx-{node} says that {checkin:.10} failed, and {node} has no board to say more."
@@ -100,7 +104,7 @@ pub fn failures(check: &Check) -> Vec<String> {
     if let Some(fault) = &check.fault {
         said.push(format!("\n== On {node}:\n{fault}"));
     }
-    for job in check.jobs.iter().filter(|job| is_to_blame(job)) {
+    for job in check.jobs.iter().filter(|job| is_to_blame(job, check)) {
         let mut heading = format!("\n== {} on {node}: {}", one_line(&job.name, 100), job.verdict);
         let mut steps = job.steps.iter();
         if let Some(step) = steps.find(|it| !matches!(it.verdict, State::Passed | State::Skipped)) {
@@ -116,8 +120,13 @@ pub fn failures(check: &Check) -> Vec<String> {
     said
 }
 
-fn is_to_blame(job: &Job) -> bool {
-    matches!(job.verdict, State::Failed | State::Error) && !job.allow_failure
+fn is_to_blame(job: &Job, check: &Check) -> bool {
+    match job.verdict {
+        State::Failed | State::Error => !job.allow_failure,
+        // A deployment that is held back says how to run it.
+        State::Skipped => check.verdict == State::Stopped,
+        _ => false,
+    }
 }
 
 /// What to print for the two ends of some output, each on lines of its own.

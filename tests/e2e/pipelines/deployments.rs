@@ -4,6 +4,7 @@
 use ocx_tests::{Artifact, Lab};
 
 use super::*;
+use crate::client::shell::Shell;
 
 /// Its tests hold if a file `slow` is committed, and its deployment if `stuck` is.
 fn file() -> String {
@@ -183,4 +184,24 @@ fn a_lost_store_vouches_for_nothing_that_waited() {
     let waiting = post_saying(&lab, &format!("approve {readme:.12}"));
     assert!(waiting.text.contains(&format!("(/info/{pushers}), from bob")), "{}", waiting.text);
     assert_eq!(deployed(&lab, "trunk"), "base");
+}
+
+#[test]
+fn a_branch_is_not_green_while_what_has_left_it_stays_deployed() {
+    let lab = lab();
+    let shell = Shell::of(&lab, "carol");
+    let good = lands(&lab, site(&lab.trunk, "good"));
+    let bad = lands(&lab, site(&good, "bad"));
+    shell.run(&["runs", "--of", "trunk", "--wait"]).assert_ends(0, &[]);
+    lab.node().crash();
+    lab.user("bob").push(&[Artifact::move_to_branch(&bad, "bob", "mistake")]);
+
+    let mut waiting = shell.start(&["runs", "--of", "trunk", "--wait"]);
+    waiting.wait_until_it_prints("Waiting for");
+    lab.node().start();
+    let remedy = format!("@lab-1 check {good:.12} deploy");
+    waiting.finish().assert_ends(4, &[&remedy]);
+    assert_eq!(deployed(&lab, "trunk"), "bad");
+    assert!(ask(&lab, "alice", None, &remedy).starts_with("**Passed**"));
+    assert_eq!(deployed(&lab, "trunk"), "good");
 }

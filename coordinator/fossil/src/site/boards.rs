@@ -84,6 +84,20 @@ pub fn nodes(files: &[Listed]) -> impl Iterator<Item = &str> {
     files.iter().filter_map(|file| board::node_of_index(&file.name))
 }
 
+/// Whether the check-in is its branch's head, though the node still takes another for that.
+async fn has_returned_unseen(index: &Index, site: &Site, tagged: &Tagged) -> Result<bool> {
+    let Some(branch) = index.branches.iter().find(|it| it.name == tagged.branch) else {
+        return Ok(false);
+    };
+    if branch.latest == tagged.checkin
+        || branch.leaves.first().is_none_or(|it| *it == tagged.checkin)
+    {
+        return Ok(false);
+    }
+    let head = site.newest_open_leaf(&tagged.branch).await?;
+    Ok(head.is_some_and(|head| head.checkin == tagged.checkin))
+}
+
 /// Why `board` lacks an answer that is due, if it does. `checks` are those of all `nodes`.
 async fn missing_from(
     board: &Board,
@@ -107,6 +121,13 @@ async fn missing_from(
         // A node that can no longer write its board still tags.
         if check.gate == Gate::Green && has_tagged("failed") {
             return Ok(Some(Missing::Contradicted));
+        }
+        // What is deployed may still be the check-in that has left the branch.
+        if check.gate == Gate::Green
+            && is_covered
+            && has_returned_unseen(index, site, tagged).await?
+        {
+            return Ok(Some(Missing::ReturnedHead));
         }
         // The operator may have added a job since the check began.
         let globs = [&check.tag_globs[..], &index.always_tags].concat();

@@ -93,7 +93,7 @@ impl Site {
     }
 
     /// Fossil's own names can lead to a closed leaf, or into another branch.
-    async fn newest_open_leaf(&self, branch: &str) -> Result<Option<Tagged>> {
+    pub(super) async fn newest_open_leaf(&self, branch: &str) -> Result<Option<Tagged>> {
         let page = self.request("/leaves?ng", &[], READ).await?;
         let prefixes = leaves_tagged(page.content(), branch)
             .with_context(|| format!("{}/leaves is not Fossil's list of leaves", self.url()))?;
