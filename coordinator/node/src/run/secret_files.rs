@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder};
+use lzma_rust2::XzReader;
 use ocx_core::run::plan::Plan;
 use ocx_core::run::record::Record;
 use ocx_core::run::verdict::Fault;
@@ -25,6 +26,9 @@ const CHUNK: u64 = 256 << 10;
 const MAX_UNPACKED: u64 = 2 << 30;
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+const XZ: &[u8] = b"\xfd7zXZ\0";
+/// Twice what `xz -9` needs, in KiB.
+const MAX_XZ_MEMORY: u32 = 128 << 10;
 /// What stands before each member of a zip file.
 const ZIP_MEMBER: &[u8] = b"PK\x03\x04";
 const DEFLATED: u16 = 8;
@@ -152,6 +156,8 @@ impl Search {
             Ok(self.unpacked(MultiGzDecoder::new(file)))
         } else if start.starts_with(ZSTD) {
             Ok(self.unpacked(Frames::new(file)))
+        } else if start.starts_with(XZ) {
+            Ok(self.unpacked(XzReader::new_mem_limit(file, true, MAX_XZ_MEMORY)))
         } else if start.starts_with(ZIP_MEMBER) {
             match self.zip(file) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
@@ -245,6 +251,13 @@ mod tests {
         [ZSTD, &[0x20, size, (size << 3) | 1, 0, 0], text.as_bytes()].concat()
     }
 
+    fn xz(text: &str) -> Vec<u8> {
+        let options = lzma_rust2::XzOptions::with_preset(0);
+        let mut writer = lzma_rust2::XzWriter::new(Vec::new(), options).unwrap();
+        io::copy(&mut text.repeat(50).as_bytes(), &mut writer).unwrap();
+        writer.finish().unwrap()
+    }
+
     fn search(may_unpack: u64) -> Search {
         Search { masker: Masker::for_files(&["the-secret".into()]).unwrap(), may_unpack }
     }
@@ -280,6 +293,8 @@ mod tests {
             ("a.gz", [gzip("nothing"), gzip("the-secret")].concat(), true),
             ("a.zip", [member("nothing"), member("the-secret")].concat(), true),
             ("a.zst", [zstd("the-s"), zstd("ecret")].concat(), true),
+            ("a.xz", [xz("nothing"), xz("the-secret")].concat(), true),
+            ("clean.xz", xz("nothing"), false),
             ("clean.zst", zstd("nothing"), false),
             ("clean", b"the-secre".to_vec(), false),
             ("clean.gz", gzip("nothing"), false),
