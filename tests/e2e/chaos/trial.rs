@@ -82,7 +82,8 @@ impl<'lab> Trial<'lab> {
     pub fn judge(&self, witnessed: &[String]) -> String {
         let Self { run, kind, .. } = self;
         let told = witnessed.iter().filter_map(|line| line.strip_prefix(run.id()));
-        let (told, end): (Vec<_>, _) = (told.map(str::trim).collect(), run.wait_for_end());
+        let told: Vec<_> = told.map(str::trim).collect();
+        let end = run.wait_for_end();
         let about = format!("{kind:?} {} ended {end:?}, and told {told:?}", run.id());
 
         let is_stopped = matches!(kind, Kind::StoppedEarly | Kind::StoppedLate);

@@ -112,7 +112,8 @@ impl Node {
                 .chain(tx.to_ask(&PROJECT.into(), true)?)
                 .collect())
         });
-        let (mut asked, mut first): (Vec<String>, _) = (ask.await?, true);
+        let mut asked: Vec<String> = ask.await?;
+        let mut first = true;
         while first || !asked.is_empty() {
             let wanted = asked.clone();
             let before = self.now().date;
