@@ -84,7 +84,10 @@ fn a_live_node_loses_no_run_or_job_and_serves_every_kind_under_the_old_policy() 
         run.wait_for_end();
     }
     assert_eq!(live_logins(&lab), [""; 0]);
+    // The old release's symbolic tag has been replaced.
+    wait_for_mark(&lab, &rounds.tip, "passed");
     rounds.serve_every_kind_of_run();
+    wait_for_mark(&lab, &rounds.tip, "passed");
     assert_eq!(lasting.story(), ["started"]);
 }
 
@@ -116,7 +119,6 @@ impl Rounds<'_> {
         let check_in = after(&self.tip, "[job.test]\nrun = 'cat round'\n").file("round", &round);
         self.tip = lab.user("bob").commits(check_in);
         assert!(log_of(lab, &shown(lab, &self.tip, "test passed"), "test").contains(&round));
-        wait_for_mark(lab, &self.tip, "passed");
 
         let shell = Order::shell;
         let fetch = format!("curl -sS http://{host}/");
