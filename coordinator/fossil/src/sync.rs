@@ -37,21 +37,15 @@ impl Sync {
     /// Learns the project's code, which every signature needs. The password is not tried yet.
     pub async fn connect(http: Http, login: &str, password: &SecretString) -> Result<Self, Fault> {
         let project_code = project_code(&http).await?;
-        let secret = stored_password(&project_code, login, password).into();
-        Ok(Self {
-            http,
-            project_code,
-            login: login.to_owned(),
-            secret,
-            pulls: Default::default(),
-            pushes: Default::default(),
-        })
+        Ok(Self::new(http, project_code, login, password))
     }
 
     /// Another login's standing with the same project.
     pub fn as_user(&self, login: &str, password: &SecretString) -> Self {
-        let http = self.http.clone();
-        let project_code = self.project_code.clone();
+        Self::new(self.http.clone(), self.project_code.clone(), login, password)
+    }
+
+    fn new(http: Http, project_code: String, login: &str, password: &SecretString) -> Self {
         let secret = stored_password(&project_code, login, password).into();
         Self {
             http,

@@ -14,6 +14,13 @@ pub struct CheckRequest {
     pub asker: Option<Asker>,
 }
 
+impl CheckRequest {
+    /// One that the node makes itself, and so answers to nobody.
+    pub fn unasked(checkin: Checkin, cause: Cause) -> Self {
+        Self { target: Target::Checkin(checkin), cause, asker: None }
+    }
+}
+
 /// A check-in, or the words that lead to one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {

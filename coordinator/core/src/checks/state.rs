@@ -49,6 +49,11 @@ pub enum Lane {
 }
 
 impl Lane {
+    /// That of a job which `tag` has started, if one has, for a check-in on `branch`.
+    pub fn of(tag: Option<&str>, branch: &str) -> Self {
+        tag.map_or_else(|| Self::Branch(branch.to_owned()), |tag| Self::Tag(tag.to_owned()))
+    }
+
     pub fn name(&self) -> &str {
         let (Self::Branch(name) | Self::Tag(name)) = self;
         name
@@ -222,7 +227,7 @@ impl CheckJob {
 
     /// What it runs for, if its check-in is on `branch`.
     pub fn lane_on(&self, branch: &str) -> Lane {
-        self.tag.clone().map_or_else(|| Lane::Branch(branch.to_owned()), Lane::Tag)
+        Lane::of(self.tag.as_deref(), branch)
     }
 
     /// Whether it may not run before a trusted login approves.

@@ -47,6 +47,11 @@ pub fn descendants_among(
     Ok(found)
 }
 
+/// Whether `later` descends from `checkin`, through merges too. None descends from itself.
+pub fn is_ancestor(db: &Connection, checkin: &Checkin, later: &Checkin) -> Result<bool> {
+    Ok(!descendants_among(db, checkin, &BTreeSet::from([later.clone()]))?.is_empty())
+}
+
 /// How many of `line`, a check-in and its ancestors, are no older than the oldest that `node` has marked.
 /// Anyone who may push can add such a mark, or cancel it, so a cancelled one counts.
 pub fn since_first_mark(db: &Connection, node: &str, line: &[Checkin]) -> Result<usize> {

@@ -25,7 +25,9 @@ pub(crate) use self::files::{files_at, manifest as manifest_of};
 pub use self::history::{about, ancestors, main_branch, plain_tags, tag_signed};
 pub use self::layout::{Layout, Placed};
 pub use self::limits::BadTree;
-pub use self::lineage::{committer, descendants_among, is_later, movers, since_first_mark};
+pub use self::lineage::{
+    committer, descendants_among, is_ancestor, is_later, movers, since_first_mark,
+};
 pub use self::marks::tagged_by;
 pub use crate::about::{About, FileAt, Signed};
 use crate::names::{Checkin, Leaf};

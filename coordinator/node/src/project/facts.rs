@@ -11,7 +11,7 @@ use ocx_fossil::{Checkin, Leaf, Mover};
 use ocx_protocol::pipeline::{FILE, Job, MAX_SIZE, Pipeline};
 use rusqlite::Connection;
 
-use super::mirror::Mirror;
+use super::mirror::{Mirror, is_mirrors_fault};
 use super::registry::Projects;
 use super::vouching::{self, Receipts};
 use crate::store::Seen;
@@ -35,7 +35,7 @@ pub fn file_of(db: &Connection, checkin: &Checkin) -> Result<File> {
             unfit("it is over 64 KiB; move long scripts into files of their own")
         }
         Ok(FileAt::NotRegular) => unfit("it is a symbolic link; commit the file itself"),
-        Err(error) if error.chain().any(|it| it.is::<rusqlite::Error>()) => return Err(error),
+        Err(error) if is_mirrors_fault(&error) => return Err(error),
         Err(error) => File::Unreadable(format!("the node cannot read {FILE}: {error:#}")),
     })
 }
@@ -62,7 +62,7 @@ pub async fn gather(
     let mut facts = match mirror.read(move |db, _| in_mirror(db, ci.as_ref(), &asked)).await {
         Ok(Ok(facts)) => facts,
         Ok(Err(why)) => return Ok(Err(why)),
-        Err(error) if error.chain().any(|it| it.is::<rusqlite::Error>()) => return Err(error),
+        Err(error) if is_mirrors_fault(&error) => return Err(error),
         // One check-in that cannot be read must not hold up every later one.
         Err(error) => return Ok(Err(format!("the node cannot read that check-in: {error:#}"))),
     };
@@ -147,9 +147,8 @@ async fn with_deployments(
         let others = deployed.chain(present.iter().cloned()).chain(heads.iter().cloned()).collect();
         facts.newer = repository::descendants_among(db, &facts.checkin, &others)?;
         facts.leads_to_head = heads.contains(&facts.checkin) || !facts.newer.is_disjoint(&heads);
-        let only = BTreeSet::from([facts.checkin.clone()]);
         for other in present {
-            if !repository::descendants_among(db, &other, &only)?.is_empty() {
+            if repository::is_ancestor(db, &other, &facts.checkin)? {
                 facts.older.insert(other);
             } else if repository::is_later(db, &other, &facts.checkin)? {
                 facts.later.insert(other);

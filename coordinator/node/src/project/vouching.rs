@@ -12,7 +12,7 @@ use ocx_fossil::users::{Users, user_of_run_login};
 use ocx_fossil::{Checkin, repository};
 
 use super::link::Link;
-use super::mirror::Mirror;
+use super::mirror::{Mirror, is_mirrors_fault};
 
 /// The receipts that have been read lately. A branch's check-ins are walked again for each new one.
 #[derive(Debug, Default)]
@@ -53,7 +53,7 @@ pub async fn add_trust(mirror: &Mirror, receipts: &Receipts, facts: &mut Facts) 
         let commits = checkins.iter().map(|checkin| repository::committer(db, checkin));
         let tag = match tag.map(|tag| repository::tag_signed(db, &tag, &checkin)).transpose() {
             Ok(signed) => signed.flatten(),
-            Err(error) if error.chain().any(|it| it.is::<rusqlite::Error>()) => return Err(error),
+            Err(error) if is_mirrors_fault(&error) => return Err(error),
             // A tag that cannot be read is nobody's word, and must not hold up every later request.
             Err(_) => None,
         };

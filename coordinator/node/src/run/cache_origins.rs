@@ -100,8 +100,5 @@ fn place(db: &Connection, leaves: &[Leaf], checkin: Checkin) -> Result<Place> {
 }
 
 fn leads_to(db: &Connection, checkin: &Checkin, later: &Checkin) -> Result<bool> {
-    if checkin == later {
-        return Ok(true);
-    }
-    Ok(!repository::descendants_among(db, checkin, &[later.clone()].into())?.is_empty())
+    Ok(checkin == later || repository::is_ancestor(db, checkin, later)?)
 }

@@ -19,10 +19,7 @@ impl Tx<'_> {
         checkin: Checkin,
         cause: Cause,
     ) -> Result<()> {
-        self.add_request(
-            project,
-            &CheckRequest { target: Target::Checkin(checkin), cause, asker: None },
-        )
+        self.add_request(project, &CheckRequest::unasked(checkin, cause))
     }
 
     /// Stores a request, and wakes the task that gathers its facts.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
 use ocx_core::checks::watch::{self, Live, Memory};
-use ocx_core::checks::{Cause, CheckJob, CheckRequest, Status, Target};
+use ocx_core::checks::{Cause, CheckJob, CheckRequest, Status};
 use ocx_core::config::Schedule;
 use ocx_core::ids::ProjectName;
 use ocx_fossil::{Checkin, Leaf};
@@ -128,8 +128,7 @@ impl Tx<'_> {
                      AND branch = (SELECT branch FROM checks WHERE project = ?1 AND checkin = ?2)
                    ORDER BY seq DESC LIMIT 50";
         for waiting in self.names::<Checkin>(sql, [project.as_str(), checkin])? {
-            let target = Target::Checkin(waiting);
-            self.ask(project, &CheckRequest { target, cause: Cause::Review, asker: None })?;
+            self.ask(project, &CheckRequest::unasked(waiting, Cause::Review))?;
         }
         Ok(())
     }

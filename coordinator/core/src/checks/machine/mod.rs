@@ -295,8 +295,8 @@ impl Step<'_> {
         }
         // The check-in has been moved meanwhile, and may be wanted on its new branch too.
         if job.ran_in.as_ref().is_some_and(|lane| *lane != job.lane_on(&self.check.branch)) {
-            let target = Target::Checkin(self.check.checkin.clone());
-            let request = CheckRequest { target, cause: Cause::Commit(Vec::new()), asker: None };
+            let request =
+                CheckRequest::unasked(self.check.checkin.clone(), Cause::Commit(Vec::new()));
             self.effects.push(Effect::Ask(request));
         }
         if verdict == State::Passed && job.is_deployment {
@@ -449,8 +449,7 @@ impl Step<'_> {
         let waits = check.jobs.iter().any(|job| job.status == Status::Waiting && job.tag.is_some());
         let later_tags = if waits { Vec::new() } else { std::mem::take(&mut check.later_tags) };
         for tag in later_tags {
-            let target = Target::Checkin(check.checkin.clone());
-            let request = CheckRequest { target, cause: Cause::Tag(tag), asker: None };
+            let request = CheckRequest::unasked(check.checkin.clone(), Cause::Tag(tag));
             self.effects.push(Effect::Ask(request));
         }
         // Another check's deployment may have let one go first that now awaits approval.

@@ -66,7 +66,7 @@ impl Start<'_> {
             matches!(earlier.status, Status::Ended(State::Passed, _) | Status::Unchanged(_))
         });
         // Only a trusted login may repeat a deployment, or bring an old one back.
-        let lane = tag.clone().map_or_else(|| Lane::Branch(facts.about.branch.clone()), Lane::Tag);
+        let lane = Lane::of(tag.as_deref(), &facts.about.branch);
         let is_done = has_passed || facts.has_deployed(&job.name, &lane, Outcome::Passed);
         let may_ask = !facts.asker_is_untrusted || facts.is_head && !is_done;
         let displaced = before.map(|old| self.displace(old, tag.as_ref())).unwrap_or_default();

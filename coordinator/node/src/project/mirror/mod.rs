@@ -46,6 +46,11 @@ pub struct Mirror {
     pub(super) tree_cache: TreeCache,
 }
 
+/// Whether a read failed through the mirror's database, which may pass, and not through an artifact.
+pub fn is_mirrors_fault(error: &anyhow::Error) -> bool {
+    error.chain().any(|it| it.is::<rusqlite::Error>())
+}
+
 impl Mirror {
     pub fn new(project: Rc<Project>) -> Self {
         Self {
